@@ -1,0 +1,98 @@
+"""Plain values that pass between the layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+Json: TypeAlias = dict[str, Any]
+Span: TypeAlias = tuple[int, int]
+# For each changed row of a batch, the new cell values of every row that replaces it. No rows: set aside.
+Edits: TypeAlias = dict[int, list[Row]]
+
+IGNORED_LABEL = -100
+
+
+class Flag:
+    """What measuring notices about a row, whatever the limit. Plain ints, for NumPy masks."""
+
+    UNREADABLE = 1
+    EMPTY = 2
+    TEMPLATE_ERROR = 4
+    DROPS_CONTENT = 8
+    RAGGED = 16
+    DOUBLE_BOS = 32
+    SPECIAL_IN_TEXT = 64
+    UNKNOWN_TOKENS = 128
+    FOREIGN_IDS = 256
+    MEDIA = 512
+    EMPTY_ANSWER = 1024
+    SAME_SIDES = 2048
+
+    UNMEASURED = UNREADABLE | TEMPLATE_ERROR
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What an example must stay within. None means that it is unknown, and so not checked."""
+
+    max_length: int | None = None
+    max_target_length: int | None = None
+    # The lengths past which the model crashes, and past which it was never trained.
+    crash_length: int | None = None
+    trained_length: int | None = None
+    target_crash_length: int | None = None
+    embedding_rows: int | None = None
+    target_embedding_rows: int | None = None
+    type_rows: int | None = None
+    num_labels: int | None = None
+    # Whether a `labels` list names classes, one for each token, and not tokens.
+    labels_are_classes: bool = False
+    causal: bool = True
+    packed: bool = False
+    cut_by_trainer: bool = False  # whether `max_length` is the trainer's and not the model's
+
+    @property
+    def hard_limit(self) -> bool:
+        return self.max_length is not None and self.max_length == self.crash_length
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the rows of one file become examples."""
+
+    shape: str
+    columns: dict[str, str]  # role -> column
+    conversational: bool = False
+    template: str | None = None
+    parallel: tuple[str, ...] = ()  # columns with one value for each token
+    json_columns: tuple[str, ...] = ()  # lists that are stored as JSON text
+    media: tuple[str, ...] = ()
+    signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
+    terminator: int | None = None  # the id that ends every example of a bare token file
+    ignored: tuple[str, ...] = field(default=(), compare=False)  # text columns that are not measured
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that measuring reads."""
+        return list(dict.fromkeys([*self.columns.values(), *self.parallel]))
+
+
+@dataclass(frozen=True)
+class Column:
+    """What the first rows of a file show about one of its columns."""
+
+    name: str
+    kind: str  # text, ids, messages, message, integer, number, boolean, list, media, null or other
+    as_json: bool = False
+    lengths: tuple[int, ...] = ()  # of the lists in the first rows; -1 where a row has none
+    largest_storable: int | None = None  # the largest id that the stored type can hold
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something said about a whole file: why it was skipped, or what is wrong with it."""
+
+    file: str
+    reason: str
