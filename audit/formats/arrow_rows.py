@@ -1,0 +1,245 @@
+"""Rows held in Arrow: read without copying, and edited without changing a column's type."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from audit.arrays import Mask, Ragged, number_array, offsets_of, string_array, to_numpy
+from audit.errors import AuditError, FileFault
+from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, Batch
+from audit.records import Edits, Row
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_ID_BATCH_BYTES = 4 << 20
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
+
+
+def _is_json(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def map_type(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """`kind` with `leaf` applied to every type in it that is not a struct or a list."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(map_type(field.type, leaf)) for field in kind])
+    if not is_list(kind):
+        return leaf(kind)
+    item = kind.value_field.with_type(map_type(kind.value_type, leaf))
+    if item.type == kind.value_type:
+        return kind
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(item, kind.list_size)
+    return pa.large_list(item) if pa.types.is_large_list(kind) else pa.list_(item)
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot select rows from a view type."""
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
+        kind if not isinstance(kind, pa.BaseExtensionType) else None, kind
+    )
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    return _without_view(kind.storage_type if _is_json(kind) else kind)
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array if array.type == kind else array.cast(kind)
+
+
+def _take(array: pa.Array, rows: pa.Array) -> pa.Array:
+    return _cast(_cast(array, map_type(array.type, _without_view)).take(rows), array.type)
+
+
+def _convert_json(value: Any, kind: pa.DataType, convert: Callable[[Any], Any]) -> Any:
+    """Applies `convert` wherever `kind` holds JSON text, which is how datasets stores irregular structs."""
+    if value is None:
+        return None
+    if _is_json(kind):
+        return convert(value)
+    if pa.types.is_struct(kind):
+        return {field.name: _convert_json(value.get(field.name), field.type, convert) for field in kind}
+    return [_convert_json(item, kind.value_type, convert) for item in value] if is_list(kind) else value
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    return "arrow.json" in str(kind)
+
+
+def _python_values(array: pa.Array) -> list[Any]:
+    values: list[Any] = array.to_pylist()
+    return [_convert_json(v, array.type, json.loads) for v in values] if _holds_json(array.type) else values
+
+
+def _path(names: Sequence[str], column: str) -> tuple[str, str]:
+    head, _, rest = (column, "", "") if column in names else column.partition(".")
+    return head, rest
+
+
+def top_level(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
+    heads = {_path(schema.names, column)[0] for column in columns}
+    return [name for name in schema.names if name in heads]
+
+
+class ArrowBatch(Batch):
+    def __init__(self, table: pa.RecordBatch) -> None:
+        super().__init__(table.num_rows)
+        self.table = table
+
+    def array(self, column: str) -> pa.Array:
+        names, arrays = self.table.schema.names, self.table.columns
+        while True:
+            head, column = _path(names, column)
+            if head not in names:
+                return pa.nulls(self.size)
+            array = arrays[names.index(head)]
+            if not column:
+                return array
+            if not pa.types.is_struct(array.type):
+                return pa.nulls(self.size)
+            names, arrays = [field.name for field in array.type], array.flatten()
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        array = self.array(column)
+        if rows is None or len(rows) * 8 > self.size:
+            try:
+                values = _python_values(array)
+                return values if rows is None else [values[row] for row in rows]
+            except (ValueError, OverflowError, RecursionError):
+                pass
+        return [self._value(array, column, row) for row in (range(self.size) if rows is None else rows)]
+
+    def _value(self, array: pa.Array, column: str, row: int) -> Any:
+        try:
+            return _python_values(array.slice(row, 1))[0]
+        except (ValueError, OverflowError, RecursionError) as error:
+            self.faults[row] = f"{column} cannot be decoded ({type(error).__name__})"
+            return None
+
+    def records(self) -> list[Row]:
+        return self.rows(self.table.schema.names)
+
+    def id_lists(self, column: str) -> Ragged:
+        array = self.array(column)
+        if not is_list(array.type) or not pa.types.is_integer(array.type.value_type):
+            return super().id_lists(column)
+        if isinstance(array.type, pa.ListType | pa.LargeListType) and not array.null_count:
+            offsets = to_numpy(array.offsets).astype(np.int64)
+            values = array.values.slice(offsets[0], offsets[-1] - offsets[0])
+            offsets -= offsets[0]
+        else:
+            lengths = to_numpy(array.value_lengths()) * to_numpy(array.is_valid().cast(pa.int8()))
+            values, offsets = array.flatten(), offsets_of(lengths)
+        return super().id_lists(column) if values.null_count else Ragged(to_numpy(values), offsets)
+
+    def filled(self, column: str) -> Mask:
+        array = self.array(column)
+        filled: Mask = to_numpy(array.is_valid().cast(pa.int8())) > 0
+        return filled & (to_numpy(array.value_lengths()) > 0) if is_list(array.type) else filled
+
+    def select(self, rows: Sequence[int]) -> pa.RecordBatch:
+        chosen = number_array(np.array(rows, np.int64))
+        return pa.RecordBatch.from_arrays([_take(a, chosen) for a in self.table.columns], schema=self.table.schema)
+
+    def rewrite(self, edits: Edits) -> pa.RecordBatch:
+        if not edits:
+            return self.table
+        copies = np.ones(self.size, np.int64)
+        copies[list(edits)] = [len(patches) for patches in edits.values()]
+        starts = offsets_of(copies).tolist()
+        changes: dict[str, dict[int, Any]] = {}
+        for row, patches in edits.items():
+            for position, patch in enumerate(patches, starts[row]):
+                for column, value in patch.items():
+                    changes.setdefault(column, {})[position] = value
+        sources = np.repeat(np.arange(self.size), copies)
+        arrays = _edited(self.table.schema.names, self.table.columns, sources, changes)
+        return pa.RecordBatch.from_arrays(arrays, schema=self.table.schema)
+
+    def loosened(self, columns: Sequence[str], limit: int | None) -> ArrowBatch:
+        """With the types of `columns` widened where the stored type could not hold a repaired row."""
+        edited = top_level(self.table.schema, columns)
+        fields = [f.with_type(_loose(f.type, limit)) if f.name in edited else f for f in self.table.schema]
+        schema = pa.schema(fields, self.table.schema.metadata)
+        return self if schema == self.table.schema else ArrowBatch(self.table.cast(schema))
+
+
+def _loose(kind: pa.DataType, limit: int | None) -> pa.DataType:
+    if pa.types.is_fixed_size_list(kind) and limit is not None and kind.list_size > limit:
+        return pa.list_(kind.value_field)
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        return pa.dictionary(pa.int32(), kind.value_type)
+    return kind
+
+
+def _edited(
+    names: list[str], arrays: list[pa.Array], sources: Any, changes: dict[str, dict[int, Any]]
+) -> list[pa.Array]:
+    """Output row `i` of each array is its row `sources[i]`, except where `changes` has a value for `i`."""
+    by_head: dict[str, dict[str, dict[int, Any]]] = {}
+    for column, values in changes.items():
+        head, rest = _path(names, column)
+        by_head.setdefault(head, {})[rest] = values
+    results = []
+    for name, array in zip(names, arrays, strict=True):
+        own = by_head.get(name, {})
+        if "" in own:
+            results.append(_replaced(name, array, sources, own[""]))
+        elif own:
+            fields = list(array.type)
+            children = [array.field(index) for index in range(len(fields))]
+            children = _edited([field.name for field in fields], children, sources, own)
+            nulls = array.is_null().take(number_array(sources))
+            results.append(pa.StructArray.from_arrays(children, fields=fields, mask=nulls))
+        else:
+            results.append(_take(array, number_array(sources)))
+    return results
+
+
+def _replaced(name: str, array: pa.Array, sources: Any, values: dict[int, Any]) -> pa.Array:
+    plain, new = map_type(array.type, _plain), list(values.values())
+    if _holds_json(array.type):
+        new = [_convert_json(value, array.type, json.dumps) for value in new]
+    rows = sources.copy()
+    rows[list(values)] = np.arange(len(array), len(array) + len(new))
+    try:
+        is_text = pa.types.is_string(plain) or pa.types.is_large_string(plain)
+        added = _cast(string_array(new), plain) if is_text else pa.array(new, plain)
+        return _cast(pa.concat_arrays([_cast(array, plain), added]).take(number_array(rows)), array.type)
+    except pa.ArrowException as error:
+        raise AuditError(
+            f"The column {name}, of type {array.type}, cannot hold a repaired value ({error}). Pass --format jsonl."
+        ) from error
+
+
+def bounded(table: pa.RecordBatch) -> Iterator[ArrowBatch]:
+    """Slices of `table` that are bounded by bytes and by rows."""
+    holds_ids = any(is_list(kind) and pa.types.is_integer(kind.value_type) for kind in table.schema.types)
+    most = _ID_BATCH_BYTES if holds_ids else BATCH_BYTES
+    size = table.nbytes
+    if table.num_rows == 1 and size > MAX_ROW_BYTES and not _shares_buffers(table.schema):
+        raise FileFault(ROW_TOO_LARGE)
+    if table.num_rows <= 1 or (size <= 2 * most and table.num_rows <= BATCH_ROWS):
+        yield ArrowBatch(table)
+        return
+    step = max(1, min(BATCH_ROWS, table.num_rows * most // max(size, 1)))
+    if _shares_buffers(table.schema):
+        step = max(step, 64)
+    for start in range(0, table.num_rows, step):
+        part = table.slice(start, step)
+        yield from [ArrowBatch(part)] if _shares_buffers(table.schema) else bounded(part)
+
+
+def _shares_buffers(schema: pa.Schema) -> bool:
+    """A slice of such columns reports the size of the whole, so slicing again would never end."""
+    return any("dictionary" in (text := str(kind)) or "view" in text for kind in schema.types)

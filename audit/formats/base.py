@@ -1,0 +1,250 @@
+"""What every format provides: files split into pieces, pieces read as batches, batches written back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from audit.arrays import Ints, Mask, Ragged, binary_array
+from audit.errors import FileFault
+from audit.records import Edits, Row
+
+BATCH_BYTES = 1 << 20
+BATCH_ROWS = 4096
+MAX_ROW_BYTES = 256 << 20
+ROW_TOO_LARGE = (
+    f"holds a row of more than {MAX_ROW_BYTES >> 20} MiB, the most that is read. "
+    "Check the file's format, or split that row."
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    sample_by: str = "line"
+    field: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    dtype: str | None = None
+    eos_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How one file is written, as found by looking at its start."""
+
+    compression: str | None = None
+    bom: bytes = b""
+    encoding: str | None = None  # set when the whole stream must be transcoded to UTF-8
+    maybe_windows: bool = False  # a row that is not UTF-8 may be Windows-1252
+    newline: bytes = b"\n"
+    prefix: bytes = b""  # all that precedes the first row
+    variant: str = ""
+    header: tuple[str, ...] = ()
+    delimiter: str = ","
+    dtype: str = ""
+    eos_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    path: str
+    name: str  # relative to the dataset
+    size: int
+    stamp: str | None
+    format: str
+    split: str = "train"
+    dialect: Dialect = Dialect()
+    loader_notes: tuple[str, ...] = ()  # how datasets.load_dataset would fail on it, or change it
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A part of a file that can be read alone. `start` and `stop` count bytes or rows, as the format likes."""
+
+    file: DataFile
+    start: int
+    stop: int
+    weight: int  # its share of the bytes to read, for progress
+    groups: tuple[int, int] = (0, 0)  # the row groups or record batches that it lies in
+
+
+class Batch(ABC):
+    """Some consecutive rows of a piece, with the unreadable ones in their places."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.faults: dict[int, str] = {}
+        self.lines: Ints | None = None  # from 1, within the piece
+        self.lines_read = 0  # in the piece so far
+        self.loader_notes: set[str] = set()
+
+    @abstractmethod
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        """A column's values; None where a row has none. A dotted name reaches into nested columns."""
+
+    @abstractmethod
+    def records(self) -> list[Row]:
+        """Every row whole, with its values exactly as stored."""
+
+    def rewrite(self, edits: Edits) -> pa.RecordBatch:
+        """The rows with `edits` applied, in the form that the format's `write` takes."""
+        raise NotImplementedError
+
+    def select(self, rows: Sequence[int]) -> pa.RecordBatch:
+        """Those rows, untouched, in the form that the format's `write` takes."""
+        keep = set(rows)
+        return self.rewrite({row: [] for row in range(self.size) if row not in keep})
+
+    def column_types(self) -> set[tuple[str, str]]:
+        """Each column with each type of value in it, for formats that have no schema."""
+        return set()
+
+    def tidy(self, text: str) -> str:
+        """`text` as it would read back from this format."""
+        return text
+
+    def rows(self, columns: Sequence[str], rows: Sequence[int] | None = None) -> list[Row]:
+        cells = zip(*(self.values(column, rows) for column in columns), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in cells]
+
+    def id_lists(self, column: str) -> Ragged:
+        return ragged_from_lists(column, self.values(column))
+
+    def filled(self, column: str) -> Mask:
+        """The rows that have something in the column."""
+        return np.array([bool(value) for value in self.values(column)], bool)
+
+
+def ragged_from_lists(column: str, values: Sequence[Any]) -> Ragged:
+    rows, faults = [], {}
+    nothing = np.zeros(0, np.int64)
+    for index, value in enumerate(values):
+        ids = nothing
+        if value is not None and (not isinstance(value, list) or value):
+            try:
+                ids = np.array(value) if isinstance(value, list) else nothing
+            except ValueError:
+                ids = nothing
+            if ids is nothing or ids.ndim != 1 or ids.dtype.kind not in "ib":
+                faults[index] = f"{column} is not a flat list of whole numbers"
+                ids = nothing
+        rows.append(ids)
+    return Ragged.of(rows, faults)
+
+
+def pick(row: Any, column: str) -> Any:
+    if not isinstance(row, dict):
+        return None
+    if column in row:
+        return row[column]
+    head, dot, rest = column.partition(".")
+    return pick(row.get(head), rest) if dot else None
+
+
+def patched(row: Row, patch: Row) -> Row:
+    result = dict(row)
+    for column, value in patch.items():
+        head, dot, rest = column.partition(".")
+        if column in row or not dot:
+            result[column] = value
+        else:
+            result[head] = patched(result[head], {rest: value})
+    return result
+
+
+class RowBatch(Batch):
+    """Rows that are Python dicts."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        super().__init__(len(rows))
+        self.parsed = rows
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        chosen = self.parsed if rows is None else [self.parsed[row] for row in rows]
+        if "." in column:
+            return [pick(row, column) for row in chosen]
+        return [row.get(column) for row in chosen]
+
+    def records(self) -> list[Row]:
+        return self.parsed
+
+
+class RawBatch(RowBatch):
+    """Parsed rows beside their bytes, so that an untouched row is written back exactly."""
+
+    def __init__(self, raws: list[bytes], dialect: Dialect) -> None:
+        super().__init__([])
+        self.size = len(raws)
+        self.raws = raws
+        self.dialect = dialect
+        self.windows_rows: set[int] = set()
+
+    def encoding_of(self, row: int) -> str:
+        return "cp1252" if row in self.windows_rows else "utf-8"
+
+    @abstractmethod
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]: ...
+
+    def rewrite(self, edits: Edits) -> pa.RecordBatch:
+        raws: list[bytes] = []
+        done = 0
+        for row in sorted(edits):
+            raws += self.raws[done:row]
+            raws += self.edited(row, edits[row]) if edits[row] else []
+            done = row + 1
+        return raw_batch(raws + self.raws[done:])
+
+
+def raw_batch(raws: Sequence[bytes]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([binary_array(raws)], ["raw"])
+
+
+class Format(ABC):
+    holds_lists = True  # whether it can store any columns of ids
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        """Fills in the file's dialect. It may also find that the file has another format."""
+        return file
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return [Piece(file, 0, file.size, file.size)]
+
+    @abstractmethod
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        """Batches with at least `columns`, or with every column for None. Raises FileFault."""
+
+    @abstractmethod
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        """Writes rewritten batches in the manner of `file`, and returns the paths of the data files made."""
+
+    def sample(self, piece: Piece) -> Batch | None:
+        """The first rows, to detect columns from."""
+        return next((batch for batch in self.read(piece, None) if batch.size > len(batch.faults)), None)
+
+    def indexes(self, path: str) -> list[str]:
+        """The index files that belong beside the data file at `path`."""
+        return []
+
+    @abstractmethod
+    def describe(self, file: DataFile) -> str:
+        """The format in words, for the report."""
+
+
+def even_ranges(total: int, count: int) -> list[tuple[int, int]]:
+    count = max(1, min(count, total))
+    return [(total * index // count, total * (index + 1) // count) for index in range(count)]
+
+
+def byte_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
+    ranges = even_ranges(file.size, round(file.size / piece_bytes))
+    return [Piece(file, start, stop, stop - start) for start, stop in ranges]
+
+
+def corrupt(what: str, error: object) -> FileFault:
+    cause = str(error).splitlines()[0][:200] if str(error) else type(error).__name__
+    return FileFault(f"is corrupt or cut short, and not whole {what} ({cause}). Download or export it again.")

@@ -1,0 +1,237 @@
+"""CSV and TSV. Every cell is text: `null` is a word, and `007` keeps its zeros."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from audit.errors import AuditError, FileFault
+from audit.formats import streams
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Batch,
+    DataFile,
+    Dialect,
+    Format,
+    Piece,
+    RawBatch,
+    ReadOptions,
+)
+from audit.records import Row
+
+_DELIMITERS = ",\t;|"
+_MOST_TITLE_ROWS = 10
+_LONE_HEADERS = frozenset({"text", "sentence", "content", "prompt"})
+# What pandas, and so load_dataset, reads as a missing value.
+_NULL_WORDS = frozenset({"null", "NULL", "N/A", "n/a", "NA", "#N/A", "None", "NaN", "nan", "<NA>"})
+_PADDED_NUMBER = re.compile(r"0\d+")
+
+
+class _Record(NamedTuple):
+    line: int
+    raw: bytes
+    cells: list[str]  # decoded as Latin-1, so one character is one byte
+    bare: bool = False  # its quote marks are ordinary characters
+    fault: str | None = None
+
+
+def _records(lines: Iterable[bytes], delimiter: str, newline: bytes, width: int = 0) -> Iterator[_Record]:
+    """After a record with bad quoting, reading starts again at that record's second line."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    source, mark = iter(lines), delimiter.encode()
+    pending: deque[bytes] = deque()
+    taken: list[bytes] = []
+
+    def next_line() -> bytes | None:
+        return pending.popleft() if pending else next(source, None)
+
+    def feed() -> Iterator[str]:
+        line: bytes | None = taken[0]
+        size = 0
+        while line is not None:
+            if (size := size + len(line)) > MAX_ROW_BYTES:
+                raise FileFault(ROW_TOO_LARGE)
+            yield (line + newline).decode("latin-1")
+            if (line := next_line()) is not None:
+                taken.append(line)
+
+    number = 1
+    while (first := next_line()) is not None:
+        taken[:] = [first]
+        plain = first.removesuffix(b"\r").decode("latin-1").split(delimiter)
+        record = _Record(number, first, plain)
+        if b'"' in first:
+            try:
+                cells = next(csv.reader(feed(), delimiter=delimiter, strict=True))
+                record = _Record(number, newline.join(taken), cells)
+            except csv.Error as error:
+                record = record._replace(fault=f"a quote mark is out of place or never closed ({error})")
+            # Many TSV files do not quote at all. Lines that each have every column are rows of their own.
+            own_rows = len(taken) > 1 < width and all(line.count(mark) == width - 1 for line in taken)
+            if delimiter == "\t" and (record.fault or own_rows or len(record.cells) < width == len(plain)):
+                record = _Record(number, first, plain, bare=True)
+            if record.fault or record.bare:
+                pending.extendleft(reversed(taken[1:]))
+                del taken[1:]
+        number += len(taken)
+        if record.raw.strip(b" \r"):
+            yield record
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, _Record | None]:
+    """The header under this delimiter, and the share of the rows below it that have as many cells."""
+    records = [r for r in islice(_records(lines, delimiter, newline), 200) if _filled_width(r.cells)]
+    if not records:
+        return 0.0, None
+    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
+    widest = max(_filled_width(record.cells) for record in records)
+    index = 0
+    if records[0].raw.strip().lower().decode("latin-1") not in _LONE_HEADERS:
+        for index, record in enumerate(records[:_MOST_TITLE_ROWS]):  # noqa: B007
+            filled = _filled_width(record.cells)
+            if filled > 1 and (len(record.cells) >= usual or filled >= widest) and record.raw[:1] != b"#":
+                break
+        else:
+            index = 0
+    header, body = records[index], records[index + 1 :]
+    width = _filled_width(header.cells)
+    fitting = sum(_filled_width(record.cells) <= len(header.cells) and len(record.cells) >= width for record in body)
+    share = fitting / len(body) if body else 1.0
+    if width < 2 or (index and (share < 0.8 or not body or max(map(len, header.cells)) > 80)):
+        return 0.0, records[0]
+    # A header on the first line beats one that needs a title above it.
+    return 1 + share - 0.5 * bool(index), header
+
+
+class _DelimitedBatch(RawBatch):
+    def __init__(self, records: list[_Record], dialect: Dialect) -> None:
+        super().__init__([record.raw for record in records], dialect)
+        self._records = records
+        self.lines = np.array([record.line for record in records], np.int64)
+        self.parsed = [self._parse(row, record) for row, record in enumerate(records)]
+        for name in dialect.header:
+            cells = set(self.values(name)) - {None, ""}
+            if words := sorted(cells & _NULL_WORDS):
+                self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
+            if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
+                self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
+
+    def _parse(self, row: int, record: _Record) -> Row:
+        header, cells = self.dialect.header, record.cells
+        if record.bare:
+            self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
+        if record.fault:
+            self.faults[row] = record.fault
+        elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
+            self.faults[row] = f"the row has {len(cells)} cells and the header has {len(header)}"
+        elif not record.raw.isascii() and streams.decode(self, row, record.raw) is not None:
+            cells = [cell.encode("latin-1").decode(self.encoding_of(row)) for cell in cells]
+        return {} if row in self.faults else dict(zip(header, cells, strict=False))
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        record, delimiter = self._records[row], self.dialect.delimiter.encode()
+        body = record.raw.removesuffix(b"\r")
+        stored, position = [], 0
+        for cell in record.cells:
+            quoted = not record.bare and body.startswith(b'"', position)
+            size = len(cell) + cell.count('"') + 2 if quoted else len(cell)
+            stored.append(body[position : position + size])
+            position += size + 1
+        results = []
+        for patch in patches:
+            cells = list(stored)
+            for column, value in patch.items():
+                index = self.dialect.header.index(column)
+                data = str(value).encode(self.encoding_of(row))
+                needs_quotes = data != data.strip() or any(m in data for m in (delimiter, b'"', b"\n", b"\r"))
+                if not record.bare and (needs_quotes or stored[index].startswith(b'"')):
+                    data = b'"' + data.replace(b'"', b'""') + b'"'
+                cells[index] = data
+            results.append(delimiter.join(cells) + record.raw[len(body) :])
+        return results
+
+
+class Delimited(Format):
+    holds_lists = False
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        file, head = streams.sniff(file, options)
+        newline = file.dialect.newline
+        lines = head.split(newline)
+        usual = "\t" if file.format == "tsv" else ","
+        candidates = usual + _DELIMITERS.replace(usual, "")
+        if declared := re.fullmatch(rb"sep=([\t -~])\r?", lines[0]):
+            candidates, lines[0] = declared[1].decode(), b""
+        if options.delimiter:
+            candidates = options.delimiter.replace("\\t", "\t")
+            if len(candidates) != 1 or not candidates.isascii() or candidates in '"\r\n':
+                raise AuditError(f"--delimiter takes one ASCII character, not {options.delimiter!r}.")
+        found = {delimiter: _find_header(lines, delimiter, newline) for delimiter in candidates}
+        delimiter = max(found, key=lambda candidate: found[candidate][0])
+        header = found[delimiter][1]
+        if header is None:
+            return file
+        if header.fault:
+            raise FileFault(f"has no readable header: on line {header.line}, {header.fault}. Mend that line.")
+
+        above = head.split(newline)[: header.line - 1]
+        notes = list(file.loader_notes)
+        if delimiter != usual:
+            notes.append(f"its cells are separated by {delimiter!r}: pass load_dataset sep={delimiter!r}")
+        if any(line.strip() for line in above):
+            notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
+        prefix = newline.join([*above, header.raw, b""])
+        dialect = replace(file.dialect, delimiter=delimiter, header=_names(header.cells), prefix=prefix)
+        return replace(file, dialect=dialect, loader_notes=tuple(notes))
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        dialect = piece.file.dialect
+        above = dialect.prefix.count(dialect.newline)
+        lines = chain([b""] * above, islice(chain.from_iterable(streams.read_lines(piece)), above, None))
+        records: list[_Record] = []
+        size = 0
+        for record in _records(lines, dialect.delimiter, dialect.newline, len(dialect.header)):
+            records.append(record)
+            if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
+                yield _DelimitedBatch(records, dialect)
+                records, size = [], 0
+        yield _DelimitedBatch(records, dialect)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        streams.write_lines(file.dialect, batches, target)
+        return [target]
+
+    def describe(self, file: DataFile) -> str:
+        return f"{file.format.upper()}, separated by {file.dialect.delimiter!r}"
+
+
+def _names(cells: list[str]) -> tuple[str, ...]:
+    """Unnamed and repeated columns get the names that pandas gives them."""
+    names: list[str] = []
+    for index, cell in enumerate(cells[: _filled_width(cells)]):
+        raw = cell.encode("latin-1")
+        try:
+            name = raw.decode()
+        except UnicodeDecodeError:
+            name = raw.decode("cp1252", "replace")
+        name = base = name or f"Unnamed: {index}"
+        repeats = 0
+        while name in names:
+            name = f"{base}.{(repeats := repeats + 1)}"
+        names.append(name)
+    return tuple(names)

@@ -1,0 +1,215 @@
+"""Turns paths, globs and URLs into data files, and says why each other file is skipped."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from audit import storage
+from audit.errors import AuditError
+from audit.formats import ENDINGS
+from audit.formats.base import DataFile
+from audit.formats.streams import COMPRESSED_ENDINGS
+from audit.quoting import listed
+from audit.records import Remark
+
+WORK_FOLDER = ".audit-work"
+_SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
+_SPLIT_WORDS = {name: re.compile(f"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)") for name, words in _SPLITS.items()}
+_REPORT_FILE = re.compile(r"report\.(json|html)|summary\.md|examples/.*")
+_HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
+# Pattern of a file's name, why it is not data, and whether `fix` copies it.
+_NOT_DATA = [
+    (re.compile(pattern, re.IGNORECASE).fullmatch, reason, copied)
+    for pattern, reason, copied in [
+        (r"(cache-.*|indices)\.arrow", "a cache file of datasets", False),
+        (r"(dataset_infos?|dataset_dict|state)\.json", "describes the dataset", True),
+        (r"(pytorch_model|adapter_model|training_args).*\.bin|.*\.(safetensors|gguf)", "model weights", False),
+        (
+            r"(.*_)?config(_.*)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|chat_template|modules)\.json"
+            r"|(vocab|merges)\.txt|.*\.(model|jinja)|.*\.index\.json",
+            "a model or tokenizer file",
+            True,
+        ),
+        (
+            r"(readme|licen[cs]e|copying|notice|notes?|changelog|citation|authors|requirements|todo)"
+            r"(\.(md|txt|markdown|rst|cff))?",
+            "documentation",
+            True,
+        ),
+    ]
+]
+
+
+@dataclass
+class Source:
+    root: str
+    files: list[DataFile] = field(default_factory=list)
+    skipped: list[Remark] = field(default_factory=list)
+    faults: list[Remark] = field(default_factory=list)
+    side_files: list[str] = field(default_factory=list)  # names of the skipped files that `fix` carries over
+    named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
+
+    def skip(self, name: str, reason: str, copied: bool = False) -> None:
+        self.skipped.append(Remark(name, reason))
+        if copied:
+            self.side_files.append(name)
+
+
+def split_ending(name: str) -> tuple[str, str]:
+    """`a.jsonl.gz` gives `a` and `.jsonl`."""
+    stem, ending = os.path.splitext(name)
+    if ending.lower() in COMPRESSED_ENDINGS:
+        stem, ending = os.path.splitext(stem)
+    return stem, ending.lower()
+
+
+def is_pattern(path: str) -> bool:
+    return bool(re.search(r"[*?\[]", path)) and (storage.is_remote(path) or not storage.exists(path))
+
+
+def base_folder(path: str) -> str:
+    """The folder that file names are relative to, for one path or glob."""
+    if is_pattern(path):
+        return storage.parent(re.split(r"[*?\[]", path)[0])
+    return path if storage.is_folder(path) else storage.parent(path)
+
+
+def root_of(paths: Sequence[str]) -> str:
+    """The deepest folder that holds them all."""
+    levels = zip(*(base_folder(path).split("/") for path in paths), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/"
+
+
+def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
+    if len({path.partition("://")[0] if storage.is_remote(path) else "" for path in paths}) > 1:
+        raise AuditError("Local paths and URLs of different stores cannot be one dataset. Scan them one by one.")
+    source = Source(root_of(paths))
+    found: dict[str, storage.Entry] = {}
+
+    def name_of(path: str) -> str:
+        return path[len(source.root) :].lstrip("/")
+
+    for path in paths:
+        targets = storage.matches(path) if is_pattern(path) else [path]
+        if not targets or not storage.exists(targets[0]):
+            hint = "" if storage.is_remote(path) else " For a hub dataset, write hf://datasets/ORG/NAME."
+            raise AuditError(f"There is nothing at {path}. Check the path.{hint}")
+        for target in targets:
+            if storage.is_folder(target):
+                found |= {name_of(entry.path): entry for entry in storage.walk(target)}
+            elif not storage.is_remote(target) and not os.path.isfile(target):
+                raise AuditError(f"{target} is not a regular file. Save the data to a file, and name that.")
+            else:
+                found[name_of(target)] = storage.stat(target)
+                source.named |= set() if is_pattern(path) else {name_of(target)}
+    _sort_out(source, found, exclude)
+    if not source.files and not source.faults:
+        seen = listed((f"{remark.file} ({remark.reason})" for remark in source.skipped), 6)
+        raise AuditError(
+            f"No data files in {listed(paths)}{f'; it has {seen}' if seen else ''}. "
+            f"These endings are read: {' '.join(ENDINGS)}."
+        )
+    return source
+
+
+def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence[str]) -> None:
+    saved = _saved_folders(source, found)
+    reports = tuple(
+        name.removesuffix("report.json")
+        for name, entry in found.items()
+        if storage.basename(name) == "report.json" and is_report(entry.path)
+    )
+    has_tables = any(
+        ENDINGS.get(split_ending(name)[1], "text") != "text" and not _why_skipped(name, reports) for name in found
+    )
+    for name, entry in sorted(found.items()):
+        if name.encode(errors="ignore").decode() != name:
+            raise AuditError(f"The name of {name} is not UTF-8. Rename the file.")
+        ending, folder = split_ending(name)[1], os.path.dirname(name)
+        kind = ENDINGS.get(ending)
+        if any(fnmatch.fnmatch(name, glob) or fnmatch.fnmatch(storage.basename(name), glob) for glob in exclude):
+            source.skip(name, "excluded by --exclude")
+        elif name in source.named:
+            kind = kind or _sniffed_format(entry.path)
+            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, _split_of(name)))
+        elif why := _why_skipped(name, reports):
+            source.skip(name, *why)
+        elif ending == ".idx" or name.endswith(".bin.meta"):
+            data = name.removesuffix(".meta") if ending == ".meta" else name.removesuffix(".idx") + ".bin"
+            if data not in found:
+                source.faults.append(Remark(data, f"is missing, though {name} is its index. Restore it."))
+        elif kind is None:
+            source.skip(name, "not a format that is read", entry.size >= 0)
+        elif folder in saved and storage.basename(name) not in saved[folder]:
+            source.skip(name, "not listed in state.json, so load_from_disk ignores it")
+        elif has_tables and ending in (".md", ".markdown"):
+            source.skip(name, "documentation beside the data; name it to scan it", True)
+        elif entry.size < 0:
+            source.faults.append(Remark(name, "is a broken link or not a regular file. Restore it."))
+        else:
+            split = storage.basename(folder) if folder in saved and folder else _split_of(name)
+            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, split))
+
+
+def _why_skipped(name: str, reports: tuple[str, ...]) -> tuple[str, bool] | None:
+    if any(part.startswith((".", "__")) for part in name.split("/")):
+        return "hidden", False
+    if any(name.startswith(folder) and _REPORT_FILE.fullmatch(name, len(folder)) for folder in reports):
+        return "an earlier report", False
+    return next(((reason, copied) for match, reason, copied in _NOT_DATA if match(storage.basename(name))), None)
+
+
+def is_report(path: str) -> bool:
+    try:
+        return b'"tool": "audit"' in storage.read_bytes(path, 200)
+    except OSError:
+        return False
+
+
+def _saved_folders(source: Source, found: dict[str, storage.Entry]) -> dict[str, set[str]]:
+    """Each `save_to_disk` folder with the files that its state.json lists."""
+    saved: dict[str, set[str]] = {}
+    for name, entry in found.items():
+        folder, base = os.path.split(name)
+        if base not in ("state.json", "dataset_dict.json"):
+            continue
+        try:
+            state = json.loads(storage.read_bytes(entry.path))
+            if base == "dataset_dict.json":
+                members = {f"{split}/state.json" for split in state["splits"]}
+            elif "_data_files" in state:
+                members = saved[folder] = {item["filename"] for item in state["_data_files"]}
+            else:
+                continue
+        except (OSError, ValueError, KeyError, TypeError):
+            source.faults.append(Remark(name, "cannot be read, so load_from_disk fails. Save the dataset again."))
+            continue
+        for member in sorted(os.path.join(folder, member) for member in members):
+            if not storage.exists(storage.join(source.root, member)):
+                source.faults.append(Remark(member, f"is missing, though {name} lists it. Restore it."))
+    return saved
+
+
+def _split_of(name: str) -> str:
+    """As load_dataset decides: a shard's prefix, then a word in a folder's name, then one in the file's."""
+    if (shard := _HUB_SHARD.search(name)) and name.startswith("data/") and shard[1] != "data":
+        return shard[1]
+    for part in os.path.split(name):
+        for split, words in _SPLIT_WORDS.items():
+            if words.search(part):
+                return split
+    return "train"
+
+
+def _sniffed_format(path: str) -> str:
+    head = storage.read_bytes(path, 64)
+    for start, kind in ((b"PAR1", "parquet"), ((b"ARROW1", b"\xff\xff\xff\xff"), "arrow"), ((b"{", b"["), "json")):
+        if head.lstrip().startswith(start):
+            return kind
+    raise AuditError(f"The format of {path} is not known. Give it one of the endings {' '.join(ENDINGS)}.")

@@ -1,0 +1,147 @@
+"""A first look at a file: its dialect, its pieces, and what its columns hold."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from audit import storage
+from audit.errors import FileFault
+from audit.formats import FORMATS
+from audit.formats.arrow_rows import ArrowBatch, is_list
+from audit.formats.base import Batch, DataFile, Piece, ReadOptions, RowBatch
+from audit.records import Column, Row
+
+_SAMPLE_ROWS = 64
+_MOST_NESTING = 3
+_MEDIA_NAMES = frozenset({"image", "images", "audio", "audios", "video", "videos"})
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    file: DataFile
+    pieces: tuple[Piece, ...] = ()
+    columns: tuple[Column, ...] = ()
+    fault: str | None = None
+
+
+def inspect(file: DataFile, options: ReadOptions, piece_bytes: int) -> Inspection:
+    try:
+        if storage.read_bytes(file.path, 64).startswith(b"version https://git-lfs"):
+            raise FileFault("is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        file = FORMATS[file.format].probe(file, options)
+        pieces = FORMATS[file.format].split(file, piece_bytes)
+        samples = (FORMATS[file.format].sample(piece) for piece in pieces)
+        sample = next((batch for batch in samples if batch), None)
+    except FileFault as fault:
+        return Inspection(file, fault=str(fault))
+    except (PermissionError, FileNotFoundError) as error:
+        return Inspection(file, fault=f"cannot be opened ({error.strerror}). Check that it is there and readable.")
+    file = pieces[0].file if pieces else file
+    if sample is not None and file.format in ("json", "jsonl") and isinstance(sample, RowBatch):
+        file = replace(file, loader_notes=(*file.loader_notes, *_date_notes(sample.parsed)))
+    return Inspection(file, tuple(pieces), tuple(_columns(sample)) if sample else ())
+
+
+def _date_notes(rows: list[Row]) -> Iterator[str]:
+    for name, value in rows[0].items():
+        if isinstance(value, str) and all(_DATE.fullmatch(str(row.get(name, value))) for row in rows):
+            yield f"load_dataset turns the text in column {name} into timestamps"
+
+
+def _columns(batch: Batch) -> Iterator[Column]:
+    rows = [row for row in range(batch.size) if row not in batch.faults][:_SAMPLE_ROWS]
+    if isinstance(batch, ArrowBatch):
+        for name, kind in _arrow_leaves(batch.table.schema):
+            yield _arrow_column(batch, name, kind, rows)
+    elif isinstance(batch, RowBatch):
+        # Every row of the batch lends its keys: an optional column may start late.
+        names = dict.fromkeys(name for row in batch.parsed for name in row)
+        for name in names:
+            values = batch.values(name)
+            sampled = [values[row] for row in rows]
+            if all(value is None for value in sampled):
+                sampled = [value for value in values if value is not None][:_SAMPLE_ROWS]
+            yield from _nested_columns(name, sampled)
+
+
+def _arrow_leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
+    for field in fields:
+        inner = {child.name for child in field.type} if pa.types.is_struct(field.type) else set()
+        if inner and not _is_message(dict.fromkeys(inner)) and inner != {"bytes", "path"}:
+            yield from _arrow_leaves(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+def _arrow_column(batch: ArrowBatch, name: str, kind: pa.DataType, rows: list[int]) -> Column:
+    item = kind.value_type if is_list(kind) else kind
+    if pa.types.is_struct(item) and {child.name for child in item} == {"bytes", "path"}:
+        return Column(name, "media")
+    if pa.types.is_temporal(item):
+        return Column(name, "other")  # Reading nanoseconds would import pandas.
+    if is_list(kind) and pa.types.is_integer(item):
+        largest = 2 ** (item.bit_width - pa.types.is_signed_integer(item)) - 1
+        return Column(name, "ids", False, tuple(batch.id_lists(name).lengths[rows].tolist()), largest)
+    column = _column(name, batch.values(name, rows))
+    is_text = "string" in str(kind) and not is_list(kind)
+    return Column(name, "text") if column.kind == "null" and is_text else column
+
+
+def _nested_columns(name: str, values: list[Any]) -> Iterator[Column]:
+    objects = [value for value in values if isinstance(value, dict)]
+    mostly_objects = len(objects) * 2 > sum(value is not None for value in values)
+    if mostly_objects and name.count(".") < _MOST_NESTING and not _is_message(objects[0]):
+        keys = list(dict.fromkeys(key for value in objects for key in value))
+        if name.endswith("kwargs") or name.lower() in _MEDIA_NAMES or len(keys) > 100:
+            yield _column(name, values)
+            return
+        for key in keys:
+            yield from _nested_columns(f"{name}.{key}", [v.get(key) if isinstance(v, dict) else None for v in values])
+    else:
+        yield _column(name, values)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or ("from" in value and "value" in value))
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, list):
+        return "ids" if type(value[0]) is int else "messages" if _is_message(value[0]) else "list"
+    if _is_message(value):
+        return "message"
+    return {str: "text", int: "integer", float: "number", bool: "boolean"}.get(type(value), "other")
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith("["):
+        try:
+            parsed = json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+        return parsed if parsed and _kind(parsed) in ("ids", "messages") else value
+    return value
+
+
+def _column(name: str, stored: list[Any]) -> Column:
+    values = list(map(_decoded, stored))
+    kinds = Counter(_kind(value) for value in values if value is not None and value != [])
+    if not kinds:
+        return Column(name, "null")
+    if name.lower() in _MEDIA_NAMES:
+        return Column(name, "media")
+    # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
+    kind = max(kinds, key=lambda kind: (kinds[kind], kind == "text"))
+    as_json = kind in ("ids", "messages") and any(new is not old for new, old in zip(values, stored, strict=True))
+    if kind == "ids" and as_json and not re.search("ids|labels|mask|tokens", name.lower()):
+        return Column(name, "text")
+    lengths = tuple(len(v) if isinstance(v, list) else -1 for v in values) if kind in ("ids", "list") else ()
+    return Column(name, kind, as_json, lengths)

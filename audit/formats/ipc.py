@@ -1,0 +1,97 @@
+"""Arrow IPC, in both its forms: the file, and the stream that `save_to_disk` writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from audit import storage
+from audit.formats.arrow_rows import ArrowBatch, bounded, top_level
+from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.streams import KeptOpen
+
+_TO_THE_END = 2**62
+
+
+def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int) -> list[Piece]:
+    """From each group's rows and bytes: small groups share a piece, and a large one is split by rows."""
+    scale = file.size / max(sum(size for _, size in groups), 1)
+    pieces: list[Piece] = []
+    first = rows = size = 0
+    for index, (group_rows, group_size) in enumerate(groups):
+        rows, size = rows + group_rows, size + group_size
+        following = groups[index + 1][1] if index + 1 < len(groups) else None
+        if following is None or size >= piece_bytes or following >= piece_bytes:
+            for start, stop in even_ranges(rows, size // piece_bytes) if rows else ():
+                pieces.append(Piece(file, start, stop, int(scale * size * (stop - start) / rows), (first, index + 1)))
+            first, rows, size = index + 1, 0, 0
+    return pieces
+
+
+def _tables(file: DataFile, first: int = 0, stop: int = _TO_THE_END) -> Iterator[pa.RecordBatch]:
+    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.memory_map(file.path)
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    try:
+        if file.dialect.variant == "file":
+            reader = pa.ipc.open_file(source, options=options)
+            yield from map(reader.get_batch, range(first, min(stop, reader.num_record_batches)))
+        else:
+            yield from islice(pa.ipc.open_stream(source, options=options), first, stop)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise corrupt("Arrow", error) from error
+
+
+def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
+    """Memory-mapped offsets are used as they stand, so a wrong one would read outside the file."""
+    try:
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise corrupt("Arrow", error) from error
+    return table
+
+
+class Ipc(Format):
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        is_file = storage.read_bytes(file.path, 6) == b"ARROW1"
+        return replace(file, dialect=replace(file.dialect, variant="file" if is_file else "stream"))
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        if storage.is_remote(file.path):
+            return [Piece(file, 0, _TO_THE_END, file.size, (0, _TO_THE_END))]
+        sizes = [(table.num_rows, table.get_total_buffer_size()) for table in _tables(file)]
+        return group_pieces(file, sizes, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        row = 0
+        for table in _tables(piece.file, *piece.groups):
+            start, stop = max(piece.start - row, 0), min(piece.stop - row, table.num_rows)
+            row += table.num_rows
+            if start < stop:
+                wanted = table if columns is None else table.select(top_level(table.schema, columns))
+                yield from bounded(_checked(wanted.slice(start, stop - start)))
+
+    def sample(self, piece: Piece) -> Batch | None:
+        tables = (table for table in _tables(piece.file, *piece.groups) if table.num_rows)
+        return next((ArrowBatch(_checked(table.slice(0, 64))) for table in tables), None)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        first = next(batches)
+        tables: Iterable[pa.RecordBatch] = chain([first], batches)
+        is_file = file.dialect.variant == "file"
+        if is_file and "dictionary" in str(first.schema.types):
+            # The file form allows one dictionary for each column.
+            tables = pa.Table.from_batches(list(tables)).unify_dictionaries().to_batches()
+        new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
+        with storage.open_write(target) as stream, new_writer(KeptOpen(stream), first.schema) as writer:
+            for table in tables:
+                if table.num_rows:
+                    writer.write_batch(table)
+        return [target]
+
+    def describe(self, file: DataFile) -> str:
+        return f"Arrow {file.dialect.variant}"

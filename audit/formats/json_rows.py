@@ -1,0 +1,165 @@
+"""Rows of JSON: parsed quickly, and edited in place so that other cells keep their exact text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import orjson
+
+from audit.formats.base import Dialect, RawBatch, pick
+from audit.formats.streams import decode
+from audit.records import Row, Span
+
+MAX_DEPTH = 1024  # orjson's own limit
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_SPACE = b" \t\r\n"
+
+
+@cache
+def _patterns() -> tuple[Any, ...]:
+    import regex
+
+    to_bracket = rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+"
+    return tuple(regex.compile(p, regex.DOTALL).match for p in (_STRING, to_bracket, rb'[^\s,\]}"]++'))
+
+
+def skip_space(data: bytes, position: int) -> int:
+    while position < len(data) and data[position] in _SPACE:
+        position += 1
+    return position
+
+
+def value_end(data: bytes, start: int) -> int | None:
+    """Where the value at `start` ends; None if `data` ends first. Only strings and brackets are looked at."""
+    string, to_bracket, scalar = _patterns()
+    if data[start] not in b"[{":
+        found = (string if data[start] == 34 else scalar)(data, start)
+        return int(found.end()) if found else None if data[start] == 34 else start
+    depth, position = 0, start
+    while position < len(data) and data[position] != 34:
+        depth += 1 if data[position] in b"[{" else -1
+        if depth == 0:
+            return position + 1
+        if depth > MAX_DEPTH * 64:
+            raise RecursionError
+        position = to_bracket(data, position + 1).end()
+    return None
+
+
+def _members(data: bytes, start: int, encoding: str) -> Iterator[tuple[str, Span]]:
+    position = skip_space(data, start + 1)
+    while data[position] == 34:
+        key_end = value_end(data, position) or 0
+        first = skip_space(data, skip_space(data, key_end) + 1)
+        last = value_end(data, first) or 0
+        yield json.loads(data[position:key_end].decode(encoding)), (first, last)
+        position = skip_space(data, last)
+        position = skip_space(data, position + 1) if data[position] == 44 else position
+
+
+def _span(data: bytes, start: int, column: str, encoding: str) -> Span:
+    if data[start] == 34:  # A bare string in an array is the row's only cell.
+        return start, value_end(data, start) or 0
+    members = dict(_members(data, start, encoding))
+    if column in members:
+        return members[column]
+    head, _, rest = column.partition(".")
+    return _span(data, members[head][0], rest, encoding)
+
+
+def dump(value: Any, ascii_only: bool = False) -> bytes:
+    if isinstance(value, str):
+        quick = orjson.dumps(value)
+        if not ascii_only or quick.isascii():
+            return quick
+    try:
+        return json.dumps(value, ensure_ascii=ascii_only).encode()
+    except UnicodeEncodeError:
+        return json.dumps(value).encode()
+
+
+class JsonBatch(RawBatch):
+    def __init__(self, raws: list[bytes], dialect: Dialect, bare_strings: bool = False) -> None:
+        super().__init__(raws, dialect)
+        self._bare_strings = bare_strings
+        try:
+            self.parsed = list(map(orjson.loads, raws))
+        except orjson.JSONDecodeError:
+            self.parsed = [self._parse(row, raw) for row, raw in enumerate(raws)]
+        if set(map(type, self.parsed)) != {dict}:
+            self.parsed = [self._as_row(row, value) for row, value in enumerate(self.parsed)]
+
+    def _parse(self, row: int, raw: bytes) -> Any:
+        try:
+            return orjson.loads(raw)
+        except orjson.JSONDecodeError:
+            text = decode(self, row, raw)
+        try:
+            # Python's parser also takes what Python wrote: NaN, Infinity and lone surrogates.
+            value = {} if text is None else json.loads(text)
+        except RecursionError:
+            self.faults[row] = f"the JSON is nested too deeply; about {MAX_DEPTH:,} levels are read"
+            return {}
+        except ValueError as error:
+            cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            self.faults[row] = f"not valid JSON ({cause})".replace(" at:", " at")
+            return {}
+        if text is not None and row not in self.windows_rows:
+            self.loader_notes.add("it holds NaN, Infinity or a lone surrogate, which load_dataset refuses")
+        return value
+
+    def _as_row(self, row: int, value: Any) -> Row:
+        if isinstance(value, dict):
+            return value
+        if isinstance(value, str) and self._bare_strings:
+            return {"text": value}
+        self.faults[row] = f"the row is {'null' if value is None else type(value).__name__}, not a JSON object"
+        return {}
+
+    def _exact(self, row: int) -> Row:
+        """orjson reads a very large integer as a float, which must not be written back."""
+        if row in self.faults:
+            return {}
+        try:
+            return self._as_row(row, json.loads(self.raws[row].decode(self.encoding_of(row))))
+        except (RecursionError, ValueError):
+            return self.parsed[row]
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        values = super().values(column, rows)
+        if rows is None:
+            return values
+        pairs = zip(rows, values, strict=True)
+        return [pick(self._exact(row), column) if isinstance(v, list | dict) else v for row, v in pairs]
+
+    def records(self) -> list[Row]:
+        return [self._exact(row) for row in range(self.size)]
+
+    def column_types(self) -> set[tuple[str, str]]:
+        if not self.parsed:
+            return set()
+        # Column by column, which keeps the loops in C.
+        return {
+            (name, kind.__name__)
+            for name in set().union(*self.parsed)
+            for kind in set(map(type, [row.get(name) for row in self.parsed]))
+        }
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        raw, encoding = self.raws[row], self.encoding_of(row)
+        start = skip_space(raw, 0)
+        columns = {column for patch in patches for column in patch}
+        spans = sorted((_span(raw, start, column, encoding), column) for column in columns)
+        ascii_only = raw.isascii() or encoding != "utf-8" or self.dialect.encoding is not None
+        results = []
+        for patch in patches:
+            parts, done = [], 0
+            for (first, last), column in spans:
+                if column in patch:
+                    parts += [raw[done:first], dump(patch[column], ascii_only)]
+                    done = last
+            results.append(b"".join([*parts, raw[done:]]))
+        return results

@@ -1,0 +1,141 @@
+"""Parquet."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from audit import storage
+from audit.errors import FileFault
+from audit.formats.arrow_rows import ArrowBatch, bounded, top_level
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Batch,
+    DataFile,
+    Format,
+    Piece,
+    ReadOptions,
+    corrupt,
+)
+from audit.formats.ipc import group_pieces
+from audit.formats.streams import KeptOpen
+
+_ROW_GROUP_BYTES = 16 << 20
+_CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN": "lz4"}
+
+
+@dataclass
+class _Cursor:
+    """A row group that is part read. Its next piece goes on from here, instead of decoding from the top."""
+
+    key: object
+    row: int
+    tables: Iterator[pa.RecordBatch]
+
+
+_resting = threading.local()
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise corrupt("Parquet", error) from error
+
+
+def _open(file: DataFile) -> pq.ParquetFile:
+    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.OSFile(file.path)
+    return pq.ParquetFile(source, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+
+
+def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int) -> Iterator[pa.RecordBatch]:
+    reader = _open(piece.file)
+    names = None if columns is None else top_level(reader.schema_arrow, columns)
+    groups = range(*piece.groups)
+    about = [reader.metadata.row_group(index) for index in groups]
+    if any(group.total_byte_size > max(group.num_rows, 1) * MAX_ROW_BYTES for group in about):
+        raise FileFault(ROW_TOO_LARGE)
+    expected, size = sum(group.num_rows for group in about), sum(group.total_byte_size for group in about)
+    step = max(1, min(most_rows, expected * BATCH_BYTES // max(size, 1)))
+    # Arrow cannot join nested dictionary columns across row groups.
+    together = "dictionary" not in str(reader.schema_arrow.types)
+    for chosen in [list(groups)] if together else [[index] for index in groups]:
+        for table in reader.iter_batches(step, chosen, names, use_threads=False):
+            expected -= table.num_rows
+            yield table
+    if expected:
+        raise corrupt("Parquet", f"{expected:,} rows that its footer lists are missing")
+
+
+class Parquet(Format):
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        return replace(file, dialect=replace(file.dialect, variant="snappy"))
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        with _faults():
+            about = _open(file).metadata
+            groups = [about.row_group(index) for index in range(about.num_row_groups)]
+            if groups and groups[0].num_columns:
+                codec = groups[0].column(groups[0].num_columns - 1).compression
+                file = replace(file, dialect=replace(file.dialect, variant=_CODECS.get(codec, codec.lower())))
+            # Repeated text is stored once, so the size on disk can say little about the work.
+            sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
+        return group_pieces(file, sizes, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        key = (piece.file, piece.groups, columns and tuple(columns))
+        cursor: _Cursor | None = vars(_resting).pop("cursor", None)
+        if cursor is None or cursor.key != key or cursor.row > piece.start:
+            cursor = _Cursor(key, 0, _tables(piece, columns, BATCH_ROWS))
+        with _faults():
+            for table in cursor.tables:
+                first, stop = cursor.row, cursor.row + table.num_rows
+                cursor.row = stop
+                if stop > piece.start:
+                    start = max(first, piece.start)
+                    yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
+                if stop > piece.stop:
+                    rest = chain([table.slice(piece.stop - first)], cursor.tables)
+                    if not storage.is_remote(piece.file.path) and piece.file.stamp:
+                        _resting.cursor = _Cursor(key, piece.stop, rest)
+                    return
+
+    def sample(self, piece: Piece) -> Batch | None:
+        with _faults():
+            return next((ArrowBatch(table) for table in _tables(piece, None, 64)), None)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        first = next(batches)
+        with storage.open_write(target) as stream:
+            codec = file.dialect.variant or "snappy"
+            with pq.ParquetWriter(KeptOpen(stream), first.schema, compression=codec) as writer:
+                group, size = [], 0
+                for batch in chain([first], batches):
+                    if batch.num_rows:
+                        group.append(batch)
+                    if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES and group:
+                        writer.write_table(pa.Table.from_batches(group))
+                        group, size = [], 0
+                if group:
+                    writer.write_table(pa.Table.from_batches(group))
+        return [target]
+
+    def describe(self, file: DataFile) -> str:
+        return "Parquet"
+
+
+def forget_cursor() -> None:
+    """Releases the file that this thread may hold open."""
+    vars(_resting).pop("cursor", None)

@@ -1,0 +1,128 @@
+"""Text and Markdown, with a line, a paragraph or the whole file as the example."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from audit.errors import FileFault
+from audit.formats import streams
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Batch,
+    DataFile,
+    Dialect,
+    Format,
+    Piece,
+    RawBatch,
+    ReadOptions,
+)
+from audit.records import Row
+
+_SPACE = " \t\r\n\x0b\x0c"
+
+
+def _without_blank_lines(text: str, newline: str = "\n") -> str:
+    """`text` from the start of its first line that is not blank to the end of its last."""
+    first, last = len(text) - len(text.lstrip(_SPACE)), len(text.rstrip(_SPACE))
+    end = text.find(newline, last)
+    return text[text.rfind(newline, 0, first) + 1 : end if end >= 0 else None] if last else ""
+
+
+class _TextBatch(RawBatch):
+    """A row's bytes include the blank lines around it, so the file's layout survives a rewrite."""
+
+    def __init__(self, raws: list[bytes], lines: list[int], dialect: Dialect, lines_read: int) -> None:
+        super().__init__(raws, dialect)
+        self.lines, self.lines_read = np.array(lines, np.int64), lines_read
+        self._whole = dialect.variant == "file"
+        for row, raw in enumerate(raws):
+            text = (streams.decode(self, row, raw) or "").replace(self._newline(raw), "\n")
+            self.parsed.append({"text": self.tidy(text)})
+
+    def _newline(self, raw: bytes) -> str:
+        return "\r\n" if b"\r\n" in raw else self.dialect.newline.decode()
+
+    def tidy(self, text: str) -> str:
+        return text if self._whole else _without_blank_lines(text)
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        raw, encoding = self.raws[row], self.encoding_of(row)
+        newline = self._newline(raw)
+        texts = [patch["text"] for patch in patches]
+        if not self._whole:
+            before, _, after = raw.decode(encoding).replace(newline, "\n").partition(self.parsed[row]["text"])
+            gap = "\n\n" if self.dialect.variant == "paragraph" else "\n"
+            texts = [before + gap.join(texts) + after]
+        return [text.replace("\n", newline).encode(encoding) for text in texts]
+
+
+class PlainText(Format):
+    holds_lists = False
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        file, head = streams.sniff(file, options)
+        if b"\0" in head[:4096]:
+            raise FileFault("holds NUL bytes, so it is not text. Check its format, or name its --encoding.")
+        notes = file.loader_notes
+        if file.dialect.bom and not file.dialect.encoding:
+            notes += ("load_dataset keeps its byte order mark in the first row: pass it encoding='utf-8-sig'",)
+        return replace(file, dialect=replace(file.dialect, variant=options.sample_by), loader_notes=notes)
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return streams.line_pieces(file, piece_bytes if file.dialect.variant == "line" else file.size + 1)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        dialect = piece.file.dialect
+        if dialect.variant == "file":
+            blocks = list(islice(streams.read_blocks(piece.file), MAX_ROW_BYTES // BATCH_BYTES + 1))
+            if len(blocks) > MAX_ROW_BYTES // BATCH_BYTES:
+                raise FileFault(ROW_TOO_LARGE)
+            yield _TextBatch([b"".join(blocks)], [1], dialect, 0)
+            return
+        raws: list[bytes] = []
+        starts: list[int] = []
+        current: list[bytes] = []
+        started = after_blank = False
+        number = size = 0
+        for number, line in enumerate(chain.from_iterable(streams.read_lines(piece)), 1):
+            blank = not line.strip()
+            if not blank and started and (after_blank or dialect.variant == "line"):
+                raws.append(dialect.newline.join([*current, b""]))
+                current, started = [], False
+                if size >= BATCH_BYTES or len(raws) == BATCH_ROWS:
+                    yield _TextBatch(raws, starts, dialect, number - 1)
+                    raws, starts, size = [], [], 0
+            if not blank and not started:
+                starts.append(number)
+                started = True
+            current.append(line)
+            after_blank = blank
+            if (size := size + len(line) + 1) > MAX_ROW_BYTES + BATCH_BYTES:
+                raise FileFault(ROW_TOO_LARGE)
+        if started:
+            raws.append(dialect.newline.join([*current, b""]))
+        yield _TextBatch(raws, starts, dialect, number)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        if file.dialect.variant != "file":
+            streams.write_blocks(file.dialect, map(b"".join, streams.raws_of(batches)), target)
+            return [target]
+        texts = list(chain.from_iterable(streams.raws_of(batches)))
+        ending = re.search(r"(\.[^./]+)?(\.(gz|gzip|zst|zstd|bz2|xz))?$", target)
+        stem, suffix = (target[: ending.start()], ending[0]) if ending else (target, "")
+        paths = [f"{stem}.part-{n:06}{suffix}" for n in range(len(texts))] if len(texts) > 1 else [target]
+        for path, text in zip(paths, texts, strict=True):
+            streams.write_blocks(file.dialect, [text], path)
+        return paths
+
+    def describe(self, file: DataFile) -> str:
+        return f"text, one {file.dialect.variant} an example"

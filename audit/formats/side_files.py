@@ -1,0 +1,114 @@
+"""Brings the files that describe a dataset in line with its repaired data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from audit.records import Json
+
+DESCRIPTIONS = ("state.json", "dataset_info.json", "dataset_infos.json", "README.md")
+SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")
+_FRONT_MATTER = re.compile(r"---\r?\n(.*?\n)---", re.DOTALL)
+_SIZES = ("splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `fix` did to the data, as far as descriptions care."""
+
+    names: dict[str, str | None]  # each input file's name in the output; None if no row of it is left
+    schemas: dict[str, pa.Schema]  # by folder, where the columns or their types changed
+    identity: str
+
+
+def with_features(schema: pa.Schema) -> pa.Schema:
+    """`schema` with the features in its metadata made to match its types."""
+    if b"huggingface" not in (schema.metadata or {}):
+        return schema
+    metadata = {b"huggingface": json.dumps({"info": {"features": _features(schema)}}).encode()}
+    return schema.with_metadata(schema.metadata | metadata)
+
+
+def _features(schema: pa.Schema) -> Json:
+    from datasets import Features
+
+    return dict(Features.from_arrow_schema(schema).to_dict())
+
+
+def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
+    """A loader checks the recorded row counts, and keys its caches on the fingerprint."""
+    folder, base = os.path.split(name)
+    if base == "README.md":
+        return _updated_card(content, outcome)
+    try:
+        about = json.loads(content)
+    except ValueError:
+        return content
+    if not isinstance(about, dict):
+        return content
+    if base == "state.json" and "_data_files" in about:
+        kept = [outcome.names.get(os.path.join(folder, item["filename"])) for item in about["_data_files"]]
+        about["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
+        about["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
+        if folder in outcome.schemas and about.get("_format_columns"):
+            about["_format_columns"] = outcome.schemas[folder].names
+    elif base == "dataset_info.json":
+        _forget_sizes(about, False)
+        if folder in outcome.schemas:
+            about["features"] = _features(outcome.schemas[folder])
+    elif base == "dataset_infos.json":
+        for info in about.values():
+            _forget_sizes(info, bool(outcome.schemas))
+    return json.dumps(about, indent=2).encode()
+
+
+def _forget_sizes(info: Any, features_too: bool) -> None:
+    if isinstance(info, dict):
+        for key in (*_SIZES, *(("features",) if features_too else ())):
+            info.pop(key, None)
+
+
+def _updated_card(content: bytes, outcome: Outcome) -> bytes:
+    import yaml
+
+    text = content.decode(errors="surrogateescape")
+    found = _FRONT_MATTER.match(text)
+    try:
+        card = yaml.safe_load(found[1]) if found else None
+    except yaml.YAMLError:
+        return content
+    if not found or not isinstance(card, dict):
+        return content
+    before = yaml.safe_dump(card)
+    infos = card.get("dataset_info")
+    for info in infos if isinstance(infos, list) else [infos]:
+        _forget_sizes(info, bool(outcome.schemas))
+    if "configs" in card:
+        card["configs"] = _renamed(card["configs"], outcome.names)
+    if yaml.safe_dump(card) == before:
+        return content
+    header = yaml.safe_dump(card, sort_keys=False, allow_unicode=True)
+    return f"---\n{header}---{text[found.end() :]}".encode(errors="surrogateescape")
+
+
+def _renamed(node: Any, names: dict[str, str | None]) -> Any:
+    """The card's `configs`, with each path and pattern following the files that it matched."""
+    import fnmatch
+
+    if isinstance(node, dict):
+        return {k: _renamed(v, names) if k in ("data_files", "path") else v for k, v in node.items()}
+    if isinstance(node, list):
+        items = [_renamed(item, names) for item in node]
+        return [path for item in items for path in (item if isinstance(item, list) else [item])]
+    if not isinstance(node, str):
+        return node
+    now = [names[old] for old in fnmatch.filter(names, node)]
+    kept = [name for name in now if name]
+    return node if not now or (kept and fnmatch.filter(kept, node) == kept) else kept
