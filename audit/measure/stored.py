@@ -1,0 +1,115 @@
+"""Measures stored token ids, in NumPy alone."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from audit.arrays import Mask, Ragged
+from audit.formats.base import Batch
+from audit.measure.base import Measurer, Measures, Runs
+from audit.model.engine import Engine
+from audit.records import IGNORED_LABEL, Flag
+from audit.shapes.base import unpack_json
+
+_ID_ROLES = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
+_COMPARED_TOKENS = 48
+_WORD = re.compile(r"\w{3,}")
+
+
+class StoredMeasurer(Measurer):
+    def _measure(self, batch: Batch) -> Measures:
+        roles = self.layout.columns
+        stored = self.id_lists(batch, roles["input_ids"])
+        ids = Ragged(np.abs(stored.values), stored.offsets) if self.layout.signed_ids else stored
+        measures = Measures.of(ids)
+        measures.fault(stored.faults)
+        measures.flag(self._without_own_tokens(ids), Flag.EMPTY)
+
+        beside = {role: self.id_lists(batch, roles[role]) for role in (*_ID_ROLES, "target_ids") if role in roles}
+        known = {roles[role]: lists.lengths for role, lists in beside.items()}
+        for role, lists in beside.items():
+            # Masks and weights may be floats. They are only checked for length.
+            if role in ("labels", "target_ids", "token_type_ids"):
+                measures.fault(lists.faults)
+            elif lists.faults:
+                beside[role] = self._truth(batch, roles[role])
+                known[roles[role]] = beside[role].lengths
+        for column in self.layout.parallel:
+            lengths = known[column] if column in known else self._lengths(batch, column)
+            ragged = np.flatnonzero(lengths != ids.lengths).tolist()
+            detail = "{} has {:,} values for {:,} ids"
+            measures.fault({r: detail.format(column, lengths[r], ids.lengths[r]) for r in ragged}, Flag.RAGGED)
+
+        self._add_labels(measures, stored, beside)
+        if "token_type_ids" in beside:
+            measures.columns["min_type_id"] = beside["token_type_ids"].reduce(np.minimum)
+            measures.columns["max_type_id"] = beside["token_type_ids"].reduce(np.maximum)
+        self._flag_double_bos(measures, padded=True)
+        if self.engine and "text" in roles:
+            measures.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
+        return measures
+
+    def _truth(self, batch: Batch, column: str) -> Ragged:
+        values = batch.values(column)
+        return Ragged.of([np.array(list(map(bool, v)) if isinstance(v, list) else [], np.int64) for v in values])
+
+    def _lengths(self, batch: Batch, column: str) -> np.ndarray:
+        rows = (unpack_json(row, self.layout)[column] for row in batch.rows([column]))
+        return np.array([len(value) if isinstance(value, list) else 0 for value in rows], np.int64)
+
+    def _without_own_tokens(self, ids: Ragged) -> Mask:
+        frame = [token for side in self.engine.frame for token in side] if self.engine else []
+        if self.layout.terminator is not None:
+            frame = [self.layout.terminator]
+        only_frame = ids.lengths == len(frame)
+        for position, token in enumerate(frame):
+            only_frame &= ids.at(position) == token
+        result: Mask = only_frame | (ids.lengths == 0)
+        return result
+
+    def _add_labels(self, measures: Measures, stored: Ragged, beside: dict[str, Ragged]) -> None:
+        masks = [beside[role] for role in ("completion_mask", "assistant_masks") if role in beside]
+        if (labels := beside.get("labels", beside.get("target_ids"))) is not None:
+            learned = labels.values != IGNORED_LABEL
+            real = Ragged(labels.values * learned, labels.offsets)
+            measures.columns |= {"min_label": real.reduce(np.minimum), "max_label": real.reduce(np.maximum)}
+            if "target_ids" in beside:
+                measures.columns["target_length"] = labels.lengths
+                measures.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
+                return
+            measures.supervise(_runs(learned, labels), self.bounds.causal and not self.bounds.labels_are_classes)
+        elif masks:
+            learned = masks[0].values != 0
+            if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
+                learned &= masks[1].values != 0
+            measures.supervise(_runs(learned, masks[0]), self.bounds.causal)
+        elif self.layout.signed_ids:
+            measures.supervise(_runs(stored.values >= 0, stored), self.bounds.causal)
+
+
+def _runs(mask: Mask, lists: Ragged) -> Runs:
+    """The runs of True in `mask`, which has a value for each one of `lists`."""
+    is_edge = np.zeros(len(mask) + 1, bool)
+    np.not_equal(mask[1:], mask[:-1], out=is_edge[1:-1])
+    is_edge[lists.offsets] = True
+    edges = np.flatnonzero(is_edge)
+    starts, stops = edges[:-1][mask[edges[:-1]]], edges[1:][mask[edges[:-1]]]
+    rows = lists.rows_of(starts)
+    return Runs(rows, starts - lists.offsets[rows], stops - lists.offsets[rows])
+
+
+def _foreign(engine: Engine, ids: Ragged, texts: list[object]) -> Mask:
+    """Stored ids may be cut, padded or templated, so they are foreign only if neither holds the other's start."""
+    texts_only = [text if isinstance(text, str) else "" for text in texts]
+    expected = engine.encode([text[: _COMPARED_TOKENS * 6] for text in texts_only], False)
+    foreign = np.zeros(len(ids), bool)
+    for row, text in enumerate(texts_only):
+        start = set(expected[row][:_COMPARED_TOKENS].tolist())
+        if len(start) < 3 or not len(ids[row]) or len(start.intersection(ids[row][:4096].tolist())) * 2 >= len(start):
+            continue
+        words = _WORD.findall(engine.decode(ids[row][:_COMPARED_TOKENS].tolist(), special=False).lower())
+        lowered = text.lower()
+        foreign[row] = len(ids[row]) >= 3 and sum(word in lowered for word in words) * 2 < max(len(words), 1)
+    return foreign

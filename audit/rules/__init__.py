@@ -1,0 +1,36 @@
+"""Measurements to findings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from audit.arrays import Ints
+from audit.measure.base import Columns
+from audit.records import Bounds
+from audit.rules import rows, setup
+from audit.rules.base import ROW_RULES, SETUP_RULES, Rule
+
+__all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit", "error_bits", "judge", "names_in", "rows", "setup"]
+
+RULES: dict[str, Rule] = {rule.name: rule for rule in (*ROW_RULES, *SETUP_RULES)}
+
+
+def bit(rule: Rule) -> int:
+    return 1 << [known.name for known in ROW_RULES].index(rule.name)
+
+
+def judge(columns: Columns, bounds: Bounds) -> Ints:
+    """For each row, the bits of the rules that it breaks."""
+    findings = np.zeros(len(columns["flags"]), np.int64)
+    for index, rule in enumerate(ROW_RULES):
+        if (broken := rule.check(columns, bounds)) is not None:
+            findings[broken] |= 1 << index
+    return findings
+
+
+def error_bits(bounds: Bounds) -> int:
+    return sum(1 << index for index, rule in enumerate(ROW_RULES) if rule.severity_under(bounds) == "error")
+
+
+def names_in(findings: int) -> list[str]:
+    return [rule.name for index, rule in enumerate(ROW_RULES) if findings >> index & 1]

@@ -1,0 +1,84 @@
+"""A rule's name, explanation, advice and check stand together, and every listing is made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from audit.arrays import Mask
+from audit.measure.base import Columns
+from audit.model.limits import ModelFacts
+from audit.model.tokenizer import TokenizerSpec
+from audit.records import Bounds, Remark
+
+SEVERITIES = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the rules about the run as a whole look at."""
+
+    bounds: Bounds
+    model: ModelFacts
+    tokenizer: TokenizerSpec | None = None
+    tokenizes: bool = True  # false when all the data is stored ids
+    stand_in: bool = False
+    requested_length: int | None = None
+    requested_target_length: int | None = None
+    largest_storable: dict[str, int] = field(default_factory=dict)  # by file
+    faults: list[Remark] = field(default_factory=list)
+    loader_notes: list[Remark] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    count: int = 1
+    severity: str | None = None  # where it differs from the rule's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    name: str
+    severity: str
+    title: str
+    happens: str  # in training
+    why: str
+    advice: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowRule(Rule):
+    # None where the rule does not apply to these columns or bounds.
+    check: Callable[[Columns, Bounds], Mask | None]
+    harmless_when_packed: bool = False
+
+    def severity_under(self, bounds: Bounds) -> str:
+        return "note" if bounds.packed and self.harmless_when_packed else self.severity
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetupRule(Rule):
+    check: Callable[[Setup], Problem | None]
+
+
+ROW_RULES: list[RowRule] = []
+SETUP_RULES: list[SetupRule] = []
+
+
+def row_rule(
+    harmless_when_packed: bool = False, **text: str
+) -> Callable[[Callable[[Columns, Bounds], Mask | None]], RowRule]:
+    def register(check: Callable[[Columns, Bounds], Mask | None]) -> RowRule:
+        ROW_RULES.append(RowRule(**text, check=check, harmless_when_packed=harmless_when_packed))
+        return ROW_RULES[-1]
+
+    return register
+
+
+def setup_rule(**text: str) -> Callable[[Callable[[Setup], Problem | None]], SetupRule]:
+    def register(check: Callable[[Setup], Problem | None]) -> SetupRule:
+        SETUP_RULES.append(SetupRule(**text, check=check))
+        return SETUP_RULES[-1]
+
+    return register

@@ -1,0 +1,101 @@
+"""Shapes whose cells are lists of messages."""
+
+from __future__ import annotations
+
+from audit.errors import RowFault
+from audit.records import Json, Row
+from audit.shapes.base import Example, Place, Slot
+from audit.shapes.messages import ConversationalShape, as_list, message_slots, read_messages, role_of, says_something
+from audit.shapes.strings import unanswered
+
+
+class Chat(ConversationalShape):
+    splits = True
+
+    def build(self, row: Row) -> Example:
+        messages, variables = self.conversation(row, "messages"), self.variables(row)
+        text, answers = self.chat.render_with_answers(messages, variables)
+        own, flags, detail = self.review(messages, variables, text)
+        example = Example(text, own, None, answers, None, None, flags, detail)
+        if not answers:
+            return example._replace(detail="it has no assistant turn")
+        answered = any(message["role"] == "assistant" and says_something(message) for message in messages)
+        return example if answered else unanswered(example)
+
+    def slots(self, row: Row) -> list[Slot]:
+        column = self.columns["messages"]
+        return self.cell_slots(row, system="context") + [
+            slot._replace(role="answer") if role_of(message) == "assistant" else slot
+            for message, slot in message_slots(row[column], column)
+            if message.get("from") != "function_call"  # A cut call would be broken JSON.
+        ]
+
+
+class ChatPrompt(ConversationalShape):
+    """A prompt alone, or followed by one answer (`completion`) or two (`chosen` and `rejected`)."""
+
+    def _shared(self, row: Row) -> int | None:
+        """How many messages the two sides share, where they hold the prompt themselves."""
+        if "chosen" not in self.columns:
+            return None
+        chosen, rejected = (as_list(row[self.columns[side]]) for side in ("chosen", "rejected"))
+        if not (isinstance(chosen, list) and isinstance(rejected, list)):
+            return None
+        pairs = list(zip(chosen, rejected, strict=False))
+        shared = next((index for index, (a, b) in enumerate(pairs) if a != b), max(len(pairs) - 1, 0))
+        prompt = row.get(self.columns.get("prompt", ""))
+        return shared if prompt is None or (isinstance(prompt, str) and shared) else None
+
+    def _turns(self, row: Row, role: str, speaker: str) -> list[Json]:
+        value = row[self.columns[role]]
+        if isinstance(value, str):
+            return [{"role": speaker, "content": value}]
+        return read_messages(value, self.columns[role])
+
+    def _sides(self) -> list[str]:
+        return [role for role in ("completion", "chosen", "rejected") if role in self.columns]
+
+    def build(self, row: Row) -> Example:
+        answers = [self._turns(row, side, "assistant") for side in self._sides()]
+        shared = self._shared(row)
+        if shared is None and "prompt" in self.columns:
+            prompt = self._turns(row, "prompt", "user")
+        elif shared:
+            prompt, answers = answers[0][:shared], [answer[shared:] for answer in answers]
+        else:
+            raise RowFault("there is no prompt: chosen and rejected do not begin with the same message")
+        prompt, variables = self.with_system(row, prompt), self.variables(row)
+        opening = self.chat.render(prompt, variables, prompt=True)
+        texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
+        own, flags, detail = self.review(prompt + (answers[0] if answers else []), variables, texts[0])
+        rejected = texts[1] if len(texts) > 1 else None
+        example = Example(texts[0], own, opening if answers else None, None, rejected, None, flags, detail)
+        return example if all(any(map(says_something, answer)) for answer in answers) else unanswered(example)
+
+    def history(self, row: Row) -> tuple[list[str], int]:
+        if shared := self._shared(row):
+            return [self.columns["chosen"], self.columns["rejected"]], shared
+        prompt = row[self.columns["prompt"]]
+        return ([self.columns["prompt"]], len(prompt)) if isinstance(prompt, list) else ([], 0)
+
+    def _slots_in(self, row: Row, role: str, slot_role: str, first: int = 0, stop: int | None = None) -> list[Slot]:
+        column = self.columns[role]
+        if isinstance(row[column], str):
+            return self.cell_slots(row, **{role: slot_role})
+        return [slot._replace(role=slot_role) for _, slot in message_slots(row[column], column, first, stop)]
+
+    def slots(self, row: Row) -> list[Slot]:
+        shared = self._shared(row) or 0
+        slots = self.cell_slots(row, system="context")
+        if shared:
+            copy = self.columns.get("prompt")
+            for slot in self._slots_in(row, "chosen", "context", 0, shared):
+                places = [*slot.places, Place((self.columns["rejected"], *slot.places[0].path[1:]))]
+                if copy and row[copy] == slot.text:
+                    places.append(Place((copy,)))
+                slots.append(slot._replace(places=tuple(places)))
+        else:
+            slots += self._slots_in(row, "prompt", "context")
+        for side in self._sides():
+            slots += self._slots_in(row, side, "rejected" if side == "rejected" else "answer", shared)
+        return slots

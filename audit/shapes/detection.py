@@ -1,0 +1,302 @@
+"""Works out a file's shape and the role of each column, or says which flag would settle it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from audit.errors import AuditError
+from audit.quoting import listed, shell_command
+from audit.records import Column, Layout
+from audit.shapes.strings import parse_template
+
+_TALK = ("text", "messages", "message", "null")
+# Each role's usual column names, and the kinds of value that it takes.
+_ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "input_ids": (("input_ids", "tokens", "token_ids"), ("ids",)),
+    "labels": (("labels",), ("ids",)),
+    "attention_mask": (("attention_mask",), ("ids",)),
+    "token_type_ids": (("token_type_ids",), ("ids",)),
+    "position_ids": (("position_ids",), ("ids",)),
+    "completion_mask": (("completion_mask", "loss_mask"), ("ids",)),
+    "assistant_masks": (("assistant_masks",), ("ids",)),
+    "messages": (("messages", "conversations", "conversation", "chat", "dialogue"), ("messages",)),
+    "prompt": (("prompt", "instruction"), _TALK),
+    "input": (("input", "context"), ("text",)),
+    "completion": (("completion", "output", "response"), _TALK),
+    "chosen": (("chosen",), _TALK),
+    "rejected": (("rejected",), _TALK),
+    "source": (("source", "src", "source_text", "input_text", "inputs", "input", "article", "document"), ("text",)),
+    "target": (("target", "tgt", "target_text", "targets", "output", "highlights", "summary"), ("text",)),
+    "text": (("text",), ("text", "null")),
+    "text_pair": (("text_pair",), ("text",)),
+    "label": (("label", "labels", "category"), ("integer", "number", "boolean", "text")),
+    "system": (("system",), ("text",)),
+    "tools": (("tools",), ("text", "list", "other", "null")),
+    "chat_template_kwargs": (("chat_template_kwargs",), ("text", "other", "null")),
+}
+_CHAT_EXTRAS = ("system", "tools", "chat_template_kwargs")
+_TOKEN_EXTRAS = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
+# In order of precedence: the roles that each shape needs, and those that it may also have.
+_SHAPES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "tokens": (("input_ids",), (*_TOKEN_EXTRAS, "label", "text")),
+    "preference": (("chosen", "rejected"), ("prompt", "input")),
+    "kto": (("prompt", "completion", "label"), ("input",)),
+    "completion": (("prompt", "completion"), ("input",)),
+    "chat": (("messages",), ()),
+    "seq2seq": (("source", "target"), ("input",)),
+    "classification": (("text", "label"), ("text_pair",)),
+    "text": (("text",), ("text_pair",)),
+    "prompt": (("prompt",), ("input",)),
+}
+_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+)
+_TEXT_NAMES = ("content", "sentence", "body", "document", "code", "tweet", "review")
+_BOOKKEEPING = re.compile(
+    r"(.*[_.])?(id|uid|uuid|idx|url|date|timestamp|lang|language|source|split|file|path|label|category)"
+    r"|meta(data)?\..*|unnamed:.*"
+)
+
+
+class NoShape(AuditError):
+    """The columns suggest no shape, or more than one."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the shape."""
+
+    shape: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    template: str | None = None
+    encoder_decoder: bool = False
+
+
+def parse_columns(pairs: Sequence[str]) -> dict[str, str]:
+    roles = {}
+    for pair in pairs:
+        role, equals, name = pair.partition("=")
+        role, name = (role.strip(), name) if equals else ("text", pair)
+        if role not in _ROLES:
+            raise AuditError(f"--column {pair}: there is no role {role}. The roles are {', '.join(_ROLES)}.")
+        roles[role] = name
+    return roles
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def find_column(columns: Sequence[Column], name: str) -> Column | None:
+    exact = (column for column in columns if column.name == name)
+    return next(exact, None) or next((c for c in columns if _plain(c.name) == _plain(name)), None)
+
+
+def _listing(columns: Sequence[Column]) -> str:
+    return listed((f"{column.name} ({column.kind})" for column in columns), 30)
+
+
+def _named(file: str, columns: Sequence[Column], name: str, flag: str) -> Column:
+    if column := find_column(columns, name):
+        return column
+    raise NoShape(f"{file} has no column {name}. Its columns are {_listing(columns)}. Correct {flag}.")
+
+
+def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
+    given = {role: _named(file, columns, name, "--column") for role, name in request.columns.items()}
+    if request.template:
+        layout = _templated(file, columns, request, given)
+    else:
+        if set(given) == {"text"} and given["text"].kind in ("ids", "messages"):
+            given = {"input_ids" if given["text"].kind == "ids" else "messages": given["text"]}
+        found = _by_name(columns, given, request)
+        shape = request.shape or _choose_shape(file, columns, found, given, request)
+        layout = _layout(file, columns, shape, found, given)
+        if request.encoder_decoder and (target := layout.columns.get("labels")):
+            # An encoder-decoder's labels are a sequence of their own.
+            roles = {"target_ids" if role == "labels" else role: name for role, name in layout.columns.items()}
+            layout = replace(layout, columns=roles, parallel=tuple(n for n in layout.parallel if n != target))
+    others = [column for column in columns if column.name not in layout.names]
+    return replace(
+        layout,
+        media=tuple(column.name for column in others if column.kind == "media"),
+        ignored=tuple(c.name for c in others if c.kind in ("text", "messages") and not _is_bookkeeping(c)),
+    )
+
+
+def _is_bookkeeping(column: Column) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(_plain(column.name)))
+
+
+def _by_name(columns: Sequence[Column], given: dict[str, Column], request: Request) -> dict[str, Column]:
+    free = [column for column in columns if column not in given.values()]
+    found = {}
+    for role, (names, kinds) in _ROLES.items():
+        matches = (find_column([c for c in free if c.kind in kinds], name) for name in names)
+        if match := next(filter(None, matches), None):
+            found[role] = match
+    # A column named `tokens` may hold words; one named `input_ids` or `messages` is meant as such, even if bad.
+    for role in ("input_ids", "messages"):
+        if role not in found and (column := find_column(free, role)):
+            found[role] = column
+    is_alpaca = "prompt" in found and _plain(found["prompt"].name) == "instruction"
+    if not is_alpaca:
+        found.pop("input", None)
+    found |= given
+    texts = [column for column in free if column.kind == "text"]
+    for names in _PAIRS if "text" not in found and ("label" in found or request.shape) else ():
+        first, second = (find_column(texts, name) for name in names)
+        if first and second:
+            found |= {"text": first, "text_pair": second}
+    if "chosen" in found and "prompt" not in found:
+        question = find_column(texts, "question") or (found["chosen"].kind != "messages" and found.get("messages"))
+        found |= {"prompt": question} if question else {}
+    if request.shape == "seq2seq" or (request.encoder_decoder and not request.shape):
+        if "prompt" in found and "completion" in found and found["prompt"].kind == "text":
+            found = {"source": found.pop("prompt"), "target": found.pop("completion")} | {
+                role: column for role, column in found.items() if role in given or role not in ("source", "target")
+            }
+    elif not given.keys() & {"source", "target"}:
+        if not found.keys() & {"prompt", "text", "messages"} and found.keys() >= {"source", "target"}:
+            found |= {"prompt": found["source"], "completion": found["target"]}
+        found.pop("source", None)
+    return found
+
+
+def _choose_shape(
+    file: str, columns: Sequence[Column], found: dict[str, Column], given: dict[str, Column], request: Request
+) -> str:
+    def allows(shape: str) -> bool:
+        needed, optional = _SHAPES[shape]
+        is_kto = "label" in found and found["label"].kind == "boolean"
+        wanted = {role for role, column in given.items() if found.get(role) == column and role not in _CHAT_EXTRAS}
+        return (
+            found.keys() >= set(needed)
+            and wanted <= {*needed, *optional}
+            and (shape != "tokens" or "text" not in wanted or "input_ids" in wanted)
+            and (shape != "kto" or is_kto or "label" in given)
+        )
+
+    shapes = [shape for shape in _SHAPES if allows(shape)]
+    rivals = [shape for shape in shapes if shape in ("completion", "prompt", "text")]
+    if not given and "text" in rivals and len(rivals) > 1 and shapes[0] in rivals:
+        raise NoShape(
+            f"{file} could be read as plain text or as prompts. Its columns are {_listing(columns)}. "
+            f"Say which your trainer uses: --shape text, or --shape {next(r for r in rivals if r != 'text')}."
+        )
+    if shapes:
+        return shapes[0]
+    if "source" in given and "target" not in found:
+        return "seq2seq"
+    if given.keys() - {"label", *_CHAT_EXTRAS, *_TOKEN_EXTRAS}:
+        # The shape that comes closest, so that the error names the column that is missing.
+        return max(_SHAPES, key=lambda name: len(given.keys() & set(_SHAPES[name][0])) / len(_SHAPES[name][0]))
+    for kind, role, shape in (
+        ("messages", "messages", "chat"),
+        ("text", "text", "text"),
+        ("ids", "input_ids", "tokens"),
+    ):
+        if column := _only(columns, kind):
+            found[role] = column
+            return "classification" if shape == "text" and found.get("label", column) != column else shape
+        if any(column.kind == kind and not _is_bookkeeping(column) for column in columns):
+            break
+    raise NoShape(_advice(file, columns, request))
+
+
+def _only(columns: Sequence[Column], kind: str) -> Column | None:
+    candidates = [column for column in columns if column.kind == kind]
+    likely = [column for column in candidates if not _is_bookkeeping(column)]
+    if kind == "ids":
+        likely = [column for column in likely if re.search("ids?$|token", _plain(column.name))]
+    elif len(likely) > 1 and len(named := [c for c in likely if _plain(c.name) in _TEXT_NAMES]) == 1:
+        # A title beside a body could be part of the example, so that is left to the user.
+        likely = named if not find_column(likely, "title") and not find_column(likely, "summary") else likely
+    return likely[0] if len(likely) == 1 else None
+
+
+def _advice(file: str, columns: Sequence[Column], request: Request) -> str:
+    texts = [column.name for column in columns if column.kind == "text" and not _is_bookkeeping(column)]
+    if not any(column.kind in ("text", "messages", "ids") for column in columns):
+        return f"{file} holds no text, messages or token ids. Its columns are {_listing(columns)}."
+    start = f"Cannot tell which columns of {file} to measure. Its columns are {_listing(columns)}."
+    if len(texts) < 2:
+        return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
+    roles = ("source", "target") if request.encoder_decoder else ("prompt", "completion")
+    both = [word for role, name in zip(roles, texts, strict=False) for word in ("--column", f"{role}={name}")]
+    options = (["--column", f"text={texts[0]}"], both, ["--template", f"{{{texts[0]}}}\\n{{{texts[1]}}}"])
+    return f"{start} Add one of:" + "".join(f"\n  {shell_command(option)}" for option in options)
+
+
+def _layout(
+    file: str, columns: Sequence[Column], shape: str, found: dict[str, Column], given: dict[str, Column]
+) -> Layout:
+    needed, optional = _SHAPES[shape]
+    if shape == "prompt" and "prompt" not in found and "messages" in found:
+        found["prompt"] = given.pop("messages", found["messages"])
+    if shape in ("text", "classification", "prompt", "chat", "tokens") and needed[0] not in found:
+        kind = {"chat": "messages", "tokens": "ids"}.get(shape, "text")
+        only = given.pop("text", None) if shape == "prompt" else None
+        found |= {needed[0]: column} if (column := only or _only(columns, kind)) else {}
+    for role in needed:
+        if role not in found and (shape, role) not in (("seq2seq", "target"), ("classification", "label")):
+            raise NoShape(
+                f"{file} has no {role} column for the shape {shape}. Its columns are {_listing(columns)}. "
+                f"Name it with --column {role}=NAME."
+            )
+    roles = {role: found[role] for role in (*needed, *optional) if role in found}
+    if roles.get("input") and roles.get("input") == roles.get("source"):
+        del roles["input"]
+    conversational = shape == "chat" or any(column.kind in ("messages", "message") for column in roles.values())
+    if conversational:
+        roles.pop("input", None)
+        roles |= {role: found[role] for role in _CHAT_EXTRAS if role in found}
+    if unused := [role for role, column in given.items() if column not in roles.values()]:
+        raise AuditError(f"The shape {shape} has no role {unused[0]}. Correct --column or --shape.")
+    parallel = _parallel(columns, roles) if shape == "tokens" else []
+    return Layout(
+        shape,
+        {role: column.name for role, column in roles.items()},
+        conversational and shape != "tokens",
+        parallel=tuple(column.name for column in parallel),
+        json_columns=tuple(column.name for column in (*roles.values(), *parallel) if column.as_json),
+    )
+
+
+def _parallel(columns: Sequence[Column], roles: dict[str, Column]) -> list[Column]:
+    """The known companions of `input_ids`, and every other list that is as long in the first rows."""
+    ids = roles["input_ids"]
+    known = [roles[role] for role in _TOKEN_EXTRAS if role in roles]
+
+    def is_aligned(column: Column) -> bool:
+        pairs = [(a, b) for a, b in zip(column.lengths, ids.lengths, strict=False) if a > 0 and b > 0]
+        return bool(pairs) and sum(a == b for a, b in pairs) >= 0.9 * len(pairs)
+
+    return known + [column for column in columns if column not in (ids, *known) and is_aligned(column)]
+
+
+def _templated(file: str, columns: Sequence[Column], request: Request, given: dict[str, Column]) -> Layout:
+    template = request.template or ""
+    fields = []
+    for _, name in parse_template(template):
+        if name:
+            fields.append(_named(file, columns, name, "--template").name)
+            template = template.replace(f"{{{name}}}", f"{{{fields[-1]}}}")
+    roles = {f"{{{name}}}": name for name in fields}
+    shape = request.shape or ("seq2seq" if "target" in given else "completion" if len(roles) > 1 else "text")
+    if shape not in ("text", "completion", "prompt", "seq2seq"):
+        raise AuditError(f"--template does not apply to the shape {shape}. Leave out one of the two.")
+    if shape == "completion":
+        roles["completion"] = given["completion"].name if "completion" in given else fields[-1]
+        if roles["completion"] not in fields:
+            raise AuditError(f"--template does not hold {{{roles['completion']}}}. Add it where the answer goes.")
+    if shape == "seq2seq" and "target" in given:
+        roles["target"] = given["target"].name
+    return Layout(shape, roles, template=template)

@@ -1,0 +1,158 @@
+"""Messages in either schema, `role` and `content` or ShareGPT's `from` and `value`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from audit.errors import EmptyRow, RowFault
+from audit.records import Flag, Json, Row
+from audit.shapes.base import Path, Place, Renderer, Shape, Slot
+
+_SHAREGPT_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "model": "assistant",
+    "function_call": "assistant",
+    "observation": "tool",
+    "function_response": "tool",
+}
+RESULT_ROLES = ("tool", "function", "ipython")
+SYSTEM_ROLES = ("system", "developer")
+_WORD = re.compile("[A-Za-z0-9]+")
+
+
+def role_of(message: Json) -> str:
+    role = message.get("role")
+    return str(role) if role is not None else str(_SHAREGPT_ROLES.get(message["from"], message["from"]))
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
+
+
+def read_messages(value: Any, column: str) -> list[Json]:
+    """As a template receives them. Null fields are dropped, as transformers drops them."""
+    if value is None or value == []:
+        raise EmptyRow(f"{column} is null, missing or empty")
+    if not isinstance(value, list | dict):
+        raise RowFault(f"{column} is {type(value).__name__}, not a list of messages")
+    messages = []
+    for message in as_list(value):
+        if not isinstance(message, dict):
+            raise RowFault(f"{column} holds {type(message).__name__} where a message should be")
+        if None in message.values():
+            message = {key: item for key, item in message.items() if item is not None}
+        if "role" not in message and isinstance(message.get("from"), str):
+            others = {"content" if key == "value" else key: item for key, item in message.items() if key != "from"}
+            message = {"role": role_of(message), **others}
+        if not isinstance(message.get("role"), str):
+            raise RowFault(f"a message in {column} has no role")
+        messages.append(message)
+    return messages
+
+
+def texts_of(message: Json) -> list[str]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [content]
+    parts = content if isinstance(content, list) else []
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+
+
+def says_something(message: Json) -> bool:
+    return any(message.get(key) for key in ("content", "tool_calls", "function_call", "reasoning_content"))
+
+
+def message_slots(value: Any, column: str, first: int = 0, stop: int | None = None) -> Iterator[tuple[Json, Slot]]:
+    """Each string of content in the stored messages, with the message that holds it."""
+    for index, message in list(enumerate(as_list(value)))[first:stop]:
+        key = "content" if message.get("role") is not None else "value"
+        path: Path = (column, key) if isinstance(value, dict) else (column, index, key)
+        content = message.get(key)
+        if isinstance(content, str):
+            yield message, Slot(content, (Place(path),))
+        for number, part in enumerate(content if isinstance(content, list) else ()):
+            if isinstance(part, dict) and isinstance(part.get("text"), str):
+                yield message, Slot(part["text"], (Place((*path, number, "text")),))
+
+
+class ConversationalShape(Shape):
+    """The parts that all shapes made of messages share."""
+
+    @property
+    def chat(self) -> Renderer:
+        assert self.formatting.chat is not None
+        return self.formatting.chat
+
+    def conversation(self, row: Row, role: str) -> list[Json]:
+        return self.with_system(row, read_messages(row[self.columns[role]], self.columns[role]))
+
+    def with_system(self, row: Row, messages: list[Json]) -> list[Json]:
+        system = self.text(row, "system", required=False) if "system" in self.columns else ""
+        if system and messages[0]["role"] not in SYSTEM_ROLES:
+            return [{"role": "system", "content": system}, *messages]
+        return messages
+
+    def variables(self, row: Row) -> Json:
+        variables: Json = {}
+        for role, column in self.columns.items():
+            if role not in ("tools", "chat_template_kwargs") or not (value := row[column]):
+                continue
+            try:
+                value = json.loads(value) if isinstance(value, str) else value
+            except (ValueError, RecursionError) as error:
+                raise RowFault(f"{column} is text that is not valid JSON") from error
+            if role == "tools":
+                variables.setdefault("tools", value or None)
+            elif isinstance(value, dict):
+                variables |= value
+            else:
+                raise RowFault(f"{column} is {type(value).__name__}, not an object")
+        return variables
+
+    def review(self, messages: list[Json], variables: Json, rendered: str) -> tuple[str, int, str]:
+        """The messages' own words, and the flags and detail for whatever the template left out."""
+        texts, flags, detail = [], 0, ""
+        if variables.get("tools") and not self.chat.shows_tools:
+            flags, detail = Flag.DROPS_CONTENT, "the template ignores the row's tools"
+        position = 0
+        for message in messages:
+            for text in texts_of(message):
+                texts.append(text)
+                if (found := rendered.find(text, position)) >= 0:
+                    position = found
+                elif not _shows(text, rendered):
+                    flags, detail = (Flag.DROPS_CONTENT, f"the template leaves out a {message['role'][:20]} message")
+            if "tool_calls" in message and any(name not in rendered for name in _called(message["tool_calls"])):
+                flags, detail = Flag.DROPS_CONTENT, "the template leaves out a tool call"
+        return "\n".join(texts), flags, detail
+
+
+def _shows(text: str, rendered: str) -> bool:
+    """Templates trim, escape, and remove old reasoning on purpose, so one word of the rest is enough."""
+    words = _WORD.findall(text.rpartition("</think>")[2][-400:])
+    if words:
+        return max(words, key=len) in rendered
+    return text.rpartition("</think>")[2].strip()[:8] in rendered
+
+
+def _called(calls: Any) -> list[str]:
+    functions = (
+        [call.get("function", call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+    )
+    return [f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)]
+
+
+def holds_media(value: Any) -> bool:
+    """Whether any stored message has a content part that is not text."""
+    for message in value if isinstance(value, list) else ():
+        content = message.get("content") if isinstance(message, dict) else None
+        if type(content) is list and any(isinstance(p, dict) and p.get("type", "text") != "text" for p in content):
+            return True
+    return False

@@ -1,0 +1,148 @@
+"""Shapes whose cells are plain strings."""
+
+from __future__ import annotations
+
+import os
+import string
+
+from audit.errors import AuditError, EmptyRow, RowFault
+from audit.records import Flag, Layout, Row
+from audit.shapes.base import Example, Formatting, Place, Shape, Slot
+
+
+class Text(Shape):
+    """Plain text, and classification of a text or a pair."""
+
+    splits = True
+
+    def build(self, row: Row) -> Example:
+        text = self.text(row, "text")
+        if "text_pair" in self.columns:
+            second = self.text(row, "text_pair")
+            return Example((text, second), f"{text}\n{second}")
+        return Example(self.with_eos(text) if self.formatting.add_eos else text, text)
+
+    def slots(self, row: Row) -> list[Slot]:
+        return self.cell_slots(row, text="context", text_pair="context")
+
+
+class Prompt(Shape):
+    def build(self, row: Row) -> Example:
+        prompt = self.prompt(row)
+        return Example(prompt, prompt)
+
+    def prompt(self, row: Row) -> str:
+        """Alpaca's two fields are joined as LLaMA-Factory joins them."""
+        prompt = self.text(row, "prompt")
+        extra = self.text(row, "input", required=False) if "input" in self.columns else ""
+        return f"{prompt}\n{extra}" if prompt and extra else prompt or extra
+
+    def slots(self, row: Row) -> list[Slot]:
+        return self.cell_slots(row, prompt="context", input="context", completion="answer")
+
+
+class Completion(Prompt):
+    def build(self, row: Row) -> Example:
+        prompt, answer = self.prompt(row), self.text(row, "completion")
+        example = Example(prompt + self.with_eos(answer), prompt + answer, prompt)
+        return example if answer else unanswered(example)
+
+
+def unanswered(example: Example) -> Example:
+    return example._replace(flags=example.flags | Flag.EMPTY_ANSWER, detail="the answer is empty")
+
+
+class Preference(Prompt):
+    def parts(self, row: Row) -> tuple[str, str, str]:
+        chosen, rejected = self.text(row, "chosen"), self.text(row, "rejected")
+        if "prompt" in self.columns:
+            return self.prompt(row), chosen, rejected
+        shared = len(os.path.commonprefix([chosen, rejected]))  # noqa: RUF071
+        if shared == min(len(chosen), len(rejected)) or chosen[shared - 1 : shared] == " ":
+            shared = max(shared - 1, 0)  # As TRL splits them.
+        return chosen[:shared], chosen[shared:], rejected[shared:]
+
+    def build(self, row: Row) -> Example:
+        prompt, chosen, rejected = self.parts(row)
+        example = Example(
+            prompt + self.with_eos(chosen), prompt + chosen, prompt, rejected=prompt + self.with_eos(rejected)
+        )
+        return example if chosen and rejected else unanswered(example)
+
+    def slots(self, row: Row) -> list[Slot]:
+        if "prompt" in self.columns:
+            return self.cell_slots(row, prompt="context", input="context", chosen="answer", rejected="rejected")
+        prompt, chosen, rejected = self.parts(row)
+        # The common prefix may run into the answers' first word, which must stay whole.
+        whole = max(prompt.rfind(" "), prompt.rfind("\n"), 0) or len(prompt)
+        prompt, chosen, rejected = prompt[:whole], prompt[whole:] + chosen, prompt[whole:] + rejected
+        first, second = (self.columns["chosen"],), (self.columns["rejected"],)
+        return [
+            Slot(prompt, (Place(first), Place(second))),
+            Slot(chosen, (Place(first, whole),), "answer"),
+            Slot(rejected, (Place(second, whole),), "rejected"),
+        ]
+
+
+class Seq2Seq(Shape):
+    def build(self, row: Row) -> Example:
+        source = self.text(row, "source")
+        if extra := self.text(row, "input", required=False):
+            source = f"{source}\n{extra}"
+        if "target" not in self.columns:
+            return Example(source, source)
+        target = self.text(row, "target")
+        example = Example(source, f"{source}\n{target}", target=target)
+        return example if target else unanswered(example)
+
+    def slots(self, row: Row) -> list[Slot]:
+        return self.cell_slots(row, source="context", input="context", target="target")
+
+
+def parse_template(template: str) -> list[tuple[str, str | None]]:
+    """Each literal with the column that follows it. A shell leaves `\\n` as two characters, so they are read."""
+    try:
+        parsed = list(string.Formatter().parse(template.replace("\\n", "\n").replace("\\t", "\t")))
+    except ValueError as error:
+        raise AuditError(f"--template is malformed: {error}. Write a literal brace twice.") from error
+    if not any(name for _, name, _, _ in parsed) or any(name == "" or form or to for _, name, form, to in parsed):
+        raise AuditError("--template takes column names in braces, as in 'Q: {question}\\nA: {answer}'.")
+    return [(literal, name) for literal, name, _, _ in parsed]
+
+
+class Templated(Shape):
+    """The user's own format. The `completion` column, if there is one, is the answer."""
+
+    def __init__(self, layout: Layout, formatting: Formatting) -> None:
+        super().__init__(layout, formatting)
+        self._parts = parse_template(layout.template or "")
+        self._fields = list(dict.fromkeys(name for _, name in self._parts if name))
+        self._answer = self.columns.get("completion")
+        self.splits = layout.shape == "text"
+
+    def build(self, row: Row) -> Example:
+        text, own, prompt = "", "", None
+        for literal, name in self._parts:
+            text += literal
+            if name is None:
+                continue
+            if row[name] is None:
+                raise EmptyRow(f"{name} is null or missing")
+            if not isinstance(row[name], str | int | float):
+                raise RowFault(f"{name} is {type(row[name]).__name__}, not text")
+            if name == self._answer:
+                prompt = text
+            text, own = text + str(row[name]), own + str(row[name])
+        if not own:
+            raise EmptyRow("every column of the template is empty")
+        example = Example(text if self.layout.shape in ("prompt", "seq2seq") else self.with_eos(text), own, prompt)
+        if "target" in self.columns:
+            return example._replace(target=self.text(row, "target"))
+        return unanswered(example) if self._answer and row[self._answer] == "" else example
+
+    def slots(self, row: Row) -> list[Slot]:
+        return [
+            Slot(row[name], (Place((name,)),), "answer" if name == self._answer else "context")
+            for name in self._fields
+            if isinstance(row[name], str) and row[name]
+        ] + self.cell_slots(row, target="target")
