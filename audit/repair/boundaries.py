@@ -1,0 +1,71 @@
+"""Where to cut a string: at a paragraph, a sentence, a line or a word, and never inside a grapheme."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+_SENTENCE = r"""[.!?…؟।]["'”’»)\]]*"""
+_WIDE_SENTENCE = "[。！？][」』”）]*"
+# A space stays with the word after it, which is how most vocabularies hold words.
+_LAST = [
+    re.compile(f".*(?:{pattern})", re.DOTALL).match
+    for pattern in (
+        r"\n[ \t\r]*\n(?=.)",
+        rf"{_SENTENCE}(?:\r?\n(?=.)|(?=\s))|{_WIDE_SENTENCE}(?=.)",
+        r"\n(?=.)",
+        r"\S(?=\s)|[，、；：](?=.)",
+        r"\s(?=.)",
+    )
+]
+_FIRST = [
+    re.compile(pattern).search
+    for pattern in (r"\n[ \t\r]*\n", rf"{_SENTENCE}\s+|{_WIDE_SENTENCE}", r"\n", r"\s(?=\S)|[，、；：]", r"\s")
+]
+_WORD_LEVEL = 3
+# No grapheme spans two of these characters.
+_SIMPLE = "[\n\t -~\u00c0-\u024f\u0400-\u0481\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff\uac00-\ud7a3]"
+_SIMPLE_PAIR = re.compile(_SIMPLE * 2).match
+
+
+@cache
+def _graphemes() -> Any:
+    import regex
+
+    return regex.compile(r"\X").finditer
+
+
+def grapheme_around(text: str, position: int, floor: int = 0) -> tuple[int, int]:
+    """The grapheme boundaries at or before `position`, and at or after it. `floor` is a known boundary."""
+    if position <= floor or position >= len(text) or _SIMPLE_PAIR(text, position - 1):
+        return position, position
+    anchor = position - 1
+    while anchor > floor and not _SIMPLE_PAIR(text, anchor - 1):
+        anchor -= 1
+    for found in _graphemes()(text, anchor):
+        if found.end() >= position:
+            return (position, position) if found.end() == position else found.span()
+    return position, position
+
+
+def last_boundary(text: str, start: int, word_low: int, low: int, high: int) -> int:
+    """The best place to end `text[start:]`: from `low` to `high`, or from `word_low` to spare a word.
+
+    It is `start` itself only if the first grapheme reaches past `high`.
+    """
+    for level, match in enumerate(_LAST):
+        found = match(text, max((low if level < _WORD_LEVEL else word_low) - 1, start), high + 1)
+        if found and start < found.end() <= high and grapheme_around(text, found.end(), start)[0] == found.end():
+            return found.end()
+    return grapheme_around(text, high, start)[0]
+
+
+def first_boundary(text: str, floor: int, low: int, high: int, word_high: int) -> int:
+    """The best place to begin: from `low` to `high`, or up to `word_high` to spare a word."""
+    for level, search in enumerate(_FIRST):
+        most = high if level < _WORD_LEVEL else word_high
+        found = search(text, max(low - 1, 0), most + 1)
+        if found and low <= found.end() <= most and grapheme_around(text, found.end(), floor)[0] == found.end():
+            return found.end()
+    return grapheme_around(text, low, floor)[1]

@@ -1,0 +1,137 @@
+"""Repairs stored token ids, with every parallel column kept in step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from audit.model.engine import Engine
+from audit.quoting import counted
+from audit.records import IGNORED_LABEL, Bounds, Layout, Row, Span
+from audit.repair.base import Kept, Outcome, Output, Steps, Verdict, set_aside, still_broken
+from audit.repair.strings import ANSWER_TOO_LONG, smallest_tail
+
+_WINDOWS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Windows:
+    layout: Layout
+    bounds: Bounds
+    engine: Engine | None
+    chunk: bool
+    side: str
+    overlap: int
+    cut_answers: bool
+
+    def repair(self, row: Row, verdict: Verdict) -> Steps[Outcome]:
+        column = self.layout.columns["input_ids"]
+        if verdict.target_excess > 0:
+            if not self.cut_answers:
+                return set_aside(ANSWER_TOO_LONG)
+            row = self._with_target_cut(row)
+        ids, limit = row[column], self.bounds.max_length or len(row[column])
+        first, stop = self._without_padding(row) if len(ids) > limit else (0, len(ids))
+        before, after = self._frame(ids[first:stop])
+        # The last document of a bare file may lack its terminator, which each of its chunks will need.
+        closing = self.layout.terminator
+        added = [closing] if closing is not None and ids[-1] != closing else []
+        room = limit - before - after - len(added)
+        if room <= self.overlap:
+            return set_aside("the limit leaves no room between the framing tokens")
+        head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
+
+        spans = self._spans(body, room, limit, self.chunk and "target_ids" not in self.layout.columns)
+        useful = [span for span in spans if self._supervised(row, span, before)]
+        outputs = []
+        for at in range(0, len(useful), _WINDOWS_AT_ONCE):
+            group = useful[at : at + _WINDOWS_AT_ONCE]
+            rows = [self._window(row, (head, span, tail), added) for span in group]
+            for span, window, measured in zip(group, rows, (yield rows), strict=True):
+                if not measured.ok:
+                    return still_broken(measured)
+                outputs.append(Output(window, measured, [Kept(column, "tokens", *span)]))
+        if not outputs:
+            return set_aside("no supervised token is left after the cut")
+        if len(spans) > 1:
+            idle = len(spans) - len(useful)
+            note = f"; set aside {counted(idle, 'window')} with nothing supervised" if idle else ""
+            return Outcome("chunked", f"split {column}{note}", outputs)
+        removed = [(body[0], spans[0][0]), (spans[0][1], body[1])]
+        lost = self._has_labels and any(self._supervised(row, span, 1) for span in removed)
+        reason = f"shortened {column}{'; supervised tokens were cut' if lost else ''}"
+        return Outcome("truncated", reason, outputs, int(lost or verdict.target_excess > 0))
+
+    def _spans(self, body: Span, room: int, limit: int, chunk: bool) -> list[Span]:
+        start, stop = body
+        if not chunk or stop - start <= room:
+            return [(start, min(stop, start + room)) if self.side == "right" else (max(start, stop - room), stop)]
+        spans: list[Span] = []
+        while start + room < stop:
+            end = start + room
+            if (earlier := stop - smallest_tail(limit)) < end and earlier - start > max(self.overlap, room // 2):
+                end = earlier
+            spans.append((start, end))
+            start = end - self.overlap
+        return [*spans, (start, stop)]
+
+    def _without_padding(self, row: Row) -> Span:
+        size = len(row[self.layout.columns["input_ids"]])
+        mask = list(map(bool, row.get(self.layout.columns.get("attention_mask", ""), ())))
+        return (mask.index(True), size - mask[::-1].index(True)) if True in mask else (0, size)
+
+    def _frame(self, ids: list[int]) -> tuple[int, int]:
+        """How many special tokens open and close this row."""
+        special = self.engine.spec.special_ids if self.engine else {}
+        opening, closing = self.engine.frame if self.engine else ([], [])
+        values = [abs(value) for value in ids[:8] + ids[-8:]]
+        openers, closers = [opening, [special.get("bos", -1)]], [closing, [special.get("eos", -1)]]
+        if self.layout.terminator is not None:
+            # A terminator at the start would read back as a document of its own.
+            openers = [option for option in openers if self.layout.terminator not in option]
+            closers = [[self.layout.terminator]]
+        before = next((len(option) for option in openers if option and values[: len(option)] == option), 0)
+        after = next((len(option) for option in closers if option and values[-len(option) :] == option), 0)
+        return (before, after) if before + after < len(ids) else (0, 0)
+
+    @property
+    def _has_labels(self) -> bool:
+        return self.layout.signed_ids or bool(
+            self.layout.columns.keys() & {"labels", "completion_mask", "assistant_masks"}
+        )
+
+    def _supervised(self, row: Row, span: Span, before: int) -> bool:
+        """Whether the span itself has a loss. A repeated EOS does not make a window worth training on."""
+        roles = self.layout.columns
+        shifts = self.bounds.causal and not self.bounds.labels_are_classes and not before
+        part = slice(span[0] + (shifts and self._has_labels), span[1])
+        if "labels" in roles:
+            labels = row[roles["labels"]][part]
+            return bool(labels.count(IGNORED_LABEL) < len(labels))
+        if self.layout.signed_ids:
+            return bool(max(row[roles["input_ids"]][part], default=-1) >= 0)
+        masks = [row[roles[role]][part] for role in ("completion_mask", "assistant_masks") if role in roles]
+        return any(map(all, zip(*masks, strict=True))) if masks else True
+
+    def _window(self, row: Row, parts: tuple[Span, ...], added: list[int]) -> Row:
+        roles = self.layout.columns
+        window = dict(row)
+        for column in (roles["input_ids"], *self.layout.parallel):
+            values: list[Any] = []
+            for start, stop in parts:
+                values += row[column][start:stop]
+            window[column] = values
+        window[roles["input_ids"]] += added
+        if column := roles.get("position_ids", ""):
+            # Positions count from the row's own first one again, and keep the resets of a packed row.
+            origin = row[column][parts[0][0]]
+            window[column] = list(map(min, window[column], range(origin, origin + len(window[column]))))
+        return window
+
+    def _with_target_cut(self, row: Row) -> Row:
+        column, most = self.layout.columns["target_ids"], self.bounds.max_target_length or 0
+        target = list(row[column])
+        while target and target[-1] == IGNORED_LABEL:
+            target.pop()
+        after = self._frame(target)[1]
+        return row | {column: target[: most - after] + target[len(target) - after :] if len(target) > most else target}
