@@ -1,0 +1,198 @@
+"""The public functions, and the steps that the command line shares with them."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+
+from audit import storage
+from audit.destination.output_folder import default_output
+from audit.errors import AuditError
+from audit.formats import in_memory
+from audit.model.files import locate
+from audit.model.limits import ModelLimits, read_facts
+from audit.planning import make_plan
+from audit.progress import Progress
+from audit.records import Json
+from audit.report.common_data import DEFAULT_OUT
+from audit.report.files import read_report
+from audit.results import FixResult, ScanResult
+from audit.scanning import run_scan
+from audit.settings import FixSettings, resolve
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The options that `scan` and `fix` share. Each has the meaning of the flag of the same name."""
+
+    model: PathLike | None
+    tokenizer: Any
+    python: PathLike | None
+    trust_remote_code: bool
+    max_length: int | None
+    max_target_length: int | None
+    reserve: int
+    max_new_tokens: int
+    vocab_size: int | None
+    num_labels: int | None
+    packed: bool
+    trainer: str | None
+    shape: str | None
+    column: str | Sequence[str] | Mapping[str, str]
+    columns: Mapping[str, str]
+    template: str | None
+    chat_template: PathLike | None
+    add_eos: bool
+    sample_by: Literal["line", "paragraph", "file"]
+    field: str | None
+    encoding: str | None
+    delimiter: str | None
+    dtype: str | None
+    eos_id: int | None
+    exclude: str | Sequence[str]
+    workers: int | None
+    ray: str | None
+    excerpts: bool
+
+
+def scan(dataset: Any, *, out: PathLike | None = DEFAULT_OUT, **options: Unpack[Options]) -> ScanResult:
+    """Measures every example of `dataset` against the model's limits.
+
+    `dataset` is a path, glob or URL, a list of them, a `datasets.Dataset` or `DatasetDict`, or an Arrow or
+    Polars table. The report is written to `out`; with None, to a folder that lasts as long as the result.
+    """
+    return scan_with(dataset, out, options, Progress())
+
+
+def fix(
+    dataset: Any = None,
+    *,
+    strategy: Literal["truncate", "chunk", "drop"] | None = None,
+    output: PathLike | None = None,
+    out: PathLike = DEFAULT_OUT,
+    side: Literal["right", "left"] | None = None,
+    overlap: int | None = None,
+    cut_answers: bool | None = None,
+    emit: Literal["rows", "ids"] | None = None,
+    format: Literal["parquet", "arrow", "jsonl"] | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> FixResult:
+    """Writes a copy of `dataset` in which every example fits.
+
+    `out` names an earlier scan's folder, whose measurements are reused. Without `dataset`, that scan's dataset
+    and settings are used too.
+    """
+    own = {"strategy": strategy, "side": side, "overlap": overlap, "cut_answers": cut_answers, "emit": emit}
+    given = {**own, "format": format, **options}
+    inherited = last_scan(out, required=True) if dataset is None else None
+    return fix_with(dataset, output, out, given, inherited, overwrite, dry_run, Progress())
+
+
+def model_limits(name_or_dir: PathLike) -> ModelLimits:
+    """The limits of a hub model or a folder, from its config.json alone."""
+    with explained_failures():
+        files = locate(os.fspath(name_or_dir), tokenizer=False)
+        if not files.path("config.json"):
+            raise AuditError(f"{files.name} has no config.json. Name the model's own folder or hub name.")
+        return read_facts(files).limits
+
+
+@contextmanager
+def explained_failures() -> Iterator[None]:
+    """Turns the system's errors into ones that name the cause and the remedy."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = f" at {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            advice = "Free some space and run the same command: finished pieces are saved."
+        else:
+            advice = "Check the path and its permissions."
+        raise AuditError(f"{error.strerror or error}{where}. {advice}") from error
+    except MemoryError as error:
+        raise AuditError("Out of memory. Run the same command with fewer --workers.") from error
+
+
+def last_scan(out: PathLike, required: bool) -> Json | None:
+    report = read_report(storage.absolute(out))
+    if report and report["dataset"]:
+        return report
+    if required:
+        raise AuditError(
+            f"There is no scan of files in {os.fspath(out)}. Run `audit scan DATASET`, or name the dataset."
+        )
+    return None
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+@contextmanager
+def _as_paths(dataset: Any) -> Iterator[tuple[list[str], bool]]:
+    """The dataset's paths, and whether it was in memory."""
+    items = dataset if isinstance(dataset, list | tuple) and dataset else [dataset]
+    if all(map(_is_path, items)):
+        yield list(dict.fromkeys(map(storage.absolute, items))), False
+        return
+    with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
+        yield [in_memory.save(dataset, os.path.join(scratch, "dataset"))], True
+
+
+def _split_off_tokenizer(given: Mapping[str, Any]) -> tuple[Json, Any]:
+    tokenizer = given.get("tokenizer")
+    return (
+        (dict(given), None) if tokenizer is None or _is_path(tokenizer) else ({**given, "tokenizer": None}, tokenizer)
+    )
+
+
+def scan_with(dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress) -> ScanResult:
+    if misplaced := given.keys() & vars(FixSettings()).keys():
+        raise AuditError(f"{min(misplaced)} is an option of fix, not of scan.")
+    options, tokenizer = _split_off_tokenizer(given)
+    with explained_failures():
+        settings, _ = resolve(options)
+        scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
+        folder = scratch.name if scratch else storage.absolute(out or ".")
+        with _as_paths(dataset) as (paths, was_in_memory):
+            plan = make_plan(paths, settings, tokenizer)
+            # No command can name an object in memory, or a report that will be gone.
+            plan = replace(plan, in_memory=was_in_memory or tokenizer is not None or scratch is not None)
+            report = run_scan(plan, folder, progress)
+        return ScanResult(report, folder, scratch)
+
+
+def fix_with(
+    dataset: Any,
+    output: PathLike | None,
+    out: PathLike,
+    given: Mapping[str, Any],
+    inherited: Json | None,
+    overwrite: bool,
+    dry_run: bool,
+    progress: Progress,
+) -> FixResult:
+    from audit.fixing import run_fix
+
+    options, tokenizer = _split_off_tokenizer(given)
+    with explained_failures():
+        settings, repair = resolve(options, inherited and inherited["settings"])
+        if repair.strategy is None:
+            raise AuditError("Choose what happens to long rows: --strategy truncate, chunk or drop.")
+        with _as_paths(inherited["dataset"] if inherited and dataset is None else dataset) as (paths, was_in_memory):
+            if was_in_memory and output is None and not dry_run:
+                raise AuditError("A dataset in memory has no folder to write beside. Pass output=.")
+            plan = make_plan(paths, settings, tokenizer)
+            target = default_output(plan) if output is None else storage.absolute(output)
+            plan = replace(plan, in_memory=was_in_memory or tokenizer is not None)
+            return FixResult(run_fix(plan, repair, target, storage.absolute(out), overwrite, dry_run, progress))

@@ -1,0 +1,268 @@
+"""The commands. Each imports what it needs when it runs, so that help and errors come at once."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from audit.cli.options import with_options
+from audit.errors import AuditError
+from audit.progress import Progress
+from audit.quoting import printable
+from audit.settings import FixSettings, Settings
+from audit.version import __version__
+
+CLEAN, FINDINGS, FAILED, INTERRUPTED = 0, 1, 2, 130
+_PANEL = "Running and reporting"
+
+Out = Annotated[
+    str,
+    typer.Option(
+        "--out",
+        metavar="DIR",
+        envvar="AUDIT_OUT",
+        show_envvar=False,
+        help="The scan's report folder.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Open = Annotated[bool, typer.Option("--open", help="Open the report in a browser.", rich_help_panel=_PANEL)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.", rich_help_panel=_PANEL)]
+
+
+def _examples(*commands: str) -> str:
+    return "\n\n".join(["Examples:", *commands])
+
+
+app = typer.Typer(
+    help="Check a training dataset against a model before any GPU is rented, and repair it.",
+    epilog=_examples("audit scan dataset/ --model openai-community/gpt2", "audit fix --strategy chunk"),
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"audit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@contextmanager
+def _running() -> Iterator[Progress]:
+    """Gives the progress bar, and turns whatever goes wrong into a message and an exit status."""
+    bar = None
+    try:
+        from audit.api import explained_failures
+        from audit.cli.progress_bar import ProgressBar
+
+        bar = ProgressBar()
+        try:
+            with explained_failures():
+                yield bar
+        finally:
+            bar.clear()
+    except KeyboardInterrupt:
+        print("Interrupted. Finished pieces are saved: run the same command to go on.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+    except Exception as error:
+        if os.environ.get("AUDIT_DEBUG"):
+            raise
+        bug = f"audit failed unexpectedly ({type(error).__name__}: {error}). AUDIT_DEBUG=1 shows the traceback."
+        message = str(error) if isinstance(error, AuditError) else bug
+        # Only this program's own advice spans lines, and it indents them.
+        print("error: " + "\n  ".join(map(printable, message.split("\n  "))), file=sys.stderr)
+        raise typer.Exit(FAILED) from None
+
+
+def _open_page(path: str) -> None:
+    import webbrowser
+    from pathlib import Path
+
+    if "://" in path or not webbrowser.open(Path(path).absolute().as_uri()):
+        print(f"No browser could open {printable(path)}. Copy it to a machine that has one.", file=sys.stderr)
+
+
+def _print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2))
+
+
+@app.command(
+    epilog=_examples(
+        "audit scan dataset/ --model FacebookAI/roberta-base",
+        "audit scan chats.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --trainer trl",
+        "audit scan qa.jsonl --column prompt=question --column completion=answer --max-length 512",
+    )
+)
+@with_options(Settings)
+def scan(
+    dataset: Annotated[list[str], typer.Argument(metavar="DATASET...", help="Files, folders, globs or URLs.")],
+    out: Out = "audit-report",
+    as_json: AsJson = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a CI job's summary.", rich_help_panel=_PANEL)
+    ] = False,
+    open_page: Open = False,
+    **options: Any,
+) -> None:
+    """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
+    with _running() as progress:
+        from audit import api, storage
+        from audit.report import terminal
+
+        result = api.scan_with(dataset, out, options, progress)
+    page = storage.relative_to_here(storage.join(result.out, "report.html"))
+    if as_json:
+        _print_json(result.report)
+    else:
+        print(
+            result.to_markdown()
+            if markdown
+            else terminal.scan_summary(result.report, page, terminal.Style.of(sys.stdout))
+        )
+    if open_page:
+        _open_page(page)
+    failing = {"error": ("error",), "warning": ("error", "warning"), "never": ()}[result.report["settings"]["fail_on"]]
+    if result.report["unreadable_files"]:
+        raise typer.Exit(FAILED)
+    raise typer.Exit(FINDINGS if any(finding.severity in failing for finding in result.findings) else CLEAN)
+
+
+@app.command(
+    epilog=_examples(
+        "audit fix --strategy chunk --overlap 32",
+        "audit fix prompts.jsonl --model openai-community/gpt2 --reserve 48 --strategy truncate --side left",
+        "audit fix --strategy truncate --emit ids --format parquet --output ready/",
+    )
+)
+@with_options(FixSettings, Settings, without=("fail_on",))
+def fix(
+    dataset: Annotated[
+        list[str] | None, typer.Argument(metavar="[DATASET]...", help="Default: the last scan's, with its settings.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", metavar="DIR", help="Default: DATASET-fixed.", rich_help_panel="Repair")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier output.", rich_help_panel="Repair")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Give the exact figures; write nothing.", rich_help_panel="Repair")
+    ] = False,
+    out: Out = "audit-report",
+    as_json: AsJson = False,
+    open_page: Open = False,
+    **options: Any,
+) -> None:
+    """Write a copy of the dataset in which every example fits. Exit 0 only if it would scan without errors."""
+    with _running() as progress:
+        from audit import api, storage
+        from audit.report import terminal
+
+        last = api.last_scan(out, required=not dataset)
+        if last and dataset and (options["model"] or last["dataset"] != list(map(storage.absolute, dataset))):
+            last = None
+        if last:
+            scanned = ", ".join(map(storage.relative_to_here, last["dataset"][:3]))
+            progress.note(f"Repairing {scanned} with the settings of the scan in {out}.")
+        result = api.fix_with(dataset or None, output, out, options, last, overwrite, dry_run, progress)
+    if as_json:
+        _print_json(result.manifest)
+    else:
+        print(
+            terminal.fix_summary(
+                result.manifest, storage.relative_to_here(result.output), terminal.Style.of(sys.stdout)
+            )
+        )
+    if open_page and not dry_run:
+        _open_page(storage.join(result.output, ".audit", "report.html"))
+    raise typer.Exit(CLEAN if result.ok else FINDINGS)
+
+
+@app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
+def model(
+    name: Annotated[str, typer.Argument(metavar="NAME|DIR", help="A hub name or a folder with config.json.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's limits, and how each was worked out."""
+    with _running():
+        from audit import api
+        from audit.report import explanations, terminal
+
+        limits = api.model_limits(name)
+    if as_json:
+        _print_json(asdict(limits))
+    else:
+        print(explanations.model_text(name, limits, terminal.Style.of(sys.stdout)))
+
+
+@app.command(epilog=_examples("audit show train.jsonl:41", "audit show tokens.parquet:0 --model ./checkpoint --ids"))
+@with_options(Settings, without=("workers", "ray", "excerpts", "fail_on", "exclude"))
+def show(
+    example: Annotated[str, typer.Argument(metavar="FILE:ROW", help="As in the report; rows count from 0.")],
+    ids: Annotated[bool, typer.Option("--ids", help="Print each token's id.")] = False,
+    whole: Annotated[bool, typer.Option("--all", help="Print every token of a very long example.")] = False,
+    out: Out = "audit-report",
+    **options: Any,
+) -> None:
+    """Show one example as the model sees it, with the last scan's settings."""
+    with _running():
+        from audit import api, showing
+        from audit.report.terminal import Style
+
+        text = showing.show(example, options, api.last_scan(out, required=False), Style.of(sys.stdout), ids, whole)
+    print(text)
+
+
+@app.command(epilog=_examples("audit rules", "audit rules answer-cut-off"))
+def rules(
+    rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="The rule to explain.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print every rule in full, as Markdown.")] = False,
+) -> None:
+    """List the rules, or explain one."""
+    with _running():
+        from audit.report import explanations, terminal
+        from audit.report.markdown import rules_markdown
+
+        text = rules_markdown().rstrip() if markdown else explanations.rules_text(rule, terminal.Style.of(sys.stdout))
+    print(text)
+
+
+@app.command(epilog=_examples("audit diagnose train.log", "python train.py 2>&1 | audit diagnose"))
+def diagnose(
+    log: Annotated[
+        str, typer.Argument(metavar="[LOG]", help="A log file. Default: standard input.", show_default=False)
+    ] = "-",
+    as_json: AsJson = False,
+) -> None:
+    """Read a crash log, and name the scan that would settle its cause."""
+    with _running():
+        from audit import diagnose as signs
+        from audit.report.terminal import Style
+
+        if log == "-" and sys.stdin.isatty():
+            raise AuditError("Name a log file, or pipe a log in.")
+        with open(sys.stdin.fileno() if log == "-" else log, "rb", closefd=log != "-") as stream:
+            found = signs.diagnose(signs.log_lines(stream))
+    if as_json:
+        _print_json({"signs": [asdict(diagnosis) for diagnosis in found]})
+    else:
+        print(signs.as_text(found, Style.of(sys.stdout)))

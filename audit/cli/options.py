@@ -1,0 +1,47 @@
+"""Turns the declarations in `audit.settings` into typer options."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from audit.settings import flag_of
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def _parameter(option: Field[Any]) -> inspect.Parameter:
+    about, flag = option.metadata, flag_of(option.name)
+    names = [f"{flag}/--no-{flag[2:]}" if option.default is True else flag]
+    names += [flag_of(about["alias"])] if about["kind"] is int and "alias" in about else []
+    default = f" Default: {option.default}." if isinstance(option.default, str) else ""
+    declared = typer.Option(
+        *names,
+        help=about["about"] + default,
+        metavar=about["value"] or None,
+        rich_help_panel=about["panel"],
+        show_default=False,
+    )
+    kind = list[str] if about["kind"] is list else about["kind"]
+    # Every default is None, so that a flag that is not given leaves room for the other sources.
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, declared]
+    )
+
+
+def with_options(*groups: type, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Gives a command that takes `**options` one option for each field of the settings classes."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command, eval_str=True)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        added = [_parameter(option) for group in groups for option in fields(group) if option.name not in without]
+        command.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return command
+
+    return decorate

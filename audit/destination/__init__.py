@@ -1,0 +1,1 @@
+"""Where results are built, and how they appear whole or not at all."""

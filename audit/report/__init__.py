@@ -1,0 +1,1 @@
+"""Saved results as JSON, HTML, Markdown and terminal text."""

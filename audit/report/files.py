@@ -1,0 +1,49 @@
+"""Writes the files of a report, and reads a stored one back."""
+
+from __future__ import annotations
+
+import json
+import re
+
+import orjson
+
+from audit import storage
+from audit.errors import AuditError
+from audit.records import Json
+from audit.report import html, markdown
+from audit.report.common_data import FORMAT
+
+_NUMBER_LIST = re.compile(rb"\[\n[\d\s,]+\]")
+
+
+def as_json(content: Json) -> bytes:
+    """Indented, except that each list of numbers keeps to one line."""
+    try:
+        text = orjson.dumps(content, option=orjson.OPT_INDENT_2)
+    except TypeError:  # Data can hold lone surrogates, which only the escaped form can express.
+        text = json.dumps(content, indent=2).encode()
+    return _NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), text) + b"\n"
+
+
+def write_scan_report(report: Json, folder: str, name: str) -> None:
+    storage.write_bytes(storage.join(folder, "report.html"), html.scan_page(report).encode())
+    storage.write_bytes(storage.join(folder, "summary.md"), markdown.scan_markdown(report).encode())
+    storage.write_bytes(storage.join(folder, name), as_json(report))
+
+
+def write_fix_report(manifest: Json, folder: str, name: str) -> None:
+    storage.write_bytes(storage.join(folder, ".audit", "report.html"), html.fix_page(manifest).encode())
+    storage.write_bytes(storage.join(folder, name), as_json(manifest))
+
+
+def read_report(folder: str) -> Json | None:
+    path = storage.join(folder, "report.json")
+    try:
+        report = json.loads(storage.read_bytes(path))
+    except (OSError, ValueError):
+        return None
+    if not isinstance(report, dict) or report.get("tool") != "audit":
+        return None
+    if report.get("format") != FORMAT:
+        raise AuditError(f"{path} has format {report.get('format')}, from a newer audit. Upgrade, or scan again.")
+    return report

@@ -1,0 +1,119 @@
+"""Builds manifest.json, from which every other view of a fix is made."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from audit import storage
+from audit.formats.base import DataFile
+from audit.planning import Plan
+from audit.quoting import shell_command
+from audit.records import Json
+from audit.report import common_data, statistics
+from audit.rules.base import Setup
+from audit.settings import FixSettings, as_flags, as_json
+from audit.tasks.costs import can_chunk
+from audit.tasks.histogram import Histogram
+from audit.tasks.output import output_file
+from audit.tasks.repairing import Repaired
+
+_SAMPLES = 12
+
+
+class FixTally:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.splits: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.split_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.before, self.after = Histogram(), Histogram()
+        self.samples: defaultdict[str | None, list[Json]] = defaultdict(list)  # by reason; None for cuts
+        self.reused = 0
+
+    def add(self, file: DataFile, repaired: Repaired) -> None:
+        self.counts.update(repaired.counts)
+        self.splits[file.split].update(repaired.counts)
+        self.split_reasons[file.split].update(repaired.reasons)
+        self.reused += repaired.reused
+        for histogram, sides in ((self.before, repaired.before), (self.after, repaired.after)):
+            histogram.add(Histogram(*(np.array(side, np.int64) for side in sides)))
+        for sample in repaired.samples:
+            group = self.samples[sample["reason"] if sample["action"] == "dropped" else None]
+            group += [sample][: _SAMPLES - len(group)]
+
+
+def _counts(counts: Counter[str]) -> Json:
+    return {
+        "rows": counts["rows"],
+        "kept": counts["kept"],
+        "changed": counts["truncated"] + counts["chunked"],
+        "dropped": counts["dropped"],
+        "output_rows": counts["output_rows"],
+    }
+
+
+def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTally, output: str, dry_run: bool) -> Json:
+    limit = plan.job.bounds.max_length
+    reasons = sum(tally.split_reasons.values(), Counter[str]())
+    hidden = {} if plan.settings.excerpts else {"text": None, "detail": None}
+    samples = {reason: [sample | hidden for sample in group] for reason, group in tally.samples.items()}
+    provenance = common_data.provenance(plan)
+    return {
+        "tool": "audit",
+        "format": common_data.FORMAT,
+        **_counts(tally.counts),
+        "truncated": tally.counts["truncated"],
+        "chunked": tally.counts["chunked"],
+        "strategy": settings.strategy,
+        "output": output,
+        "dry_run": dry_run,
+        "limits": common_data.limits(plan),
+        "remaining_errors": [
+            finding for finding in common_data.setup_findings(setup) if finding["severity"] == "error"
+        ],
+        "notes": _notes(plan, settings),
+        "tokens_before": tally.before.total,
+        "tokens_after": tally.after.total,
+        "answers": tally.counts["answers"],
+        "answers_lost": tally.counts["answers_lost"],
+        "splits": [{"split": name} | _counts(counts) for name, counts in tally.splits.items()],
+        "set_aside": [
+            {"reason": reason, "count": count, "samples": samples[reason]} for reason, count in reasons.most_common()
+        ],
+        "sample_cuts": samples.get(None, []),
+        "next_command": None if plan.in_memory else _rescan(plan, settings, output),
+        **provenance,
+        "settings": provenance["settings"] | as_json(settings),
+        "statistics": {
+            "before": statistics.distribution(tally.before, limit),
+            "after": statistics.distribution(tally.after, limit),
+        },
+    }
+
+
+def _notes(plan: Plan, settings: FixSettings) -> list[str]:
+    notes = []
+    if plan.setup.stand_in:
+        notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
+    if settings.strategy == "chunk" and not all(can_chunk(layout) for _, layout in plan.files):
+        notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
+    if plan.job.bounds.packed:
+        notes.append("With --packed, long rows are no error, and were left as they are.")
+    if any(layout.media for _, layout in plan.files):
+        notes.append("The tokens of images and audio were not counted.")
+    if not settings.format and any(output_file(file, settings) != file for file, _ in plan.files):
+        notes.append("The input's format cannot hold lists of ids, so the output is Parquet.")
+    return notes
+
+
+def _rescan(plan: Plan, settings: FixSettings, output: str) -> str:
+    own = plan.settings
+    if settings.format or settings.emit == "ids":
+        own = replace(own, field=None, encoding=None, delimiter=None, dtype=None)
+    if settings.emit == "ids":
+        own = replace(own, shape=None, column=(), template=None, chat_template=None, add_eos=False)
+    if plan.model_name and not (own.model or own.tokenizer or plan.setup.stand_in):
+        own = replace(own, model=plan.model_name)  # Found in the dataset's folder, whose weights are not copied.
+    return shell_command(["audit", "scan", storage.relative_to_here(output), *as_flags(replace(own, exclude=()))])

@@ -1,0 +1,92 @@
+"""The self-contained pages. Templates escape everything, and the page's policy forbids any other script."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from audit import storage
+from audit.quoting import counted, printable, shortened
+from audit.records import Json
+from audit.report import charts, terminal
+from audit.report.verdict import share
+from audit.rules import RULES
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+MOST_BYTES = 3_000_000
+_FOLDER = Path(__file__).with_name("templates")
+_MOST_CHARACTERS = 2000
+
+
+def _shown(value: Any) -> Any:
+    """Applied to everything that a template prints."""
+    if type(value) is str:
+        return printable(shortened(value, _MOST_CHARACTERS), keep="\n\t")
+    return f"{value:.2f}" if type(value) is float else "" if value is None else value
+
+
+@cache
+def _environment() -> Environment:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    from markupsafe import Markup
+
+    def prose(text: str) -> Markup:
+        """The rules' own text, whose backticks mark code."""
+        parts = text.split("`")
+        return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
+
+    environment = Environment(
+        loader=FileSystemLoader(_FOLDER),
+        autoescape=True,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+        optimized=False,
+        auto_reload=False,
+    )
+    script = (_FOLDER / "report.js").read_text(encoding="utf-8")
+    environment.filters.update(
+        n=lambda number: "–" if number is None else f"{number:,}", prose=prose, short_name=storage.basename
+    )
+    environment.globals.update(
+        style=Markup((_FOLDER / "report.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        rules=RULES,
+        share=share,
+        counted=counted,
+        chart=charts.chart,
+        axis_for=charts.Axis.covering,
+        shape_words=terminal.shape_words,
+        place=terminal.place,
+    )
+    return environment
+
+
+def _page(template: str, **content: Any) -> str:
+    """Tables are capped at `most` rows, which is lowered for as long as the page is too large."""
+    most = 512
+    while True:
+        page = _environment().get_template(template).render(most=most, **content)
+        if len(page.encode()) < MOST_BYTES or most == 1:
+            return page
+        most //= 2
+
+
+def scan_page(report: Json) -> str:
+    statistics = report["statistics"]
+    steps = dict(zip(*statistics["largest_id_fortieths"].values(), strict=True))
+    counts = [steps.get(step, 0) for step in range(41)]
+    id_bars = list(zip(counts, charts.heights(counts)[0], strict=True))
+    files = sorted(statistics["files"], key=lambda file: -file["with_errors"])
+    return _page("scan.html", report=report, stats=statistics, limits=report["limits"], id_bars=id_bars, files=files)
+
+
+def fix_page(manifest: Json) -> str:
+    return _page("fix.html", fix=manifest, limits=manifest["limits"], sentence=terminal.fix_sentence(manifest))

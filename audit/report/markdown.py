@@ -1,0 +1,53 @@
+"""Markdown: a scan's summary for a CI job, and the catalogue of rules for the docs."""
+
+from __future__ import annotations
+
+import re
+
+from audit.quoting import printable
+from audit.records import Json
+from audit.report.terminal import place, shape_words
+from audit.rules import RULES
+
+_ROWS_SHOWN = 10
+_MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@]|:(?=[/\w+-])|(?<=www)\.")
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
+
+
+def scan_markdown(report: Json) -> str:
+    limits, lengths = report["limits"], report["statistics"]["length"]
+    figures = (report["examples"], report["tokens"], lengths and lengths["max"], limits["max_length"])
+    lines = [
+        f"## audit: {_text(report['verdict']['text'])}",
+        "",
+        "| examples | tokens | longest | limit | model | shape |",
+        "|---:|---:|---:|---:|---|---|",
+        "| "
+        + " | ".join("unknown" if figure is None else f"{figure:,}" for figure in figures)
+        + f" | {_text(report['model']['name'] or 'none')} | {_text(shape_words(report['shapes'][0]))} |",
+    ]
+    if report["findings"]:
+        lines += ["", "| severity | rule | found |", "|---|---|---|"]
+        lines += [f"| {f['severity']} | `{f['rule']}` | {_text(f['message'])} |" for f in report["findings"]]
+    if rows := report["offenders"][:_ROWS_SHOWN]:
+        lines += ["", f"{len(rows)} of the {report['examples_with_findings']:,} rows with findings:", ""]
+        lines += [f"- {_text(place(row))}: {', '.join(row['findings'])}" for row in rows]
+    if report["next_command"]:
+        lines += ["", "Next:", "", f"    {report['next_command']}"]
+    return "\n".join(lines) + "\n"
+
+
+def rules_markdown() -> str:
+    lines = [
+        "# Rules",
+        "",
+        "`audit rules --markdown` writes this page, from the text that the report and `audit rules` show.",
+        "An error makes `audit scan` exit 1; a warning does so only with `--fail-on warning`.",
+    ]
+    for rule in RULES.values():
+        lines += ["", f"## {rule.name}", "", f"{rule.severity.capitalize()}: {rule.title}.", ""]
+        lines += [f"- **In training:** {rule.happens}", f"- **Why:** {rule.why}", f"- **What to do:** {rule.advice}"]
+    return "\n".join(lines) + "\n"

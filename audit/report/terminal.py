@@ -1,0 +1,149 @@
+"""Summaries for the terminal. Everything that came from data passes through `printable`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import textwrap
+from dataclasses import dataclass
+from typing import IO
+
+from audit.quoting import counted, printable, shortened
+from audit.records import Json
+from audit.report.charts import Axis, chart
+
+_CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;34", "good": "1;32", "over": "31"}
+_STATUS = {"errors": "error", "warnings": "good", "incomplete": "warning", "clean": "good"}
+_BAR_WIDTH = 32
+_ROWS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: bool = False
+    width: int = 100
+
+    @classmethod
+    def of(cls, stream: IO[str]) -> Style:
+        if not stream.isatty():
+            return cls(width=10_000)  # Whatever reads a pipe wants each message on one line.
+        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        return cls(colour, max(40, min(shutil.get_terminal_size().columns - 1, 110)))
+
+    def __call__(self, text: str, kind: str = "") -> str:
+        text = printable(text)
+        return f"\x1b[{_CODES[kind]}m{text}\x1b[0m" if self.colour and kind else text
+
+    def labelled(self, label: str, text: str, kind: str = "dim", indent: int = 9) -> list[str]:
+        lines = textwrap.wrap(printable(text), self.width - indent, break_long_words=False, break_on_hyphens=False)
+        first, *rest = lines or [""]
+        return [self(label, kind) + " " * max(1, indent - len(label)) + first, *(" " * indent + line for line in rest)]
+
+
+def shape_words(shape: Json) -> str:
+    columns = ", ".join(name if role == name else f"{role}={name}" for role, name in shape["columns"].items())
+    return f"{shape['description']} ({shape['template'] or columns})"
+
+
+def place(row: Json) -> str:
+    return f"{row['file']}:{row['row']}" + (f" (line {row['line']})" if row["line"] else "")
+
+
+def _limit_lines(result: Json, style: Style) -> list[str]:
+    limits, how = result["limits"], result["limits"]["explanation"]
+    size = f"{limits['max_length']:,} tokens" if limits["max_length"] else "none"
+    lines = style.labelled("Model", result["model"]["name"] or "none")
+    return lines + style.labelled("Limit", f"{size}: {how['max_length']}")
+
+
+def _histogram(lengths: Json, limit: int | None, style: Style) -> list[str]:
+    bars = chart(lengths["histogram"], Axis.covering(lengths, limit), limit, 7).bars
+    filled = [index for index, bar in enumerate(bars) if bar.count]
+    bars = bars[filled[0] : filled[-1] + 1]
+    tallest, digits = max(bar.count for bar in bars), len(f"{bars[-1].high:,}")
+    lines = []
+    for index, bar in enumerate(bars):
+        if bar.over and (index == 0 or not bars[index - 1].over):
+            lines.append(style(f"  {'':>{2 * digits + 1}} {f' limit {limit:,} ':-^{_BAR_WIDTH}}", "dim"))
+        blocks = "█" * round(_BAR_WIDTH * bar.count / tallest) or ("▏" if bar.count else "")
+        span = f"{bar.low + 1:,}-{min(bar.high, lengths['max']):,}"
+        lines.append(f"  {span:>{2 * digits + 1}} {style(blocks, 'over' if bar.over else '')} {bar.count:,}")
+    return lines
+
+
+def scan_summary(report: Json, page: str | None, style: Style) -> str:
+    statistics, lengths = report["statistics"], report["statistics"]["length"]
+    files = statistics["files"]
+    size = f"{counted(report['examples'], 'example')}, {counted(report['tokens'], 'token')}"
+    formats = "; ".join(dict.fromkeys(file["format"] for file in files))
+    lines = style.labelled("Data", f"{size} in {counted(len(files), 'file')} ({formats})")
+    lines += style.labelled("Shape", "; ".join(map(shape_words, report["shapes"][:4])))
+    if len(statistics["splits"]) > 1:
+        splits = (
+            f"{s['split']} {s['examples']:,} ({s['with_errors']:,} with errors)" for s in statistics["splits"][:6]
+        )
+        lines += style.labelled("Splits", ", ".join(splits))
+    if skipped := report["skipped"]:
+        more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
+        lines += style.labelled("Skipped", ", ".join(f"{s['file']} ({s['reason']})" for s in skipped[:3]) + more)
+    lines += _limit_lines(report, style)
+    if lengths:
+        marks = lengths["percentiles"]
+        lines += style.labelled(
+            "Lengths", f"median {marks['50']:,}, 99% within {marks['99']:,}, longest {lengths['max']:,}"
+        )
+        lines += ["", *_histogram(lengths, report["limits"]["max_length"], style)]
+
+    lines += [""] if report["findings"] else []
+    for finding in report["findings"]:
+        lines += style.labelled(finding["severity"], f"{finding['rule']}: {finding['message']}", finding["severity"])
+        rows = [row for row in report["offenders"] if finding["rule"] in row["findings"]]
+        if finding["rule"] == "too-long":
+            rows.sort(key=lambda row: -(row["length"] or 0))
+        for row in rows[: _ROWS_SHOWN if finding["severity"] == "error" else 1]:
+            is_about_length = finding["rule"] in ("too-long", "answer-cut-off") or not row["detail"]
+            about = counted(row["length"] or 0, "token") if is_about_length else shortened(row["detail"], 160)
+            lines.append(" " * 11 + style(f"{place(row)}: {about}", "dim"))
+
+    lines += ["", style(report["verdict"]["text"], _STATUS[report["verdict"]["status"]])]
+    if report["verdict"]["status"] != "errors":
+        lines += [style(line, "dim") for line in textwrap.wrap(report["not_checked"][-1], style.width)]
+    lines += [style("Report", "dim") + "   " + style(page)] if page else []
+    if report["next_command"]:
+        lines.append(style("Next", "dim") + "     " + style(report["next_command"], "bold"))
+    return "\n".join(lines)
+
+
+def fix_sentence(manifest: Json) -> str:
+    verb = "Would write" if manifest["dry_run"] else "Wrote"
+    rows, limit = counted(manifest["output_rows"], "row"), manifest["limits"]["max_length"]
+    longest = manifest["statistics"]["after"]["max"]
+    within = f", none over {limit:,} tokens" if limit and longest <= limit else ""
+    rest = " The set-up still has errors, which no repair of rows can mend." if manifest["remaining_errors"] else ""
+    return f"{verb} {rows}{within}.{rest}"
+
+
+def fix_summary(manifest: Json, output: str, style: Style) -> str:
+    counts = f"{manifest['kept']:,} kept, {manifest['changed']:,} changed, {manifest['dropped']:,} set aside"
+    lines = _limit_lines(manifest, style)
+    lines += style.labelled("Rows", f"{manifest['rows']:,} in: {counts}")
+    lines += style.labelled("Tokens", f"{manifest['tokens_before']:,} before, {manifest['tokens_after']:,} after")
+    if manifest["answers"]:
+        lines += style.labelled("Answers", f"{manifest['answers_lost']:,} of {manifest['answers']:,} lost or shortened")
+    for group in manifest["set_aside"][:6]:
+        first = place(group["samples"][0])
+        lines += style.labelled(
+            "Aside", f"{counted(group['count'], 'row')}, first {first}: {group['reason']}", "warning"
+        )
+    for note in manifest["notes"]:
+        lines += style.labelled("note", note, "note")
+    for finding in manifest["remaining_errors"]:
+        lines += style.labelled("error", f"{finding['rule']}: {finding['message']}", "error")
+    lines += ["", style(fix_sentence(manifest), "error" if manifest["remaining_errors"] else "good")]
+    if manifest["dry_run"]:
+        return "\n".join([*lines, style(f"This was a dry run: nothing was written to {output}.")])
+    lines.append(style("Output", "dim") + "   " + style(output))
+    lines.append(style("Report", "dim") + "   " + style(f"{output}/.audit/report.html"))
+    if manifest["next_command"]:
+        lines.append(style("Next", "dim") + "     " + style(manifest["next_command"], "bold"))
+    return "\n".join(lines)

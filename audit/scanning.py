@@ -1,0 +1,83 @@
+"""A scan: measure, judge, quote, and publish the report."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import groupby
+
+from audit import storage
+from audit.destination.report_folder import MARKER, ReportFolder
+from audit.errors import AuditError
+from audit.executors import executor_for
+from audit.executors.base import Executor
+from audit.measuring import check_unchanged, measure_all
+from audit.planning import Plan
+from audit.progress import Progress
+from audit.records import Json
+from audit.report import files
+from audit.report.scan_data import Tally, listed_offenders, scan_report
+from audit.tasks.excerpts import quote_piece
+from audit.tasks.judging import LISTED_FOR_A_RULE, Offender, Placed, judge_piece
+
+# Quoting reads a piece again, so it is done for only so many.
+_MOST_QUOTED_PIECES = 48
+
+
+def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
+    folder = ReportFolder(out)
+    if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.paths):
+        raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
+    folder.check()
+    with folder.held():
+        with executor_for(plan) as executor:
+            measurement = measure_all(plan, executor, (folder.measures,), progress)
+            tally = judge_all(
+                measurement.pieces, executor, storage.join(folder.stage, "examples"), plan.job.bounds.max_length
+            )
+            offenders = listed_offenders(tally.total)
+            quotes = _quote(measurement.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
+        if len(folder.staged()) != len(measurement.pieces):
+            raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
+        report = scan_report(
+            plan, measurement.setup, measurement.pieces, tally, offenders, quotes, measurement.bad_ids, out
+        )
+        report["run"] = {"pieces": len(plan.works), "reused_pieces": measurement.reused, "workers": executor.workers}
+        files.write_scan_report(report, folder.stage, MARKER)
+        check_unchanged(plan)
+        folder.publish({work.key for work in plan.works})
+    return report
+
+
+def judge_all(pieces: list[Placed], executor: Executor, folder: str, limit: int | None) -> Tally:
+    tally = Tally(limit)
+
+    def enough() -> frozenset[str]:
+        return frozenset(name for name, rows in tally.total.first.items() if len(rows) == LISTED_FOR_A_RULE)
+
+    tasks = (
+        (index, piece, storage.join(folder, f"part-{index:06}.parquet"), enough()) for index, piece in enumerate(pieces)
+    )
+    summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
+    for _, own in groupby(summaries, lambda pair: pair[0].work.piece.file.name):
+        tally.add_file(own)
+    return tally
+
+
+def _quote(
+    pieces: list[Placed], offenders: list[Offender], tally: Tally, executor: Executor
+) -> dict[tuple[int, int] | None, Json]:
+    """Excerpts by piece and row; under None, the example that the report shows as rendered."""
+    wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
+    for offender in offenders:
+        if offender.piece in wanted or len(wanted) < _MOST_QUOTED_PIECES:
+            wanted[offender.piece][offender.row - pieces[offender.piece].first_row] = offender.findings
+    requests = sorted(wanted.items())
+    if tally.total.example:
+        piece, row = tally.total.example
+        requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
+    quotes: dict[tuple[int, int] | None, Json] = {}
+    results = executor.map(quote_piece, ((pieces[piece].work, rows) for piece, rows in requests))
+    for (piece, rows), found in zip(requests, results, strict=True):
+        for row, quote in found.items():
+            quotes[None if rows[row] is None else (piece, row + pieces[piece].first_row)] = quote
+    return quotes
