@@ -16,7 +16,7 @@ from audit.destination.report_folder import ReportFolder
 from audit.errors import AuditError
 from audit.executors import executor_for
 from audit.executors.base import Executor
-from audit.formats import conversion, side_files
+from audit.formats import FORMATS, conversion, side_files
 from audit.measuring import Measurement, check_unchanged, measure_all
 from audit.planning import Plan
 from audit.progress import Progress
@@ -136,8 +136,11 @@ def _repair(
 ) -> tuple[FixTally, dict[str, _FileResult]]:
     pieces = measurement.pieces
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
+    unindexed = {
+        file.name for file, _ in plan.files if not all(map(storage.exists, FORMATS[file.format].indexes(file.path)))
+    }
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
-    rewritten = converted | {piece.work.piece.file.name for piece, errors in counts if errors}
+    rewritten = converted | unindexed | {piece.work.piece.file.name for piece, errors in counts if errors}
     identity = repr((settings, plan.job.bounds))
     tasks = []
     for placed in pieces:

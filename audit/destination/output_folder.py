@@ -10,7 +10,7 @@ from contextlib import suppress
 from audit import storage
 from audit.destination.workspace import Workspace, exchange, names_below, uninterrupted
 from audit.errors import AuditError
-from audit.formats.discovery import WORK_FOLDER, base_folder, is_pattern, split_ending
+from audit.formats.discovery import PUBLISHING, READ_ONLY_STORES, base_folder, is_pattern, split_ending, work_folder_of
 from audit.planning import Plan
 
 MANIFEST = ".audit/manifest.json"
@@ -22,7 +22,7 @@ def default_output(plan: Plan) -> str:
     root = plan.source.root
     is_one_file = len(plan.paths) == 1 and bool(plan.source.named)
     beside = storage.join(root, split_ending(storage.basename(plan.paths[0]))[0]) if is_one_file else root
-    if root.startswith(("hf://", "http://", "https://")):  # Nothing can be written beside these.
+    if root.startswith(READ_ONLY_STORES):
         beside = storage.absolute(storage.basename(beside))
     return f"{beside}-fixed"
 
@@ -30,11 +30,11 @@ def default_output(plan: Plan) -> str:
 class OutputFolder(Workspace):
     def __init__(self, output: str, overwrite: bool) -> None:
         output = output if storage.is_remote(output) else os.path.realpath(output)
-        super().__init__(storage.join(storage.parent(output), f".{storage.basename(output)}{WORK_FOLDER}"), output)
+        super().__init__(work_folder_of(output), output)
         self.repairs = storage.join(self.folder, "repairs")
         self._overwrite = overwrite
         self._previous = storage.join(self.folder, "previous")
-        self._publishing = storage.join(self.folder, "publishing")
+        self._publishing = storage.join(self.folder, PUBLISHING)
 
     def check_apart_from(self, plan: Plan) -> None:
         folders = [base_folder(path) for path in plan.paths if base_folder(path) == path or _reaches_down(path)]
@@ -86,7 +86,7 @@ class OutputFolder(Workspace):
 
     def discard(self) -> None:
         """Removes the saved work. The lock goes last, so that no other run starts among the remains."""
-        for name in ("measures", "repairs", "stage", "previous", "publishing", "lock"):
+        for name in ("measures", "repairs", "stage", "previous", PUBLISHING, "lock"):
             storage.remove(storage.join(self.folder, name))
         if not storage.is_remote(self.folder):
             with suppress(OSError):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from audit import storage
 from audit.destination.workspace import Workspace, exchange, uninterrupted
 from audit.errors import AuditError
-from audit.formats.discovery import WORK_FOLDER, is_report
+from audit.formats.discovery import PUBLISHING, WORK_FOLDER, is_report, work_folder_of
 
 MARKER = "report.json"
 _ENTRIES = ("examples", "report.html", "summary.md", MARKER)
@@ -41,7 +41,7 @@ class ReportFolder(Workspace):
     @property
     def _publishing(self) -> str:
         """Left behind if a run is killed between the renames of `publish`."""
-        return storage.join(self.folder, "publishing")
+        return storage.join(self.folder, PUBLISHING)
 
     def _earlier(self) -> list[str]:
         examples = storage.join(self.target, "examples")
@@ -68,7 +68,7 @@ class ReportFolder(Workspace):
         out, present = self.target, set(os.listdir(self.target))
         if MARKER not in present or present - {*_ENTRIES, WORK_FOLDER} or storage.contains(out, os.getcwd()):
             return False
-        beside = storage.join(storage.parent(out), f".{storage.basename(out)}{WORK_FOLDER}-swap")
+        beside = f"{work_folder_of(out)}-swap"
         try:
             storage.remove(beside)
             # Hard links carry the saved work and the held lock over to the new folder.

@@ -19,6 +19,8 @@ from audit.quoting import listed
 from audit.records import Remark
 
 WORK_FOLDER = ".audit-work"
+PUBLISHING = "publishing"  # in a work folder, while its result is being moved into place
+READ_ONLY_STORES = ("hf://", "http://", "https://")
 _SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
 _SPLIT_WORDS = {name: re.compile(f"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)") for name, words in _SPLITS.items()}
 _REPORT_FILE = re.compile(r"report\.(json|html)|summary\.md|examples/.*")
@@ -80,6 +82,10 @@ def base_folder(path: str) -> str:
     return path if storage.is_folder(path) else storage.parent(path)
 
 
+def work_folder_of(output: str) -> str:
+    return storage.join(storage.parent(output), f".{storage.basename(output)}{WORK_FOLDER}")
+
+
 def root_of(paths: Sequence[str]) -> str:
     """The deepest folder that holds them all."""
     levels = zip(*(base_folder(path).split("/") for path in paths), strict=False)
@@ -109,6 +115,13 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
                 found[name_of(target)] = storage.stat(target)
                 source.named |= set() if is_pattern(path) else {name_of(target)}
     _sort_out(source, found, exclude)
+    is_writable_store = storage.is_remote(source.root) and not source.root.startswith(READ_ONLY_STORES)
+    if (
+        is_writable_store
+        and source.root.count("/") > 2
+        and storage.exists(storage.join(work_folder_of(source.root), PUBLISHING))
+    ):
+        source.faults.append(Remark(".", "is the unfinished output of `audit fix`. Run that command again."))
     if not source.files and not source.faults:
         seen = listed((f"{remark.file} ({remark.reason})" for remark in source.skipped), 6)
         raise AuditError(

@@ -81,7 +81,7 @@ def _stored_blocks(file: DataFile, start: int) -> Iterator[bytes]:
             total += len(block)
             if listener := read_listener.get():
                 listener(stream.tell())
-            if total > MAX_ROW_BYTES and total > MAX_EXPANSION * file.size:
+            if total > MAX_ROW_BYTES and total > MAX_EXPANSION * stream.tell():
                 raise FileFault(
                     f"expands to more than {MAX_EXPANSION} times its size, the most that is read. "
                     "If it is what you meant, decompress it first."
@@ -117,7 +117,7 @@ def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
         # So repetitive that it may expand hugely: find out now, before any row is parsed.
         read = 0
         for block in blocks:
-            if (read := read + len(block)) > MAX_ROW_BYTES + BATCH_BYTES:
+            if (read := read + len(block)) > 2 * MAX_ROW_BYTES:
                 break
 
     bom, encoding = next(((bom, name) for bom, name in _BOMS if head.startswith(bom)), (b"", None))

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from audit.errors import AuditError
 from audit.model import families
 from audit.model.files import ModelFiles
 from audit.model.weights import stored_embedding_rows
@@ -67,6 +68,13 @@ def length_or_none(value: Any) -> int | None:
 
 
 def read_facts(files: ModelFiles) -> ModelFacts:
+    try:
+        return _facts(files)
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise AuditError(f"config.json of {files.name} has a value of the wrong type ({error}). Correct it.") from error
+
+
+def _facts(files: ModelFiles) -> ModelFacts:
     config = files.json("config.json")
     kind = str(config.get("model_type") or "")
     encoder_decoder = bool(config.get("is_encoder_decoder", kind in families.ENCODER_DECODERS))

@@ -59,8 +59,11 @@ def special_id_out_of_range(setup: Setup) -> Problem | None:
     advice="Tokenize again into a wider type. If the file is wider than you said, correct `--dtype`.",
 )
 def narrow_id_type(setup: Setup) -> Problem | None:
-    size = setup.tokenizer.size if setup.tokenizer else setup.bounds.embedding_rows
-    if not size or (setup.stand_in and setup.bounds.embedding_rows == setup.model.limits.embedding_rows):
+    rows = setup.bounds.embedding_rows
+    resized = rows != setup.model.limits.embedding_rows
+    # An embedding is often padded past its vocabulary, so the tokenizer knows better, unless tokens were added.
+    size = setup.tokenizer.size if setup.tokenizer and not resized else rows
+    if not size or (setup.stand_in and not resized):
         return None
     narrow = [
         Remark(file, f"can hold ids up to {largest:,}, and the vocabulary goes up to {size - 1:,}")

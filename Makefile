@@ -1,0 +1,61 @@
+# Each target sets up the environment that it needs. Only Python 3.11 and make are assumed.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+PYTEST_ARGS ?= -q -n 2
+DATASET ?=
+BENCH_ARGS ?=
+
+# Environment, constraints file, and what to install beside the project.
+define environment
+	rm -rf $(1)
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet --constraint constraints/$(2).txt $(3)
+	touch $(1)/.ready
+endef
+
+.PHONY: demo test test-parity test-install lint bench fuzz clean
+
+demo: .venv/.ready
+	rm -rf build/demo
+	@echo; echo "1. The scan finds the rows that would crash GPT-2, and exits 1."; echo
+	.venv/bin/audit scan examples/logbook --model openai-community/gpt2 --out build/demo/report; test $$? -eq 1
+	@echo; echo "2. The fix splits long rows, and sets aside those that no cut can mend."; echo
+	.venv/bin/audit fix --strategy chunk --out build/demo/report --output build/demo/logbook-fixed
+	@echo; echo "3. The result scans clean."; echo
+	.venv/bin/audit scan build/demo/logbook-fixed --model openai-community/gpt2 --out build/demo/report-after
+
+test: .venv-test/.ready
+	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+
+test-parity: .venv-parity/.ready
+	.venv-parity/bin/python -c "import torch, transformers, trl"
+	.venv-parity/bin/python -m pytest $(PYTEST_ARGS)
+
+test-install:
+	PYTHON=$(PYTHON) bash tests/install.sh
+
+lint: .venv-test/.ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+bench: .venv/.ready .venv-parity/.ready .venv-peers/.ready
+	.venv/bin/python -m benchmarks.run $(if $(DATASET),--dataset "$(DATASET)") $(BENCH_ARGS)
+
+fuzz: .venv-test/.ready
+	FUZZ_CASES=20000 .venv-test/bin/python -m pytest $(PYTEST_ARGS) tests/test_fuzz.py
+
+clean:
+	rm -rf .venv .venv-test .venv-parity .venv-peers build
+
+.venv/.ready: pyproject.toml constraints/fast.txt
+	$(call environment,.venv,fast,--editable .)
+
+.venv-test/.ready: pyproject.toml constraints/fast.txt
+	$(call environment,.venv-test,fast,--editable '.[test,ray,s3,dev]')
+
+.venv-parity/.ready: pyproject.toml constraints/parity.txt
+	$(call environment,.venv-parity,parity,--editable '.[test,parity]')
+
+.venv-peers/.ready: constraints/peers.txt
+	$(call environment,.venv-peers,peers,dropoutt semchunk pyarrow tokenizers)

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("PROPERTY_CASES", 25)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caches")
+    for name in [name for name in os.environ if name.startswith("AUDIT_")]:
+        del os.environ[name]
+    # Figures must not depend on whether transformers is installed. The parity tests ask it on purpose.
+    os.environ.update(AUDIT_PYTHON="none", AUDIT_CACHE=str(folder / "audit"), HF_HUB_DISABLE_TELEMETRY="1")
+    import datasets
+
+    datasets.config.HF_DATASETS_CACHE = folder / "datasets"
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    datasets.disable_progress_bars()
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public datasets with known figures; see docs/development.md."""
+    if not os.environ.get("TEST_DATA"):
+        pytest.skip("TEST_DATA is not set")
+    return Path(os.environ["TEST_DATA"])

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Installs the committed project outside the checkout, from a wheel and from a git URL, and uses it there.
+set -euo pipefail
+project=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+"${PYTHON:-python3}" -m venv environment
+pip=(environment/bin/python -m pip --quiet)
+"${pip[@]}" wheel --no-deps --wheel-dir wheels "$project"
+
+for source in wheels/*.whl "git+file://$project"; do
+  "${pip[@]}" install --constraint "$project/constraints/fast.txt" "$source"
+  rm -rf dataset dataset-fixed
+  cp -r "$project/examples/logbook" dataset
+  status=0
+  environment/bin/audit scan dataset/ >/dev/null || status=$?
+  test "$status" -eq 1
+  environment/bin/audit fix --strategy chunk >/dev/null
+  environment/bin/audit scan dataset-fixed >/dev/null
+  grep -q "Ready to train" audit-report/report.html
+  "${pip[@]}" uninstall --yes dataset-audit
+  echo "Works when installed from ${source%%:*}"
+done

@@ -1,0 +1,186 @@
+import gzip
+import json
+import os
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import audit
+from tests.helpers import SMOL, chat, digest, fix_checked, message, prose, run, write_jsonl
+
+ROWS = [{"text": "short"}, {"text": prose(99)}]
+
+
+def files_of(result):
+    return {file["file"]: file["split"] for file in result.report["statistics"]["files"]}
+
+
+def test_strays_are_listed_with_reasons():
+    write_jsonl("d/train.jsonl", ROWS)
+    strays = {
+        "README.md": "hi",
+        "notes.txt": "hi",
+        "dataset_info.json": "{}",
+        "stats.json": '{"rows": 2, "by": "me"}',
+        "a.png": "",
+        ".git/x.json": "",
+    }
+    for name, content in strays.items():
+        Path("d", name).parent.mkdir(exist_ok=True)
+        Path("d", name).write_text(content)
+    audit.scan("d", out="d/report")
+    result = audit.scan("d")
+    assert files_of(result) == {"train.jsonl": "train"}
+    skipped = {item["file"]: item["reason"] for item in result.report["skipped"]}
+    assert skipped.keys() >= strays.keys() - {".git/x.json"} | {".git", "report/report.json"}
+    assert skipped["report/examples/part-000000.parquet"] == "an earlier report"
+    fix_checked("d", "chunk", max_length=32)
+    assert digest("fixed").keys() == {"train.jsonl", *strays} - {".git/x.json"}
+
+
+def test_globs_several_paths_and_nested_splits():
+    for name in ("d/en/train/0.jsonl", "d/en/dev/0.jsonl", "d/de/my_test.jsonl", "e/extra[1].jsonl"):
+        write_jsonl(name, ROWS)
+    assert files_of(audit.scan("d")) == {
+        "de/my_test.jsonl": "test",
+        "en/dev/0.jsonl": "validation",
+        "en/train/0.jsonl": "train",
+    }
+    assert list(files_of(audit.scan("d/en/*/0.jsonl"))) == ["dev/0.jsonl", "train/0.jsonl"]
+    assert list(files_of(audit.scan(["d/de", "e/extra[1].jsonl"]))) == ["d/de/my_test.jsonl", "e/extra[1].jsonl"]
+    assert list(files_of(audit.scan("d", exclude="en/*"))) == ["de/my_test.jsonl"]
+    os.symlink("..", "d/en/loop")
+    assert len(files_of(audit.scan("d"))) == 3
+
+
+def test_files_may_differ_in_shape():
+    write_jsonl("d/a.jsonl", [{"body": prose(99), "title": "t"}])
+    write_jsonl("d/b.jsonl", [{"messages": chat(*[9] * 8)}])
+    pq.write_table(pa.table({"input_ids": [[5] * 99]}), "d/c.parquet")
+    Path("d/empty.jsonl").touch()
+    options = {"model": SMOL, "max_length": 80, "column": "text=body"}
+    assert [shape["shape"] for shape in audit.scan("d", **options).report["shapes"]] == ["text", "chat", "tokens"]
+    assert fix_checked("d", "chunk", **options).changed == 3
+
+
+@pytest.mark.parametrize("target", [None, "jsonl"])
+def test_a_hub_snapshot_still_loads(target):
+    Path("blobs").mkdir()
+    Path("d/data").mkdir(parents=True)
+    for split in ("train", "extra"):
+        pq.write_table(pa.Table.from_pylist(ROWS), f"blobs/{split}")
+        os.symlink(f"../../blobs/{split}", f"d/data/{split}-00000-of-00001.parquet")
+    card = {
+        "configs": [
+            {
+                "config_name": "default",
+                "data_files": [
+                    {"split": "train", "path": "data/train-*"},
+                    {"split": "extra", "path": "data/extra-*.parquet"},
+                ],
+            }
+        ],
+        "dataset_info": {
+            "splits": [{"name": split, "num_examples": 2, "num_bytes": 9} for split in ("train", "extra")]
+        },
+    }
+    Path("d/README.md").write_text(f"---\n{json.dumps(card)}\n---\n# Card\n")
+    assert set(files_of(audit.scan("d")).values()) == set(datasets.load_dataset("d")) == {"train", "extra"}
+    fix_checked("d", "chunk", max_length=32, format=target)
+    assert all(len(split) > 2 for split in datasets.load_dataset("fixed").values())
+    assert Path("fixed/README.md").read_text().endswith("---\n# Card\n")
+
+
+def test_an_emptied_file_is_left_out_and_an_emptied_split_is_refused():
+    write_jsonl("d/train-0.jsonl", ROWS[1:])
+    write_jsonl("d/train-1.jsonl", ROWS)
+    assert fix_checked("d", "drop", max_length=32).manifest["emptied_files"] == ["train-0.jsonl"]
+    write_jsonl("d/test.jsonl", ROWS[1:])
+    with pytest.raises(audit.AuditError, match="No row of the split test"):
+        audit.fix("d", strategy="drop", max_length=32)
+
+
+def _cut_short(path):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(ROWS), path)
+    elif path.suffix == ".arrow":
+        with pa.ipc.new_stream(str(path), pa.Table.from_pylist(ROWS).schema) as writer:
+            writer.write_table(pa.Table.from_pylist(ROWS))
+    else:
+        path.write_bytes(gzip.compress(b'{"text": "a"}\n' * 99) if path.suffix == ".gz" else json.dumps(ROWS).encode())
+    path.write_bytes(path.read_bytes()[:-30])
+
+
+@pytest.mark.parametrize(
+    "name", ["b.parquet", "b.arrow", "b.jsonl.gz", "b.json", "pointer.parquet", "pointer.jsonl", "link.jsonl"]
+)
+def test_a_broken_file_is_named_and_the_run_cannot_end_clean(name):
+    write_jsonl("d/a.jsonl", ROWS)
+    if "pointer" in name:
+        Path("d", name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    else:
+        os.symlink("gone", f"d/{name}") if "link" in name else _cut_short(Path("d", name))
+    result = audit.scan("d")
+    assert not result.ok and name in message(result, "unreadable-file") and result.report["examples"] >= 2
+    assert ("git lfs pull" in message(result, "unreadable-file")) == ("pointer" in name)
+    assert run("scan", "d", "--fail-on", "never").returncode == 2
+    with pytest.raises(audit.AuditError, match=name):
+        audit.fix("d", strategy="drop")
+    assert audit.fix("d", strategy="drop", exclude=name).kept == 2
+
+
+def test_a_missing_shard_is_named():
+    datasets.Dataset.from_list(ROWS).save_to_disk("d", num_shards=2)
+    Path("d/data-00001-of-00002.arrow").unlink()
+    assert "data-00001-of-00002.arrow is missing" in message(audit.scan("d"), "unreadable-file")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("nowhere", "nothing at"), ("empty", "No data files"), ("empty.jsonl", "no rows")]
+)
+def test_nothing_to_scan_is_never_clean(name, cause):
+    Path("empty").mkdir()
+    Path("empty.jsonl").touch()
+    with pytest.raises(audit.AuditError, match=cause):
+        audit.scan(name)
+
+
+@pytest.mark.parametrize("output", ["d", "d/fixed", ".", "link/fixed", "link"])
+def test_the_output_never_overlaps_the_input(output):
+    write_jsonl("d/a.jsonl", ROWS)
+    os.symlink("d", "link")
+    with pytest.raises(audit.AuditError, match="overlaps"):
+        audit.fix("d", strategy="drop", output=output, overwrite=True)
+
+
+def test_overwrite_replaces_only_what_fix_wrote():
+    write_jsonl("d/a.jsonl", ROWS)
+    write_jsonl("mine/keep.jsonl", ROWS)
+    with pytest.raises(audit.AuditError, match="not written by"):
+        audit.fix("d", strategy="drop", output="mine", overwrite=True)
+    audit.fix("d", strategy="drop")
+    with pytest.raises(audit.AuditError, match="--overwrite"):
+        audit.fix("d", strategy="drop")
+    assert audit.fix("d", strategy="drop", max_length=9, overwrite=True).dropped == 1
+    Path("d-fixed/mine.txt").touch()
+    with pytest.raises(audit.AuditError, match=r"mine\.txt"):
+        audit.fix("d", strategy="drop", overwrite=True)
+    assert sorted(os.listdir()) == ["d", "d-fixed", "mine"]
+
+
+def test_out_never_deletes_a_users_files():
+    write_jsonl("d/a.jsonl", ROWS)
+    write_jsonl("out/mine.jsonl", ROWS)
+    for _ in range(2):
+        audit.scan("d", out="out")
+    assert Path("out/mine.jsonl").exists()
+    for name in ("out/examples/mine.jsonl", "other/report.html", "third/examples/part-000000.parquet"):
+        write_jsonl(name, ROWS)
+        with pytest.raises(audit.AuditError, match="not written by audit"):
+            audit.scan("d", out=name.partition("/")[0])
+        assert Path(name).exists()
+    with pytest.raises(audit.AuditError, match="the dataset itself"):
+        audit.scan("d", out="d")

@@ -1,0 +1,117 @@
+"""Seeded mutation of every format. Any outcome but a result or a clear refusal is a fault, as is a lost row."""
+
+import gzip
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import audit
+from tests.helpers import GPT2, SMOL, chat, prose
+from tests.test_formats import delimited, write_ipc
+from tests.test_token_files import write_internevo, write_megatron
+
+CASES = int(os.environ.get("FUZZ_CASES", 450))
+ROWS = [{"id": "1", "text": 'say "é", then'}, {"id": "2", "text": prose(40)}, {"id": "3", "text": "end"}]
+IDS = [[1, 2, 3], list(range(5, 45)), [7, 8]]
+PIECES = [
+    b'"',
+    b'""',
+    b"\\",
+    b"\n",
+    b"\r",
+    b"\r\n",
+    b",",
+    b"\t",
+    b";",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b":",
+    b"\0",
+    b"\xff",
+    b"\xe9",
+    b" ",
+    b"null",
+    b"-1",
+    b"\\ud800",
+    b"\xef\xbb\xbf",
+]
+
+
+def saved(content):
+    return lambda name: Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+SEEDS = {
+    "a.jsonl": saved(lines(ROWS)),
+    "ids.jsonl": saved(lines({"input_ids": ids, "labels": ids, "attention_mask": [1] * len(ids)} for ids in IDS)),
+    "chat.jsonl": saved(
+        lines({"messages": chat(*sizes, system="s"), "tools": "[]"} for sizes in ([1, 1], [3] * 6, [1, 1]))
+    ),
+    "a.jsonl.gz": saved(gzip.compress(lines(ROWS).encode(), mtime=0)),
+    "utf16.jsonl": saved(lines(ROWS).encode("utf-16")),
+    "array.json": saved(json.dumps(ROWS, indent=1)),
+    "key.json": saved(json.dumps({"v": 1, "data": ROWS, "z": [2]})),
+    "a.csv": saved(delimited(ROWS)),
+    "a.tsv": saved(delimited(ROWS, "\t")),
+    "a.txt": saved("\n\n".join(row["text"] for row in ROWS)),
+    "a.parquet": lambda name: pq.write_table(pa.Table.from_pylist(ROWS), name, compression="none"),
+    "a.arrow": lambda name: write_ipc(pa.table({"input_ids": IDS}), name, pa.ipc.new_stream),
+    "megatron.bin": lambda name: write_megatron(name[:-4], IDS, [0, 1, 3]),
+    "intern.bin": lambda name: write_internevo(name, IDS),
+    "bare.bin": lambda name: np.array([1, 50256, *range(40), 50256, 5], np.uint16).tofile(name),
+}
+
+
+def mutated(content, chance):
+    for _ in range(chance.choice([1, 1, 2, 5])):
+        at, size = chance.randrange(len(content) + 1), chance.choice([0, 1, 1, 1, 8])
+        new = chance.choice(
+            [chance.choice(PIECES), chance.randbytes(size), content[chance.randrange(len(content) + 1) :][:20], b""]
+        )
+        content = content[:at] if chance.random() < 0.05 else content[:at] + new + content[at + size :]
+    return content
+
+
+@pytest.mark.parametrize("name", SEEDS)
+def test_mutations(name):
+    chance = random.Random(name)
+    finished = 0
+    for case in range(CASES // len(SEEDS)):
+        shutil.rmtree("in", ignore_errors=True)
+        Path("in").mkdir()
+        SEEDS[name](f"in/{name}")
+        victim = chance.choice(sorted(Path("in").iterdir()))
+        victim.write_bytes(content := mutated(victim.read_bytes(), chance) if case else victim.read_bytes())
+        options = {
+            "model": SMOL if "chat" in name else GPT2,
+            "max_length": 45 if "chat" in name else 16,
+            "dtype": "uint16",
+        }
+        options["sample_by"] = chance.choice(["line", "paragraph", "file"])
+        print(case, options, content)
+        try:
+            before = audit.scan("in", **options).report
+            result = audit.fix("in", strategy="chunk", overwrite=True, **options)
+        except audit.AuditError:
+            assert case, "the unchanged seed must work"
+            continue
+        assert result.kept + result.changed + result.dropped == before["examples"]
+        columns = before["shapes"][0]["columns"]
+        after = audit.scan("in-fixed", column=columns, **options).report
+        assert (after["examples"], after["examples_with_errors"]) == (result.manifest["output_rows"], 0)
+        assert after["tokens"] == result.manifest["tokens_after"]
+        finished += 1
+    assert finished

@@ -1,0 +1,60 @@
+"""A real two-node cluster. A stock Ray head contacts cloud metadata addresses, so it runs with loopback alone."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import audit
+from audit.executors.base import Executor
+from tests.helpers import GPT2, PROJECT, digest, model_folder, need_tool, prose, write_jsonl
+from tests.servers import s3_variables
+
+
+def test_tasks_in_flight_are_bounded():
+    started = []
+    executor = Executor(lambda function, task: started.append(task) or (lambda: task), 2, 8)
+    for done in executor.map(None, range(100)):
+        assert len(started) <= done + 8
+    assert started == list(range(100))
+
+
+def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
+    pytest.importorskip("ray")
+    need_tool("ip")
+    isolated = [need_tool("unshare"), "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if subprocess.run([*isolated, "true"]).returncode and not os.environ.get("TESTS_REQUIRE_TOOLS"):
+        pytest.skip("this user may not make namespaces")
+    texts = [prose(40 + seed, seed) for seed in range(200)]
+    write_jsonl("d/train.jsonl", ({"text": f"{number} {texts[number % 200]}"} for number in range(14000)))
+    write_jsonl("d/test.jsonl", [{"text": None}, {"text": texts[-1]}])
+    local = audit.scan("d", model=GPT2, max_length=128).report
+    audit.fix(strategy="chunk", output="fixed")
+
+    Path("home").mkdir()
+    Path("home/ray_bootstrap_config.yaml").write_text("{}")
+    variables = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(PROJECT)} | s3_variables(5000)
+    variables |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Ray's socket paths must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        session = ["-m", "tests.ray_session", scratch, "5000", "--model", model_folder(GPT2), "--max-length", "128"]
+        subprocess.run([*isolated, sys.executable, *session], env=os.environ | variables, check=True, timeout=600)
+
+    results = json.loads(Path("results.json").read_text())
+    assert {name: result["status"] for name, result in results.items()} == {
+        "no cluster": 2,
+        "scan": 1,
+        "fix": 0,
+        "s3 scan": 1,
+        "s3 fix": 0,
+    }, results
+    assert "No Ray cluster answers" in results["no cluster"]["stderr"]
+    assert all(results[name]["killed"] and results[name]["nodes"] == 2 for name in ("scan", "fix")), results
+    on_ray = json.loads(Path("ray-report/report.json").read_text())
+    assert all(on_ray[key] == local[key] for key in ("findings", "offenders", "statistics"))
+    assert digest("ray-report/examples") == digest("audit-report/examples")
+    assert digest("ray-fixed") == digest("s3-fixed") == digest("fixed")

@@ -1,0 +1,102 @@
+import json
+
+from tests.helpers import SMOL, chat, fix_rows, prose, smol_length
+
+
+def fix(messages, strategy, limit, **options):
+    rows = [{"messages": chat(1, 1)}, {"messages": messages}]
+    result, fixed = fix_rows(rows, strategy, model=SMOL, max_length=limit, **options)
+    assert all(smol_length(row["messages"]) <= limit for row in fixed)
+    return result, [row["messages"] for row in fixed[1:]]
+
+
+def test_truncation_keeps_as_many_whole_turns_as_fit():
+    messages = chat(*[10] * 12, system="Be brief.")
+    limit = smol_length(messages[:7]) + 5
+    assert fix(messages, "truncate", limit)[1] == [messages[:7]]
+    newest = messages[:1] + messages[-4:]
+    assert fix(messages, "truncate", smol_length(newest), side="left")[1] == [newest]
+
+
+def test_an_unanswered_last_turn_is_left_out():
+    messages = chat(10, 10, 200)
+    assert fix(messages, "truncate", 100, side="left")[1] == [messages[:2]]
+
+
+def test_content_is_shortened_only_when_no_exchange_fits():
+    messages = chat(300, 10, 10, 10)
+    assert fix(messages, "truncate", 100)[1] == [messages[2:]]
+    [[question, answer]] = fix(messages[:2], "truncate", 100)[1]
+    assert answer == messages[1] and messages[0]["content"].startswith(question["content"])
+    assert smol_length([question, answer]) > 85
+
+
+def test_an_answer_that_cannot_fit():
+    result, fixed = fix(chat(5, 300), "truncate", 100)
+    assert fixed == [] and "answer alone" in result.changes["reason"][0]
+    [[question, answer]] = fix(chat(5, 300), "truncate", 100, cut_answers=True)[1]
+    assert question == chat(5)[0] and chat(5, 300)[1]["content"].startswith(answer["content"])
+
+
+def test_chunks_repeat_the_system_prompt_and_hold_every_turn_once():
+    system, *turns = chat(*[12] * 20, system="Be brief.")
+    _, chunks = fix([system, *turns], "chunk", 120)
+    assert len(chunks) > 2 and all(chunk[0] == system for chunk in chunks)
+    assert [turn for chunk in chunks for turn in chunk[1:]] == turns
+
+
+def test_overlap_repeats_the_exchanges_that_fit_in_it():
+    turns = chat(*[5] * 20, system="Be brief.")
+    _, chunks = fix(turns, "chunk", 130, overlap=40)
+    assert all(later[1:3] == earlier[-2:] != later[3:5] for earlier, later in zip(chunks, chunks[1:], strict=False))
+    assert fix(turns, "chunk", 130, overlap=5)[1] == fix(turns, "chunk", 130)[1]
+
+
+def test_a_lost_exchange_is_recorded():
+    result, chunks = fix(chat(5, 5, 5, 300, 5, 5), "chunk", 100)
+    assert len(chunks) == 2 and result.manifest["answers_lost"] == 1
+    assert "left out 2 messages" in result.changes["reason"][0]
+
+
+def test_sharegpt_stays_sharegpt_and_calls_keep_their_results():
+    def exchange(size):
+        values = ("Look it up.", json.dumps({"name": "tide"}), prose(size), "Here it is.")
+        return [
+            {"from": who, "value": value}
+            for who, value in zip(("human", "function_call", "observation", "gpt"), values, strict=True)
+        ]
+
+    row = {"conversations": exchange(20) + exchange(400) + exchange(20), "tools": '[{"name": "tide"}]'}
+    _, chunks = fix_rows([row], "chunk", model=SMOL, max_length=128)
+    assert len(chunks) == 3
+    for chunk in chunks:
+        assert chunk["tools"] == row["tools"]
+        assert [turn["from"] for turn in chunk["conversations"]] == ["human", "function_call", "observation", "gpt"]
+        assert json.loads(chunk["conversations"][1]["value"]) == {"name": "tide"}
+
+
+def test_messages_stored_as_json_text_stay_text():
+    _, rows = fix_rows([{"messages": json.dumps(chat(*[12] * 8))}], "chunk", model=SMOL, max_length=100)
+    assert [turn for row in rows for turn in json.loads(row["messages"])] == chat(*[12] * 8)
+
+
+def test_content_parts_are_shortened_in_place():
+    with open("parts.jinja", "w") as stream:
+        stream.write(
+            "{% for m in messages %}<{{ m.role }}>{% for p in m.content %}{{ p.text }}{% endfor %}</>{% endfor %}"
+        )
+    messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat(300, 5)]
+    _, [row] = fix_rows([{"messages": messages}], "truncate", max_length=60, chat_template="parts.jinja")
+    assert row["messages"][1] == messages[1]
+    assert messages[0]["content"][0]["text"].startswith(row["messages"][0]["content"][0]["text"])
+
+
+def test_a_prompt_loses_its_oldest_turns_first():
+    *history, answer = chat(*[20] * 8, system="Be brief.")
+    other = {"role": "assistant", "content": "No."}
+    _, [row] = fix_rows([{"prompt": history, "completion": [answer]}], "truncate", model=SMOL, max_length=170)
+    assert row == {"prompt": history[:1] + history[-3:], "completion": [answer]}
+    _, [row] = fix_rows(
+        [{"chosen": [*history, answer], "rejected": [*history, other]}], "chunk", model=SMOL, max_length=65
+    )
+    assert row["chosen"][:-1] == row["rejected"][:-1] and (row["chosen"][-1], row["rejected"][-1]) == (answer, other)

@@ -1,0 +1,170 @@
+"""The pages, in a real browser."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import audit
+from audit.report import html, statistics
+from audit.tasks.histogram import Histogram
+from tests.helpers import GPT2, PROJECT, SMOL, need_tool, prose, scan_rows, write_jsonl
+
+MARKUP = "</script></samp><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=need_tool("chromium"), args=[*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+
+@contextmanager
+def opened(browser, path="audit-report/report.html", **options):
+    """Fails on any console error, and on any request but the one for the page."""
+    page, trouble, address = browser.new_page(**options), [], Path(path).absolute().as_uri()
+    page.on("console", lambda entry: trouble.append(entry.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.url == address or trouble.append(request.url))
+    page.goto(address)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def figure(page, name):
+    return int(page.inner_text(f"#{name}").split()[0].replace(",", ""))
+
+
+def test_the_slider_agrees_with_the_table(browser):
+    rows = [{"prompt": prose(5 + n * 7 % 90, n), "completion": " " + prose(3 + n % 20, n)} for n in range(200)]
+    table = scan_rows(rows, max_length=64).examples
+    lengths, answers = table["length"].to_numpy(), table["supervised_tokens"].to_numpy()
+    with opened(browser) as page:
+        limits = []
+        for act in (
+            lambda: None,
+            lambda: page.press("#limit-slider", "ArrowRight"),
+            lambda: page.fill("#limit-number", "30"),
+            lambda: page.locator("#limit-slider").click(position={"x": 300, "y": 5}),
+            lambda: page.get_by_role("button", name="95%").click(),
+        ):
+            act()
+            limits.append(limit := int(page.input_value("#limit-number")))
+            assert figure(page, "fit") == (lengths <= limit).sum()
+            assert figure(page, "tokens-lost") == np.maximum(lengths - limit, 0).sum()
+            assert figure(page, "answers-cut") == (lengths > limit).sum()
+            assert figure(page, "answers-lost") == (lengths - answers >= limit).sum()
+            assert page.inner_text("#length-chart .limit span") == f"limit {limit}"
+        assert limits[:3] == [64, 65, 30] and limits[3] != 30 and limits[4] == np.sort(lengths)[189]
+        page.fill("#limit-number", "2000")
+        assert "crashes past 1,024" in page.inner_text("#limit-warning")
+
+
+def test_sorting_and_search_by_keyboard(browser):
+    scan_rows(
+        [{"text": f"{name}" + " a" * size} for name, size in (("gull", 90), ("tern", 1100), ("seal", 200))],
+        max_length=8,
+    )
+    with opened(browser) as page:
+
+        def shown():
+            return page.locator("#offenders tbody tr:visible td:nth-child(4)").all_inner_texts()
+
+        unsorted = shown()
+        heading = page.locator("#offenders").get_by_role("button", name="tokens")
+        heading.press("Enter")
+        assert shown() == [unsorted[1], unsorted[2], unsorted[0]]
+        heading.press("Enter")
+        assert shown() == [unsorted[0], unsorted[2], unsorted[1]]
+        page.locator("#search").press_sequentially("TERN")
+        assert shown() == [unsorted[1]] and page.inner_text("#matches") == "1 of 3 listed"
+        page.locator("button.copy").first.press("Enter")
+        page.get_by_role("button", name="Copied").wait_for()
+
+
+def test_markup_in_data_stays_text(browser):
+    name = "<img src=x onerror=alert(1)>.jsonl"
+    write_jsonl(f"d/{name}", [{MARKUP: MARKUP + prose(99), "other" + MARKUP: "a"}, {MARKUP: None}])
+    write_jsonl(f"d/b{name}", [{MARKUP: MARKUP}])
+    Path("d/<b>skipped").touch()
+    result = audit.scan("d", model=GPT2, max_length=48, column={"text": MARKUP})
+    audit.fix(strategy="truncate")
+    Path("notebook.html").write_text(result._repr_html_(), encoding="utf-8-sig")
+    for path in ("audit-report/report.html", "d-fixed/.audit/report.html", "notebook.html"):
+        with opened(browser, path) as page:
+            frame = page.frames[-1]
+            assert frame.title() != "ran" and frame.locator("img").count() == 0
+            assert MARKUP in frame.inner_text("main") and name in frame.inner_text("main")
+    assert "<img" not in result.to_markdown()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_on_a_phone(browser, scheme):
+    audit.scan(PROJECT / "examples/chats", model=SMOL, max_length=256)
+    audit.fix(strategy="chunk", output="fixed")
+    for path in ("audit-report/report.html", "fixed/.audit/report.html"):
+        with opened(browser, path, viewport={"width": 360, "height": 740}, color_scheme=scheme) as page:
+            assert page.evaluate("() => document.documentElement.scrollWidth") == 360
+            assert page.locator(".command").first.bounding_box()["y"] < 600
+            red = int(page.evaluate("() => getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
+            assert (red < 64) == (scheme == "dark")
+
+
+def test_the_excerpt_marks_where_the_limit_falls():
+    [row] = scan_rows([{"text": "one two three four five"}], max_length=3).report["offenders"]
+    assert (row["excerpt"]["before"], row["excerpt"]["marked"]) == ("one two three", " four five")
+
+
+def test_no_excerpts_leaves_all_text_out():
+    write_jsonl("a.jsonl", [{"text": "confidential " * 99}, {"text": "confidential"}])
+    with open("a.jsonl", "a") as stream:
+        stream.write("{confidential\n")
+    audit.scan("a.jsonl", max_length=9, excerpts=False)
+    audit.fix(strategy="chunk")
+    shared = [
+        *Path("audit-report").rglob("*"),
+        Path("a-fixed/.audit/report.html"),
+        Path("a-fixed/.audit/manifest.json"),
+    ]
+    assert not any(b"confidential" in path.read_bytes() for path in shared if path.is_file())
+
+
+def test_a_million_rows_make_a_small_page(browser):
+    offsets = np.append(0, np.random.default_rng(0).integers(1, 9, 1_000_000).cumsum()).astype(np.int32)
+    pq.write_table(
+        pa.table({"input_ids": pa.ListArray.from_arrays(offsets, np.ones(offsets[-1], np.int32))}), "a.parquet"
+    )
+    report = audit.scan("a.parquet", max_length=4).report
+    assert report["examples_with_errors"] == (np.diff(offsets) > 4).sum()
+    assert Path("audit-report/report.html").stat().st_size < 3_000_000
+    with opened(browser) as page:
+        assert "examples/*.parquet" in page.inner_text("#capped")
+
+
+def test_the_worst_case_stays_under_three_megabytes():
+    report = scan_rows([{"text": '"' * 4000}] * 300, max_length=300).report
+    spread = Histogram.of(np.arange(1, 3_000_000))
+    report["statistics"]["length"] = statistics.distribution(spread, 300)
+    assert sum(report["statistics"]["length"]["histogram"]["tokens"]) == spread.total
+    report["offenders"] = [row | {"file": "<" * 4000} for row in report["offenders"]] * 2
+    report["statistics"]["files"] = [report["statistics"]["files"][0] | {"file": "<" * 4000}] * 100_000
+    assert len(html.scan_page(report).encode()) < 3_000_000
+
+
+@pytest.mark.parametrize(("name", "model", "limit"), [("logbook", GPT2, 256), ("chats", SMOL, 256)])
+def test_the_strategy_figures_hold(name, model, limit):
+    promised = audit.scan(PROJECT / "examples" / name, model=model, max_length=limit).report["strategies"]
+    for strategy, figures in promised.items():
+        real = audit.fix(strategy=strategy, dry_run=True).manifest
+        error = 0.25 if figures["estimate"] else 0
+        assert figures["rows"] == pytest.approx(real["output_rows"], rel=error)
+        assert figures["tokens"] == pytest.approx(real["tokens_after"], rel=error)
+        assert figures["answers_lost"] == pytest.approx(real["answers_lost"], rel=error)
