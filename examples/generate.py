@@ -33,7 +33,7 @@ def paragraph() -> str:
 
 
 def entry(day: int) -> dict[str, object]:
-    paragraphs = max(1, round(chance.lognormvariate(1.0, 1.1)))
+    paragraphs = 30 if day == 130 else max(1, round(chance.lognormvariate(1.0, 1.1)))
     return {"day": day, "text": "\n\n".join(paragraph() for _ in range(paragraphs))}
 
 

@@ -14,13 +14,16 @@ RAY = str(Path(sys.executable).with_name("ray"))
 ADDRESS = "127.0.0.1:6379"
 
 
-def start_cluster(scratch):
-    shared = ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}']
-    shared += ["--object-store-memory=200000000", "--disable-usage-stats"]
-    head = ["--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={scratch}"]
-    for own in (head, [f"--address={ADDRESS}", "--min-worker-port=20000", "--max-worker-port=21000"]):
-        # Workers have no model cache and no hub, so the tokenizer must come from the driver.
-        subprocess.run([RAY, "start", *own, *shared], check=True, stdout=subprocess.DEVNULL)
+def start_cluster():
+    """The nodes have no model cache and no hub, so the tokenizer must come from the driver."""
+    subprocess.run([RAY, "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)
+    from ray.cluster_utils import Cluster
+
+    node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
+    head = {"gcs_server_port": 6379, "include_dashboard": False}
+    cluster = Cluster(initialize_head=True, head_node_args=node | head)
+    cluster.add_node(**node)
+    return cluster
 
 
 def busy_workers():
@@ -48,10 +51,10 @@ def on_ray(*arguments, kill_after=None):
 
 
 if __name__ == "__main__":
-    scratch, port, *options = sys.argv[1:]
+    port, *options = sys.argv[1:]
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     results = {"no cluster": on_ray("scan", "d", *options, "--out", "unused")}
-    start_cluster(scratch)
+    cluster = start_cluster()
     results["scan"] = on_ray("scan", "d", *options, "--out", "ray-report", kill_after="ray-report/*/measures/*.json")
     results["fix"] = on_ray(
         "fix", "--strategy", "chunk", "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json"
@@ -62,3 +65,4 @@ if __name__ == "__main__":
         results["s3 fix"] = on_ray("fix", "--strategy", "chunk", "--out", "s3://bucket/report")
         s3.get("bucket/d-fixed", "s3-fixed", recursive=True)
     Path("results.json").write_text(json.dumps(results))
+    cluster.shutdown()

@@ -41,7 +41,8 @@ def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
     variables |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # Ray's socket paths must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        session = ["-m", "tests.ray_session", scratch, "5000", "--model", model_folder(GPT2), "--max-length", "128"]
+        variables["RAY_TMPDIR"] = scratch
+        session = ["-m", "tests.ray_session", "5000", "--model", model_folder(GPT2), "--max-length", "128"]
         subprocess.run([*isolated, sys.executable, *session], env=os.environ | variables, check=True, timeout=600)
 
     results = json.loads(Path("results.json").read_text())

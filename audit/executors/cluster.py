@@ -46,6 +46,8 @@ def _connect(ray: Any, address: str) -> None:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise AuditError(f"No Ray cluster answers at {address} ({error}). {advice}") from error
+    except ray.exceptions.RayError as error:
+        raise AuditError(f"The Ray cluster at {address} refused the connection: {error}") from error
 
 
 @contextmanager

@@ -115,12 +115,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
                 found[name_of(target)] = storage.stat(target)
                 source.named |= set() if is_pattern(path) else {name_of(target)}
     _sort_out(source, found, exclude)
-    is_writable_store = storage.is_remote(source.root) and not source.root.startswith(READ_ONLY_STORES)
-    if (
-        is_writable_store
-        and source.root.count("/") > 2
-        and storage.exists(storage.join(work_folder_of(source.root), PUBLISHING))
-    ):
+    if _is_being_published(source.root):
         source.faults.append(Remark(".", "is the unfinished output of `audit fix`. Run that command again."))
     if not source.files and not source.faults:
         seen = listed((f"{remark.file} ({remark.reason})" for remark in source.skipped), 6)
@@ -129,6 +124,16 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
             f"These endings are read: {' '.join(ENDINGS)}."
         )
     return source
+
+
+def _is_being_published(root: str) -> bool:
+    """An object store cannot move a folder into place at once, so part of an output can be there."""
+    if not storage.is_remote(root) or root.startswith(READ_ONLY_STORES) or root.count("/") < 3:
+        return False
+    try:
+        return storage.exists(storage.join(work_folder_of(root), PUBLISHING))
+    except AuditError:  # The credentials may reach the dataset and nothing beside it.
+        return False
 
 
 def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ TABLE = _names("""
     clip_text_model codegen convbert ctrl deberta deberta-v2 distilbert electra ernie flaubert fnet git
     gpt2 gpt_bigcode gpt_neo gptj layoutlm led marian mbart megatron-bert mobilebert mpt mra mvp
     nystromformer openai-gpt opt pegasus perceiver plbart reformer rembert roc_bert roformer
-    siglip_text_model squeezebert trocr xlm yoso
+    squeezebert trocr xlm yoso
 """)
 
 # A table whose positions are counted from the pad id.

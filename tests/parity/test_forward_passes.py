@@ -46,7 +46,6 @@ REFORMER = {
         ("reformer", REFORMER | {"axial_pos_shape": [6, 6]}),
         ("reformer", REFORMER | {"axial_pos_embds": False}),
         ("clip_text_model", {}),
-        ("siglip_text_model", {}),
         ("gptj", {"rotary_dim": 4}),
         ("falcon", {"alibi": True}),
         ("llama", {}),
