@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from audit import storage
@@ -14,7 +15,7 @@ from audit.measuring import check_unchanged, measure_all
 from audit.planning import Plan
 from audit.progress import Progress
 from audit.records import Json
-from audit.report import files
+from audit.report import files, html
 from audit.report.scan_data import Tally, listed_offenders, scan_report
 from audit.tasks.excerpts import quote_piece
 from audit.tasks.judging import LISTED_FOR_A_RULE, Offender, Placed, judge_piece
@@ -28,6 +29,11 @@ def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
     if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.paths):
         raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
     folder.check()
+    with ThreadPoolExecutor(1) as pool:
+        # Compiling the tokenizer releases the GIL, so the page's templates are compiled meanwhile, for free.
+        compiled = pool.submit(plan.compile)
+        html.load_templates()
+        compiled.result()
     with folder.held():
         with executor_for(plan) as executor:
             measurement = measure_all(plan, executor, (folder.measures,), progress)

@@ -1,4 +1,5 @@
 import json
+import random
 import socket
 import sys
 
@@ -6,6 +7,9 @@ import pytest
 import tokenizers
 
 import audit
+from audit.model.engine import Engine
+from audit.model.files import locate
+from audit.model.tokenizer import load_tokenizer
 from tests.helpers import BERT, GPT2, copy_model, counts, encode, model_folder, prose, run, scan_rows, write_jsonl
 
 
@@ -39,6 +43,18 @@ def test_switches_of_tokenizer_config():
     assert scan_rows([{"text": "hello"}], model=spaced).examples["max_id"][0] == encode(GPT2, " hello")[0]
     split = copy_model(GPT2, "split", tokenizer_config={"split_special_tokens": True})
     assert lengths(["<|endoftext|>"], model=split) == [7]
+
+
+@pytest.mark.parametrize("model", [BERT, "google-bert/bert-base-cased"])
+def test_the_short_cut_for_ascii_gives_the_same_ids(model):
+    chance = random.Random(0)
+    atoms = [*map(chr, range(128)), *["Fog", "tide", " "] * 20, "[SEP]", "[sep]", "[SE\x01P]", "É"]
+    texts = ["".join(chance.choices(atoms, k=chance.randrange(40))) for _ in range(9000)]
+    engine = Engine(load_tokenizer(locate(model, True), "none", False))
+    ids = engine.encode(texts)
+    assert sum(engine.spec.ascii_normalizer.apply(text) is not None for text in texts) > 5000
+    assert "_without_normalizer" in vars(engine)
+    assert [ids[row].tolist() for row in range(len(texts))] == [encode(model, text) for text in texts]
 
 
 def test_a_live_tokenizer_and_a_bare_file():

@@ -59,8 +59,7 @@ def local_executor(plan: Plan) -> Iterator[Executor]:
     workers = max(workers, 1)
     # With fewer pieces than CPUs, the tokenizer's own threads use the rest.
     with encoding_threads(cpus // workers):
-        for _, layout in plan.files:
-            job.measurer(layout)
+        plan.compile()
         if workers == 1:
             try:
                 yield Executor(lambda function, task: partial(function, job, task), 1, 1)

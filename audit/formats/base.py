@@ -71,6 +71,7 @@ class Piece:
     stop: int
     weight: int  # its share of the bytes to read, for progress
     groups: tuple[int, int] = (0, 0)  # the row groups or record batches that it lies in
+    position: int = 0  # where in an Arrow stream the first of those begins
 
 
 class Batch(ABC):

@@ -31,15 +31,28 @@ def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int
     return pieces
 
 
-def _tables(file: DataFile, first: int = 0, stop: int = _TO_THE_END) -> Iterator[pa.RecordBatch]:
+def _tables(piece: Piece, positions: list[int] | None = None) -> Iterator[pa.RecordBatch]:
+    """The piece's record batches. `positions` is told where in a stream each one begins."""
+    file, (first, stop) = piece.file, piece.groups
     source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.memory_map(file.path)
     options = pa.ipc.IpcReadOptions(use_threads=False)
     try:
         if file.dialect.variant == "file":
             reader = pa.ipc.open_file(source, options=options)
             yield from map(reader.get_batch, range(first, min(stop, reader.num_record_batches)))
-        else:
-            yield from islice(pa.ipc.open_stream(source, options=options), first, stop)
+            return
+        reader = pa.ipc.open_stream(source, options=options)
+        # A batch with dictionaries depends on the messages before it, so those cannot be skipped.
+        seekable = "dictionary" not in str(reader.schema.types)
+        if seekable and piece.position:
+            source.seek(piece.position)
+            first, stop = 0, stop - first
+        position = source.tell()
+        for table in islice(reader, first, stop):
+            if positions is not None:
+                positions.append(position)
+                position = source.tell()
+            yield table
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):
             raise
@@ -61,14 +74,17 @@ class Ipc(Format):
         return replace(file, dialect=replace(file.dialect, variant="file" if is_file else "stream"))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        whole = Piece(file, 0, _TO_THE_END, file.size, (0, _TO_THE_END))
         if storage.is_remote(file.path):
-            return [Piece(file, 0, _TO_THE_END, file.size, (0, _TO_THE_END))]
-        sizes = [(table.num_rows, table.get_total_buffer_size()) for table in _tables(file)]
-        return group_pieces(file, sizes, piece_bytes)
+            return [whole]  # Finding its batches would mean downloading it.
+        positions: list[int] = []
+        sizes = [(table.num_rows, table.get_total_buffer_size()) for table in _tables(whole, positions)]
+        pieces = group_pieces(file, sizes, piece_bytes)
+        return [replace(piece, position=positions[piece.groups[0]]) for piece in pieces] if positions else pieces
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         row = 0
-        for table in _tables(piece.file, *piece.groups):
+        for table in _tables(piece):
             start, stop = max(piece.start - row, 0), min(piece.stop - row, table.num_rows)
             row += table.num_rows
             if start < stop:
@@ -76,7 +92,7 @@ class Ipc(Format):
                 yield from bounded(_checked(wanted.slice(start, stop - start)))
 
     def sample(self, piece: Piece) -> Batch | None:
-        tables = (table for table in _tables(piece.file, *piece.groups) if table.num_rows)
+        tables = (table for table in _tables(piece) if table.num_rows)
         return next((ArrowBatch(_checked(table.slice(0, 64))) for table in tables), None)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:

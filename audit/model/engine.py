@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
+import orjson
 import tokenizers
 
 from audit.arrays import Ints, Ragged, offsets_of
@@ -21,6 +22,7 @@ Text: TypeAlias = str | tuple[str, str]
 
 VERSION: str = tokenizers.__version__
 IS_FAST: bool = hasattr(tokenizers.Tokenizer, "compile")
+_WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
 
 # Byte-level vocabularies spell the UTF-8 continuation bytes 0x80-0xBF with these characters.
 _CONTINUATION = re.compile("[\u0122-\u0142\u0143\u00a1-\u00ac\u00ae-\u00bf]")
@@ -49,27 +51,48 @@ def encoding_threads(count: int) -> Iterator[None]:
             os.environ["TOKENIZERS_PARALLELISM"] = setting
 
 
-class Engine:
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self.spec = spec
+class _Compiled:
+    def __init__(self, backend: bytes, split_special_tokens: bool) -> None:
+        self._split = split_special_tokens
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(spec.backend.decode())
+            self.tokenizer = tokenizers.Tokenizer.from_str(backend.decode())
             if IS_FAST:
-                self._tokenizer = self._tokenizer.compile()
+                self.tokenizer = self.tokenizer.compile()
             else:
-                self._tokenizer.encode_special_tokens = spec.split_special_tokens
+                self.tokenizer.encode_special_tokens = split_special_tokens
         except Exception as error:
             raise AuditError(
                 f"tokenizers {VERSION} cannot load this tokenizer: {error}. "
                 "Run audit inside the training environment, whose tokenizers version can."
             ) from error
+
+    def encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
+        if not IS_FAST:
+            return list(self.tokenizer.encode_batch_fast(texts, add_special_tokens=special))
+        return list(self.tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=self._split))
+
+
+class Engine:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        self.spec = spec
+        self._compiled = _Compiled(spec.backend, spec.split_special_tokens)
+        self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
 
+    @cached_property
+    def _without_normalizer(self) -> _Compiled:
+        backend = orjson.loads(self.spec.backend) | {"normalizer": None}
+        return _Compiled(orjson.dumps(backend), self.spec.split_special_tokens)
+
     def _encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
-        if not IS_FAST:
-            return list(self._tokenizer.encode_batch_fast(texts, add_special_tokens=special))
-        split = self.spec.split_special_tokens
-        return list(self._tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=split))
+        normalizer = self.spec.ascii_normalizer
+        if normalizer is None or sum(map(len, texts)) < _WORTH_A_SECOND_TOKENIZER:
+            return self._compiled.encodings(texts, special)
+        normalised = list(map(normalizer.apply, texts))
+        others = [text for text, done in zip(texts, normalised, strict=True) if done is None]
+        quick = iter(self._without_normalizer.encodings([text for text in normalised if text is not None], special))
+        slow = iter(self._compiled.encodings(others, special))
+        return [next(slow if done is None else quick) for done in normalised]
 
     def _encode_all(self, texts: Sequence[Text], special: bool) -> Ragged:
         encodings = self._encodings(texts, special)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from audit.errors import AuditError
@@ -20,6 +21,7 @@ from audit.records import Json, Span
 MAX_SECONDS = 10
 MAX_CHARACTERS = 256 << 20
 _PADDING_METHODS = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs"})
+_LOOP_COUNTERS = frozenset({"first", "last", "index", "index0", "length"})
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -90,9 +92,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return _guard(super().call(context, function, *args, **kwargs))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # `message.role` would otherwise raise and catch an AttributeError before it tries the key.
+        # Short cuts for the two commonest lookups, whose checks are a third of the time of rendering.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
 

@@ -11,6 +11,7 @@ import orjson
 
 from audit.errors import AuditError
 from audit.model import probe
+from audit.model.ascii_normalizer import AsciiNormalizer
 from audit.model.environment import ask, find_environment
 from audit.model.files import ModelFiles
 from audit.model.limits import length_or_none
@@ -29,6 +30,7 @@ class TokenizerSpec:
     control_tokens: dict[str, int]  # special tokens that do not belong in ordinary text
     unknown_id: int | None
     byte_level: bool
+    ascii_normalizer: AsciiNormalizer | None
     chat_templates: dict[str, str]
     model_max_length: int | None
     split_special_tokens: bool
@@ -129,6 +131,7 @@ def _spec(backend: Json, about: Json, source: str) -> TokenizerSpec:
         },
         unknown_id=unknown,
         byte_level=b'"ByteLevel"' in orjson.dumps([backend.get("pre_tokenizer"), backend.get("decoder")]),
+        ascii_normalizer=AsciiNormalizer.of(backend),
         chat_templates={"default": templates} if isinstance(templates, str) else templates,
         model_max_length=length_or_none(about["model_max_length"]),
         split_special_tokens=about["split_special_tokens"],

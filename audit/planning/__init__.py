@@ -26,8 +26,9 @@ from audit.settings import Settings
 from audit.shapes.detection import NoShape, Request, detect, find_column, parse_columns
 from audit.tasks.job import Job, Work
 
-_SMALLEST_PIECE, _USUAL_PIECE = 1 << 19, 32 << 20
-_MOST_PIECES = 1 << 17
+_SMALLEST_PIECE = 1 << 19
+# Pieces grow with the data, in steps: so many of them, until each has so many bytes.
+_GROWTH = ((32, 4 << 20), (1024, 32 << 20), (1 << 17, 1 << 40))
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,15 @@ class Plan:
     def size(self) -> int:
         return sum(work.piece.weight for work in self.works)
 
+    def compile(self) -> None:
+        """Builds the tokenizer and templates now, so that forked workers share them."""
+        for layout in {id(layout): layout for _, layout in self.files}.values():
+            self.job.measurer(layout)
+
 
 def piece_bytes(total: int) -> int:
     """From the data's size alone, so that saved work serves any number of workers."""
-    wanted = max(_SMALLEST_PIECE, min(total // 32, _USUAL_PIECE), total // _MOST_PIECES)
+    wanted = max(_SMALLEST_PIECE, *(min(total // count, most) for count, most in _GROWTH))
     return 1 << (wanted - 1).bit_length()
 
 

@@ -69,6 +69,11 @@ def _environment() -> Environment:
     return environment
 
 
+def load_templates() -> None:
+    for name in ("base.html", "parts.html", "scan.html"):
+        _environment().get_template(name)
+
+
 def _page(template: str, **content: Any) -> str:
     """Tables are capped at `most` rows, which is lowered for as long as the page is too large."""
     most = 512

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -114,7 +114,7 @@ def repair_piece(job: Job, task: RepairTask) -> Repaired:
             tally.add(columns, outcomes, details)
     result = tally.result()
     result.schema, result.retyped = conversion.schema_text(), retyped
-    write_receipt(task.base, [ROWS, DROPPED, CHANGES], asdict(result))
+    write_receipt(task.base, [ROWS, DROPPED, CHANGES], vars(result))
     return result
 
 
