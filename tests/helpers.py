@@ -21,7 +21,8 @@ XLMR = "FacebookAI/xlm-roberta-base"
 T5 = "google-t5/t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = [sys.executable, "-m", "audit"]
-_WORDS = ["the", "tide", "turned", "and", "a", "small", "boat", "left", "harbour", "while", "keeper", "wrote", "of", "fog", "over", "northern", "reef"]
+_SENTENCE = "the tide turned and a small boat left harbour while keeper wrote of fog over northern reef"
+_WORDS = _SENTENCE.split()
 
 
 def run(*arguments, env=None, **options):

@@ -19,7 +19,7 @@ for source in wheels/*.whl "git+file://$project"; do
   test "$status" -eq 1
   environment/bin/audit fix --strategy chunk >/dev/null
   environment/bin/audit scan dataset-fixed >/dev/null
-  grep -q "Ready to train" audit-report/report.html
+  grep -q "no row exceeds these limits" audit-report/report.html
   "${pip[@]}" uninstall --yes dataset-audit
   echo "Works when installed from ${source%%:*}"
 done

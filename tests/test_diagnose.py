@@ -6,7 +6,7 @@ import pytest
 from audit.diagnose import diagnose
 from tests.helpers import run
 
-ASSERT = "Indexing.cu:1290: indexSelectLargeIndex: block: [1,0,0], thread: [2,0,0] Assertion `srcIndex < srcSelectDimSize` failed."
+ASSERT = "indexSelectLargeIndex: block: [1,0,0], thread: [2,0,0] Assertion `srcIndex < srcSelectDimSize` failed."
 WARNING = (
     "Token indices sequence length is longer than the specified maximum sequence length for this model (4158 > 2048)."
 )

@@ -7,7 +7,7 @@ import pytest
 
 import audit
 from audit.model.engine import IS_FAST
-from tests.helpers import GPT2, counts, encode, fix_checked, message, prose, rows_with
+from tests.helpers import GPT2, counts, encode, fix_checked, message, prose, read_jsonl, rows_with
 
 TEXTS = ["café “fog”", "null", "N/A", "one; two, three", prose(60).replace("\n", "")]
 JSONL = "".join(json.dumps({"id": n, "text": text}, ensure_ascii=False) + "\n" for n, text in enumerate(TEXTS))
@@ -94,6 +94,12 @@ def test_a_bad_byte_in_a_utf8_file_is_a_bad_row():
     assert rows_with(audit.scan("a.jsonl"), "unreadable-row") == [1]
 
 
+def test_text_around_a_json_array_is_named():
+    Path("a.json").write_text(f"```json\n{json.dumps([{'text': 'a'}], indent=1)}\n```\n")
+    with pytest.raises(audit.AuditError, match="begins with '```json'"):
+        audit.scan("a.json")
+
+
 def test_a_named_encoding():
     Path("a.csv").write_bytes("text\n灯台の記録\n".encode("shift_jis"))
     assert lengths("a.csv", encoding="shift_jis") == expected(["灯台の記録"])
@@ -127,7 +133,7 @@ def test_the_loader_warning_is_true(name, content, cause):
         return
     if name.endswith("sv"):
         audit.fix("in", strategy="drop", output="exact", format="jsonl")
-        written = [json.loads(line) for line in Path("exact/a.jsonl").open()]
+        written = read_jsonl("exact/a.jsonl")
         assert [{key: str(value) for key, value in row.items()} for row in loaded] != written
     else:
         assert loaded != ([{"text": "a"}] if name == "a.json" else list(map(json.loads, content.splitlines())))
@@ -140,7 +146,7 @@ def test_a_very_long_row_works():
     Path("a.jsonl").write_text(f'{{"text": "a"}}\n{json.dumps({"text": text})}\n{{"text": "b"}}\n')
     result = audit.fix("a.jsonl", strategy="chunk")
     assert (result.kept, result.changed) == (2, 1)
-    assert "".join(json.loads(line)["text"] for line in Path("a-fixed/a.jsonl").open()) == f"a{text}b"
+    assert "".join(row["text"] for row in read_jsonl("a-fixed/a.jsonl")) == f"a{text}b"
 
 
 def test_deep_nesting_is_a_bad_row():

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 from tests.helpers import SMOL, chat, fix_rows, prose, smol_length
 
@@ -48,7 +49,7 @@ def test_chunks_repeat_the_system_prompt_and_hold_every_turn_once():
 def test_overlap_repeats_the_exchanges_that_fit_in_it():
     turns = chat(*[5] * 20, system="Be brief.")
     _, chunks = fix(turns, "chunk", 130, overlap=40)
-    assert all(later[1:3] == earlier[-2:] != later[3:5] for earlier, later in zip(chunks, chunks[1:], strict=False))
+    assert all(later[1:3] == earlier[-2:] != later[3:5] for earlier, later in pairwise(chunks))
     assert fix(turns, "chunk", 130, overlap=5)[1] == fix(turns, "chunk", 130)[1]
 
 

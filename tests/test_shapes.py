@@ -148,7 +148,7 @@ def test_a_template_that_leaves_things_out():
 
 
 def test_generation_blocks_decide_what_is_supervised():
-    source = "{% for m in messages %}{{ m.role }}:{% if loop.last %}{% generation %} a b{% endgeneration %}{% endif %}{% endfor %}"
+    source = "{% for m in messages %}{{ m.role }}:{% endfor %}{% generation %} a b{% endgeneration %}"
     assert with_template(source, [{"messages": chat(1, 1, 1, 1)}]).examples["supervised_tokens"][0] == 2
 
 

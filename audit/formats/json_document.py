@@ -117,10 +117,13 @@ class _Scanner:
 def _as_document(file: DataFile, head: bytes, options: ReadOptions) -> DataFile | None:
     """The file with its dialect, unless it is JSON Lines."""
     lines = [line.rstrip() for line in head.splitlines() if line.strip()][:20]
+    whole_lines = [line for line in lines if line.startswith(b"{") and line.endswith(b"}")]
     if not lines or lines[0].lstrip()[:1] not in b"[{":
+        if lines and not whole_lines and file.format == "json":
+            start = lines[0][:40].decode(errors="replace")
+            raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
         return None
     is_array = lines[0].lstrip().startswith(b"[")
-    whole_lines = [line for line in lines if line.startswith(b"{") and line.endswith(b"}")]
     if is_array:
         if lines[0].endswith(b"]") and len(lines) > 1:
             return None

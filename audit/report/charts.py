@@ -32,7 +32,8 @@ class Axis:
         """A limit far beyond the longest example is left off, or it would squeeze the bars to nothing."""
         high = max(lengths["max"], limit if limit and limit <= 64 * lengths["max"] else 0, 1)
         log = high > 10 * max(lengths["percentiles"]["50"], 4)
-        return cls(max(1, min(lengths["min"], limit or high) - 1) if log else 0, math.ceil(high * 1.02), log)
+        shortest = next(filter(None, lengths["histogram"]["lengths"]), 1)  # Empty rows join the first bar.
+        return cls(max(1, min(shortest, limit or high) - 1) if log else 0, math.ceil(high * 1.02), log)
 
     def position(self, value: float) -> float:
         """In percent."""
@@ -59,7 +60,7 @@ class Axis:
             unit = 10 ** math.floor(math.log10(max(self.high / 5, 1)))
             step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6 >= self.high)
             values = list(range(0, self.high + 1, step))
-        return [(self.position(value), f"{value:,}") for value in values if self.position(value) < 97]
+        return [(self.position(value), f"{value:,}") for value in values if self.position(value) < 90]
 
 
 @dataclass(frozen=True)

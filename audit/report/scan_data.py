@@ -117,7 +117,7 @@ def scan_report(
         "example": _example(pieces, total, quotes.get(None)),
         "offenders": [
             _offender(offender, pieces, quotes.get((offender.piece, offender.row)), plan.settings.excerpts)
-            for offender in sorted(offenders)
+            for offender in sorted(offenders, key=lambda row: (not row.findings & rules.error_bits(bounds), row[:2]))
         ],
     }
     report["verdict"] = verdict.verdict(report)

@@ -46,9 +46,9 @@ def distribution(histogram: Histogram, limit: int | None) -> Json | None:
 
 
 def coarse(histogram: Histogram, limit: int | None) -> Json:
-    """In quarter octaves, for the small charts of splits and files. No step straddles the limit."""
+    """In eighths of an octave, for the small charts of splits and files. No step straddles the limit."""
     values, counts = histogram.arrays()
-    rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 4) / 4)).astype(np.int64)
+    rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 8) / 8)).astype(np.int64)
     rounded = np.minimum(np.where(values <= (limit or 0), np.minimum(rounded, limit or 0), rounded), values[-1:])
     starts = np.flatnonzero(np.diff(rounded, prepend=-1))
     return {

@@ -29,7 +29,7 @@ def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_t
     if rule is rules.rows.id_out_of_range:
         names = [f"{bad['token']} = {bad['id']}" if bad["token"] else str(bad["id"]) for bad in bad_tokens]
         table = f"the embedding's {bounds.embedding_rows:,} rows" if bounds.embedding_rows else "any embedding"
-        return f"{start}: ids outside {table}: {listed(names, 5)}."
+        return f"{start}: ids outside {table}: {listed(names[:5])}{' and others' if names[5:] else ''}."
     if rule is rules.rows.answer_cut_off and (whole := total.histograms["answer_start"].above(bounds.max_length)):
         return f"{start}: {rule.title}; {whole:,} would keep no supervised token at all."
     return f"{start}: {rule.title}."
@@ -115,7 +115,8 @@ def verdict(report: Json) -> Json:
         warnings = len(by_severity["warning"])
         status = "warnings" if warnings else "clean"
         fit = "once packed, no row exceeds" if "too-long" in by_severity["note"] else "no row exceeds"
-        text = f"Ready to train: {fit} these limits in {counted(examples, 'example')}"
+        opening = "No errors" if report["model"]["stand_in"] else "Ready to train"
+        text = f"{opening}: {fit} these limits in {counted(examples, 'example')}"
         text += f", with {counted(warnings, 'warning')} to read." if warnings else "."
     if report["model"]["stand_in"]:
         text += f" No model was named, so {report['model']['name']} was used as a stand-in."
@@ -128,17 +129,20 @@ def recommendation(report: Json, plan: Plan) -> Json | None:
     options, tokens = report["strategies"], report["tokens"]
     layouts = [layout for _, layout in plan.files]
     if not any(f["rule"] == "too-long" and f["severity"] == "error" for f in report["findings"]):
-        return {"strategy": "drop", "reason": "No row is too long, and no cut mends these errors."}
+        return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
     if any(can_chunk(layout) and layout.shape != "classification" for layout in layouts):
         kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
-        reason = "It keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
+        reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
     saved = options["truncate"]["examples"] - options["drop"]["examples"]
     if not saved:
         reason = "These answers seem too long even alone. A higher limit, or --cut-answers, would keep them."
         return {"strategy": "drop", "reason": reason}
     why = "a chunk may not show its label" if layouts[0].shape == "classification" else "this shape cannot be chunked"
-    return {"strategy": "truncate", "reason": f"It keeps about {counted(saved, 'example')} more than drop, and {why}."}
+    return {
+        "strategy": "truncate",
+        "reason": f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why}.",
+    }
 
 
 def next_command(report: Json, scan: list[str], out: list[str], in_memory: bool) -> str | None:

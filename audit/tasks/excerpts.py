@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
@@ -131,7 +132,7 @@ def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str
     edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
     parts = [
         ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
-        for start, stop in zip(edges, edges[1:], strict=False)  # noqa: RUF007
+        for start, stop in pairwise(edges)
         if start < stop
     ]
     parts = _clipped(parts, most, len(ids) < len(measures.ids[0]))

@@ -97,7 +97,8 @@ def assert_settled(path, fails, rule, strategy, **options):
     assert crashing and rows_with(result, rule) == crashing
     assert result.report["examples_with_errors"] == len(crashing)
     audit.fix(strategy=strategy, output="fixed", side=side)
-    assert not any(map(fails, fixed := read_jsonl(f"fixed/{path}")))
+    fixed = read_jsonl(f"fixed/{path}")
+    assert not any(map(fails, fixed))
     return result, fixed
 
 

@@ -70,7 +70,8 @@ def test_the_answer_is_cached_until_a_file_changes(monkeypatch):
 def test_remote_code_runs_only_on_request(tmp_path):
     config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": [None, "own.Own"]}}
     copy_model(GPT2, "model", {"model_type": "own"}, config)
-    code = f"from transformers import PreTrainedTokenizerFast\nopen({str(tmp_path / 'ran')!r}, 'w')\nclass Own(PreTrainedTokenizerFast): pass\n"
+    code = f"from transformers import PreTrainedTokenizerFast\nopen({str(tmp_path / 'ran')!r}, 'w')\n"
+    code += "class Own(PreTrainedTokenizerFast): pass\n"
     Path("model/own.py").write_text(code)
     write_jsonl("a.jsonl", [{"text": "a"}])
     with pytest.raises(audit.AuditError, match="--trust-remote-code"):

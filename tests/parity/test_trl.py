@@ -2,6 +2,7 @@ import gzip
 import json
 import math
 import sys
+from itertools import pairwise
 
 import pytest
 from datasets import Dataset, load_dataset
@@ -90,7 +91,7 @@ def test_dpo_on_generated_rows():
 
 def test_dpo_on_public_data(data):
     problems = read_jsonl(data / "gsm8k/test.jsonl")[:300]
-    pairs = list(zip(problems, problems[1:], strict=False))
+    pairs = list(pairwise(problems))
     assert_equals_dpo(
         [{"prompt": own["question"], "chosen": own["answer"], "rejected": other["answer"]} for own, other in pairs]
     )
