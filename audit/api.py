@@ -14,16 +14,16 @@ from audit import storage
 from audit.destination.output_folder import default_output
 from audit.errors import AuditError
 from audit.formats import in_memory
+from audit.formats.discovery import base_folder, is_pattern
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.planning import make_plan
 from audit.progress import Progress
 from audit.records import Json
-from audit.report.common_data import DEFAULT_OUT
 from audit.report.files import read_report
 from audit.results import FixResult, ScanResult
 from audit.scanning import run_scan
-from audit.settings import FixSettings, resolve
+from audit.settings import DEFAULT_OUT, FixSettings, is_same_model, resolve
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -75,7 +75,7 @@ def fix(
     *,
     strategy: Literal["truncate", "chunk", "drop"] | None = None,
     output: PathLike | None = None,
-    out: PathLike = DEFAULT_OUT,
+    out: PathLike | None = DEFAULT_OUT,
     side: Literal["right", "left"] | None = None,
     overlap: int | None = None,
     cut_answers: bool | None = None,
@@ -92,7 +92,7 @@ def fix(
     """
     own = {"strategy": strategy, "side": side, "overlap": overlap, "cut_answers": cut_answers, "emit": emit}
     given = {**own, "format": format, **options}
-    inherited = last_scan(out, required=True) if dataset is None else None
+    inherited = last_scan(out or DEFAULT_OUT, required=True) if dataset is None else None
     return fix_with(dataset, output, out, given, inherited, overwrite, dry_run, Progress())
 
 
@@ -134,6 +134,16 @@ def last_scan(out: PathLike, required: bool) -> Json | None:
     return None
 
 
+def scan_to_follow(out: PathLike, dataset: Sequence[str], model: str | None) -> Json | None:
+    """The last scan, unless the command names other data or another model."""
+    last = last_scan(out, required=not dataset)
+    if not last or not dataset:
+        return last
+    scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
+    same_data = all(any(storage.contains(own, storage.absolute(path)) for own in scanned) for path in dataset)
+    return last if same_data and is_same_model(last, model) else None
+
+
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
@@ -166,6 +176,8 @@ def scan_with(dataset: Any, out: PathLike | None, given: Mapping[str, Any], prog
         folder = scratch.name if scratch else storage.absolute(out or ".")
         with _as_paths(dataset) as (paths, was_in_memory):
             plan = make_plan(paths, settings, tokenizer)
+            if was_in_memory:
+                plan.source.skipped.clear()  # These are only the files that saving it made.
             # No command can name an object in memory, or a report that will be gone.
             plan = replace(plan, in_memory=was_in_memory or tokenizer is not None or scratch is not None)
             report = run_scan(plan, folder, progress)
@@ -175,7 +187,7 @@ def scan_with(dataset: Any, out: PathLike | None, given: Mapping[str, Any], prog
 def fix_with(
     dataset: Any,
     output: PathLike | None,
-    out: PathLike,
+    out: PathLike | None,
     given: Mapping[str, Any],
     inherited: Json | None,
     overwrite: bool,
@@ -186,7 +198,7 @@ def fix_with(
 
     options, tokenizer = _split_off_tokenizer(given)
     with explained_failures():
-        settings, repair = resolve(options, inherited and inherited["settings"])
+        settings, repair = resolve(options, inherited)
         if repair.strategy is None:
             raise AuditError("Choose what happens to long rows: --strategy truncate, chunk or drop.")
         with _as_paths(inherited["dataset"] if inherited and dataset is None else dataset) as (paths, was_in_memory):
@@ -195,4 +207,6 @@ def fix_with(
             plan = make_plan(paths, settings, tokenizer)
             target = default_output(plan) if output is None else storage.absolute(output)
             plan = replace(plan, in_memory=was_in_memory or tokenizer is not None)
-            return FixResult(run_fix(plan, repair, target, storage.absolute(out), overwrite, dry_run, progress))
+            return FixResult(
+                run_fix(plan, repair, target, storage.absolute(out) if out else None, overwrite, dry_run, progress)
+            )

@@ -41,7 +41,13 @@ _SIGNS = (
         "A text had {0} tokens, and the tokenizer's model_max_length is {1}. That is only a warning. It is harmless "
         "if the trainer cuts or packs rows afterwards; if it packs, add --packed to the scan.",
     ),
-    _Sign("index assert", r"srcIndex < srcSelectDimSize|ind < ind_dim_size", "possibly", _EITHER, is_lookup=True),
+    _Sign(
+        "index assert",
+        r"srcIndex < srcSelectDimSize|ind < ind_dim_size|idx_dim < index_size",
+        "possibly",
+        _EITHER,
+        is_lookup=True,
+    ),
     _Sign("index out of range", r"index out of range in self", "possibly", _EITHER, is_lookup=True),
     _Sign(
         "position size mismatch",
@@ -68,7 +74,7 @@ _SIGNS = (
     ),
     _Sign(
         "NCCL error",
-        r"NCCL (?:error|WARN|communicator was aborted|watchdog)|nccl\w+Error"
+        r"NCCL (?:[Ee]rror|WARN|communicator was aborted|watchdog)|nccl\w+Error"
         r"|Watchdog caught collective operation timeout",
         "not directly",
         "Communication between GPUs failed. Data causes that only by crashing one rank first, so look for an "

@@ -6,7 +6,7 @@ import hashlib
 import os
 import tempfile
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -27,6 +27,7 @@ from audit.report.fix_data import FixTally, fix_manifest
 from audit.settings import FixSettings
 from audit.tasks.assembling import AssemblyTask, assemble_file
 from audit.tasks.change_log import write_change_log
+from audit.tasks.job import Job
 from audit.tasks.output import output_file
 from audit.tasks.repairing import RepairTask, count_errors, repair_piece, schema_from_text
 
@@ -46,6 +47,11 @@ def run_fix(
     plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
 ) -> Json:
     _check_settings(plan, settings)
+    if settings.emit == "ids" and any(layout.shape != "prompt" for _, layout in plan.files):
+        job = plan.job
+        plan = replace(
+            plan, job=Job(replace(job.bounds, writes_labels=True), job.tokenizer, job.chat_templates, job.add_eos)
+        )
     folder = OutputFolder(output, overwrite)
     folder.check_apart_from(plan)
     if dry_run and not plan.settings.ray:
@@ -172,12 +178,8 @@ def _refuse_empty(tally: FixTally, settings: FixSettings) -> None:
             causes = "; ".join(
                 f"{counted(rows, 'row')}: {why}" for why, rows in tally.split_reasons[split].most_common(3)
             )
-            advice = (
-                "Use truncate or chunk" if settings.strategy == "drop" and "too-long" in causes else "Mend the cause"
-            )
-            raise _Refusal(
-                f"No row of {what} would be left ({causes}). Nothing was written. {advice}, or raise the limit."
-            )
+            advice = "Use truncate or chunk, or raise the limit" if "too-long" in causes else "Mend that cause"
+            raise _Refusal(f"No row of {what} would be left ({causes}). Nothing was written. {advice}.")
 
 
 def _assemble(
@@ -216,10 +218,16 @@ def _assemble(
 
     identity = ascii((settings, plan.job.bounds, [work.key for work in plan.works]))
     outcome = side_files.Outcome(names, schemas, hashlib.sha256(identity.encode()).hexdigest())
-    unchanged = not any(task.pieces for task in tasks)
+    unchanged = not any(task.pieces for task in tasks) and not plan.settings.exclude
+    unpacked = settings.format not in (None, "arrow")
+    if unpacked and "dataset_dict.json" in plan.source.side_files and "README.md" not in plan.source.side_files:
+        splits: defaultdict[str, list[str]] = defaultdict(list)
+        for file, _ in plan.files:
+            splits[file.split] += filter(None, [names[file.name]])
+        storage.write_bytes(storage.join(folder.stage, "README.md"), side_files.card_for(splits))
     for name in plan.source.side_files:
         source, target = storage.join(plan.source.root, name), storage.join(folder.stage, name)
-        if storage.basename(name) in side_files.SAVED_TO_DISK and settings.format not in (None, "arrow"):
+        if storage.basename(name) in side_files.SAVED_TO_DISK and unpacked:
             continue  # Beside another format, a loader would refuse the folder or take these for data.
         if storage.basename(name) in side_files.DESCRIPTIONS and not unchanged:
             storage.write_bytes(target, side_files.updated(name, storage.read_bytes(source), outcome))

@@ -12,6 +12,7 @@ Span: TypeAlias = tuple[int, int]
 Edits: TypeAlias = dict[int, list[Row]]
 
 IGNORED_LABEL = -100
+MISSING_LABEL = -(2**63)
 
 
 class Flag:
@@ -46,11 +47,13 @@ class Bounds:
     embedding_rows: int | None = None
     target_embedding_rows: int | None = None
     type_rows: int | None = None
+    position_rows: int | None = None
     num_labels: int | None = None
     # Whether a `labels` list names classes, one for each token, and not tokens.
     labels_are_classes: bool = False
     causal: bool = True
     packed: bool = False
+    writes_labels: bool = False  # `--emit ids`, under which a lone token has nothing to learn from
     cut_by_trainer: bool = False  # whether `max_length` is the trainer's and not the model's
 
     @property
@@ -71,7 +74,9 @@ class Layout:
     media: tuple[str, ...] = ()
     signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
     terminator: int | None = None  # the id that ends every example of a bare token file
-    ignored: tuple[str, ...] = field(default=(), compare=False)  # text columns that are not measured
+    # Text columns that are not measured, and those of them that are large and that the user did not rule out.
+    ignored: tuple[str, ...] = field(default=(), repr=False)
+    overlooked: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def names(self) -> list[str]:
@@ -88,6 +93,7 @@ class Column:
     as_json: bool = False
     lengths: tuple[int, ...] = ()  # of the lists in the first rows; -1 where a row has none
     largest_storable: int | None = None  # the largest id that the stored type can hold
+    characters: int = 0  # of text in the first rows
 
 
 @dataclass(frozen=True)

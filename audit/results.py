@@ -64,7 +64,7 @@ class ScanResult:
     def examples(self) -> pl.DataFrame:
         """One row for each example, read from the report folder on first use."""
         if storage.stat(storage.join(self.out, "report.json")).stamp != self._stamp:
-            raise AuditError(f"A later scan has replaced {self.out}. Give each scan its own out=, or leave it out.")
+            raise AuditError(f"A later scan has replaced {self.out}. Give each scan its own out=, or out=None.")
         return _frame(storage.join(self.out, "examples"))
 
     def raise_for_errors(self) -> None:

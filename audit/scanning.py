@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from audit import storage
+from audit.destination.output_folder import MANIFEST, default_output
 from audit.destination.report_folder import MARKER, ReportFolder
 from audit.errors import AuditError
 from audit.executors import executor_for
@@ -47,11 +48,18 @@ def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
         report = scan_report(
             plan, measurement.setup, measurement.pieces, tally, offenders, quotes, measurement.bad_ids, out
         )
+        if (report["next_command"] or "").startswith("audit fix") and _was_fixed_before(plan):
+            report["next_command"] += " --overwrite"
         report["run"] = {"pieces": len(plan.works), "reused_pieces": measurement.reused, "workers": executor.workers}
         files.write_scan_report(report, folder.stage, MARKER)
         check_unchanged(plan)
         folder.publish({work.key for work in plan.works})
     return report
+
+
+def _was_fixed_before(plan: Plan) -> bool:
+    output = default_output(plan)
+    return not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
 
 
 def judge_all(pieces: list[Placed], executor: Executor, folder: str, limit: int | None) -> Tally:

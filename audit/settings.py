@@ -12,6 +12,7 @@ from audit.records import Json
 from audit.storage import relative_to_here
 
 SHAPES = ("text", "tokens", "chat", "completion", "prompt", "preference", "kto", "seq2seq", "classification")
+DEFAULT_OUT = "audit-report"
 DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
 _MODEL, _LIMITS, _EXAMPLES = "Model", "Limits", "How rows become examples"
@@ -96,6 +97,7 @@ class FixSettings:
 
 
 OPTIONS = {option.name: option for kind in (Settings, FixSettings) for option in fields(kind)}
+ABOUT_THE_MODEL = {name for name, option in OPTIONS.items() if option.metadata["panel"] in (_MODEL, _LIMITS)}
 _ALIASES = {option.metadata["alias"]: name for name, option in OPTIONS.items() if "alias" in option.metadata}
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
@@ -104,16 +106,34 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def resolve(given: Mapping[str, Any], last_scan: Mapping[str, Any] | None = None) -> tuple[Settings, FixSettings]:
-    """Merges, strongest first: arguments, the last scan, AUDIT_* variables, the settings file."""
-    values = _from_file()
+def ambient() -> Json:
+    """What the settings file says, and over that the AUDIT_* variables."""
+    table, file = _file_table()
+    values = _checked_all({key: value for key, value in table.items() if key != "out"}, file)
     for name, option in OPTIONS.items():
         if text := os.environ.get(variable := f"AUDIT_{name.upper()}"):
             values[name] = _checked(option, text.split(",") if option.default == () else text, variable)
-    values |= _checked_all({key: value for key, value in (last_scan or {}).items() if key in OPTIONS})
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def default_out() -> str:
+    return os.environ.get("AUDIT_OUT") or str(_file_table()[0].get("out", DEFAULT_OUT))
+
+
+def resolve(given: Mapping[str, Any], last_scan: Json | None = None) -> tuple[Settings, FixSettings]:
+    """Arguments win over variables and the file. So does the last scan, unless those have changed since."""
+    values = around = ambient()
+    if last_scan:
+        changed = {name: value for name, value in around.items() if last_scan["ambient_settings"].get(name) != value}
+        values = around | {name: value for name, value in last_scan["settings"].items() if name in OPTIONS} | changed
+    values = _checked_all(values)
     values |= _checked_all(given)
     shared = {option.name: values.pop(option.name) for option in fields(Settings) if option.name in values}
     return Settings(**shared), FixSettings(**values)
+
+
+def is_same_model(last_scan: Json, model: str | None) -> bool:
+    return model is None or _checked(OPTIONS["model"], model, "--model") == last_scan["settings"]["model"]
 
 
 def as_json(settings: Settings | FixSettings) -> Json:
@@ -135,7 +155,7 @@ def as_flags(settings: Settings | FixSettings) -> list[str]:
     return words
 
 
-def _from_file() -> Json:
+def _file_table() -> tuple[Json, str | None]:
     for name, keys in (("audit.toml", ()), ("pyproject.toml", ("tool", "audit"))):
         if not os.path.isfile(name):
             continue
@@ -148,8 +168,8 @@ def _from_file() -> Json:
             raise AuditError(f"{name} is not valid TOML: {error}. Correct that line.") from error
         for key in keys:
             table = table.get(key, {})
-        return _checked_all(table, name)
-    return {}
+        return table, name
+    return {}, None
 
 
 def _checked_all(values: Mapping[str, Any], file: str | None = None) -> Json:

@@ -17,7 +17,7 @@ from audit.planning import Plan, make_plan
 from audit.quoting import counted, printable
 from audit.records import Flag, Json
 from audit.report.terminal import Style
-from audit.settings import resolve
+from audit.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.shapes import DESCRIPTIONS
 from audit.tasks.job import Work
 
@@ -69,15 +69,17 @@ def show(address: str, given: Mapping[str, Any], last: Json | None, style: Style
 def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
     """A file of the last scan's dataset is read with that scan's settings, and may be named as its report does."""
     path = storage.absolute(name)
+    last = last if last and is_same_model(last, given.get("model")) else None
     if last:
         root = root_of(last["dataset"])
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
         if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
-            settings, _ = resolve(given, None if given.get("model") else last["settings"])
-            return make_plan(last["dataset"], settings, only=lambda file: file.path == found)
+            return make_plan(last["dataset"], resolve(given, last)[0], only=lambda file: file.path == found)
+        # Another file shares the model and its limits, but need not share the columns.
+        last = last | {"settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
     if storage.is_folder(path):
         raise AuditError(f"{name} is a folder. Name one of its files, as the report does.")
-    return make_plan([path], resolve(given)[0])
+    return make_plan([path], resolve(given, last)[0])
 
 
 def _find(plan: Plan, row: int) -> tuple[Work, Batch, int, int | None]:

@@ -162,7 +162,7 @@ def test_control_characters_never_reach_the_terminal():
     assert not set("\x1b\x07\x9b\u202e") & set("".join(done.stdout + done.stderr for done in outputs))
     command = json.loads(Path("audit-report/report.json").read_text())["command"]
     again = subprocess.run(["bash", "-c", f"{sys.executable} -m {command}"], capture_output=True, text=True)
-    assert again.stdout == scanned.stdout and not Path("hit").exists()
+    assert again.stdout.replace(" --overwrite", "") == scanned.stdout and not Path("hit").exists()
 
 
 def test_show_marks_answers_the_limit_and_bad_ids():
@@ -206,3 +206,24 @@ def test_results_in_python():
     audit.scan("a-fixed")
     with pytest.raises(audit.AuditError, match="later scan"):
         _ = result.examples
+
+
+def test_what_changed_since_the_scan_wins_over_it():
+    write_jsonl("d/a.jsonl", ROWS)
+    Path("audit.toml").write_text('max_length = 99\nout = "elsewhere"\nadd_eos = true\n')
+    run("scan", "d", "--model", GPT2, "--max-length", 16, "--no-add-eos")
+
+    def settings(*arguments, **env):
+        found = json.loads(run("fix", *arguments, "--strategy", "drop", "--dry-run", "--json", env=env).stdout)[
+            "settings"
+        ]
+        return found["max_length"], found["add_eos"]
+
+    assert settings() == settings("d/a.jsonl") == settings("d", "--model", GPT2) == (16, False)
+    assert settings(AUDIT_MAX_LENGTH="8") == (8, False) and Path("elsewhere/report.json").exists()
+
+
+def test_the_next_command_works_a_second_time():
+    write_jsonl("d/a.jsonl", ROWS)
+    for _ in range(2):
+        assert follow(run("scan", "d", "--max-length", 16)).returncode == 0

@@ -184,3 +184,43 @@ def test_out_never_deletes_a_users_files():
         assert Path(name).exists()
     with pytest.raises(audit.AuditError, match="the dataset itself"):
         audit.scan("d", out="d")
+
+
+def test_files_that_may_be_data_are_never_passed_in_silence():
+    write_jsonl("d/train.jsonl", ROWS)
+    write_jsonl("d/train_config_v2.json", ROWS)
+    Path("d/more.jsonl.zip").touch()
+    Path("d/vectors.idx").write_text("not Megatron's")
+    result = audit.scan("d")
+    assert result.report["examples"] == 4 and result.report["verdict"]["status"] == "incomplete"
+    assert "more.jsonl.zip" in message(result, "skipped-data")
+
+
+def test_a_corpus_of_text_keeps_all_its_files():
+    Path("d").mkdir()
+    for name in ("notes.txt", "a.md", "b.md"):
+        Path("d", name).write_text(prose(20))
+    Path("d/stats.json").write_text('{"files": 3}')
+    assert list(files_of(audit.scan("d"))) == ["a.md", "b.md", "notes.txt"]
+
+
+def test_the_card_decides_the_splits():
+    write_jsonl("d/a.jsonl", ROWS)
+    write_jsonl("d/b.jsonl", ROWS[1:])
+    files = [{"split": "train", "path": "**/a.jsonl"}, {"split": "test", "path": ["b.jsonl"]}]
+    Path("d/README.md").write_text(
+        f"---\n{json.dumps({'configs': [{'config_name': 'default', 'data_files': files}]})}\n---\n"
+    )
+    assert files_of(audit.scan("d")) == {"a.jsonl": "train", "b.jsonl": "test"}
+    with pytest.raises(audit.AuditError, match="split test"):
+        audit.fix("d", strategy="drop", max_length=32)
+    audit.fix("d", strategy="truncate", max_length=32, format="parquet")
+    assert datasets.load_dataset("d-fixed").num_rows == {"train": 2, "test": 1}
+
+
+def test_saved_splits_after_conversion_and_exclusion():
+    datasets.DatasetDict(dict.fromkeys(("train", "holdout"), datasets.Dataset.from_list(ROWS))).save_to_disk("d")
+    audit.fix("d", strategy="drop", format="jsonl", output="converted")
+    assert datasets.load_dataset("converted").num_rows == {"train": 2, "holdout": 2}
+    audit.fix("d", strategy="drop", exclude="holdout/*")
+    assert datasets.load_from_disk("d-fixed").num_rows == {"train": 2}

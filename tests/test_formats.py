@@ -149,7 +149,7 @@ def test_save_to_disk_with_splits_features_and_caches():
     table = datasets.Dataset.from_list([row | {"label": 1} for row in ROWS]).cast_column(
         "label", datasets.ClassLabel(names=["x", "y"])
     )
-    datasets.DatasetDict({"train": table, "holdout": table.select([0])}).save_to_disk(
+    datasets.DatasetDict({"train": table, "holdout": table.select([2])}).save_to_disk(
         "saved", num_shards={"train": 3, "holdout": 1}
     )
     original = datasets.load_from_disk("saved")
@@ -272,3 +272,10 @@ def test_only_the_changed_cell_of_a_csv_row_is_rewritten():
     _, changed, untouched = Path("fixed/a.csv").read_text().splitlines()
     assert changed.startswith('007,"') and changed.endswith('","say ""hi"""') and untouched == '"008",null, N/A'
     assert counts(audit.scan("a.csv")) == {"loader-mismatch": 1}
+
+
+def test_what_cannot_be_scanned_in_memory_says_why():
+    with pytest.raises(audit.AuditError, match="transform"):
+        audit.scan(datasets.Dataset.from_list(ROWS).with_transform(dict))
+    with pytest.raises(audit.AuditError, match="Select the columns"):
+        audit.scan(pa.table({"text": ["a"], "nothing": [{}]}))

@@ -58,6 +58,7 @@ def test_habits_of_saving(name, habit):
         CSV.replace("id,text", " ID , Text "),
         CSV.replace("\n", ",\n"),
         CSV.replace("id,text", ",text"),
+        "#" + CSV,
         "text\n" + "".join(f'"{text}"\n' for text in TEXTS),
     ],
 )

@@ -101,3 +101,17 @@ def test_a_prompt_loses_its_oldest_turns_first():
         [{"chosen": [*history, answer], "rejected": [*history, other]}], "chunk", model=SMOL, max_length=65
     )
     assert row["chosen"][:-1] == row["rejected"][:-1] and (row["chosen"][-1], row["rejected"][-1]) == (answer, other)
+
+
+def test_a_greeting_alone_is_not_kept():
+    messages = [{"role": "assistant", "content": "Hello."}, *chat(300, 5)]
+    [kept] = fix(messages, "truncate", 100)[1]
+    assert (kept[0], kept[2]) == (messages[0], messages[2])
+
+
+def test_an_agents_long_run_keeps_its_last_calls():
+    steps = [{"role": role, "content": f"step {n}"} for n in range(30) for role in ("assistant", "tool")]
+    request, answer = chat(5, 5)
+    result, [kept] = fix([request, *steps, answer], "chunk", 150)
+    assert len(kept) > 4 and kept == [request, *steps[2 - len(kept) :], answer] and kept[1]["role"] == "assistant"
+    assert result.manifest["answers_lost"] == 31 - len(kept) // 2

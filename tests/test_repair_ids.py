@@ -94,3 +94,18 @@ def test_emit_from_a_format_without_lists(tmp_path):
 def test_emit_refuses_preference_pairs():
     with pytest.raises(audit.AuditError, match="preference"):
         emit([{"prompt": "a", "chosen": "b", "rejected": "c"}])
+
+
+def test_stored_lengths_follow_the_cut():
+    _, rows = fix_rows([{"input_ids": [5] * 100, "length": 100, "seq_lengths": [40, 60]}], "chunk", max_length=64)
+    assert [(row["length"], row["seq_lengths"]) for row in rows] == [(64, [40, 24]), (36, [36])]
+
+
+@pytest.mark.parametrize("label", [0.5, [0, 1, 0]])
+def test_emit_keeps_scores_and_several_labels(label):
+    audit.fix(write_jsonl("a.jsonl", [{"text": "a b c d", "labels": label}]), strategy="drop", emit="ids", model=BERT)
+    assert read_jsonl("a-fixed/a.jsonl")[0]["labels"] == label
+
+
+def test_emit_sets_a_lone_token_aside():
+    assert len(emit([{"text": "Hello"}, {"text": "Hello there"}])) == 1

@@ -160,3 +160,24 @@ def test_refusals_leave_nothing_behind(options, refusal, tmp_path):
     with pytest.raises(audit.AuditError, match=refusal):
         audit.fix(write_jsonl("data.jsonl", [{"text": prose(99)}]), model=GPT2, max_length=16, **options)
     assert [path.name for path in tmp_path.iterdir()] == ["data.jsonl"]
+
+
+@pytest.mark.parametrize(
+    ("side", "text"), [("right", "\n" * 400 + prose(99)), ("left", prose(99) + "\n" * 400)], ids=["right", "left"]
+)
+def test_truncation_keeps_words_and_not_only_whitespace(side, text):
+    _, [row] = fix_rows([{"text": text}], "truncate", max_length=32, side=side)
+    assert row["text"] in text and len(row["text"].split()) > 15
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_long_run_of_invisible_characters(model):
+    text = "hello " + "\u200b" * 3000 + prose(99)
+    _, rows = fix_rows([{"text": text}], "chunk", model=model, max_length=32)
+    assert "".join(row["text"] for row in rows) == text
+
+
+def test_a_shared_cue_stays_whole():
+    start = f"Human: {prose(99)}\n\nAssistant:"
+    _, [row] = fix_rows([{"chosen": f"{start} Yes.", "rejected": f"{start} No."}], "truncate", max_length=40)
+    assert row["chosen"].endswith("\n\nAssistant: Yes.")

@@ -166,3 +166,32 @@ def test_every_listing_comes_from_the_same_text():
     assert all(name in listing for name in RULES)
     assert RULES["too-long"].advice in run("rules", "too-long").stdout
     assert run("rules", "nonsense").returncode == 2
+
+
+def test_a_wrapped_unsigned_id():
+    pq.write_table(pa.table({"input_ids": pa.array([[1, 2**64 - 1]], pa.list_(pa.uint64()))}), "a.parquet")
+    assert counts(audit.scan("a.parquet")) == {"id-out-of-range": 1}
+
+
+def test_stored_positions_and_decoder_ids():
+    rows = [{"input_ids": [5, 6], "position_ids": [start, start + 1]} for start in (1022, 1023)]
+    assert rows_with(scan_rows(rows), "position-out-of-range") == [1]
+    rows = [{"input_ids": [5, 1], "decoder_input_ids": [0, index, 1]} for index in (7, 99999)]
+    assert rows_with(scan_rows(rows, model=T5), "id-out-of-range") == [1]
+
+
+def test_labels_matter_only_to_a_head():
+    rows = [{"text": "a", "label": label} for label in (0, None, -1)]
+    assert scan_rows(rows).ok
+    assert rows_with(scan_rows(rows, num_labels=2), "label-out-of-range") == [1, 2]
+
+
+def test_a_long_column_that_the_shape_leaves_out():
+    rows = [{"prompt": "Why?", "reasoning": prose(99)}]
+    result = scan_rows(rows)
+    assert "reasoning" in message(result, "skipped-data") and result.report["verdict"]["status"] == "incomplete"
+    assert scan_rows(rows, shape="prompt").findings == []
+
+
+def test_special_tokens_on_the_second_side():
+    assert "special-token-in-text" in counts(scan_rows([{"prompt": "a", "chosen": "b", "rejected": "<|endoftext|>c"}]))

@@ -20,6 +20,9 @@ EOS = "<|endoftext|>"
         ({"prompt": "Say", "completion": " x", "label": True}, {}, "kto", "Say x" + EOS),
         ({"instruction": "Add", "input": "1 2", "output": "3"}, {}, "completion", "Add\n1 23" + EOS),
         ({"instruction": "Add", "input": "", "output": "3"}, {}, "completion", "Add3" + EOS),
+        ({"instruction": "Add", "answer": "3"}, {}, "completion", "Add3" + EOS),
+        ({"prompt": "Add", "input": "1 2", "output": "3"}, {}, "completion", "Add\n1 23" + EOS),
+        ({"input": "Q", "chosen": " a", "rejected": " b"}, {}, "preference", "Q a" + EOS),
         ({"prompt": "Q", "chosen": " a", "rejected": " b c d"}, {}, "preference", "Q b c d" + EOS),
         ({"chosen": "Q is a b", "rejected": "Q is c"}, {}, "preference", "Q is a b" + EOS),
         ({"q": "Why", "a": 4}, {"template": r"Q: {q}\nA: {a}"}, "completion", "Q: Why\nA: 4" + EOS),
@@ -109,6 +112,8 @@ def test_preference_in_messages():
         {"chosen": good, "rejected": bad},
         {"prompt": good[0]["content"], "chosen": good, "rejected": bad},
         {"prompt": good[:1], "chosen": good[1:], "rejected": bad[1:]},
+        {"messages": good[:1], "chosen": good[1:], "rejected": bad[1:]},
+        {"messages": good, "chosen": good, "rejected": bad},
         {"conversations": good[:1], "chosen": good[1], "rejected": bad[1]},
     ):
         lengths = scan_rows([row], model=SMOL).examples.select("chosen_length", "rejected_length").row(0)
@@ -176,3 +181,20 @@ def test_runaway_templates_are_refused(source, refusal, monkeypatch):
     monkeypatch.setattr("audit.model.sandbox.MAX_SECONDS", 0.2 if "ran" in refusal else 60)
     with pytest.raises(audit.AuditError, match=refusal):
         with_template(source, [{"messages": chat(1, 1)}])
+
+
+def test_a_prompt_that_starts_the_answer_stays_open():
+    prompt = [*chat(4), {"role": "assistant", "content": "It is"}]
+    assert scan_rows([{"prompt": prompt}], model=SMOL).report["tokens"] == smol_length(prompt) - 2
+
+
+def test_messages_that_say_nothing():
+    rows = [[*chat(2), {"role": "assistant", "content": " "}], [{"role": "user", "text": "a"}, chat(1, 1)[1]]]
+    result = with_template(
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}.{% endfor %}", [{"messages": m} for m in rows]
+    )
+    assert result.examples["findings"].to_list() == [["no-supervised-tokens"], ["empty-example"]]
+
+
+def test_text_and_summary_for_an_encoder_decoder():
+    assert scan_rows([{"text": "a", "summary": "b"}], model=T5).report["shapes"][0]["shape"] == "seq2seq"

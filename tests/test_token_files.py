@@ -1,3 +1,4 @@
+import gzip
 import json
 import struct
 from pathlib import Path
@@ -93,3 +94,9 @@ def test_pieces_make_no_difference(kind, monkeypatch):
     audit.fix("a.bin", strategy="chunk", output="many", **options)
     for path in Path("one").glob("a.*"):
         assert path.read_bytes() == Path("many", path.name).read_bytes()
+
+
+def test_a_compressed_token_file_is_not_read_as_ids():
+    Path("a.bin.gz").write_bytes(gzip.compress(bytes(100)))
+    with pytest.raises(audit.AuditError, match="Decompress it first"):
+        audit.scan("a.bin.gz", dtype="uint16")

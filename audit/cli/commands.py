@@ -16,21 +16,16 @@ from audit.cli.options import with_options
 from audit.errors import AuditError
 from audit.progress import Progress
 from audit.quoting import printable
-from audit.settings import FixSettings, Settings
+from audit.settings import FixSettings, Settings, default_out
 from audit.version import __version__
 
 CLEAN, FINDINGS, FAILED, INTERRUPTED = 0, 1, 2, 130
 _PANEL = "Running and reporting"
 
 Out = Annotated[
-    str,
+    str | None,
     typer.Option(
-        "--out",
-        metavar="DIR",
-        envvar="AUDIT_OUT",
-        show_envvar=False,
-        help="The scan's report folder.",
-        rich_help_panel=_PANEL,
+        "--out", metavar="DIR", help="The scan's report folder. Default: audit-report.", rich_help_panel=_PANEL
     ),
 ]
 Open = Annotated[bool, typer.Option("--open", help="Open the report in a browser.", rich_help_panel=_PANEL)]
@@ -115,7 +110,7 @@ def _print_json(content: dict[str, Any]) -> None:
 @with_options(Settings)
 def scan(
     dataset: Annotated[list[str], typer.Argument(metavar="DATASET...", help="Files, folders, globs or URLs.")],
-    out: Out = "audit-report",
+    out: Out = None,
     as_json: AsJson = False,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a CI job's summary.", rich_help_panel=_PANEL)
@@ -128,7 +123,7 @@ def scan(
         from audit import api, storage
         from audit.report import terminal
 
-        result = api.scan_with(dataset, out, options, progress)
+        result = api.scan_with(dataset, out or default_out(), options, progress)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     if as_json:
         _print_json(result.report)
@@ -167,7 +162,7 @@ def fix(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Give the exact figures; write nothing.", rich_help_panel="Repair")
     ] = False,
-    out: Out = "audit-report",
+    out: Out = None,
     as_json: AsJson = False,
     open_page: Open = False,
     **options: Any,
@@ -177,9 +172,8 @@ def fix(
         from audit import api, storage
         from audit.report import terminal
 
-        last = api.last_scan(out, required=not dataset)
-        if last and dataset and (options["model"] or last["dataset"] != list(map(storage.absolute, dataset))):
-            last = None
+        out = out or default_out()
+        last = api.scan_to_follow(out, dataset or [], options["model"])
         if last:
             scanned = ", ".join(map(storage.relative_to_here, last["dataset"][:3]))
             progress.note(f"Repairing {scanned} with the settings of the scan in {out}.")
@@ -220,7 +214,7 @@ def show(
     example: Annotated[str, typer.Argument(metavar="FILE:ROW", help="As in the report; rows count from 0.")],
     ids: Annotated[bool, typer.Option("--ids", help="Print each token's id.")] = False,
     whole: Annotated[bool, typer.Option("--all", help="Print every token of a very long example.")] = False,
-    out: Out = "audit-report",
+    out: Out = None,
     **options: Any,
 ) -> None:
     """Show one example as the model sees it, with the last scan's settings."""
@@ -228,7 +222,9 @@ def show(
         from audit import api, showing
         from audit.report.terminal import Style
 
-        text = showing.show(example, options, api.last_scan(out, required=False), Style.of(sys.stdout), ids, whole)
+        text = showing.show(
+            example, options, api.last_scan(out or default_out(), required=False), Style.of(sys.stdout), ids, whole
+        )
     print(text)
 
 

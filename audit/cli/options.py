@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 def _parameter(option: Field[Any]) -> inspect.Parameter:
     about, flag = option.metadata, flag_of(option.name)
-    names = [f"{flag}/--no-{flag[2:]}" if option.default is True else flag]
+    names = [f"{flag}/--no-{flag[2:]}" if about["kind"] is bool else flag]
     names += [flag_of(about["alias"])] if about["kind"] is int and "alias" in about else []
     default = f" Default: {option.default}." if isinstance(option.default, str) else ""
     declared = typer.Option(

@@ -140,7 +140,11 @@ class ArrowBatch(Batch):
         else:
             lengths = to_numpy(array.value_lengths()) * to_numpy(array.is_valid().cast(pa.int8()))
             values, offsets = array.flatten(), offsets_of(lengths)
-        return super().id_lists(column) if values.null_count else Ragged(to_numpy(values), offsets)
+        if values.null_count:
+            return super().id_lists(column)
+        ids = to_numpy(values)
+        # As a trainer sees them: a tensor of ids is signed.
+        return Ragged(ids.view(np.int64) if ids.dtype == np.uint64 else ids, offsets)
 
     def filled(self, column: str) -> Mask:
         array = self.array(column)

@@ -28,6 +28,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.quoting import counted
 from audit.records import Row
 
 _DELIMITERS = ",\t;|"
@@ -104,7 +105,7 @@ def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[fl
     if records[0].raw.strip().lower().decode("latin-1") not in _LONE_HEADERS:
         for index, record in enumerate(records[:_MOST_TITLE_ROWS]):  # noqa: B007
             filled = _filled_width(record.cells)
-            if filled > 1 and (len(record.cells) >= usual or filled >= widest) and record.raw[:1] != b"#":
+            if filled > 1 and (len(record.cells) >= usual or filled >= widest) and not record.raw.startswith(b"# "):
                 break
         else:
             index = 0
@@ -138,7 +139,7 @@ class _DelimitedBatch(RawBatch):
         if record.fault:
             self.faults[row] = record.fault
         elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
-            self.faults[row] = f"the row has {len(cells)} cells and the header has {len(header)}"
+            self.faults[row] = f"the row has {counted(len(cells), 'cell')} and the header has {len(header)}"
         elif not record.raw.isascii() and streams.decode(self, row, record.raw) is not None:
             cells = [cell.encode("latin-1").decode(self.encoding_of(row)) for cell in cells]
         return {} if row in self.faults else dict(zip(header, cells, strict=False))

@@ -14,6 +14,7 @@ from audit import storage
 from audit.errors import AuditError
 from audit.formats import ENDINGS
 from audit.formats.base import DataFile
+from audit.formats.card import declared_splits, parse_card
 from audit.formats.streams import COMPRESSED_ENDINGS
 from audit.quoting import listed
 from audit.records import Remark
@@ -25,27 +26,29 @@ _SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", 
 _SPLIT_WORDS = {name: re.compile(f"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)") for name, words in _SPLITS.items()}
 _REPORT_FILE = re.compile(r"report\.(json|html)|summary\.md|examples/.*")
 _HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
+_MODEL_CONFIGS = "generation|tokenizer|adapter|preprocessor|processor|sentence_bert|quantize"
 # Pattern of a file's name, why it is not data, and whether `fix` copies it.
 _NOT_DATA = [
     (re.compile(pattern, re.IGNORECASE).fullmatch, reason, copied)
     for pattern, reason, copied in [
         (r"(cache-.*|indices)\.arrow", "a cache file of datasets", False),
+        (r"_(common_)?metadata", "an index of Parquet row groups", False),
         (r"(dataset_infos?|dataset_dict|state)\.json", "describes the dataset", True),
         (r"(pytorch_model|adapter_model|training_args).*\.bin|.*\.(safetensors|gguf)", "model weights", False),
         (
-            r"(.*_)?config(_.*)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|chat_template|modules)\.json"
-            r"|(vocab|merges)\.txt|.*\.(model|jinja)|.*\.index\.json",
+            rf"(({_MODEL_CONFIGS})_)?config\.json|(tokenizer|special_tokens_map|added_tokens|vocab|modules)\.json"
+            r"|chat_template\.json|(vocab|merges)\.txt|.*\.(model|jinja)|.*\.index\.json",
             "a model or tokenizer file",
             True,
         ),
-        (
-            r"(readme|licen[cs]e|copying|notice|notes?|changelog|citation|authors|requirements|todo)"
-            r"(\.(md|txt|markdown|rst|cff))?",
-            "documentation",
-            True,
-        ),
+        (r"(readme|licen[cs]e|copying|notice|citation)(\.(md|txt|markdown|rst|cff))?", "documentation", True),
     ]
 ]
+# Beside tables these are notes. Among other text files they are data.
+_NOTES = re.compile(r".*\.(md|markdown)|(.*/)?(notes?|changelog|authors|requirements|todo)\.txt", re.IGNORECASE)
+_UNREAD_DATA = re.compile(
+    r".*\.(zip|tar|tgz|7z|gz|zst|bz2|xz|lz4|xlsx?|ods|avro|orc|npy|npz|pt|pkl|h5|hdf5|db|sqlite|xml|tfrecords?|mds)"
+)
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Source:
     skipped: list[Remark] = field(default_factory=list)
     faults: list[Remark] = field(default_factory=list)
     side_files: list[str] = field(default_factory=list)  # names of the skipped files that `fix` carries over
+    unread_data: list[str] = field(default_factory=list)  # skipped files that may well hold examples
     named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
 
     def skip(self, name: str, reason: str, copied: bool = False) -> None:
@@ -143,9 +147,16 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
         for name, entry in found.items()
         if storage.basename(name) == "report.json" and is_report(entry.path)
     )
-    has_tables = any(
-        ENDINGS.get(split_ending(name)[1], "text") != "text" and not _why_skipped(name, reports) for name in found
+    candidates = {name: entry for name, entry in found.items() if not _why_skipped(name, reports)}
+    card = (
+        parse_card(storage.read_bytes(readme.path)) if (readme := found.get("README.md")) and readme.size > 0 else None
     )
+    declared = declared_splits(card[0], candidates) if card else {}
+    is_table = {name: ENDINGS.get(split_ending(name)[1], "text") != "text" for name in candidates}
+    table_bytes = sum(entry.size for name, entry in candidates.items() if is_table[name])
+    notes = {name for name in candidates if table_bytes and name not in declared and _NOTES.fullmatch(name)}
+    if len(notes) > 1 and sum(found[name].size for name in notes) > table_bytes:
+        notes = set()  # A corpus of Markdown, with an index beside it.
     for name, entry in sorted(found.items()):
         if name.encode(errors="ignore").decode() != name:
             raise AuditError(f"The name of {name} is not UTF-8. Rename the file.")
@@ -158,21 +169,30 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
             source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, _split_of(name)))
         elif why := _why_skipped(name, reports):
             source.skip(name, *why)
-        elif ending == ".idx" or name.endswith(".bin.meta"):
-            data = name.removesuffix(".meta") if ending == ".meta" else name.removesuffix(".idx") + ".bin"
-            if data not in found:
+        elif data := _indexed_file(name, entry.path):
+            if data not in found and not any(fnmatch.fnmatch(data, glob) for glob in exclude):
                 source.faults.append(Remark(data, f"is missing, though {name} is its index. Restore it."))
         elif kind is None:
             source.skip(name, "not a format that is read", entry.size >= 0)
+            source.unread_data += [name] if _UNREAD_DATA.fullmatch(name.lower()) else []
         elif folder in saved and storage.basename(name) not in saved[folder]:
             source.skip(name, "not listed in state.json, so load_from_disk ignores it")
-        elif has_tables and ending in (".md", ".markdown"):
+        elif name in notes:
             source.skip(name, "documentation beside the data; name it to scan it", True)
         elif entry.size < 0:
             source.faults.append(Remark(name, "is a broken link or not a regular file. Restore it."))
         else:
-            split = storage.basename(folder) if folder in saved and folder else _split_of(name)
+            split = storage.basename(folder) if folder in saved and folder else declared.get(name) or _split_of(name)
             source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, split))
+
+
+def _indexed_file(name: str, path: str) -> str | None:
+    """The token file that this one is the index of."""
+    if name.endswith(".bin.meta"):
+        return name.removesuffix(".meta")
+    if name.endswith(".idx") and (storage.exists(path[:-3] + "bin") or storage.read_bytes(path, 7) == b"MMIDIDX"):
+        return name[:-3] + "bin"
+    return None
 
 
 def _why_skipped(name: str, reports: tuple[str, ...]) -> tuple[str, bool] | None:

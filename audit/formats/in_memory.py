@@ -13,14 +13,25 @@ _ROWS_A_BATCH = 4096
 
 
 def save(dataset: Any, folder: str) -> str:
+    try:
+        return _save(dataset, folder)
+    except pa.ArrowException as error:
+        raise AuditError(f"This table cannot be stored ({error}). Select the columns that the trainer uses.") from error
+
+
+def _save(dataset: Any, folder: str) -> str:
     """Returns the path to read. A `datasets` object is saved as `save_to_disk` saves it, and a table as Parquet."""
     if hasattr(dataset, "save_to_disk"):
         import datasets
 
+        parts = list(dataset.values()) if isinstance(dataset, dict) else [dataset]
+        if any(part.format["type"] == "custom" for part in parts):
+            raise AuditError("This dataset has a transform, which a scan cannot see through. Apply it with map().")
+        if not any(map(len, parts)):
+            raise AuditError("The dataset has no rows.")
         bars_were_on = not datasets.are_progress_bars_disabled()
         datasets.disable_progress_bars()
         try:
-            # The stored rows are what is measured, not a format or transform laid over them.
             dataset.with_format(None).save_to_disk(folder)
         finally:
             if bars_were_on:

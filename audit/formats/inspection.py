@@ -144,4 +144,10 @@ def _column(name: str, stored: list[Any]) -> Column:
     if kind == "ids" and as_json and not re.search("ids|labels|mask|tokens", name.lower()):
         return Column(name, "text")
     lengths = tuple(len(v) if isinstance(v, list) else -1 for v in values) if kind in ("ids", "list") else ()
-    return Column(name, kind, as_json, lengths)
+    is_prose = kind in ("text", "messages") or (kind == "list" and lengths and not name.lower().startswith("tools"))
+    return Column(name, kind, as_json, lengths, characters=_characters(values) if is_prose else 0)
+
+
+def _characters(value: Any, depth: int = 4) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) and depth else ()
+    return len(value) if isinstance(value, str) else sum(_characters(item, depth - 1) for item in items if depth)

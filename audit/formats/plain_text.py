@@ -48,6 +48,9 @@ class _TextBatch(RawBatch):
             text = (streams.decode(self, row, raw) or "").replace(self._newline(raw), "\n")
             self.parsed.append({"text": self.tidy(text)})
 
+        if dialect.variant == "line" and any(raw.count(dialect.newline) > 1 for raw in raws):
+            self.loader_notes.add("it has blank lines, which load_dataset turns into empty examples")
+
     def _newline(self, raw: bytes) -> str:
         return "\r\n" if b"\r\n" in raw else self.dialect.newline.decode()
 

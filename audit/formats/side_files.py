@@ -5,17 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from audit.formats.card import card_bytes, matching, parse_card
 from audit.records import Json
 
-DESCRIPTIONS = ("state.json", "dataset_info.json", "dataset_infos.json", "README.md")
+DESCRIPTIONS = ("state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json", "README.md")
 SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")
-_FRONT_MATTER = re.compile(r"---\r?\n(.*?\n)---", re.DOTALL)
 _SIZES = ("splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums")
 
 
@@ -59,6 +58,9 @@ def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
         about["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
         if folder in outcome.schemas and about.get("_format_columns"):
             about["_format_columns"] = outcome.schemas[folder].names
+    elif base == "dataset_dict.json":
+        left = {os.path.dirname(file) for file in outcome.names}
+        about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
     elif base == "dataset_info.json":
         _forget_sizes(about, False)
         if folder in outcome.schemas:
@@ -76,39 +78,35 @@ def _forget_sizes(info: Any, features_too: bool) -> None:
 
 
 def _updated_card(content: bytes, outcome: Outcome) -> bytes:
-    import yaml
-
-    text = content.decode(errors="surrogateescape")
-    found = _FRONT_MATTER.match(text)
-    try:
-        card = yaml.safe_load(found[1]) if found else None
-    except yaml.YAMLError:
+    if not (parsed := parse_card(content)):
         return content
-    if not found or not isinstance(card, dict):
-        return content
-    before = yaml.safe_dump(card)
+    card, body = parsed
+    before = repr(card)
     infos = card.get("dataset_info")
     for info in infos if isinstance(infos, list) else [infos]:
         _forget_sizes(info, bool(outcome.schemas))
     if "configs" in card:
         card["configs"] = _renamed(card["configs"], outcome.names)
-    if yaml.safe_dump(card) == before:
-        return content
-    header = yaml.safe_dump(card, sort_keys=False, allow_unicode=True)
-    return f"---\n{header}---{text[found.end() :]}".encode(errors="surrogateescape")
+    return content if repr(card) == before else card_bytes(card, body)
 
 
-def _renamed(node: Any, names: dict[str, str | None]) -> Any:
+def card_for(splits: dict[str, list[str]]) -> bytes:
+    """Without a card, load_dataset finds only the splits that have usual names."""
+    files = [{"split": split, "path": names} for split, names in splits.items()]
+    return card_bytes({"configs": [{"config_name": "default", "data_files": files}]}, "\n")
+
+
+def _renamed(node: Any, names: dict[str, str | None], folder: str = "") -> Any:
     """The card's `configs`, with each path and pattern following the files that it matched."""
-    import fnmatch
-
     if isinstance(node, dict):
-        return {k: _renamed(v, names) if k in ("data_files", "path") else v for k, v in node.items()}
+        folder = f"{node['data_dir']}/" if node.get("data_dir") else folder
+        return {k: _renamed(v, names, folder) if k in ("data_files", "path") else v for k, v in node.items()}
     if isinstance(node, list):
-        items = [_renamed(item, names) for item in node]
+        items = [_renamed(item, names, folder) for item in node]
         return [path for item in items for path in (item if isinstance(item, list) else [item])]
     if not isinstance(node, str):
         return node
-    now = [names[old] for old in fnmatch.filter(names, node)]
+    now = [names[old] for old in matching(names, folder + node)]
     kept = [name for name in now if name]
-    return node if not now or (kept and fnmatch.filter(kept, node) == kept) else kept
+    still_matches = not now or (kept and matching(kept, folder + node) == kept)
+    return node if still_matches else [name.removeprefix(folder) for name in kept]

@@ -222,6 +222,8 @@ class BareIds(Format):
     holds_lists = False
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        if file.name.lower().endswith(streams.COMPRESSED_ENDINGS):
+            raise FileFault("is compressed, and token files are memory-mapped. Decompress it first.")
         if storage.exists(_index_path(file.path)):
             return Megatron().probe(file, options)
         head = storage.read_bytes(file.path, 256)

@@ -12,7 +12,7 @@ import numpy as np
 from audit.arrays import Ints, Mask, Ragged
 from audit.formats.base import Batch, ragged_from_lists
 from audit.model.engine import Engine
-from audit.records import IGNORED_LABEL, Bounds, Flag, Layout
+from audit.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
 from audit.shapes.base import Example, unpack_json
 
 # Integer arrays with one value a row. None of them depends on the length limit, so they can be saved and
@@ -21,7 +21,7 @@ from audit.shapes.base import Example, unpack_json
 #   answers, longest_answer                       separate supervised runs
 #   target_length, target_max_id                  an encoder-decoder's target
 #   chosen_length, rejected_length, divergence    preference pairs, and the first token at which they differ
-#   min_label, max_label, class_label, min_type_id, max_type_id
+#   min_label, max_label, class_label, min_type_id, max_type_id, max_position
 Columns: TypeAlias = dict[str, Ints]
 
 
@@ -134,7 +134,9 @@ class Measurer(ABC):
 
 
 def _class_label(value: Any) -> int:
-    """Names and regression scores index no table, and count as ignored."""
+    """Names, scores and lists index no table, and count as ignored."""
     if isinstance(value, str) and value.strip().removeprefix("-").isdecimal() and len(value) < 19:
         value = int(value)
+    if value is None or value == "":
+        return MISSING_LABEL
     return max(-(2**62), min(value, 2**62)) if type(value) is int else IGNORED_LABEL

@@ -46,6 +46,14 @@ class StoredMeasurer(Measurer):
         if "token_type_ids" in beside:
             measures.columns["min_type_id"] = beside["token_type_ids"].reduce(np.minimum)
             measures.columns["max_type_id"] = beside["token_type_ids"].reduce(np.maximum)
+        if "position_ids" in beside:
+            measures.columns["max_position"] = beside["position_ids"].reduce(np.maximum)
+        if "decoder_input_ids" in roles:
+            fed = measures.second = self.id_lists(batch, roles["decoder_input_ids"])
+            measures.fault(fed.faults)
+            measures.columns["target_max_id"] = fed.reduce(np.maximum)
+            measures.columns["min_id"] = np.minimum(measures.columns["min_id"], fed.reduce(np.minimum, 2**62))
+            measures.columns["target_length"] = np.maximum(fed.lengths, measures.columns.get("target_length", 0))
         self._flag_double_bos(measures, padded=True)
         if self.engine and "text" in roles:
             measures.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)

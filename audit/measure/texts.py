@@ -107,7 +107,9 @@ class TextMeasurer(Measurer):
         overhead = sum(self._frame) + self._pair_separators + self._appends_eos
         measures.flag(ids.lengths <= overhead, Flag.EMPTY)
         self._flag_double_bos(measures)
+        self._flag_odd_tokens(measures, ids)
 
+    def _flag_odd_tokens(self, measures: Measures, ids: Ragged) -> None:
         kinds = self._token_kinds.take(ids.values)
         positions = np.flatnonzero(kinds.view(bool))
         rows, kinds = ids.rows_of(positions), kinds[positions]
@@ -135,8 +137,7 @@ class TextMeasurer(Measurer):
         measures.add_target(target)
         measures.columns["supervised_tokens"] = target.lengths
         measures.flag(target.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
-        unknown = np.flatnonzero(self._token_kinds.take(target.values) == _UNKNOWN)
-        measures.flag(target.rows_of(unknown), Flag.UNKNOWN_TOKENS)
+        self._flag_odd_tokens(measures, target)
 
     def _add_answers(self, measures: Measures, examples: list[Example]) -> None:
         """As TRL does it: the answer starts where the prompt's own ids and the whole example's part."""
@@ -147,6 +148,7 @@ class TextMeasurer(Measurer):
             measures.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
             return
         rejected = measures.second = self._encode(measures, [example.rejected for example in examples])
+        self._flag_odd_tokens(measures, rejected)
         starts = np.minimum(starts, rejected.common_prefix(prompts))
         measures.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
         longest, divergence = np.maximum(ids.lengths, rejected.lengths), ids.common_prefix(rejected)

@@ -112,7 +112,8 @@ class ChatTemplate:
             start = max(start, done)
             if stop < len(through) or stop <= start:
                 # The template writes a turn differently once it is no longer the last.
-                stop = max(stop, _end_of_ending(text, start, through, content))
+                following = [_final_text(later.get("content")) for later in messages[index + 1 : index + 5]]
+                stop = _whole_markers(text, start, max(stop, _end_of_ending(text, start, through, content, following)))
             if stop > start:
                 spans.append((start, stop))
                 done = stop
@@ -131,15 +132,26 @@ def _final_text(content: Any) -> str:
     return content.rpartition("</think>")[2].strip() if isinstance(content, str) else ""
 
 
-def _end_of_ending(text: str, start: int, through: str, content: str) -> int:
-    """Where the turn that `through` ends with ends in `text`."""
+def _whole_markers(text: str, start: int, stop: int) -> int:
+    """Two renderings can part inside a marker. It is the turn's own closer, unless one came just before."""
+    opened = re.search(r"<[^<>\s]*$|\[/?[A-Z_]*$", text[max(start, stop - 40) : stop])
+    if not opened:
+        return stop
+    first = stop - len(opened[0])
+    rest = re.match(r"[^<>\s\]]{0,40}[>\]]", text[stop : stop + 41])
+    return first if text[start:first].rstrip().endswith(">") else stop + (rest.end() if rest else 0)
+
+
+def _end_of_ending(text: str, start: int, through: str, content: str, following: list[str]) -> int:
+    """Where the turn that `through` ends with ends in `text`: before the content of the `following` messages."""
     found = text.find(content, start) if content else -1
     if found >= 0:
         after, own = found + len(content), through.rfind(content)
         ending = through[own + len(content) :] if own >= 0 else ""
         return after + shared_length(ending, text[after : after + len(ending)])
+    end = min((at for later in following if later and (at := text.find(later, start)) >= 0), default=len(text))
     for size in (32, 16, 8):
-        if through and (found := text.find(through[-size:], start)) >= 0:
+        if through and (found := text.find(through[-size:], start, end)) >= 0:
             return found + len(through[-size:])
     return start
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,7 +15,7 @@ import numpy as np
 import orjson
 import tokenizers
 
-from audit.arrays import Ints, Ragged, offsets_of
+from audit.arrays import Ints, Mask, Ragged, offsets_of
 from audit.errors import AuditError
 from audit.model.tokenizer import TokenizerSpec
 
@@ -78,6 +79,7 @@ class Engine:
         self._compiled = _Compiled(spec.backend, spec.split_special_tokens)
         self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
+        self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 
     @cached_property
     def _without_normalizer(self) -> _Compiled:
@@ -160,6 +162,16 @@ class Engine:
             return int(value > 32 and not 0x80 <= value < 0xC0)
         return len(_WORD_MARKS.sub("", token))
 
+    def _visible(self, characters: Ints) -> Mask:
+        """Which characters count towards a token's width. Spaces do not, nor do those that the normalizer removes."""
+        if (new := characters[self._characters[characters] < 0]).size:
+            codes = sorted(set(new.tolist()))
+            ids = self.encode([f"a{chr(code)}" for code in codes], False)
+            alone = self.encode(["a"], False)[0].tolist()
+            self._characters[codes] = [code > 32 and ids[at].tolist() != alone for at, code in enumerate(codes)]
+        result: Mask = self._characters[characters] > 0
+        return result
+
     def token_ends(self, text: str, ids: Ints | None = None) -> Ints:
         """Where in `text` each of its tokens ends.
 
@@ -172,7 +184,7 @@ class Engine:
         if self.spec.byte_level:
             return ends if ends[-1] == len(text) else ends * len(text) // max(ends[-1], 1)
         characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-        visible = np.append(0, np.flatnonzero(characters > 32) + 1)
+        visible = np.append(0, np.flatnonzero(self._visible(characters)) + 1)
         if ends[-1] == 0:
             return np.arange(1, len(ends) + 1) * len(text) // len(ends)
         placed: Ints = visible[ends * (len(visible) - 1) // ends[-1]]

@@ -46,6 +46,7 @@ class ModelFacts:
     limits: ModelLimits = field(default_factory=ModelLimits)
     model_type: str | None = None
     crash_length: int | None = None
+    position_rows: int | None = None
     target_embedding_rows: int | None = None
     type_rows: int | None = None
     num_labels: int | None = None
@@ -106,6 +107,7 @@ def _facts(files: ModelFiles) -> ModelFacts:
         limits,
         model_type=kind or None,
         crash_length=crash_length,
+        position_rows=crash_length and max(crash_length, source.get("max_position_embeddings") or 0),
         target_embedding_rows=length_or_none(own_target_rows),
         type_rows=length_or_none(source.get("type_vocab_size")),
         num_labels=classes if "Classification" in heads else None,

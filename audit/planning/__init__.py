@@ -111,6 +111,7 @@ def make_plan(
         _largest_storable(chosen),
         source.faults,
         _loader_notes([found for found, _ in chosen]),
+        _unread(source, chosen),
     )
     files = [(found.file, layout) for found, layout in chosen]
     return Plan(paths, settings, source, files, works, job, setup, target.name, explanation)
@@ -188,8 +189,25 @@ def _largest_storable(chosen: list[tuple[Inspection, Layout]]) -> dict[str, int]
     }
 
 
+def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[Remark]:
+    remarks = [Remark(name, "its format is not read") for name in source.unread_data]
+    for found, layout in chosen:
+        if layout.overlooked:
+            reason = f"{listed(layout.overlooked)} holds more text than the columns that were measured"
+            remarks.append(Remark(found.file.name, reason))
+    return remarks
+
+
 def _loader_notes(inspections: list[Inspection]) -> list[Remark]:
     notes = [Remark(found.file.name, note) for found in inspections for note in found.file.loader_notes]
+    loaders = {found.file.format.replace("jsonl", "json"): found.file.name for found in inspections}
+    if len(loaders) > 1:
+        notes.append(Remark(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
+    notes += [
+        Remark(found.file.name, "it has no rows, so load_dataset may fail")
+        for found in inspections
+        if not found.file.size
+    ]
     firsts: dict[tuple[str, str], tuple[str, set[str]]] = {}
     for found in inspections:
         file, names = found.file, {column.name.partition(".")[0] for column in found.columns}

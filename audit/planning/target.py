@@ -31,6 +31,7 @@ STAND_IN_FACTS = ModelFacts(
     ),
     model_type="gpt2",
     crash_length=1024,
+    position_rows=1024,
     special_ids={"bos": 50256, "eos": 50256},
 )
 
@@ -146,6 +147,7 @@ class Target:
             embedding_rows=settings.vocab_size or limits.embedding_rows,
             target_embedding_rows=facts.target_embedding_rows and (settings.vocab_size or facts.target_embedding_rows),
             type_rows=facts.type_rows,
+            position_rows=crash and facts.position_rows,
             num_labels=settings.num_labels or facts.num_labels,
             labels_are_classes=facts.labels_are_classes or bool(settings.num_labels),
             causal=facts.causal,

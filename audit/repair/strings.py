@@ -52,16 +52,26 @@ class _Tokens:
         return last_boundary(self.text, start, self.position(first + spare), low, high)
 
     def head(self, tokens: int) -> Span:
-        stop = self.stop(0, 0, int(tokens * FILL) + 1, tokens, len(self.text) - 1)
-        return 0, stop or grapheme_around(self.text, 1)[1]
+        start = grapheme_around(self.text, len(self.text) - len(self.text.lstrip()))[0]
+        # Whitespace that would fill half the room is not what the user wants kept.
+        start = start if start < len(self.text) and self.before(start) * 2 > tokens else 0
+        first = self.before(start)
+        if start and first + tokens >= self.count:
+            return start, len(self.text)
+        stop = self.stop(start, first, int(tokens * FILL) + 1, tokens, len(self.text) - 1)
+        return start, max(stop, grapheme_around(self.text, start + 1, start)[1])
 
     def tail(self, tokens: int) -> Span:
-        first, last = self.count - tokens, len(self.text.rstrip()) - 1
+        first, last, stop = self.count - tokens, len(self.text.rstrip()) - 1, len(self.text)
+        if last >= 0 and (self.count - self.visible) * 2 > tokens:
+            first, stop = self.visible - tokens, grapheme_around(self.text, last + 1)[1]
+            if first <= 0:
+                return 0, stop
         low = max(1, self.position(first))
         high = min(self.position(first + int(tokens * (1 - FILL))), last)
         word_high = min(max(high, self.position(first + min(_WORD_TOKENS, tokens // 2))), last)
         start = first_boundary(self.text, 0, low, high, word_high)
-        return min(start, grapheme_around(self.text, len(self.text) - 1)[0]), len(self.text)
+        return min(start, grapheme_around(self.text, stop - 1)[0]), stop
 
 
 def _kept(slot: Slot, span: Span) -> Kept:

@@ -21,7 +21,8 @@ def _boundaries(messages: Sequence[Json]) -> list[int]:
     head = len(list(takewhile(SYSTEM_ROLES.__contains__, roles)))
     waiting = ("assistant", *RESULT_ROLES)
     ends = [i + 1 for i, role in enumerate(roles[:-1]) if role == "assistant" and roles[i + 1] not in waiting]
-    return [head, *ends]
+    # An opening greeting is no exchange of its own.
+    return [head, *(ends[1:] if len(ends) > 1 and "user" not in roles[: ends[0]] else ends)]
 
 
 class Conversation:
@@ -63,13 +64,33 @@ class Conversation:
         outcome = yield from self._cutter.shorten(self._window(index, index + 1), verdict, cut_answers)
         for output in outcome.outputs:
             output.kept.insert(0, self._kept(index, index + 1))
-        return outcome
+        return outcome if outcome.outputs else (yield from self._with_fewer_calls(index)) or outcome
+
+    def _with_fewer_calls(self, index: int) -> Steps[Outcome | None]:
+        """For an agent's long run: the request, as many of the last calls and results as fit, and the answer."""
+        first, stop = self._marks[index : index + 2]
+        roles = {at: role_of(self._messages[at]) for at in range(first, stop)}
+        steps = [at for at in range(first + 1, stop) if roles[at] == "assistant" != roles[at - 1]]
+        tried: dict[int, Output] = {}
+
+        def fits(count: int) -> Steps[bool]:
+            spans = (first, steps[0]), (steps[-1 - count], stop)
+            body = [message for start, end in spans for message in self._messages[start:end]]
+            row = self._row | {self._column: self._messages[: self._marks[0]] + body}
+            tried[count] = Output(row, (yield from ask(row)), [Kept(self._column, "messages", *span) for span in spans])
+            return tried[count].verdict.ok
+
+        # At least one call stays, or the answer would rest on nothing.
+        if len(steps) < 3 or not (yield from fits(1)):
+            return None
+        return Outcome("truncated", "", [tried[(yield from largest_passing(1, len(steps) - 2, fits))]])
 
     def _outcome(self, action: str, outputs: list[Output], cut: list[Outcome]) -> Outcome:
-        kept = {index for output in outputs for index in range(output.kept[0].start, output.kept[0].stop)}
+        spans = [span for output in outputs for span in output.kept if span.unit == "messages"]
+        kept = {index for span in spans for index in range(span.start, span.stop)}
         left = [m for index, m in enumerate(self._messages) if index >= self._marks[0] and index not in kept]
         reason = "split between turns" if action == "chunked" else "kept whole turns"
-        reason += f"; shortened content in {counted(len(cut), 'exchange')}" if cut else ""
+        reason += f"; shortened {counted(len(cut), 'exchange')}" if cut else ""
         reason += f"; left out {counted(len(left), 'message')}" if left else ""
         lost = sum(role_of(message) == "assistant" for message in left) + sum(part.answers_lost for part in cut)
         first = outputs[0].kept[0]

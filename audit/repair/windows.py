@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 from audit.model.engine import Engine
@@ -126,12 +127,24 @@ class Windows:
             # Positions count from the row's own first one again, and keep the resets of a packed row.
             origin = row[column][parts[0][0]]
             window[column] = list(map(min, window[column], range(origin, origin + len(window[column]))))
+        size = len(window[roles["input_ids"]])
+        if row.get(column := roles.get("length", "")) == len(row[roles["input_ids"]]):
+            window[column] = size
+        if isinstance(packed := row.get(column := roles.get("seq_lengths", "")), list):
+            head, (start, stop), _ = parts
+            inside = [end - start + head[1] - head[0] for end in accumulate(packed) if start < end < stop]
+            window[column] = [end - begin for begin, end in pairwise([0, *inside, size])]
         return window
 
     def _with_target_cut(self, row: Row) -> Row:
-        column, most = self.layout.columns["target_ids"], self.bounds.max_target_length or 0
-        target = list(row[column])
-        while target and target[-1] == IGNORED_LABEL:
-            target.pop()
-        after = self._frame(target)[1]
-        return row | {column: target[: most - after] + target[len(target) - after :] if len(target) > most else target}
+        roles, most = self.layout.columns, self.bounds.max_target_length or 0
+        cut = dict(row)
+        if column := roles.get("decoder_input_ids"):
+            cut[column] = row[column][:most]
+        if column := roles.get("target_ids"):
+            target = list(row[column])
+            while target and target[-1] == IGNORED_LABEL and len(target) > most:
+                target.pop()
+            after = self._frame(target)[1]
+            cut[column] = target[: most - after] + target[len(target) - after :] if len(target) > most else target
+        return cut

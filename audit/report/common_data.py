@@ -12,12 +12,11 @@ from audit.model import engine
 from audit.planning import Plan
 from audit.records import Json
 from audit.rules.base import Setup
-from audit.settings import as_json
+from audit.settings import ambient, as_json, default_out
 from audit.shapes import DESCRIPTIONS
 from audit.version import __version__
 
 FORMAT = 1
-DEFAULT_OUT = "audit-report"
 
 
 def setup_findings(setup: Setup) -> list[Json]:
@@ -72,6 +71,7 @@ def provenance(plan: Plan) -> Json:
         "shapes": shapes(plan),
         "skipped": [{"file": remark.file, "reason": remark.reason} for remark in plan.source.skipped],
         "settings": as_json(plan.settings),
+        "ambient_settings": ambient(),
         "versions": {
             "audit": __version__,
             "tokenizers": engine.VERSION,
@@ -83,4 +83,4 @@ def provenance(plan: Plan) -> Json:
 
 def out_flag(out: str) -> list[str]:
     short = storage.relative_to_here(out)
-    return [] if short == DEFAULT_OUT else ["--out", short]
+    return [] if short == default_out() else ["--out", short]

@@ -73,7 +73,7 @@ def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTall
         "remaining_errors": [
             finding for finding in common_data.setup_findings(setup) if finding["severity"] == "error"
         ],
-        "notes": _notes(plan, settings),
+        "notes": _notes(plan, settings, tally.counts["answers_lost"] * (settings.side == "right")),
         "tokens_before": tally.before.total,
         "tokens_after": tally.after.total,
         "answers": tally.counts["answers"],
@@ -93,12 +93,19 @@ def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTall
     }
 
 
-def _notes(plan: Plan, settings: FixSettings) -> list[str]:
+def _notes(plan: Plan, settings: FixSettings, answers_lost: int) -> list[str]:
     notes = []
     if plan.setup.stand_in:
         notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
     if settings.strategy == "chunk" and not all(can_chunk(layout) for _, layout in plan.files):
         notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
+    notes += [f"{remark.file} was carried over unchecked: {remark.reason}." for remark in plan.setup.unread[:3]]
+    if settings.format and any(file.dialect.variant in ("key", "field") for file, _ in plan.files):
+        notes.append("Only the rows under one key of the JSON were converted; its other keys are not in the output.")
+    if settings.format and any(file.format in ("csv", "tsv") for file, _ in plan.files):
+        notes.append("CSV cells are text, so every converted column is text, numbers too.")
+    if settings.strategy == "truncate" and answers_lost and any(layout.shape == "tokens" for _, layout in plan.files):
+        notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
     if plan.job.bounds.packed:
         notes.append("With --packed, long rows are no error, and were left as they are.")
     if any(layout.media for _, layout in plan.files):

@@ -70,6 +70,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
         (total.broken["not-measured"], "The tokens that images and audio expand to."),
         (ignored, f"Text in columns that are not part of the example: {listed(ignored)}."),
         (plan.source.skipped, f"{counted(len(plan.source.skipped), 'skipped file')}, listed with the reasons."),
+        (plan.settings.field, f"Rows under other keys than {plan.settings.field}."),
         (tokenizer is None, "Token names and framing tokens: no tokenizer was loaded."),
         (
             tokenizer and plan.setup.tokenizes and tokenizer.source.startswith("tokenizer.json"),
@@ -89,6 +90,7 @@ def verdict(report: Json) -> Json:
         for name, applies in (
             ("lengths", limits["max_length"] is None),
             ("large ids", limits["embedding_rows"] is None),
+            ("some files or columns", "skipped-data" in by_severity["warning"]),
             ("images and audio", "not-measured" in by_severity["warning"]),
         )
         if applies
@@ -149,8 +151,8 @@ def next_command(report: Json, scan: list[str], out: list[str], in_memory: bool)
     advice = report["recommendation"]
     if in_memory:
         return advice and f'audit.fix(dataset, strategy="{advice["strategy"]}", output="fixed", ...)'
-    if report["unreadable_files"]:
-        return shell_command(scan)
+    if report["unreadable_files"] or (advice and not report["strategies"][advice["strategy"]]["rows"]):
+        return shell_command(scan)  # No repair would leave a row.
     if advice:
         return shell_command(["audit", "fix", "--strategy", advice["strategy"], *out])
     if report["model"]["stand_in"]:

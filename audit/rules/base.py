@@ -28,6 +28,7 @@ class Setup:
     largest_storable: dict[str, int] = field(default_factory=dict)  # by file
     faults: list[Remark] = field(default_factory=list)
     loader_notes: list[Remark] = field(default_factory=list)
+    unread: list[Remark] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

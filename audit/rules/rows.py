@@ -6,7 +6,7 @@ import numpy as np
 
 from audit.arrays import Mask
 from audit.measure.base import Columns
-from audit.records import IGNORED_LABEL, Bounds, Flag
+from audit.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag
 from audit.rules.base import row_rule
 
 
@@ -89,7 +89,8 @@ def empty_example(rows: Columns, bounds: Bounds) -> Mask:
     happens="A trainer that cuts at the limit teaches the model to stop mid-answer, with no EOS. If no supervised "
     "token is left, TRL drops the row without listing it.",
     why="Supervised tokens lie past the limit. They are counted after the causal shift.",
-    advice="`audit fix` shortens prompts and keeps answers whole. Or raise `--max-length`.",
+    advice="`audit fix` shortens prompts and keeps answers whole; for stored ids, use `chunk` or `--side left`. "
+    "Or raise `--max-length`.",
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     return _above(rows, "answer_end", bounds.max_length) | _above(rows, "target_length", bounds.max_target_length)
@@ -105,7 +106,7 @@ def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
 )
 def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
     if "supervised_tokens" not in rows:
-        return None
+        return (rows["length"] == 1) & ~_flagged(rows, Flag.EMPTY) if bounds.writes_labels and bounds.causal else None
     nothing = (rows["supervised_tokens"] == 0) | _flagged(rows, Flag.EMPTY_ANSWER)
     return np.asarray(nothing & ~_flagged(rows, Flag.UNMEASURED | Flag.EMPTY | Flag.RAGGED))
 
@@ -141,19 +142,34 @@ def template_error(rows: Columns, bounds: Bounds) -> Mask:
     severity="error",
     title="a label outside the head",
     happens="The loss fails with `t >= 0 && t < n_classes` or `Target is out of bounds`.",
-    why="A label other than -100 is negative, or is not below the number of classes (for token labels, the size "
-    "of the vocabulary).",
+    why="A label other than -100 is missing or negative, or is not below the number of classes (for token labels, "
+    "the size of the vocabulary).",
     advice="Number the classes from 0, and pass the head's real size as `--num-labels`. `audit fix` sets these "
     "rows aside.",
 )
 def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
     vocabulary = bounds.target_embedding_rows or bounds.embedding_rows
     wrong = _outside(rows, "min_label", "max_label", bounds.num_labels if bounds.labels_are_classes else vocabulary)
-    if "class_label" in rows and bounds.num_labels != 1:  # One output is regression.
-        wrong |= _outside(rows, "class_label", "class_label", bounds.num_labels) & (
-            rows["class_label"] != IGNORED_LABEL
-        )
+    # One output is regression. A language model with no head named does not read the label at all.
+    if "class_label" in rows and bounds.num_labels != 1 and (bounds.num_labels or not bounds.causal):
+        labels = rows["class_label"]
+        exempt = (labels == IGNORED_LABEL) | ((labels == MISSING_LABEL) & (bounds.num_labels is None))
+        wrong |= _outside(rows, "class_label", "class_label", bounds.num_labels) & ~exempt
     return wrong
+
+
+@row_rule(
+    name="position-out-of-range",
+    severity="error",
+    title="a stored position outside the table",
+    happens="The position lookup fails, with the same assert as a row that is too long.",
+    why="The row is short enough, but its `position_ids` go past the model's hard limit.",
+    advice="Count each example's positions from 0, or leave the column out.",
+)
+def position_out_of_range(rows: Columns, bounds: Bounds) -> Mask | None:
+    if not bounds.position_rows:
+        return None
+    return _above(rows, "max_position", bounds.position_rows - 1) & (rows["length"] <= (bounds.crash_length or 0))
 
 
 @row_rule(

@@ -131,3 +131,17 @@ def tokenizer_exceeds_embedding(setup: Setup) -> Problem | None:
 )
 def loader_mismatch(setup: Setup) -> Problem | None:
     return _about_files(setup.loader_notes, ": ")
+
+
+@setup_rule(
+    name="skipped-data",
+    severity="warning",
+    title="a file or column that looks like data was not measured",
+    happens="If the trainer reads it, its examples are unchecked, and `audit fix` copies them unrepaired.",
+    why="A file is an archive or has another format that is not read; or the detected shape leaves out a column "
+    "that holds more text than those it uses.",
+    advice="Unpack or convert the file, or leave it out with `--exclude`. For a column, say what the trainer uses "
+    "with `--column`, `--shape` or `--template`.",
+)
+def skipped_data(setup: Setup) -> Problem | None:
+    return _about_files(setup.unread, ": ")

@@ -5,7 +5,15 @@ from __future__ import annotations
 from audit.errors import RowFault
 from audit.records import Json, Row
 from audit.shapes.base import Example, Place, Slot
-from audit.shapes.messages import ConversationalShape, as_list, message_slots, read_messages, role_of, says_something
+from audit.shapes.messages import (
+    ConversationalShape,
+    as_list,
+    message_slots,
+    read_messages,
+    role_of,
+    says_something,
+    texts_of,
+)
 from audit.shapes.strings import unanswered
 
 
@@ -44,7 +52,9 @@ class ChatPrompt(ConversationalShape):
         pairs = list(zip(chosen, rejected, strict=False))
         shared = next((index for index, (a, b) in enumerate(pairs) if a != b), max(len(pairs) - 1, 0))
         prompt = row.get(self.columns.get("prompt", ""))
-        return shared if prompt is None or (isinstance(prompt, str) and shared) else None
+        # A column of another name may only be a copy of one side.
+        is_copy = isinstance(prompt, str) or self.columns.get("prompt") != "prompt"
+        return shared if prompt is None or (is_copy and shared) else None
 
     def _turns(self, row: Row, role: str, speaker: str) -> list[Json]:
         value = row[self.columns[role]]
@@ -66,8 +76,13 @@ class ChatPrompt(ConversationalShape):
             raise RowFault("there is no prompt: chosen and rejected do not begin with the same message")
         prompt, variables = self.with_system(row, prompt), self.variables(row)
         opening = self.chat.render(prompt, variables, prompt=True)
+        if not answers and prompt[-1]["role"] == "assistant" and (started := "".join(texts_of(prompt[-1])).strip()):
+            # The model is to continue this answer, so the turn stays open.
+            before, found, _ = self.chat.render(prompt, variables).rpartition(started)
+            opening = before + found or opening
         texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
         own, flags, detail = self.review(prompt + (answers[0] if answers else []), variables, texts[0])
+        own += "".join(text for answer in answers[1:] for message in answer for text in texts_of(message))
         rejected = texts[1] if len(texts) > 1 else None
         example = Example(texts[0], own, opening if answers else None, None, rejected, None, flags, detail)
         return example if all(any(map(says_something, answer)) for answer in answers) else unanswered(example)

@@ -31,7 +31,10 @@ _ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "target": (("target", "tgt", "target_text", "targets", "output", "highlights", "summary"), ("text",)),
     "text": (("text",), ("text", "null")),
     "text_pair": (("text_pair",), ("text",)),
-    "label": (("label", "labels", "category"), ("integer", "number", "boolean", "text")),
+    "label": (("label", "labels", "category"), ("integer", "number", "boolean", "text", "ids", "list")),
+    "length": (("length",), ("integer",)),
+    "seq_lengths": (("seq_lengths",), ("ids",)),
+    "decoder_input_ids": (("decoder_input_ids",), ("ids",)),
     "system": (("system",), ("text",)),
     "tools": (("tools",), ("text", "list", "other", "null")),
     "chat_template_kwargs": (("chat_template_kwargs",), ("text", "other", "null")),
@@ -40,7 +43,7 @@ _CHAT_EXTRAS = ("system", "tools", "chat_template_kwargs")
 _TOKEN_EXTRAS = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
 # In order of precedence: the roles that each shape needs, and those that it may also have.
 _SHAPES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "tokens": (("input_ids",), (*_TOKEN_EXTRAS, "label", "text")),
+    "tokens": (("input_ids",), (*_TOKEN_EXTRAS, "label", "text", "length", "seq_lengths", "decoder_input_ids")),
     "preference": (("chosen", "rejected"), ("prompt", "input")),
     "kto": (("prompt", "completion", "label"), ("input",)),
     "completion": (("prompt", "completion"), ("input",)),
@@ -124,11 +127,19 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
             roles = {"target_ids" if role == "labels" else role: name for role, name in layout.columns.items()}
             layout = replace(layout, columns=roles, parallel=tuple(n for n in layout.parallel if n != target))
     others = [column for column in columns if column.name not in layout.names]
+    measured = sum(column.characters for column in columns if column.name in layout.names)
+    was_told = bool(given or request.shape or request.template or layout.shape == "tokens")
     return replace(
         layout,
+        overlooked=() if was_told else tuple(c.name for c in others if _outweighs(c, measured)),
         media=tuple(column.name for column in others if column.kind == "media"),
         ignored=tuple(c.name for c in others if c.kind in ("text", "messages") and not _is_bookkeeping(c)),
     )
+
+
+def _outweighs(column: Column, measured: int) -> bool:
+    """Short columns are titles and tags, however short the example is."""
+    return column.characters > max(measured, 200) and not _is_bookkeeping(column)
 
 
 def _is_bookkeeping(column: Column) -> bool:
@@ -147,8 +158,11 @@ def _by_name(columns: Sequence[Column], given: dict[str, Column], request: Reque
         if role not in found and (column := find_column(free, role)):
             found[role] = column
     is_alpaca = "prompt" in found and _plain(found["prompt"].name) == "instruction"
-    if not is_alpaca:
-        found.pop("input", None)
+    extra = found.pop("input", None)
+    if extra and (is_alpaca or (_plain(extra.name) == "input" and "completion" in found and "prompt" in found)):
+        found["input"] = extra
+    if is_alpaca and "completion" not in found and (answer := find_column(free, "answer")):
+        found["completion"] = answer
     found |= given
     texts = [column for column in free if column.kind == "text"]
     for names in _PAIRS if "text" not in found and ("label" in found or request.shape) else ():
@@ -156,9 +170,11 @@ def _by_name(columns: Sequence[Column], given: dict[str, Column], request: Reque
         if first and second:
             found |= {"text": first, "text_pair": second}
     if "chosen" in found and "prompt" not in found:
-        question = find_column(texts, "question") or (found["chosen"].kind != "messages" and found.get("messages"))
+        question = find_column(texts, "question") or find_column(texts, "input") or found.get("messages")
         found |= {"prompt": question} if question else {}
     if request.shape == "seq2seq" or (request.encoder_decoder and not request.shape):
+        if "source" not in found and "target" in found and "text" in found and "text" not in given:
+            found["source"] = found.pop("text")
         if "prompt" in found and "completion" in found and found["prompt"].kind == "text":
             found = {"source": found.pop("prompt"), "target": found.pop("completion")} | {
                 role: column for role, column in found.items() if role in given or role not in ("source", "target")
@@ -229,6 +245,9 @@ def _advice(file: str, columns: Sequence[Column], request: Request) -> str:
     start = f"Cannot tell which columns of {file} to measure. Its columns are {_listing(columns)}."
     if len(texts) < 2:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
+    sizes = {column.name: column.characters for column in columns}
+    longest = sorted(texts, key=lambda name: -sizes[name])[:2]
+    texts = [name for name in texts if name in longest]
     roles = ("source", "target") if request.encoder_decoder else ("prompt", "completion")
     both = [word for role, name in zip(roles, texts, strict=False) for word in ("--column", f"{role}={name}")]
     options = (["--column", f"text={texts[0]}"], both, ["--template", f"{{{texts[0]}}}\\n{{{texts[1]}}}"])
@@ -254,6 +273,8 @@ def _layout(
     roles = {role: found[role] for role in (*needed, *optional) if role in found}
     if roles.get("input") and roles.get("input") == roles.get("source"):
         del roles["input"]
+    if shape == "tokens" and "label" in roles and roles["label"].kind in ("ids", "list"):
+        del roles["label"]
     conversational = shape == "chat" or any(column.kind in ("messages", "message") for column in roles.values())
     if conversational:
         roles.pop("input", None)
@@ -279,7 +300,7 @@ def _parallel(columns: Sequence[Column], roles: dict[str, Column]) -> list[Colum
         pairs = [(a, b) for a, b in zip(column.lengths, ids.lengths, strict=False) if a > 0 and b > 0]
         return bool(pairs) and sum(a == b for a, b in pairs) >= 0.9 * len(pairs)
 
-    return known + [column for column in columns if column not in (ids, *known) and is_aligned(column)]
+    return known + [column for column in columns if column not in roles.values() and is_aligned(column)]
 
 
 def _templated(file: str, columns: Sequence[Column], request: Request, given: dict[str, Column]) -> Layout:

@@ -66,7 +66,8 @@ def texts_of(message: Json) -> list[str]:
 
 
 def says_something(message: Json) -> bool:
-    return any(message.get(key) for key in ("content", "tool_calls", "function_call", "reasoning_content"))
+    others = ("tool_calls", "function_call", "reasoning_content", "thinking")
+    return any(map(str.strip, texts_of(message))) or any(map(message.get, others)) or holds_media([message])
 
 
 def message_slots(value: Any, column: str, first: int = 0, stop: int | None = None) -> Iterator[tuple[Json, Slot]]:
@@ -123,6 +124,8 @@ class ConversationalShape(Shape):
             flags, detail = Flag.DROPS_CONTENT, "the template ignores the row's tools"
         position = 0
         for message in messages:
+            if "content" not in message and message["role"] == "user":
+                raise EmptyRow("a user message has no content")
             for text in texts_of(message):
                 texts.append(text)
                 if (found := rendered.find(text, position)) >= 0:

@@ -74,7 +74,7 @@ class Preference(Prompt):
             return self.cell_slots(row, prompt="context", input="context", chosen="answer", rejected="rejected")
         prompt, chosen, rejected = self.parts(row)
         # The common prefix may run into the answers' first word, which must stay whole.
-        whole = max(prompt.rfind(" "), prompt.rfind("\n"), 0) or len(prompt)
+        whole = len(prompt[: max(prompt.rfind(" "), prompt.rfind("\n"), 0)].rstrip()) or len(prompt)
         prompt, chosen, rejected = prompt[:whole], prompt[whole:] + chosen, prompt[whole:] + rejected
         first, second = (self.columns["chosen"],), (self.columns["rejected"],)
         return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
 from audit.formats.discovery import split_ending
 from audit.measure import Measurer
-from audit.records import IGNORED_LABEL, Edits, Row
+from audit.records import IGNORED_LABEL, MISSING_LABEL, Edits, Row
 from audit.settings import FixSettings
 
 ARROW_FORMATS = ("parquet", "arrow")
@@ -72,7 +73,7 @@ class Conversion:
             return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
 
         columns = {"input_ids": lists(ids)}
-        for role in ("attention_mask", "token_type_ids", "position_ids"):
+        for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
             if role in roles:
                 columns[role] = lists(self._measurer.id_lists(rows, roles[role]))
         if "text_pair" in roles and engine and self._measurer.bounds.type_rows and "max_type_id" in measures.columns:
@@ -82,7 +83,7 @@ class Conversion:
             columns["labels"] = lists(self._measurer.id_lists(rows, stored))
         elif "label" in roles:
             columns["labels"] = self._class_labels(rows.values(roles["label"]), measures.columns["class_label"])
-        elif measures.second is not None:
+        elif "target" in roles and measures.second is not None:
             columns["labels"] = lists(measures.second)
         elif layout.shape not in ("prompt", "seq2seq"):
             learned = measures.supervised_mask()
@@ -93,8 +94,12 @@ class Conversion:
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def _class_labels(self, values: list[object], numbers: np.ndarray) -> pa.Array:
+        """Class numbers; or floats, for regression scores and several labels at once."""
+        if all(isinstance(value, float | list) for value in values) and values:
+            with suppress(pa.ArrowException):
+                return pa.array(values, pa.list_(pa.float64()) if isinstance(values[0], list) else pa.float64())
         for value, number in zip(values, numbers.tolist(), strict=True):
-            if number == IGNORED_LABEL != value:
+            if number in (IGNORED_LABEL, MISSING_LABEL) and value != IGNORED_LABEL:
                 raise AuditError(
                     f"--emit ids needs class numbers, and {self._name} has the label {value!r}. "
                     "Number the classes first, or leave out --emit ids."

@@ -110,7 +110,8 @@ def repair_piece(job: Job, task: RepairTask) -> Repaired:
             edits = {row: [output.row for output in outcome.outputs] for row, outcome in outcomes.items()}
             loosened = _loosened(batch, job, task)
             retyped |= loosened is not batch
-            write_rows(conversion.apply(loosened, edits))
+            if batch.size > len(dropped):
+                write_rows(conversion.apply(loosened, edits))
             tally.add(columns, outcomes, details)
     result = tally.result()
     result.schema, result.retyped = conversion.schema_text(), retyped

@@ -166,3 +166,25 @@ def test_supervised_tokens_equal_the_assistant_mask(model, template):
             )
             assert ours["input_ids"] == theirs["input_ids"]
             assert [int(label != -100) for label in ours["labels"]] == theirs["assistant_masks"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    sorted(
+        p.stem
+        for p in TEMPLATES.glob("*.jinja")
+        if "generation %}" not in p.read_text() and "generation -%}" not in p.read_text()
+    ),
+)
+def test_only_answers_are_supervised(template):
+    rows = [*CONVERSATIONS[:3], {"messages": [*CONVERSATIONS[3]["messages"], *chat(1, 1, 2, 2)[2:]], "tools": TOOLS}]
+    found = our_measures(
+        write_jsonl("a.jsonl", rows), model=SMOL, python="none", chat_template=TEMPLATES / f"{template}.jinja"
+    )
+    for row, (measures, place) in zip(rows, found, strict=True):
+        example = measures.examples[place]
+        answers = [example.text[start:stop] for start, stop in example.answers or ()]
+        assert not any(answer.rfind("<") > answer.rfind(">") for answer in answers), answers
+        for message in row["messages"]:
+            if message["content"] and message["content"] in example.text:
+                assert (message["content"] in "".join(answers)) == (message["role"] == "assistant"), answers
