@@ -9,6 +9,10 @@ class FindingsError(AuditError):
     """Raised by `raise_for_errors()`: the job was done, and it found errors."""
 
 
+class Refusal(AuditError):
+    """Running again would end the same way, so no work is worth saving."""
+
+
 class FileFault(AuditError):
     """A file cannot be read to its end. A scan reports it and goes on with the other files."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import io
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from audit.report import markdown, terminal
 if TYPE_CHECKING:
     import polars as pl
 
+_MOST_HELD = 500_000
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -27,11 +30,14 @@ class Finding:
     message: str
 
 
-def _frame(folder: str) -> pl.DataFrame:
+def _parts(folder: str) -> Iterator[bytes]:
+    return (storage.read_bytes(entry.path) for entry in storage.walk(folder) if entry.path.endswith(".parquet"))
+
+
+def _frame(parts: Iterable[bytes]) -> pl.DataFrame:
     import polars as pl
 
-    parts = (entry.path for entry in storage.walk(folder) if entry.path.endswith(".parquet"))
-    return pl.concat([pl.read_parquet(io.BytesIO(storage.read_bytes(path))) for path in parts])
+    return pl.concat([pl.read_parquet(io.BytesIO(part)) for part in parts])
 
 
 def _framed(page: str) -> str:
@@ -50,6 +56,9 @@ class ScanResult:
         self.out = out
         self._scratch = scratch  # A temporary report folder lives as long as its result.
         self._stamp = storage.stat(storage.join(out, "report.json")).stamp
+        # A small table is held, since the next scan may well replace the folder.
+        is_small = report["examples"] <= _MOST_HELD and not storage.is_remote(out)
+        self._held = list(_parts(storage.join(out, "examples"))) if is_small else None
 
     @property
     def findings(self) -> list[Finding]:
@@ -62,10 +71,12 @@ class ScanResult:
 
     @cached_property
     def examples(self) -> pl.DataFrame:
-        """One row for each example, read from the report folder on first use."""
+        """One row for each example. A large table is read from the report folder on first use."""
+        if self._held:
+            return _frame(self._held)
         if storage.stat(storage.join(self.out, "report.json")).stamp != self._stamp:
             raise AuditError(f"A later scan has replaced {self.out}. Give each scan its own out=, or out=None.")
-        return _frame(storage.join(self.out, "examples"))
+        return _frame(_parts(storage.join(self.out, "examples")))
 
     def raise_for_errors(self) -> None:
         """Raises FindingsError, whose message is the summary, unless the dataset is fit to train on."""
@@ -106,7 +117,7 @@ class FixResult:
         """One row for each input row that was changed or set aside."""
         if self.manifest["dry_run"]:
             raise AuditError("A dry run writes no change log. Run it without dry_run.")
-        return _frame(storage.join(self.output, ".audit", "changes"))
+        return _frame(_parts(storage.join(self.output, ".audit", "changes")))
 
     def raise_for_errors(self) -> None:
         if not self.ok:

@@ -46,6 +46,7 @@ class Bench:
     training: Path  # the interpreters of the other two environments
     peer: Path
     rounds: int
+    models: list[str]
 
     def audit(self, *arguments: str | Path, model: str = MODELS["GPT-2"], python: Path | None = None) -> Command:
         return [python or sys.executable, "-m", "audit", *arguments, "--model", folder_of(model), "--json"]
@@ -66,7 +67,8 @@ class Bench:
         return recipe
 
     def corpus(self) -> None:
-        for name, model in MODELS.items():
+        for name in self.models:
+            model = MODELS[name]
             scan = self.scan(self.data.corpus, model=model)
             floor = self.rival(sys.executable, "floor", self.data.corpus, model)
             inside = Contender(self.audit("scan", self.data.corpus, python=self.training))
@@ -169,6 +171,7 @@ def main() -> None:
     parser.add_argument("--training", type=Path, default=Path(".venv-parity/bin/python"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), help="for the corpus section")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section named {min(unknown)}")
@@ -177,7 +180,13 @@ def main() -> None:
     folder = options.folder.absolute()
     dataset = options.dataset.absolute() if options.dataset else corpus.build(folder)
     derived = folder / (f"derived-{dataset.name}" if options.dataset else "derived")
-    bench = Bench(Datasets(dataset, derived), options.training.absolute(), options.peers.absolute(), options.rounds)
+    bench = Bench(
+        Datasets(dataset, derived),
+        options.training.absolute(),
+        options.peers.absolute(),
+        options.rounds,
+        options.models,
+    )
     print("| work | measured |\n|---|---|")
     for section in options.sections or SECTIONS:
         getattr(bench, section)()

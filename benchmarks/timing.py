@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 Command = Sequence[str | Path]
-_LONG_RUN_SECONDS = 60
+_QUICK_RUN_SECONDS, _LONG_RUN_SECONDS = 5, 60
 
 
 @dataclass
@@ -66,11 +66,15 @@ def _megabytes(process: int) -> float:
 
 
 def race(contenders: Sequence[Contender], rounds: int) -> None:
-    """A contender that takes more than a minute runs once."""
+    """A contender that takes more than a minute runs once.
+
+    A quick one is first run untimed: during a slow rival's turn, its libraries can drop out of the page cache.
+    """
     for _ in range(rounds):
         for contender in contenders:
             if not contender.seconds or contender.seconds[0] < _LONG_RUN_SECONDS:
-                contender.seconds.append(contender.run())
+                seconds = contender.run()
+                contender.seconds.append(contender.run() if seconds < _QUICK_RUN_SECONDS else seconds)
 
 
 def check_equal(*contenders: Contender) -> None:

@@ -12,7 +12,9 @@ import polars as pl
 import pytest
 
 import audit
-from audit.api import Options
+from audit.api import Options, scan_with
+from audit.model.engine import IS_FAST
+from audit.progress import Progress
 from audit.settings import Settings
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, SMOL, chat, digest, prose, run, write_jsonl
 
@@ -195,7 +197,7 @@ def test_open_hands_the_page_to_the_browser(tmp_path):
     assert Path("opened").read_text().strip() == (tmp_path / "audit-report/report.html").as_uri()
 
 
-def test_results_in_python():
+def test_results_in_python(monkeypatch):
     write_jsonl("a.jsonl", ROWS)
     assert audit.scan("a.jsonl", out=None).raise_for_errors() is None and os.listdir() == ["a.jsonl"]
     result = audit.scan("a.jsonl", max_length=16)
@@ -203,9 +205,12 @@ def test_results_in_python():
         result.raise_for_errors()
     assert 'sandbox="allow-scripts"' in result._repr_html_()
     assert audit.fix(strategy="drop").dropped == 1
+    monkeypatch.setattr("audit.results._MOST_HELD", 1)
+    large = audit.scan("a.jsonl")
     audit.scan("a-fixed")
+    assert len(result.examples) == 2
     with pytest.raises(audit.AuditError, match="later scan"):
-        _ = result.examples
+        _ = large.examples
 
 
 def test_what_changed_since_the_scan_wins_over_it():
@@ -227,3 +232,11 @@ def test_the_next_command_works_a_second_time():
     write_jsonl("d/a.jsonl", ROWS)
     for _ in range(2):
         assert follow(run("scan", "d", "--max-length", 16)).returncode == 0
+
+
+def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_the_fast_one(monkeypatch):
+    monkeypatch.setattr("audit.measuring._LONG_SCAN_SECONDS", -1)
+    notes = []
+    progress = type("Listener", (Progress,), {"note": lambda _, text: notes.append(text)})()
+    scan_with(write_jsonl("a.jsonl", ROWS), None, {}, progress)
+    assert ["tokenizers 1.x" in note for note in notes] == ([] if IS_FAST else [True])

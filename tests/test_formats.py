@@ -226,7 +226,7 @@ def test_conversion_to_arrow_refuses_to_alter(first, second, cause):
     write_jsonl("a.jsonl", [{"text": "a", "extra": first}, {"text": "b", "extra": second}])
     with pytest.raises(audit.AuditError, match=f"extra.*{cause}"):
         audit.fix("a.jsonl", strategy="drop", format="parquet")
-    assert not Path("a-fixed").exists()
+    assert [path.name for path in Path().iterdir()] == ["a.jsonl"]
 
 
 @pytest.mark.parametrize("value", [b"\xff", datetime(2020, 1, 1), float("nan")])

@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from audit.errors import AuditError
+from audit.errors import Refusal
 from audit.records import Row
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, RecursionError)
 
 
-def _refusal(file: str, target: str, cause: str) -> AuditError:
-    return AuditError(f"{file} cannot be converted to {target} without altering values: {cause}. Leave out --format.")
+def _refusal(file: str, target: str, cause: str) -> Refusal:
+    return Refusal(f"{file} cannot be converted to {target} without altering values: {cause}. Leave out --format.")
 
 
 def json_lines(rows: Iterable[Row], file: str) -> list[bytes]:

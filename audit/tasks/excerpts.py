@@ -79,11 +79,11 @@ def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Jso
             continue
         only_length = "too-long" in findings and "id-out-of-range" not in findings
         # Only the start of a huge row is needed to find the limit.
-        head = text[: (limit or 0) * 24 + 1000] if only_length else text
+        head = text[: (limit or 0) * 8 + 1000] if only_length else text
         ids = engine.encode([head], False)[0]
         if len(head) < len(text) and len(ids) <= (limit or 0) + 16:
             head, ids = text, engine.encode([text], False)[0]
-        ends = np.append(0, engine.token_ends(head, ids)).tolist()
+        ends = np.append(0, engine.token_ends(head, ids)).data
         token = _first_bad(ids, bounds) if "id-out-of-range" in findings else None
         if token is None and "too-long" in findings:
             if limit and len(ids) + overhead > limit:

@@ -34,7 +34,7 @@ class Job:
     tokenizer: TokenizerSpec | None
     chat_templates: dict[str, str]
     add_eos: bool
-    _measurers: dict[str, Measurer] = field(default_factory=dict, compare=False, repr=False)
+    _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Job, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from audit.arrays import Ragged, list_array, number_array
-from audit.errors import AuditError
+from audit.errors import Refusal
 from audit.formats import FORMATS, conversion
 from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
@@ -51,7 +51,7 @@ class Conversion:
             conversion.check_json_types(batch.table.schema, self._name)
         rows = _edited(batch.records(), edits)
         if any(edits.get(row) != [] for row in batch.faults):
-            raise AuditError(f"{self._name} cannot be converted: {next(iter(batch.faults.values()))}.")
+            raise Refusal(f"{self._name} cannot be converted: {next(iter(batch.faults.values()))}.")
         if not self._to_arrow:
             return raw_batch(conversion.json_lines(rows, self._name))
         # The schema is known only when every piece has been seen, so the rows wait as JSON.
@@ -100,7 +100,7 @@ class Conversion:
                 return pa.array(values, pa.list_(pa.float64()) if isinstance(values[0], list) else pa.float64())
         for value, number in zip(values, numbers.tolist(), strict=True):
             if number in (IGNORED_LABEL, MISSING_LABEL) and value != IGNORED_LABEL:
-                raise AuditError(
+                raise Refusal(
                     f"--emit ids needs class numbers, and {self._name} has the label {value!r}. "
                     "Number the classes first, or leave out --emit ids."
                 )
