@@ -3,6 +3,8 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 PYTEST_ARGS ?= -q -n 2
 DATASET ?=
 BENCH_ARGS ?=
+TEST_EXTRAS = .[test,ray,s3,dev]
+PARITY_EXTRAS = .[test,parity]
 
 # Environment, constraints file, and what to install beside the project.
 define environment
@@ -52,10 +54,10 @@ clean:
 	$(call environment,.venv,fast,--editable .)
 
 .venv-test/.ready: pyproject.toml constraints/fast.txt
-	$(call environment,.venv-test,fast,--editable '.[test,ray,s3,dev]')
+	$(call environment,.venv-test,fast,--editable '$(TEST_EXTRAS)')
 
 .venv-parity/.ready: pyproject.toml constraints/parity.txt
-	$(call environment,.venv-parity,parity,--editable '.[test,parity]')
+	$(call environment,.venv-parity,parity,--editable '$(PARITY_EXTRAS)')
 
 .venv-peers/.ready: constraints/peers.txt
 	$(call environment,.venv-peers,peers,dropoutt semchunk pyarrow tokenizers)

@@ -54,7 +54,7 @@ class Axis:
 
     def ticks(self) -> list[tuple[float, str]]:
         if self.log:
-            base = 2 ** max(1, math.ceil(math.log2(self.high / self.low) / 6))
+            base = 2 ** max(1, math.ceil(math.log2(self.high / self.low) / 7))
             values = [base**power for power in range(64) if self.low <= base**power <= self.high]
         else:
             unit = 10 ** math.floor(math.log10(max(self.high / 5, 1)))
