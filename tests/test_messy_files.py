@@ -101,6 +101,11 @@ def test_text_around_a_json_array_is_named():
         audit.scan("a.json")
 
 
+def test_a_row_of_mixed_encodings_is_a_bad_row():
+    Path("a.txt").write_bytes(b"fine\ncaf\xc3\xa9 and caf\xe9\n")
+    assert rows_with(audit.scan("a.txt"), "unreadable-row") == [1]
+
+
 def test_a_named_encoding():
     Path("a.csv").write_bytes("text\n灯台の記録\n".encode("shift_jis"))
     assert lengths("a.csv", encoding="shift_jis") == expected(["灯台の記録"])

@@ -160,7 +160,8 @@ def decode(batch: RawBatch, row: int, raw: bytes) -> str | None:
     try:
         return raw.decode()
     except UnicodeDecodeError as error:
-        if batch.dialect.maybe_windows and not _NOT_WINDOWS.search(raw):
+        # A row that also holds UTF-8 could be damaged UTF-8, and a part cut from it would read back as such.
+        if batch.dialect.maybe_windows and not _NOT_WINDOWS.search(raw) and not _UTF8_SEQUENCE.search(raw):
             batch.windows_rows.add(row)
             batch.loader_notes.add(_WINDOWS_NOTE)
             return raw.decode("cp1252")
