@@ -25,6 +25,11 @@ def offsets_of(lengths: Ints | Sequence[int]) -> Ints:
     return offsets
 
 
+def outside(ids: Ints, table_rows: int | None) -> Mask:
+    """The ids that have no row in a table. One of unknown size still has none below 0."""
+    return (ids < 0) | (ids >= (table_rows or np.inf))
+
+
 @dataclass
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`. A null or faulty row is empty."""

@@ -14,7 +14,8 @@ from audit.formats.streams import read_listener
 from audit.model import engine
 from audit.planning import Plan
 from audit.progress import Progress
-from audit.records import Remark
+from audit.quoting import listed
+from audit.records import Remark, sentences
 from audit.rules.base import Setup
 from audit.tasks.judging import Placed
 from audit.tasks.measuring import Measured, measure_piece
@@ -79,8 +80,9 @@ def measure_all(plan: Plan, executor: Executor, folders: tuple[str, ...], progre
     finally:
         read_listener.reset(listening)
     if not result.rows:
-        causes = " ".join(f"{fault.file} {fault.reason}" for fault in result.setup.faults[:5])
-        raise AuditError(causes or f"There are no rows in {', '.join(plan.paths)}. Check the path.")
+        raise AuditError(
+            sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
+        )
     return result
 
 

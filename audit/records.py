@@ -102,3 +102,8 @@ class Remark:
 
     file: str
     reason: str
+
+
+def sentences(faults: list[Remark], most: int = 5) -> str:
+    """A fault's reason continues a sentence that the file's name begins."""
+    return " ".join(f"{fault.file} {fault.reason}" for fault in faults[:most])

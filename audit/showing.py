@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from audit import rules, storage
-from audit.arrays import Ints, Mask
+from audit.arrays import Ints, Mask, outside
 from audit.errors import AuditError
 from audit.formats.base import Batch, RowBatch
 from audit.formats.discovery import root_of
@@ -109,7 +109,7 @@ class _Painter:
 
     def lines(self, ids: Ints, learned: Mask, limit: int | None) -> Iterator[str]:
         ids = ids.astype(np.int64)
-        bad = (ids < 0) | (ids >= (self._rows or np.inf))
+        bad = outside(ids, self._rows)
         shown = np.full(len(ids), self._whole or len(ids) <= 10 * _SHOWN_AROUND)
         for centre in (0, limit or 0, len(ids), *np.flatnonzero(bad)[:5].tolist()):
             shown[max(0, centre - _SHOWN_AROUND) : centre + _SHOWN_AROUND] = True

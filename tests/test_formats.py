@@ -18,6 +18,7 @@ import pytest
 import zstandard
 
 import audit
+from audit.formats.arrow_rows import bounded
 from tests.helpers import GPT2, SMOL, chat, counts, encode, fix_checked, prose, read_jsonl, write_jsonl
 
 ROWS = [
@@ -134,6 +135,17 @@ def test_a_nested_column(name):
     assert fix_checked(name, "chunk", max_length=32, column="text=translation.en").dropped == 1
     pairs = datasets.load_dataset("fixed", split="train")["translation"]
     assert_repaired([{"id": pair["de"], "text": pair["en"]} for pair in pairs])
+
+
+def test_a_field_name_is_not_taken_for_a_type():
+    table = pa.record_batch({"item": [{"review": "x" * 400_000, "dictionary": "", "map<": ""}] * 16})
+    assert [batch.size for batch in bounded(table)] == [2] * 8
+    assert [batch.size for batch in bounded(pa.record_batch({"text": table["item"].field(0).dictionary_encode()}))] == [
+        16
+    ]
+    pq.write_table(pa.table({"text": ["a"], "meta": [{"map<": 1}]}), "data.parquet")
+    fix_checked("data.parquet", "drop", format="jsonl")
+    assert read_jsonl("fixed/data.jsonl") == [{"text": "a", "meta": {"map<": 1}}]
 
 
 def test_fixed_size_lists_become_lists_only_when_cut():

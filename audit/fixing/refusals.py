@@ -7,7 +7,7 @@ from collections import Counter
 from audit.errors import AuditError, Refusal
 from audit.planning import Plan
 from audit.quoting import counted
-from audit.records import Remark
+from audit.records import Remark, sentences
 from audit.report.fix_data import FixTally
 from audit.settings import FixSettings
 from audit.tasks.output import output_file
@@ -34,7 +34,7 @@ def check_settings(plan: Plan, settings: FixSettings) -> None:
 
 def refuse_faults(faults: list[Remark]) -> None:
     if faults:
-        causes = " ".join(f"{fault.file} {fault.reason}" for fault in faults[:3])
+        causes = sentences(faults, 3)
         raise Refusal(f"{causes} Nothing was written, since rows would be lost. --exclude leaves a file out.")
 
 

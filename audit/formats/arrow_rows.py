@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,13 @@ from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_L
 from audit.records import Edits, Row
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_SHARING = (
+    pa.types.is_dictionary,
+    pa.types.is_string_view,
+    pa.types.is_binary_view,
+    pa.types.is_list_view,
+    pa.types.is_large_list_view,
+)
 _ID_BATCH_BYTES = 4 << 20
 
 
@@ -24,6 +31,21 @@ def is_list(kind: pa.DataType) -> bool:
 
 def _is_json(kind: pa.DataType) -> bool:
     return getattr(kind, "extension_name", None) == "arrow.json"
+
+
+def holds(kinds: Iterable[pa.DataType], test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether any of `kinds`, or any type nested in one, passes `test`."""
+    return any(test(kind) or holds(_inner_types(kind), test) for kind in kinds)
+
+
+def _inner_types(kind: pa.DataType) -> list[pa.DataType]:
+    if isinstance(kind, pa.BaseExtensionType):
+        return [kind.storage_type]
+    return [kind.field(index).type for index in range(kind.num_fields)]
+
+
+def holds_dictionary(schema: pa.Schema) -> bool:
+    return holds(schema.types, pa.types.is_dictionary)
 
 
 def map_type(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -73,7 +95,7 @@ def _convert_json(value: Any, kind: pa.DataType, convert: Callable[[Any], Any]) 
 
 
 def _holds_json(kind: pa.DataType) -> bool:
-    return "arrow.json" in str(kind)
+    return holds([kind], _is_json)
 
 
 def _python_values(array: pa.Array) -> list[Any]:
@@ -246,4 +268,4 @@ def bounded(table: pa.RecordBatch) -> Iterator[ArrowBatch]:
 
 def _shares_buffers(schema: pa.Schema) -> bool:
     """A slice of such columns reports the size of the whole, so slicing again would never end."""
-    return any("dictionary" in (text := str(kind)) or "view" in text for kind in schema.types)
+    return holds(schema.types, lambda kind: any(test(kind) for test in _SHARING))

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from audit.errors import Refusal
+from audit.formats.arrow_rows import holds
 from audit.records import Row
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, RecursionError)
@@ -40,7 +41,7 @@ def _is_json(value: Any) -> bool:
 
 def check_json_types(schema: pa.Schema, file: str) -> None:
     for field in schema:
-        if "map<" in str(field.type):
+        if holds([field.type], pa.types.is_map):
             raise _refusal(file, "JSON Lines", f"column {field.name} is a map, which would become a list of pairs")
 
 
@@ -70,10 +71,11 @@ def arrow_table(rows: list[Row], schema: pa.Schema, file: str) -> pa.RecordBatch
             arrays.append(pa.array(values, field.type))
         except _ARROW_ERRORS as error:
             raise _refusal(file, "Arrow", f"column {field.name} changes type ({str(error)[:120]})") from error
-        if "struct<>" in str(field.type):
+        if holds([field.type], lambda kind: kind == pa.struct([])):
             raise _refusal(file, "Arrow", f"column {field.name} holds an empty object")
         # Compared as JSON, because 1 == 1.0 in Python.
         if json.dumps(arrays[-1].to_pylist(), sort_keys=True) != json.dumps(values, sort_keys=True):
-            cause = "objects would gain each other's keys" if "struct" in str(field.type) else "1 would become 1.0"
+            has_objects = holds([field.type], pa.types.is_struct)
+            cause = "objects would gain each other's keys" if has_objects else "1 would become 1.0"
             raise _refusal(file, "Arrow", f"in column {field.name}, {cause}")
     return pa.RecordBatch.from_arrays(arrays, schema=schema)

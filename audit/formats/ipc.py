@@ -9,7 +9,7 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from audit import storage
-from audit.formats.arrow_rows import ArrowBatch, bounded, top_level
+from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions, corrupt, even_ranges
 from audit.formats.streams import KeptOpen
 
@@ -43,7 +43,7 @@ def _tables(piece: Piece, positions: list[int] | None = None) -> Iterator[pa.Rec
             return
         reader = pa.ipc.open_stream(source, options=options)
         # A batch with dictionaries depends on the messages before it, so those cannot be skipped.
-        seekable = "dictionary" not in str(reader.schema.types)
+        seekable = not holds_dictionary(reader.schema)
         if seekable and piece.position:
             source.seek(piece.position)
             first, stop = 0, stop - first
@@ -99,7 +99,7 @@ class Ipc(Format):
         first = next(batches)
         tables: Iterable[pa.RecordBatch] = chain([first], batches)
         is_file = file.dialect.variant == "file"
-        if is_file and "dictionary" in str(first.schema.types):
+        if is_file and holds_dictionary(first.schema):
             # The file form allows one dictionary for each column.
             tables = pa.Table.from_batches(list(tables)).unify_dictionaries().to_batches()
         new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from audit import storage
 from audit.errors import FileFault
-from audit.formats.arrow_rows import ArrowBatch, bounded, top_level
+from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -70,7 +70,7 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int) -> Iter
     expected, size = sum(group.num_rows for group in about), sum(group.total_byte_size for group in about)
     step = max(1, min(most_rows, expected * BATCH_BYTES // max(size, 1)))
     # Arrow cannot join nested dictionary columns across row groups.
-    together = "dictionary" not in str(reader.schema_arrow.types)
+    together = not holds_dictionary(reader.schema_arrow)
     for chosen in [list(groups)] if together else [[index] for index in groups]:
         for table in reader.iter_batches(step, chosen, names, use_threads=False):
             expected -= table.num_rows

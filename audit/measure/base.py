@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from audit.arrays import Ints, Mask, Ragged
+from audit.arrays import Ints, Mask, Ragged, outside
 from audit.formats.base import Batch, ragged_from_lists
 from audit.model.engine import Engine
 from audit.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
@@ -123,7 +123,7 @@ class Measurer(ABC):
         for ids, largest, bound in sides:
             if largest.max(initial=0) >= bound or measures.columns["min_id"].min(initial=0) < 0:
                 values = ids.values.astype(np.int64)
-                bad, counts = np.unique(values[(values < 0) | (values >= bound)], return_counts=True)
+                bad, counts = np.unique(values[outside(values, bound)], return_counts=True)
                 measures.bad_ids.update(dict(zip(bad.tolist(), counts.tolist(), strict=True)))
 
     def _flag_double_bos(self, measures: Measures, padded: bool = False) -> None:

@@ -20,7 +20,7 @@ from audit.formats.inspection import Inspection, inspect
 from audit.model import engine
 from audit.planning.target import Target
 from audit.quoting import listed
-from audit.records import Layout, Remark
+from audit.records import Layout, Remark, sentences
 from audit.rules.base import Setup
 from audit.settings import Settings
 from audit.shapes.detection import NoShape, Request, detect, find_column, parse_columns
@@ -73,8 +73,7 @@ def make_plan(
     source.faults += [Remark(found.file.name, found.fault) for found in inspections if found.fault]
     chosen = _layouts([found for found in inspections if not found.fault], request, source)
     if not chosen:
-        causes = " ".join(f"{fault.file} {fault.reason}" for fault in source.faults[:5])
-        raise AuditError(causes or f"There are no rows in {listed(paths)}. Check the path.")
+        raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
 
     layouts = [layout for _, layout in chosen]
     tokenizes = any(layout.shape != "tokens" for layout in layouts)

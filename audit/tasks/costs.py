@@ -18,11 +18,17 @@ def can_chunk(layout: Layout) -> bool:
     return layout.shape in ("text", "classification", "chat", "tokens") and "target_ids" not in layout.columns
 
 
+def answers_in(columns: Columns) -> Ints:
+    """How many answers each row has to lose. An encoder-decoder's target is one."""
+    answers: Ints = (columns["flags"] & Flag.UNMEASURED == 0) * columns.get("answers", int("target_length" in columns))
+    return answers
+
+
 def strategy_costs(columns: Columns, errors: Ints, bounds: Bounds, layout: Layout) -> dict[str, int]:
     """Keys are `STRATEGY.FIGURE`, beside `answers`, the number there is to lose."""
     measured = columns["flags"] & Flag.UNMEASURED == 0
     lengths = columns["length"] * measured
-    answers = columns.get("answers", np.full(len(errors), int("target_length" in columns))) * measured
+    answers = answers_in(columns)
     of_length = sum(map(rules.bit, (rules.rows.too_long, rules.rows.answer_cut_off, rules.rows.pair_collapses)))
     clean = errors == 0
     long = ~clean & (errors & ~of_length == 0) & (columns["flags"] & Flag.SAME_SIDES == 0)

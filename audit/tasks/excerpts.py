@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from audit import rules
-from audit.arrays import Ints
+from audit.arrays import Ints, outside
 from audit.errors import FileFault
 from audit.formats.base import Batch, RawBatch, RowBatch
 from audit.measure import Measurer, TextMeasurer
@@ -63,7 +63,7 @@ def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND)
 
 
 def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
-    bad = np.flatnonzero((ids < 0) | (ids >= (bounds.embedding_rows or np.inf)))
+    bad = np.flatnonzero(outside(ids, bounds.embedding_rows))
     return int(bad[0]) if len(bad) else None
 
 

@@ -20,6 +20,7 @@ from audit.repair import Repairer, verdicts_of
 from audit.repair.base import Outcome
 from audit.settings import FixSettings
 from audit.tasks.change_log import change_table
+from audit.tasks.costs import answers_in
 from audit.tasks.histogram import Histogram
 from audit.tasks.job import Job
 from audit.tasks.judging import Placed
@@ -151,7 +152,7 @@ class _Tally:
         written = [output.verdict.length for outcome in outcomes.values() for output in outcome.outputs]
         self._before.add(Histogram.of(lengths[measured]))
         self._after.add(Histogram.of(np.concatenate([kept, np.array(written, np.int64)])))
-        answers = columns.get("answers", np.full(len(lengths), int("target_length" in columns))) * measured
+        answers = answers_in(columns)
         for row, outcome in outcomes.items():
             self.counts[outcome.action] += 1
             self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
