@@ -14,7 +14,7 @@ from audit import storage
 from audit.destination.output_folder import default_output
 from audit.errors import AuditError
 from audit.formats import in_memory
-from audit.formats.discovery import base_folder, is_pattern
+from audit.formats.discovery import base_folder, data_path, is_pattern
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.planning import make_plan
@@ -140,7 +140,9 @@ def scan_to_follow(out: PathLike, dataset: Sequence[str], model: str | None) -> 
     if not last or not dataset:
         return last
     scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
-    same_data = all(any(storage.contains(own, storage.absolute(path)) for own in scanned) for path in dataset)
+    same_data = all(
+        any(storage.contains(own, data_path(storage.absolute(path))) for own in scanned) for path in dataset
+    )
     return last if same_data and is_same_model(last, model) else None
 
 
@@ -153,7 +155,7 @@ def _as_paths(dataset: Any) -> Iterator[tuple[list[str], bool]]:
     """The dataset's paths, and whether it was in memory."""
     items = dataset if isinstance(dataset, list | tuple) and dataset else [dataset]
     if all(map(_is_path, items)):
-        yield list(dict.fromkeys(map(storage.absolute, items))), False
+        yield list(dict.fromkeys(data_path(storage.absolute(item)) for item in items)), False
         return
     with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
         yield [in_memory.save(dataset, os.path.join(scratch, "dataset"))], True

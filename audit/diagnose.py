@@ -38,8 +38,9 @@ _SIGNS = (
         "length warning",
         r"longer than the specified maximum sequence length for this model \((\d+) > (\d+)\)",
         "yes",
-        "A text had {0} tokens, and the tokenizer's model_max_length is {1}. That is only a warning. It is harmless "
-        "if the trainer cuts or packs rows afterwards; if it packs, add --packed to the scan.",
+        "A text had {0} tokens, and the tokenizer's model_max_length is {1}. That is only a warning, and explains no "
+        "crash by itself. It is harmless if the trainer cuts or packs rows afterwards; if it packs, "
+        "add --packed to the scan.",
     ),
     _Sign(
         "index assert",
@@ -65,6 +66,13 @@ _SIGNS = (
         " --num-labels CLASSES",
     ),
     _Sign(
+        "invalid probabilities",
+        r"probability tensor contains either",
+        "not directly",
+        "Sampling met logits that were NaN or infinite. That is no lookup past a table: suspect fp16 overflow, "
+        "diverged weights or the sampling settings. On a GPU it is also reported as a device-side assert.",
+    ),
+    _Sign(
         "device-side assert",
         r"device-side assert triggered",
         "possibly",
@@ -74,8 +82,8 @@ _SIGNS = (
     ),
     _Sign(
         "NCCL error",
-        r"NCCL (?:[Ee]rror|WARN|communicator was aborted|watchdog)|nccl\w+Error"
-        r"|Watchdog caught collective operation timeout",
+        r"NCCL (?:[Ee]rror|WARN|communicator was aborted|watchdog)|[Nn]ccl\w*Error"
+        r"|NCCL_ERROR_|Watchdog caught collective operation timeout",
         "not directly",
         "Communication between GPUs failed. Data causes that only by crashing one rank first, so look for an "
         "earlier error in every rank's log. Otherwise suspect the network, the driver or a hung rank.",

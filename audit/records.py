@@ -13,6 +13,7 @@ Edits: TypeAlias = dict[int, list[Row]]
 
 IGNORED_LABEL = -100
 MISSING_LABEL = -(2**63)
+ANSWER_POSITIONS = ("start_positions", "end_positions")
 
 
 class Flag:
@@ -74,9 +75,15 @@ class Layout:
     media: tuple[str, ...] = ()
     signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
     terminator: int | None = None  # the id that ends every example of a bare token file
-    # Text columns that are not measured, and those of them that are large and that the user did not rule out.
+    # Text columns that are not measured, and those of them that a trainer may well use and the user did not rule out.
     ignored: tuple[str, ...] = field(default=(), repr=False)
     overlooked: tuple[str, ...] = field(default=(), repr=False)
+    offsets: tuple[str, ...] = field(default=(), repr=False)  # other columns that seem to point into the example
+
+    @property
+    def can_chunk(self) -> bool:
+        has_one_answer = self.columns.keys() & {"target_ids", *ANSWER_POSITIONS}
+        return self.shape in ("text", "classification", "chat", "tokens") and not has_one_answer
 
     @property
     def names(self) -> list[str]:

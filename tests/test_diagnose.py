@@ -38,6 +38,8 @@ def trace(call, error):
             [("index out of range", "possibly", None)],
         ),
         (["Assertion `t >= 0 && t < n_classes` failed."], [("class-label assert", "possibly", None)]),
+        (["nccl.NcclError: NCCL_ERROR_UNHANDLED_CUDA_ERROR"], [("NCCL error", "not directly", None)]),
+        (["Assertion `probability tensor contains either `inf`"], [("invalid probabilities", "not directly", None)]),
         (["NCCL Error 1: unhandled cuda error"], [("NCCL error", "not directly", None)]),
         (["Assertion `idx_dim >= 0 && idx_dim < index_size` failed."], [("index assert", "possibly", None)]),
         (["NCCL INFO Using network Socket", "loss 2.3", "torch.OutOfMemoryError"], []),

@@ -189,7 +189,7 @@ def test_out_never_deletes_a_users_files():
 def test_files_that_may_be_data_are_never_passed_in_silence():
     write_jsonl("d/train.jsonl", ROWS)
     write_jsonl("d/train_config_v2.json", ROWS)
-    Path("d/more.jsonl.zip").touch()
+    Path("d/more.jsonl.zip").write_bytes(b"PK")
     Path("d/vectors.idx").write_text("not Megatron's")
     result = audit.scan("d")
     assert result.report["examples"] == 4 and result.report["verdict"]["status"] == "incomplete"
@@ -224,3 +224,71 @@ def test_saved_splits_after_conversion_and_exclusion():
     assert datasets.load_dataset("converted").num_rows == {"train": 2, "holdout": 2}
     audit.fix("d", strategy="drop", exclude="holdout/*")
     assert datasets.load_from_disk("d-fixed").num_rows == {"train": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "warns"),
+    [("train.en", True), ("part-00000", True), ("a.jsonl.part", True), ("meta.pkl", False), ("prepare.py", False)],
+)
+def test_a_file_of_unknown_kind_may_be_data(name, warns):
+    write_jsonl("d/train.jl", ROWS)
+    write_jsonl(f"d/{name}", ROWS)
+    Path("d/_SUCCESS").touch()
+    assert audit.scan("d").report["verdict"]["status"] == ("incomplete" if warns else "clean")
+
+
+def test_absent_shards_are_named():
+    for number in (0, 2):
+        write_jsonl(f"d/train-0000{number}-of-00003.jsonl", ROWS)
+    assert "only 2 of the 3 files train-*-of-00003" in " ".join(audit.scan("d").report["not_checked"])
+    write_jsonl("d/train-00001-of-00003.jsonl", ROWS)
+    assert "absent" not in " ".join(audit.scan("d").report["not_checked"])
+
+
+def test_an_empty_compressed_file_is_cut_short():
+    write_jsonl("d/a.jsonl", ROWS)
+    Path("d/b.jsonl.gz").touch()
+    assert "b.jsonl.gz is corrupt or cut short" in message(audit.scan("d"), "unreadable-file")
+
+
+@pytest.mark.parametrize(("ending", "stays"), [("parquet", True), ("jsonl", True), ("csv", False)])
+def test_a_file_that_loses_every_row(ending, stays):
+    Path("d").mkdir()
+    for name, rows in (("a", ROWS[1:]), ("b", ROWS)):
+        getattr(datasets.Dataset.from_list(rows), f"to_{ending.replace('jsonl', 'json')}")(f"d/{name}.{ending}")
+    result = fix_checked("d", "drop", max_length=32)
+    assert Path(f"fixed/a.{ending}").exists() == stays and f"Every row of a.{ending}" in result.manifest["notes"][0]
+    assert datasets.load_dataset("fixed", split="train").to_list() == ROWS[:1]
+    assert audit.scan("fixed").findings == []
+
+
+def test_a_saved_shard_that_loses_every_row():
+    datasets.Dataset.from_list(ROWS[::-1]).save_to_disk("d", num_shards=2)
+    fix_checked("d", "drop", max_length=32)
+    assert datasets.load_from_disk("fixed").to_list() == ROWS[:1]
+
+
+def test_a_config_is_never_emptied():
+    write_jsonl("d/en/train.jsonl", ROWS)
+    write_jsonl("d/de/train.jsonl", ROWS[1:])
+    configs = [{"config_name": name, "data_files": f"{name}/*"} for name in ("en", "de")]
+    Path("d/README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
+    with pytest.raises(audit.AuditError, match=r"split train of the config de .* --exclude 'de/\*'"):
+        audit.fix("d", strategy="drop", max_length=32)
+
+
+def test_an_unlabelled_split_can_be_left_out():
+    write_jsonl("d/train.jsonl", [{"text": "a", "label": 0}])
+    write_jsonl("d/test.jsonl", [{"text": prose(99), "label": -1}])
+    options = {"strategy": "truncate", "num_labels": 2, "max_length": 32}
+    with pytest.raises(audit.AuditError, match=r"Mend that cause; or leave it out with --exclude test\.jsonl"):
+        audit.fix("d", **options)
+    assert audit.fix("d", exclude="test.jsonl", **options).kept == 1
+
+
+def test_a_column_that_is_null_throughout_the_first_file():
+    write_jsonl("d/a.jsonl", [{"text": "a", "note": None}])
+    write_jsonl("d/b.jsonl", [{"text": "a", "note": "b"}])
+    assert "fails on note" in message(audit.scan("d"), "loader-mismatch")
+    with pytest.raises(datasets.exceptions.DatasetGenerationError):
+        datasets.load_dataset("d")

@@ -291,3 +291,37 @@ def test_what_cannot_be_scanned_in_memory_says_why():
         audit.scan(datasets.Dataset.from_list(ROWS).with_transform(dict))
     with pytest.raises(audit.AuditError, match="Select the columns"):
         audit.scan(pa.table({"text": ["a"], "nothing": [{}]}))
+
+
+@pytest.mark.parametrize("new_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize(("codec", "frame"), [("lz4", b"\x04\x22\x4d\x18"), ("zstd", b"\x28\xb5\x2f\xfd")])
+def test_arrow_keeps_its_compression(codec, frame, new_writer):
+    table = pa.Table.from_pylist(ROWS)
+    with new_writer("data.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+        writer.write_table(table)
+    fix_checked("data.arrow", "chunk", max_length=32)
+    assert frame in Path("fixed/data.arrow").read_bytes()
+    assert_repaired(datasets.load_dataset("fixed", split="train").to_list())
+
+
+@pytest.mark.parametrize(("value", "unit"), [(253402214400_000_001, "us"), (1_700_000_000_000_000_001, "ns")])
+def test_int96_timestamps_keep_their_range_or_their_nanoseconds(value, unit):
+    table = pa.Table.from_pylist(ROWS).append_column("seen", pa.array([value] * 3, pa.timestamp(unit)))
+    pq.write_table(table, "data.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    fix_checked("data.parquet", "chunk", max_length=32)
+    output = pq.ParquetFile("fixed/data.parquet", coerce_int96_timestamp_unit=unit)
+    assert output.schema[2].physical_type == "INT96"
+    assert set(output.read()["seen"].cast(pa.int64()).to_pylist()) == {value}
+    assert pq.read_schema("fixed/data.parquet").types == pq.read_schema("data.parquet").types
+
+
+@pytest.mark.parametrize("target", ["parquet", "arrow"])
+def test_conversion_and_deep_nesting(target):
+    def nested(depth):
+        Path("data.jsonl").write_text('{"text": "a", "x": ' + "[" * depth + "1" + "]" * depth + "}")
+        return "data.jsonl"
+
+    assert fix_checked(nested(31), "drop", format=target).kept == 1
+    for depth in (32, 900):
+        with pytest.raises(audit.AuditError, match="column x is nested more than"):
+            audit.fix(nested(depth), strategy="drop", format=target)

@@ -83,6 +83,35 @@ def test_bare_quote_marks_in_tsv():
     assert lengths("a.tsv") == expected(texts)
 
 
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("strategy", ["truncate", "chunk"])
+def test_a_tsv_without_quoting_gets_none(strategy, side):
+    texts = ['"Stop, he said', '"Fog"', 'He said "yes" and ' + '"no" ' * 60]
+    Path("a.tsv").write_text("text\tlabel\n" + "".join(f"{text}\t0\n" for text in texts))
+    assert lengths("a.tsv") == expected(texts)
+    fix_checked("a.tsv", strategy, max_length=20, side=side)
+    loaded = list(datasets.load_dataset("fixed", split="train", quoting=3)["text"])
+    assert loaded[:2] == texts[:2] and all(text in texts[2] for text in loaded[2:]) and max(expected(loaded)) <= 20
+
+
+def test_one_bad_quote_does_not_unquote_a_tsv():
+    Path("a.tsv").write_text('text\tlabel\n"a ""b"""\t0\n"never closed\t0\n')
+    assert lengths("a.tsv") == expected(['a "b"', '"never closed'])
+
+
+@pytest.mark.parametrize("rest", ["", ",0"])
+def test_a_csv_without_a_header(rest):
+    Path("a.csv").write_text(f"the keeper wrote of fog over the reef{rest}\nand a boat left{rest}\n")
+    with pytest.raises(audit.AuditError, match="seems to have no header"):
+        audit.scan("a.csv")
+
+
+def test_a_title_that_passes_for_a_header_is_suspected():
+    Path("a.csv").write_text("Export of May 3, 2024\ntext,label\nfog,0\n")
+    with pytest.raises(audit.AuditError, match="Line 1 was read as the header"):
+        audit.scan("a.csv")
+
+
 def test_unicode_line_separators_stay_in_their_row():
     texts = ["a\u2028b\u2029c\x85d\x0ce"]
     Path("a.jsonl").write_text(json.dumps({"text": texts[0]}, ensure_ascii=False))

@@ -1,7 +1,10 @@
 import json
 from itertools import pairwise
+from pathlib import Path
 
-from tests.helpers import SMOL, chat, fix_rows, prose, smol_length
+import pytest
+
+from tests.helpers import SMOL, chat, fix_rows, prose, scan_rows, smol_length
 
 
 def fix(messages, strategy, limit, **options):
@@ -115,3 +118,59 @@ def test_an_agents_long_run_keeps_its_last_calls():
     result, [kept] = fix([request, *steps, answer], "chunk", 150)
     assert len(kept) > 4 and kept == [request, *steps[2 - len(kept) :], answer] and kept[1]["role"] == "assistant"
     assert result.manifest["answers_lost"] == 31 - len(kept) // 2
+
+
+def test_what_is_never_cut_is_not_blamed_on_the_answer():
+    Path("t.jinja").write_text("{{ tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }};{% endfor %}")
+    rows = [{"messages": chat(1, 1)}, {"messages": chat(9, 9), "tools": [{"description": prose(200)}]}]
+    result, _ = fix_rows(rows, "truncate", chat_template="t.jinja", max_length=60)
+    assert "tools" in result.changes["reason"][0] and "--cut-answers" not in result.changes["reason"][0]
+
+
+def test_reasoning_is_part_of_the_answer():
+    Path("t.jinja").write_text("{% for m in messages %}[{{ m.role }}]{{ m.thinking }}{{ m.content }};{% endfor %}")
+    question, answer = chat(3, 3)
+    rows = [{"messages": chat(1, 1)}, {"messages": [question, answer | {"reasoning": prose(200)}]}]
+    options = {"chat_template": "t.jinja", "max_length": 60}
+    assert "answer alone" in fix_rows(rows, "truncate", **options)[0].changes["reason"][0]
+    result, [_, fixed] = fix_rows(rows, "truncate", cut_answers=True, **options)
+    assert prose(200).startswith(fixed["messages"][1].pop("reasoning")) and fixed["messages"] == [question, answer]
+    assert result.changes["reason"][0] == "shortened 1 exchange; cut 1 answer"
+    assert "reasoning" in scan_rows(rows, model=SMOL).examples["detail"][1]
+
+
+def test_images_are_never_parted_from_their_placeholders():
+    messages = [m | {"content": "<image>" * (m["role"] == "user") + m["content"]} for m in chat(*[20] * 6)]
+    rows = [
+        {"messages": messages, "images": ["a", "b", "c"]},
+        {"messages": messages[:2] + chat(99, 9), "images": ["a"]},
+    ]
+    result, fixed = fix_rows(rows, "truncate", model=SMOL, max_length=120)
+    assert fixed == [{"messages": messages[:2], "images": ["a"]}] and "placeholders" in result.changes["reason"][0]
+
+
+def test_a_sample_shows_a_next_chunk_only_where_there_is_one():
+    for sizes, is_kept in (((20, 20, 20, 20), True), ((20, 20, 5, 300), False)):
+        [sample] = fix(chat(*sizes), "chunk", 120)[0].manifest["sample_cuts"]
+        assert sample["next_chunk"] == is_kept and sample["text"][1].startswith("user: turn 2")
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_prompt_that_is_written_out_keeps_its_markers(side):
+    start, end = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n"
+    row = {"prompt": start + prose(200) + end, "completion": "Fog."}
+    result, [fixed] = fix_rows([row], "truncate", model=SMOL, max_length=48, side=side)
+    [span] = result.changes["spans"][0]
+    assert fixed == row | {"prompt": start + row["prompt"][span["start"] : span["stop"]] + end}
+    assert span["stop"] - span["start"] > 80
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_transcript_keeps_its_last_question_and_both_answers(side):
+    end = "\n\nHuman: Is it foggy?\n\nAssistant: The answer is"
+    shared = f"\n\nHuman: Tell a story.\n\nAssistant: {prose(200)}{end}"
+    _, [fixed] = fix_rows(
+        [{"chosen": f"{shared} yes.", "rejected": f"{shared} no."}], "truncate", max_length=64, side=side
+    )
+    assert fixed["chosen"].startswith("\n\nHuman: Tell a story.\n\nAssistant: ")
+    assert fixed["chosen"].endswith(f"{end} yes.") and fixed["rejected"] == fixed["chosen"][:-4] + "no."

@@ -109,3 +109,29 @@ def test_emit_keeps_scores_and_several_labels(label):
 
 def test_emit_sets_a_lone_token_aside():
     assert len(emit([{"text": "Hello"}, {"text": "Hello there"}])) == 1
+
+
+def test_padding_without_a_mask():
+    row = {"input_ids": [101, 5, 6, 102] + [0] * 60, "label": 1}
+    assert fix_rows([row], "chunk", model=BERT, max_length=16)[1] == [{"input_ids": [101, 5, 6, 102], "label": 1}]
+    assert fix_rows([{"input_ids": list(range(20))}], "truncate", model=BERT, max_length=4)[1][0]["input_ids"][0] == 0
+
+
+def test_a_padded_target_loses_only_padding():
+    row = {"input_ids": [5, 1], "labels": [6, 1] + [-100] * 20}
+    result, rows = fix_rows([row], "truncate", model=T5, max_target_length=3)
+    assert rows == [{"input_ids": [5, 1], "labels": [6, 1, -100]}] and result.manifest["answers_lost"] == 0
+
+
+@pytest.mark.parametrize(("strategy", "side"), [("chunk", "right"), ("truncate", "left")])
+def test_answer_positions_stay_on_their_tokens(strategy, side):
+    ids = [0, 0, 0, 101, *range(1000, 1040), 102]
+    rows = [{"input_ids": ids, "start_positions": start, "end_positions": start + 1} for start in (9, 17)]
+    result, [row] = fix_rows(rows, strategy, model=BERT, max_length=16, side=side)
+    assert row["input_ids"][row["start_positions"] : row["end_positions"] + 1] == ids[9:11] and result.dropped == 1
+
+
+def test_the_summary_says_what_a_cut_could_not_follow():
+    result, _ = fix_rows([{"input_ids": [5] * 20, "answer_start": 3}], "chunk", model=None, max_length=8)
+    notes = " ".join(result.manifest["notes"])
+    assert "No tokenizer was loaded" in notes and "If answer_start holds positions" in notes

@@ -11,7 +11,7 @@ import pytest
 import audit
 from audit.report import html, statistics
 from audit.tasks.histogram import Histogram
-from tests.helpers import GPT2, PROJECT, SMOL, need_tool, prose, scan_rows, write_jsonl
+from tests.helpers import GPT2, PROJECT, SMOL, T5, need_tool, prose, scan_rows, write_jsonl
 
 MARKUP = "</script></samp><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -66,6 +66,15 @@ def test_the_slider_agrees_with_the_table(browser):
         assert limits[:3] == [64, 65, 30] and limits[3] != 30 and limits[4] == np.sort(lengths)[189]
         page.fill("#limit-number", "2000")
         assert "crashes past 1,024" in page.inner_text("#limit-warning")
+
+
+def test_targets_have_a_slider_of_their_own(browser):
+    rows = [{"source": prose(5, n), "target": prose(n + 1, n)} for n in range(40)]
+    targets = scan_rows(rows, model=T5, max_target_length=20).examples["target_length"]
+    with opened(browser) as page:
+        assert (figure(page, "fit"), figure(page, "target-fit")) == (40, (targets <= 20).sum())
+        page.locator("#target-what-if").get_by_role("button", name="100%").click()
+        assert figure(page, "target-fit") == 40 and page.input_value("#limit-number") == "512"
 
 
 def test_sorting_and_search_by_keyboard(browser):

@@ -198,3 +198,48 @@ def test_messages_that_say_nothing():
 
 def test_text_and_summary_for_an_encoder_decoder():
     assert scan_rows([{"text": "a", "summary": "b"}], model=T5).report["shapes"][0]["shape"] == "seq2seq"
+
+
+def test_a_template_keeps_the_label_checked():
+    rows = [{"a": "x", "b": "y", "label": label} for label in (1, 7)]
+    for template in ("query: {a}", "{a} [SEP] {b}"):
+        assert rows_with(scan_rows(rows, model=BERT, num_labels=2, template=template), "label-out-of-range") == [1]
+
+
+@pytest.mark.parametrize("template", ["summarize: {article}", "summarize: {article} {highlights}"])
+def test_a_template_for_an_encoder_decoder_makes_the_source(template):
+    result = scan_rows([{"article": "a long text", "highlights": "in brief"}], model=T5, template=template)
+    expected = len(encode(T5, "summarize: a long text")), len(encode(T5, "in brief"))
+    assert result.examples.select("length", "target_length").row(0) == expected
+
+
+def test_a_missing_target_is_said_to_be_unchecked():
+    assert any(note.startswith("Targets") for note in scan_rows([{"text": "a"}], model=T5).report["not_checked"])
+
+
+def test_a_role_that_a_template_cannot_use_is_refused():
+    with pytest.raises(audit.AuditError, match="no role chosen"):
+        scan_rows([{"a": "x", "b": "y"}], template="{a}", column="chosen=b")
+
+
+@pytest.mark.parametrize("extra", [{"system": "Be brief."}, {"system_prompt": "Be brief."}, {"history": [["a", "b"]]}])
+def test_a_preamble_that_is_left_out_is_never_clean(extra):
+    rows = [{"instruction": "Add", "output": " 3"}] * 99
+    assert counts(scan_rows([*rows, rows[0] | extra])) == {"skipped-data": 1}
+    assert counts(scan_rows([rows[0] | {"system": "", "history": []}])) == {}
+
+
+def test_a_system_column_can_join_a_prompt():
+    row = {"system": "Be brief.", "instruction": "Add", "input": "1 2", "output": " 3"}
+    result = scan_rows([row], column="system=system")
+    assert result.findings == [] and result.report["tokens"] == len(encode(GPT2, "Be brief.\nAdd\n1 2 3" + EOS))
+
+
+def test_classes_in_a_list_are_checked():
+    rows = [{"text": "a", "labels": labels} for labels in ([0, 1], [1, 27], [-100, 2], [-1, 3], [])]
+    assert rows_with(scan_rows(rows, model=BERT, num_labels=10), "label-out-of-range") == [1, 3]
+
+
+def test_an_encoder_is_offered_a_pair():
+    with pytest.raises(audit.AuditError, match="--column text=question --column text_pair=passage"):
+        scan_rows([{"question": "a", "passage": "b c", "answer": True}], model=BERT)

@@ -100,3 +100,9 @@ def test_a_compressed_token_file_is_not_read_as_ids():
     Path("a.bin.gz").write_bytes(gzip.compress(bytes(100)))
     with pytest.raises(audit.AuditError, match="Decompress it first"):
         audit.scan("a.bin.gz", dtype="uint16")
+
+
+@pytest.mark.parametrize("name", ["a_text_document", "a_text_document.idx"])
+def test_megatron_by_its_prefix_or_index(name):
+    write_megatron("a_text_document", SEQUENCES, [0, 4])
+    assert audit.scan(name).report["examples"] == 4

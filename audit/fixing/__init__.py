@@ -63,7 +63,7 @@ def _run(
                 measurement = measure_all(plan, executor, saved, progress)
                 refuse_faults(measurement.setup.faults)
                 tally, results = _repair(plan, settings, measurement, folder, executor, progress)
-                refuse_empty(tally)
+                refuse_empty(plan, settings, tally)
                 names = None if dry_run else assemble(plan, settings, results, folder, executor, progress)
         except Refusal:
             folder.discard()
@@ -77,7 +77,7 @@ def _run(
         if names is None:
             folder.discard()
             return manifest
-        manifest["emptied_files"] = [name for name, own in names.items() if own is None]
+        manifest["emptied_files"] = [name for name in names if not tally.file_rows[name]]
         manifest["files"] = sorted(name for name in folder.staged() if not name.startswith(".audit/"))
         if missing := set(filter(None, names.values())) - set(manifest["files"]):
             raise AuditError(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 
 from audit.errors import AuditError, Refusal
 from audit.planning import Plan
-from audit.quoting import counted
+from audit.quoting import counted, shell_command
 from audit.records import Remark, sentences
 from audit.report.fix_data import FixTally
 from audit.settings import FixSettings
@@ -38,12 +39,29 @@ def refuse_faults(faults: list[Remark]) -> None:
         raise Refusal(f"{causes} Nothing was written, since rows would be lost. --exclude leaves a file out.")
 
 
-def refuse_empty(tally: FixTally) -> None:
-    for split, counts in tally.splits.items():
-        if not counts["output_rows"]:
-            what = f"the split {split}" if tally.counts["output_rows"] else "the dataset"
-            causes = "; ".join(
-                f"{counted(rows, 'row')}: {why}" for why, rows in tally.split_reasons[split].most_common(3)
-            )
-            advice = "Use truncate or chunk, or raise the limit" if "too-long" in causes else "Mend that cause"
-            raise Refusal(f"No row of {what} would be left ({causes}). Nothing was written. {advice}.")
+def refuse_empty(plan: Plan, settings: FixSettings, tally: FixTally) -> None:
+    """A loader fails on a split with no rows, also where that split belongs to one config among several."""
+    splits: defaultdict[str, list[str]] = defaultdict(list)
+    for file, _ in plan.files:
+        splits[f"the split {file.split}"].append(file.name)
+    for what, names in {"the dataset": list(tally.file_rows), **splits, **plan.source.declared}.items():
+        read = [name for name in names if name in tally.file_rows]
+        if not read or any(tally.file_rows[name] for name in read):
+            continue
+        reasons = sum((tally.file_reasons[name] for name in read), Counter[str]())
+        causes = "; ".join(f"{counted(rows, 'row')}: {why}" for why, rows in reasons.most_common(3))
+        advice = "Mend that cause, or raise the limit" if " fit" in causes else "Mend that cause"
+        if settings.strategy == "drop" and "too-long" in reasons:
+            advice = "Use truncate or chunk, or raise the limit"
+        if what != "the dataset":
+            advice += f"; or leave it out with {shell_command(['--exclude', _pattern_for(read, plan)])}"
+        raise Refusal(f"No row of {what} would be left ({causes}). Nothing was written. {advice}.")
+
+
+def _pattern_for(names: list[str], plan: Plan) -> str:
+    """A glob for all of these files and no other, or failing that for the first. A saved split is a whole folder."""
+    folder = os.path.dirname(names[0])
+    for start in (folder and f"{folder}/", os.path.commonprefix(names) if names[1:] else ""):  # noqa: RUF071
+        if start and {file.name for file, _ in plan.files if file.name.startswith(start)} == set(names):
+            return f"{start}*"
+    return names[0]

@@ -35,10 +35,10 @@ def _is_json(kind: pa.DataType) -> bool:
 
 def holds(kinds: Iterable[pa.DataType], test: Callable[[pa.DataType], bool]) -> bool:
     """Whether any of `kinds`, or any type nested in one, passes `test`."""
-    return any(test(kind) or holds(_inner_types(kind), test) for kind in kinds)
+    return any(test(kind) or holds(inner_types(kind), test) for kind in kinds)
 
 
-def _inner_types(kind: pa.DataType) -> list[pa.DataType]:
+def inner_types(kind: pa.DataType) -> list[pa.DataType]:
     if isinstance(kind, pa.BaseExtensionType):
         return [kind.storage_type]
     return [kind.field(index).type for index in range(kind.num_fields)]

@@ -207,6 +207,7 @@ def raw_batch(raws: Sequence[bytes]) -> pa.RecordBatch:
 
 class Format(ABC):
     holds_lists = True  # whether it can store any columns of ids
+    loads_when_empty = False  # whether load_dataset passes over a file with no rows
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         """Fills in the file's dialect. It may also find that the file has another format."""

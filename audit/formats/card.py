@@ -37,16 +37,17 @@ def matching(names: Iterable[str], pattern: str) -> list[str]:
     return [name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, pattern.replace("**/", ""))]
 
 
-def declared_splits(card: Json, names: Iterable[str]) -> dict[str, str]:
-    """The split of each file that the card names."""
+def declared_splits(card: Json, names: Iterable[str]) -> dict[tuple[str, str], list[str]]:
+    """The files that the card names, by config and split."""
     names = list(names)
     configs = card.get("configs")
-    splits: dict[str, str] = {}
+    splits: dict[tuple[str, str], list[str]] = {}
     for config in configs if isinstance(configs, list) else ():
         if isinstance(config, dict):
             folder = f"{config['data_dir']}/" if config.get("data_dir") else ""
             for split, pattern in _patterns(config.get("data_files"), "train"):
-                splits = dict.fromkeys(matching(names, folder + pattern), split) | splits
+                key = str(config.get("config_name", "default")), split
+                splits.setdefault(key, []).extend(matching(names, folder + pattern))
     return splits
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from audit.errors import Refusal
-from audit.formats.arrow_rows import holds
+from audit.formats.arrow_rows import holds, inner_types
 from audit.records import Row
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, RecursionError)
+_MOST_DEPTH = 32
 
 
 def _refusal(file: str, target: str, cause: str) -> Refusal:
@@ -24,6 +25,8 @@ def json_lines(rows: Iterable[Row], file: str) -> list[bytes]:
     for row in rows:
         try:
             lines.append(json.dumps(row, ensure_ascii=False, allow_nan=False).encode())
+        except RecursionError:
+            raise _refusal(file, "JSON Lines", "a row is nested too deeply") from None
         except (TypeError, ValueError):
             column = next(name for name, value in row.items() if not _is_json({name: value}))
             cause = f"column {column} holds a {type(row[column]).__name__} value that JSON cannot express"
@@ -52,6 +55,11 @@ def infer_schema(rows: list[Row], file: str) -> pa.Schema:
             fields.append((name, pa.array([row.get(name) for row in rows]).type))
         except _ARROW_ERRORS as error:
             raise _refusal(file, "Arrow", f"column {name} has no single type ({str(error)[:120]})") from error
+        level = [fields[-1][1]]
+        for _ in range(_MOST_DEPTH):
+            level = [inner for kind in level for inner in inner_types(kind)]
+        if level:
+            raise _refusal(file, "Arrow", f"column {name} is nested more than {_MOST_DEPTH} levels deep")
     return pa.schema(fields)
 
 

@@ -47,7 +47,9 @@ class _Record(NamedTuple):
     fault: str | None = None
 
 
-def _records(lines: Iterable[bytes], delimiter: str, newline: bytes, width: int = 0) -> Iterator[_Record]:
+def _records(
+    lines: Iterable[bytes], delimiter: str, newline: bytes, width: int = 0, all_bare: bool = False
+) -> Iterator[_Record]:
     """After a record with bad quoting, reading starts again at that record's second line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     source, mark = iter(lines), delimiter.encode()
@@ -71,8 +73,8 @@ def _records(lines: Iterable[bytes], delimiter: str, newline: bytes, width: int 
     while (first := next_line()) is not None:
         taken[:] = [first]
         plain = first.removesuffix(b"\r").decode("latin-1").split(delimiter)
-        record = _Record(number, first, plain)
-        if b'"' in first:
+        record = _Record(number, first, plain, all_bare)
+        if b'"' in first and not all_bare:
             try:
                 cells = next(csv.reader(feed(), delimiter=delimiter, strict=True))
                 record = _Record(number, newline.join(taken), cells)
@@ -88,6 +90,13 @@ def _records(lines: Iterable[bytes], delimiter: str, newline: bytes, width: int 
         number += len(taken)
         if record.raw.strip(b" \r"):
             yield record
+
+
+def _never_quotes(lines: list[bytes], newline: bytes, width: int) -> bool:
+    """Whether a TSV file has quote marks that open no cell, and no cell that needed its quotes."""
+    records = list(_records(lines, "\t", newline, width))
+    escapes = (re.search(b'[\n\r].|""', r.raw) or r.raw.count(b"\t") >= len(r.cells) for r in records if not r.bare)
+    return any(record.bare for record in records) and not any(escapes)
 
 
 def _filled_width(cells: Sequence[str]) -> int:
@@ -134,7 +143,7 @@ class _DelimitedBatch(RawBatch):
 
     def _parse(self, row: int, record: _Record) -> Row:
         header, cells = self.dialect.header, record.cells
-        if record.bare:
+        if record.bare and b'"' in record.raw:
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
         if record.fault:
             self.faults[row] = record.fault
@@ -159,7 +168,8 @@ class _DelimitedBatch(RawBatch):
             for column, value in patch.items():
                 index = self.dialect.header.index(column)
                 data = str(value).encode(self.encoding_of(row))
-                needs_quotes = data != data.strip() or any(m in data for m in (delimiter, b'"', b"\n", b"\r"))
+                # Inside a cell that has none around it, a quote mark is text to every reader.
+                needs_quotes = data.strip()[:1] in b'"' or any(mark in data for mark in (delimiter, b"\n", b"\r"))
                 if not record.bare and (needs_quotes or stored[index].startswith(b'"')):
                     data = b'"' + data.replace(b'"', b'""') + b'"'
                 cells[index] = data
@@ -198,6 +208,9 @@ class Delimited(Format):
             notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
         prefix = newline.join([*above, header.raw, b""])
         dialect = replace(file.dialect, delimiter=delimiter, header=_names(header.cells), prefix=prefix)
+        whole_lines = lines[header.line - 1 : -1 if len(head) > BATCH_BYTES // 2 else None]
+        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, newline, len(dialect.header)):
+            dialect = replace(dialect, variant="bare")
         return replace(file, dialect=dialect, loader_notes=tuple(notes))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
@@ -206,7 +219,9 @@ class Delimited(Format):
         lines = chain([b""] * above, islice(chain.from_iterable(streams.read_lines(piece)), above, None))
         records: list[_Record] = []
         size = 0
-        for record in _records(lines, dialect.delimiter, dialect.newline, len(dialect.header)):
+        for record in _records(
+            lines, dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
+        ):
             records.append(record)
             if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
                 yield _DelimitedBatch(records, dialect)

@@ -6,6 +6,7 @@ import fnmatch
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -46,9 +47,13 @@ _NOT_DATA = [
 ]
 # Beside tables these are notes. Among other text files they are data.
 _NOTES = re.compile(r".*\.(md|markdown)|(.*/)?(notes?|changelog|authors|requirements|todo)\.txt", re.IGNORECASE)
-_UNREAD_DATA = re.compile(
-    r".*\.(zip|tar|tgz|7z|gz|zst|bz2|xz|lz4|xlsx?|ods|avro|orc|npy|npz|pt|pkl|h5|hdf5|db|sqlite|xml|tfrecords?|mds)"
+# Any other file that is not read may hold examples.
+_NO_EXAMPLES = re.compile(
+    r".*\.(jpe?g|png|gif|webp|bmp|tiff?|svg|ico|wav|mp3|flac|ogg|opus|m4a|mp4|avi|mov|mkv|webm|pdf|rst|bib|cff|html"
+    r"|pyc?|ipynb|sh|bat|ya?ml|toml|cfg|ini|lock|log|md5|sha\d*|crc|dvc|idx|index|faiss)"
+    r"|meta\.pkl|makefile|dockerfile|thumbs\.db|changelog|authors|version|(md5|sha\d*)sums|_(started|committed)_.*"
 )
+_NUMBERED_SHARD = re.compile(r"(.*)\d{5}-of-(\d{5}).*")
 
 
 @dataclass
@@ -60,6 +65,17 @@ class Source:
     side_files: list[str] = field(default_factory=list)  # names of the skipped files that `fix` carries over
     unread_data: list[str] = field(default_factory=list)  # skipped files that may well hold examples
     named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
+    declared: dict[str, list[str]] = field(default_factory=dict)  # the files of each split of each config in a card
+
+    def missing_shards(self) -> list[str]:
+        """For each series of files named like `train-00000-of-00003` that has gaps, how many of it are here."""
+        names = [file.name for file in self.files] + [remark.file for remark in self.skipped]
+        series = Counter(found.groups() for name in names if (found := _NUMBERED_SHARD.fullmatch(name)))
+        return [
+            f"{here:,} of the {int(total):,} files {start}*-of-{total}"
+            for (start, total), here in series.items()
+            if here < int(total) and not self.named
+        ]
 
     def skip(self, name: str, reason: str, copied: bool = False) -> None:
         self.skipped.append(Remark(name, reason))
@@ -84,6 +100,13 @@ def base_folder(path: str) -> str:
     if is_pattern(path):
         return storage.parent(re.split(r"[*?\[]", path)[0])
     return path if storage.is_folder(path) else storage.parent(path)
+
+
+def data_path(path: str) -> str:
+    """Megatron's trainers name a token file by the prefix that it shares with its index."""
+    prefix = path.removesuffix(".idx")
+    is_index = not storage.is_remote(path) and (prefix != path or not storage.exists(path))
+    return f"{prefix}.bin" if is_index and storage.exists(f"{prefix}.idx") and storage.exists(f"{prefix}.bin") else path
 
 
 def work_folder_of(output: str) -> str:
@@ -151,7 +174,10 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
     card = (
         parse_card(storage.read_bytes(readme.path)) if (readme := found.get("README.md")) and readme.size > 0 else None
     )
-    declared = declared_splits(card[0], candidates) if card else {}
+    declared: dict[str, str] = {}
+    for (config, split), names in declared_splits(card[0], candidates).items() if card else ():
+        source.declared[f"the split {split} of the config {config}"] = names
+        declared = dict.fromkeys(names, split) | declared
     is_table = {name: ENDINGS.get(split_ending(name)[1], "text") != "text" for name in candidates}
     table_bytes = sum(entry.size for name, entry in candidates.items() if is_table[name])
     notes = {name for name in candidates if table_bytes and name not in declared and _NOTES.fullmatch(name)}
@@ -174,7 +200,9 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
                 source.faults.append(Remark(data, f"is missing, though {name} is its index. Restore it."))
         elif kind is None:
             source.skip(name, "not a format that is read", entry.size >= 0)
-            source.unread_data += [name] if _UNREAD_DATA.fullmatch(name.lower()) else []
+            source.unread_data += (
+                [name] if entry.size and not _NO_EXAMPLES.fullmatch(storage.basename(name).lower()) else []
+            )
         elif folder in saved and storage.basename(name) not in saved[folder]:
             source.skip(name, "not listed in state.json, so load_from_disk ignores it")
         elif name in notes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from audit import storage
 from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
-from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.base import Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
 from audit.formats.streams import KeptOpen
 
 _TO_THE_END = 2**62
+_FRAMES = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int) -> list[Piece]:
@@ -68,10 +70,23 @@ def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
     return table
 
 
+def _codec(file: DataFile, is_file: bool) -> str | None:
+    """Arrow's readers do not tell. A compressed buffer is its length, and then a frame that names its codec."""
+    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.memory_map(file.path)
+    with source, suppress(pa.ArrowException, OSError, EOFError):
+        source.seek(8 if is_file else 0)
+        for message in pa.ipc.MessageReader.open_stream(source):
+            if message.body is not None and message.body.size >= 12:
+                return _FRAMES.get(message.body[8:12].to_pybytes())
+    return None
+
+
 class Ipc(Format):
+    loads_when_empty = True
+
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         is_file = storage.read_bytes(file.path, 6) == b"ARROW1"
-        return replace(file, dialect=replace(file.dialect, variant="file" if is_file else "stream"))
+        return replace(file, dialect=Dialect(_codec(file, is_file), variant="file" if is_file else "stream"))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         whole = Piece(file, 0, _TO_THE_END, file.size, (0, _TO_THE_END))
@@ -103,7 +118,11 @@ class Ipc(Format):
             # The file form allows one dictionary for each column.
             tables = pa.Table.from_batches(list(tables)).unify_dictionaries().to_batches()
         new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
-        with storage.open_write(target) as stream, new_writer(KeptOpen(stream), first.schema) as writer:
+        options = pa.ipc.IpcWriteOptions(compression=file.dialect.compression, use_threads=False)
+        with (
+            storage.open_write(target) as stream,
+            new_writer(KeptOpen(stream), first.schema, options=options) as writer,
+        ):
             for table in tables:
                 if table.num_rows:
                     writer.write_batch(table)

@@ -14,6 +14,8 @@ from audit.formats.json_rows import JsonBatch
 
 
 class JsonLines(Format):
+    loads_when_empty = True
+
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return JsonDocument().probe(file, options)
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from audit.formats.base import (
     ROW_TOO_LARGE,
     Batch,
     DataFile,
+    Dialect,
     Format,
     Piece,
     ReadOptions,
@@ -55,13 +57,37 @@ def _faults() -> Iterator[None]:
         raise corrupt("Parquet", error) from error
 
 
-def _open(file: DataFile) -> pq.ParquetFile:
+def _open(file: DataFile, int96_unit: str = "ns") -> pq.ParquetFile:
     source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.OSFile(file.path)
-    return pq.ParquetFile(source, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+    return pq.ParquetFile(
+        source,
+        buffer_size=BATCH_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
 
 
-def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int) -> Iterator[pa.RecordBatch]:
-    reader = _open(piece.file)
+def _int96_columns(about: pq.FileMetaData) -> list[str]:
+    return [column.path for column in about.schema if column.physical_type == "INT96"]
+
+
+@lru_cache(maxsize=8)
+def _int96_unit(file: DataFile) -> str:
+    """Spark's timestamps reach the year 9999, and nanoseconds wrap around in 2262."""
+    coarse, fine = _open(file, "us"), _open(file)
+    names = top_level(fine.schema_arrow, _int96_columns(fine.metadata))
+    wanted = pa.schema(map(fine.schema_arrow.field, names))
+    try:
+        for table in coarse.iter_batches(columns=names, use_threads=False):
+            table.cast(wanted)
+    except pa.ArrowInvalid:
+        return "us"
+    return "ns"
+
+
+def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: str = "ns") -> Iterator[pa.RecordBatch]:
+    reader = _open(piece.file, unit)
     names = None if columns is None else top_level(reader.schema_arrow, columns)
     groups = range(*piece.groups)
     about = [reader.metadata.row_group(index) for index in groups]
@@ -80,6 +106,8 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int) -> Iter
 
 
 class Parquet(Format):
+    loads_when_empty = True
+
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return replace(file, dialect=replace(file.dialect, variant="snappy"))
 
@@ -89,7 +117,8 @@ class Parquet(Format):
             groups = [about.row_group(index) for index in range(about.num_row_groups)]
             if groups and groups[0].num_columns:
                 codec = groups[0].column(groups[0].num_columns - 1).compression
-                file = replace(file, dialect=replace(file.dialect, variant=_CODECS.get(codec, codec.lower())))
+                stamps = "INT96" if _int96_columns(about) else ""
+                file = replace(file, dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
             # Repeated text is stored once, so the size on disk can say little about the work.
             sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
         return group_pieces(file, sizes, piece_bytes)
@@ -97,9 +126,10 @@ class Parquet(Format):
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         key = (piece.file, piece.groups, columns and tuple(columns))
         cursor: _Cursor | None = vars(_resting).pop("cursor", None)
-        if cursor is None or cursor.key != key or cursor.row > piece.start:
-            cursor = _Cursor(key, 0, _tables(piece, columns, BATCH_ROWS))
         with _faults():
+            if cursor is None or cursor.key != key or cursor.row > piece.start:
+                unit = _int96_unit(piece.file) if columns is None and piece.file.dialect.dtype == "INT96" else "ns"
+                cursor = _Cursor(key, 0, _tables(piece, columns, BATCH_ROWS, unit))
             for table in cursor.tables:
                 first, stop = cursor.row, cursor.row + table.num_rows
                 cursor.row = stop
@@ -119,8 +149,10 @@ class Parquet(Format):
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         first = next(batches)
         with storage.open_write(target) as stream:
-            codec = file.dialect.variant or "snappy"
-            with pq.ParquetWriter(KeptOpen(stream), first.schema, compression=codec) as writer:
+            codec, int96 = file.dialect.variant or "snappy", file.dialect.dtype == "INT96"
+            with pq.ParquetWriter(
+                KeptOpen(stream), first.schema, compression=codec, use_deprecated_int96_timestamps=int96
+            ) as writer:
                 group, size = [], 0
                 for batch in chain([first], batches):
                     if batch.num_rows:

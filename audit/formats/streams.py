@@ -109,6 +109,8 @@ def read_blocks(file: DataFile, start: int = 0) -> Iterator[bytes]:
 def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     """Finds the compression, encoding and line ends. Also returns the first block of content."""
     magic = storage.read_bytes(file.path, 16)
+    if not magic and file.name.lower().endswith(COMPRESSED_ENDINGS):
+        raise corrupt("compressed data", "the file is empty")
     compression = next((name for name, pattern in _MAGIC.items() if pattern.match(magic)), None)
     file = replace(file, dialect=Dialect(compression=compression))
     blocks = _stored_blocks(file, 0)

@@ -134,7 +134,10 @@ class Measurer(ABC):
 
 
 def _class_label(value: Any) -> int:
-    """Names, scores and lists index no table, and count as ignored."""
+    """Names and scores index no table, and count as ignored. Of a list of classes, the furthest out stands for it."""
+    if isinstance(value, list):
+        classes = [item for item in value if type(item) is int and item != IGNORED_LABEL] or [IGNORED_LABEL]
+        value = min(classes) if min(classes) < 0 else max(classes)
     if isinstance(value, str) and value.strip().removeprefix("-").isdecimal() and len(value) < 19:
         value = int(value)
     if value is None or value == "":

@@ -14,6 +14,7 @@ from typing import Any
 
 from audit import storage
 from audit.errors import AuditError
+from audit.formats import FORMATS
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
@@ -67,7 +68,9 @@ def make_plan(
     request = Request(settings.shape, parse_columns(settings.column), settings.template)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
     target = Target.choose(settings, folder, live_tokenizer)
-    request = replace(request, encoder_decoder=target.facts.encoder_decoder)
+    facts = target.facts
+    classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
+    request = replace(request, encoder_decoder=facts.encoder_decoder, classifies=classifies)
 
     inspections = _inspect_all(list(filter(only, source.files)), settings, target)
     source.faults += [Remark(found.file.name, found.fault) for found in inspections if found.fault]
@@ -111,6 +114,7 @@ def make_plan(
         source.faults,
         _loader_notes([found for found, _ in chosen]),
         _unread(source, chosen),
+        target.length_origin,
     )
     files = [(found.file, layout) for found, layout in chosen]
     return Plan(paths, settings, source, files, works, job, setup, target.name, explanation)
@@ -150,10 +154,7 @@ def _layouts(inspections: list[Inspection], request: Request, source: Source) ->
             layout = known[found.columns]
         except NoShape as error:
             if file.dialect.variant != "object" or file.name in source.named:
-                hint = (
-                    " Or leave the file out with --exclude." if len(inspections) > 1 and "\n" not in str(error) else ""
-                )
-                raise AuditError(f"{error}{hint}") from None
+                raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
             strays.append((file, error))
             continue
         if (
@@ -175,6 +176,15 @@ def _layouts(inspections: list[Inspection], request: Request, source: Source) ->
     return [(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in skipped]
 
 
+def _way_out(file: DataFile, error: NoShape, files: int) -> str:
+    if "\n" not in str(error):
+        return " Or leave the file out with --exclude." if files > 1 else ""
+    if file.format in ("csv", "tsv"):
+        line = file.dialect.prefix.count(file.dialect.newline)
+        return f"\n  Line {line} was read as the header. If it is a title, remove it."
+    return ""
+
+
 def _is_guess(layout: Layout) -> bool:
     return layout.shape == "text" and layout.columns.get("text") != "text"
 
@@ -192,7 +202,7 @@ def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[Rem
     remarks = [Remark(name, "its format is not read") for name in source.unread_data]
     for found, layout in chosen:
         if layout.overlooked:
-            reason = f"{listed(layout.overlooked)} holds more text than the columns that were measured"
+            reason = f"the text in {listed(layout.overlooked)} was not measured, though a trainer may use it"
             remarks.append(Remark(found.file.name, reason))
     return remarks
 
@@ -205,16 +215,23 @@ def _loader_notes(inspections: list[Inspection]) -> list[Remark]:
     notes += [
         Remark(found.file.name, "it has no rows, so load_dataset may fail")
         for found in inspections
-        if not found.file.size
+        if not found.file.size and not FORMATS[found.file.format].loads_when_empty
     ]
-    firsts: dict[tuple[str, str], tuple[str, set[str]]] = {}
+    firsts: dict[tuple[str, str], Inspection] = {}
     for found in inspections:
-        file, names = found.file, {column.name.partition(".")[0] for column in found.columns}
-        if names and file.format in ("parquet", "jsonl", "json", "csv", "tsv"):
-            first, known = firsts.setdefault((os.path.dirname(file.name), file.format), (file.name, names))
-            if extra := sorted(names - known):
-                notes.append(Remark(file.name, f"load_dataset fails on {listed(extra)}, which {first} lacks"))
+        file = found.file
+        if found.columns and file.format in ("parquet", "jsonl", "json", "csv", "tsv"):
+            first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
+            if extra := sorted(_filled_columns(found) - _filled_columns(first)):
+                reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
+                notes.append(Remark(file.name, reason))
     return notes
+
+
+def _filled_columns(found: Inspection) -> set[str]:
+    """JSON has no schema, so a column of nulls gives a loader no type for it."""
+    is_typed = found.file.format == "parquet"
+    return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
 
 
 @cache

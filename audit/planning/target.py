@@ -109,6 +109,10 @@ class Target:
     def requested_length(self) -> int | None:
         return self.settings.max_length or (TRL_MAX_LENGTH if self.settings.trainer == "trl" else None)
 
+    @property
+    def length_origin(self) -> str:
+        return "--max-length" if self.settings.max_length else "TRL's default of"
+
     def bounds(self, tokenizer: TokenizerSpec | None) -> tuple[Bounds, dict[str, str]]:
         """The bounds, and how each was worked out."""
         settings, facts, limits = self.settings, self.facts, self.facts.limits
@@ -121,8 +125,8 @@ class Target:
             declared = crash = None  # The user's limit says more about their model than a stand-in's does.
         length = min(asked, crash or asked) if asked else declared
         if asked and asked == length:
-            flag = "--max-length" if settings.max_length else "TRL's default of"
-            how["max_length"] = f"{flag} {asked:,}" + (f". The model's own: {how['max_length']}" if declared else "")
+            own = f". The model's own: {how['max_length']}" if declared else ""
+            how["max_length"] = f"{self.length_origin} {asked:,}{own}"
 
         def reserved(value: int | None) -> int | None:
             return None if value is None else value - settings.reserve

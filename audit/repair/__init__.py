@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from audit.shapes.base import pack_json, unpack_json
 
 # A cut may happen to remove the offending token. It mends no other error.
 _CUT_MAY_MEND = frozenset({"id-out-of-range", "label-out-of-range"})
+_MEDIA_PLACEHOLDER = re.compile(r"<\|?(image|audio|video)\w*\|?>|'type': '(image|audio|video)'")
 
 
 def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
@@ -32,6 +34,11 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
     limits = unlimited if bounds.packed else bounds
     excesses = (lengths - (limits.max_length or sys.maxsize), targets - (limits.max_target_length or sys.maxsize))
     return list(map(Verdict, lengths.tolist(), *(e.tolist() for e in excesses), map(names.__getitem__, errors)))
+
+
+def _placeholders(row: Row) -> int:
+    """A processor pairs these, in order, with the items of a column that no repair changes."""
+    return len(_MEDIA_PLACEHOLDER.findall(repr(row)))
 
 
 class Repairer:
@@ -53,6 +60,8 @@ class Repairer:
         sources = {row: unpack_json(values, self._layout) for row, values in zip(wanted, stored, strict=True)}
         running = {row: self._steps(sources[row], verdict, batch.tidy) for row, verdict in wanted.items()}
         for row, outcome in self._drive(running).items():
+            if self._layout.media and any(_placeholders(o.row) != _placeholders(sources[row]) for o in outcome.outputs):
+                outcome = set_aside("a cut would part its images or audio from their placeholders")
             outcomes[row] = outcome
             if wanted[row].errors and not outcome.outputs:
                 outcome.reason = ", ".join(("too-long", *wanted[row].errors))

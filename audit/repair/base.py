@@ -55,6 +55,7 @@ class Sample(NamedTuple):
     kept: str
     across: str
     across_first: bool = False
+    across_kept: bool = False  # in the next chunk
 
 
 @dataclass

@@ -16,8 +16,9 @@ from audit.shapes.base import Shape, Slot, with_texts
 FILL = 0.9  # A better boundary is worth this much of the limit, and no more.
 _WORD_TOKENS = 8  # How far back a cut may go to spare a word, when the limit is small.
 _LEAST_TOKENS = 4  # A shortened prompt or answer keeps at least this many.
-_SAMPLE_CHARACTERS = 120
+SAMPLE_CHARACTERS = 120
 ANSWER_TOO_LONG = "the answer alone does not fit; --cut-answers would shorten it"
+_FIXED_TOO_LONG = "what is never cut does not fit: special tokens, the template's own text, tools and tool calls"
 
 
 def smallest_tail(limit: int) -> int:
@@ -75,14 +76,15 @@ class _Tokens:
 
 
 def _kept(slot: Slot, span: Span) -> Kept:
-    return Kept(".".join(map(str, slot.places[0].path)), "characters", *span)
+    path, start = slot.places[0]
+    return Kept(".".join(map(str, path)), "characters", start + span[0], start + span[1])
 
 
 def _sample(text: str, span: Span) -> Sample:
     start, stop = span
     if stop < len(text):
-        return Sample(text[max(start, stop - _SAMPLE_CHARACTERS) : stop], text[stop : stop + _SAMPLE_CHARACTERS])
-    return Sample(text[start : start + _SAMPLE_CHARACTERS], text[max(0, start - _SAMPLE_CHARACTERS) : start], True)
+        return Sample(text[max(start, stop - SAMPLE_CHARACTERS) : stop], text[stop : stop + SAMPLE_CHARACTERS])
+    return Sample(text[start : start + SAMPLE_CHARACTERS], text[max(0, start - SAMPLE_CHARACTERS) : start], True)
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ class Cutter:
             wanted = context + [pair for pair in slots if pair[0].role != "context"]
             outcome = yield from self._level(row, verdict, wanted)
         if outcome is None:
+            spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for slot, tokens in slots if slot.role != "target")
+            if verdict.excess > spare:
+                return set_aside(_FIXED_TOO_LONG)
             return set_aside(ANSWER_TOO_LONG if has_answers and not self.cut_answers else "no cut makes it fit")
         return outcome
 
@@ -168,7 +173,8 @@ class Cutter:
         if isinstance(result, Outcome):
             return result
         outputs = [Output(chunk, measured, [_kept(slot, span)]) for span, chunk, measured in result]
-        return Outcome("chunked", f"split {outputs[0].kept[0].column}", outputs, 0, _sample(slot.text, result[0][0]))
+        sample = _sample(slot.text, result[0][0])._replace(across_kept=True)
+        return Outcome("chunked", f"split {outputs[0].kept[0].column}", outputs, 0, sample)
 
 
 def _cap(sizes: list[tuple[str, int]], need: int) -> int:

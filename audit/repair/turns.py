@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import takewhile
 
-from audit.quoting import counted, shortened
+from audit.quoting import counted
 from audit.records import Json, Row
 from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, largest_passing, set_aside
-from audit.repair.strings import Cutter
+from audit.repair.strings import SAMPLE_CHARACTERS, Cutter
 from audit.shapes.messages import RESULT_ROLES, SYSTEM_ROLES, as_list, role_of
 
 
@@ -89,21 +89,33 @@ class Conversation:
         spans = [span for output in outputs for span in output.kept if span.unit == "messages"]
         kept = {index for span in spans for index in range(span.start, span.stop)}
         left = [m for index, m in enumerate(self._messages) if index >= self._marks[0] and index not in kept]
-        reason = "split between turns" if action == "chunked" else "kept whole turns"
-        reason += f"; shortened {counted(len(cut), 'exchange')}" if cut else ""
-        reason += f"; left out {counted(len(left), 'message')}" if left else ""
-        lost = sum(role_of(message) == "assistant" for message in left) + sum(part.answers_lost for part in cut)
-        first = outputs[0].kept[0]
-        is_left = self._cutter.side == "left" and action == "truncated"
-        inside, outside = (first.start, first.start - 1) if is_left else (first.stop - 1, first.stop)
-        sample = cut[0].sample if cut else Sample(self._quote(inside), self._quote(outside), is_left)
-        return Outcome(action, reason, outputs, lost, sample)
+        answers_cut = sum(part.answers_lost for part in cut)
+        steps = [
+            (len(outputs) > 1, "split between turns"),
+            (len(outputs) == 1 and not cut, "kept whole turns"),
+            (cut, f"shortened {counted(len(cut), 'exchange')}"),
+            (answers_cut, f"cut {counted(answers_cut, 'answer')}"),
+            (left, f"left out {counted(len(left), 'message')}"),
+        ]
+        reason = "; ".join(words for applies, words in steps if applies)
+        lost = sum(role_of(message) == "assistant" for message in left) + answers_cut
+        return Outcome(action, reason, outputs, lost, cut[0].sample if cut else self._sample(outputs[0].kept[0], kept))
 
-    def _quote(self, index: int) -> str:
-        if not self._marks[0] <= index < len(self._messages):
-            return ""
-        message = self._messages[index]
-        return shortened(f"{role_of(message)}: {message.get('content') or message.get('value') or ''}", 140) + "\n"
+    def _sample(self, first: Kept, kept: set[int]) -> Sample | None:
+        """The two turns on either side of a cut."""
+        if first.stop < len(self._messages):
+            return Sample(*self._around(first.stop), across_kept=first.stop in kept)
+        if first.start > self._marks[0]:
+            before, after = self._around(first.start)
+            return Sample(after, before, across_first=True)
+        return None
+
+    def _around(self, index: int) -> tuple[str, str]:
+        before, after = (
+            f"{role_of(message)}: {message.get('content') or message.get('value') or ''}"
+            for message in self._messages[index - 1 : index + 1]
+        )
+        return f"{before[-SAMPLE_CHARACTERS:]}\n", after[:SAMPLE_CHARACTERS]
 
     def truncate(self) -> Steps[Outcome]:
         order = range(self._count)[:: -1 if self._cutter.side == "left" else 1]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from typing import Any
 
 from audit.model.engine import Engine
 from audit.quoting import counted
-from audit.records import IGNORED_LABEL, Bounds, Layout, Row, Span
+from audit.records import ANSWER_POSITIONS, IGNORED_LABEL, Bounds, Layout, Row, Span
 from audit.repair.base import Kept, Outcome, Output, Steps, Verdict, set_aside, still_broken
 from audit.repair.strings import ANSWER_TOO_LONG, smallest_tail
 
@@ -27,8 +27,9 @@ class Windows:
 
     def repair(self, row: Row, verdict: Verdict) -> Steps[Outcome]:
         column = self.layout.columns["input_ids"]
+        cuts_target = verdict.target_excess > self._target_padding(row)
         if verdict.target_excess > 0:
-            if not self.cut_answers:
+            if cuts_target and not self.cut_answers:
                 return set_aside(ANSWER_TOO_LONG)
             row = self._with_target_cut(row)
         ids, limit = row[column], self.bounds.max_length or len(row[column])
@@ -42,7 +43,7 @@ class Windows:
             return set_aside("the limit leaves no room between the framing tokens")
         head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
 
-        spans = self._spans(body, room, limit, self.chunk and "target_ids" not in self.layout.columns)
+        spans = self._spans(body, room, limit)
         useful = [span for span in spans if self._supervised(row, span, before)]
         outputs = []
         for at in range(0, len(useful), _WINDOWS_AT_ONCE):
@@ -61,12 +62,13 @@ class Windows:
         removed = [(body[0], spans[0][0]), (spans[0][1], body[1])]
         lost = self._has_labels and any(self._supervised(row, span, 1) for span in removed)
         reason = f"shortened {column}{'; supervised tokens were cut' if lost else ''}"
-        return Outcome("truncated", reason, outputs, int(lost or verdict.target_excess > 0))
+        return Outcome("truncated", reason, outputs, int(lost or cuts_target))
 
-    def _spans(self, body: Span, room: int, limit: int, chunk: bool) -> list[Span]:
+    def _spans(self, body: Span, room: int, limit: int) -> list[Span]:
         start, stop = body
-        if not chunk or stop - start <= room:
-            return [(start, min(stop, start + room)) if self.side == "right" else (max(start, stop - room), stop)]
+        if not (self.chunk and self.layout.can_chunk) or stop - start <= room:
+            keeps_start = self.side == "right" or self._answer_columns  # The question comes first.
+            return [(start, min(stop, start + room)) if keeps_start else (max(start, stop - room), stop)]
         spans: list[Span] = []
         while start + room < stop:
             end = start + room
@@ -77,9 +79,25 @@ class Windows:
         return [*spans, (start, stop)]
 
     def _without_padding(self, row: Row) -> Span:
-        size = len(row[self.layout.columns["input_ids"]])
-        mask = list(map(bool, row.get(self.layout.columns.get("attention_mask", ""), ())))
-        return (mask.index(True), size - mask[::-1].index(True)) if True in mask else (0, size)
+        roles = self.layout.columns
+        ids = row[roles["input_ids"]]
+        special = self.engine.spec.special_ids if self.engine else {}
+        pad = special.get("pad") if special.get("pad") not in (special.get("eos"), special.get("bos")) else None
+        has_mask = "attention_mask" in roles
+        real = list(map(bool, row[roles["attention_mask"]])) if has_mask else [value != pad for value in ids]
+        margins = (real.index(True), real[::-1].index(True)) if True in real else (0, 0)
+        # Without a mask, it takes a run of pad ids to be sure of padding.
+        before, after = (size if has_mask or size > 1 else 0 for size in margins)
+        return before, len(ids) - after
+
+    def _target_padding(self, row: Row) -> int:
+        target = row.get(self.layout.columns.get("target_ids", "")) or ()
+        return len(list(takewhile(lambda label: label == IGNORED_LABEL, reversed(target))))
+
+    @property
+    def _answer_columns(self) -> list[str]:
+        """Extractive question answering marks its answer by positions in the row."""
+        return [self.layout.columns[role] for role in ANSWER_POSITIONS if role in self.layout.columns]
 
     def _frame(self, ids: list[int]) -> tuple[int, int]:
         """How many special tokens open and close this row."""
@@ -106,6 +124,8 @@ class Windows:
         roles = self.layout.columns
         shifts = self.bounds.causal and not self.bounds.labels_are_classes and not before
         part = slice(span[0] + (shifts and self._has_labels), span[1])
+        if self._answer_columns:
+            return all(type(row[column]) is int and row[column] < span[1] for column in self._answer_columns)
         if "labels" in roles:
             labels = row[roles["labels"]][part]
             return bool(labels.count(IGNORED_LABEL) < len(labels))
@@ -127,6 +147,8 @@ class Windows:
             # Positions count from the row's own first one again, and keep the resets of a packed row.
             origin = row[column][parts[0][0]]
             window[column] = list(map(min, window[column], range(origin, origin + len(window[column]))))
+        for column in self._answer_columns if parts[0][0] else ():
+            window[column] = max(row[column] - parts[0][0], 0)
         size = len(window[roles["input_ids"]])
         if row.get(column := roles.get("length", "")) == len(row[roles["input_ids"]]):
             window[column] = size
@@ -142,9 +164,7 @@ class Windows:
         if column := roles.get("decoder_input_ids"):
             cut[column] = row[column][:most]
         if column := roles.get("target_ids"):
-            target = list(row[column])
-            while target and target[-1] == IGNORED_LABEL and len(target) > most:
-                target.pop()
+            target = row[column][: max(most, len(row[column]) - self._target_padding(row))]
             after = self._frame(target)[1]
             cut[column] = target[: most - after] + target[len(target) - after :] if len(target) > most else target
         return cut

@@ -36,6 +36,7 @@ def limits(plan: Plan) -> Json:
         "embedding_rows": bounds.embedding_rows,
         "max_target_length": bounds.max_target_length,
         "crash_length": bounds.crash_length,
+        "target_crash_length": bounds.target_crash_length,
         "trained_length": bounds.trained_length,
         "num_labels": bounds.num_labels,
         "assumed": not plan.setup.requested_length and (model.assumed or model.max_length is None),

@@ -10,12 +10,11 @@ import numpy as np
 from audit import storage
 from audit.formats.base import DataFile
 from audit.planning import Plan
-from audit.quoting import shell_command
+from audit.quoting import listed, shell_command
 from audit.records import Json
 from audit.report import common_data, statistics
 from audit.rules.base import Setup
 from audit.settings import FixSettings, as_flags, as_json
-from audit.tasks.costs import can_chunk
 from audit.tasks.histogram import Histogram
 from audit.tasks.output import output_file
 from audit.tasks.repairing import Repaired
@@ -27,7 +26,8 @@ class FixTally:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.splits: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.split_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.file_rows: Counter[str] = Counter()  # in the output
+        self.file_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.before, self.after = Histogram(), Histogram()
         self.samples: defaultdict[str | None, list[Json]] = defaultdict(list)  # by reason; None for cuts
         self.reused = 0
@@ -35,7 +35,8 @@ class FixTally:
     def add(self, file: DataFile, repaired: Repaired) -> None:
         self.counts.update(repaired.counts)
         self.splits[file.split].update(repaired.counts)
-        self.split_reasons[file.split].update(repaired.reasons)
+        self.file_rows[file.name] += repaired.counts["output_rows"]
+        self.file_reasons[file.name].update(repaired.reasons)
         self.reused += repaired.reused
         for histogram, sides in ((self.before, repaired.before), (self.after, repaired.after)):
             histogram.add(Histogram(*(np.array(side, np.int64) for side in sides)))
@@ -56,7 +57,7 @@ def _counts(counts: Counter[str]) -> Json:
 
 def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTally, output: str, dry_run: bool) -> Json:
     limit = plan.job.bounds.max_length
-    reasons = sum(tally.split_reasons.values(), Counter[str]())
+    reasons = sum(tally.file_reasons.values(), Counter[str]())
     hidden = {} if plan.settings.excerpts else {"text": None, "detail": None}
     samples = {reason: [sample | hidden for sample in group] for reason, group in tally.samples.items()}
     provenance = common_data.provenance(plan)
@@ -73,7 +74,7 @@ def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTall
         "remaining_errors": [
             finding for finding in common_data.setup_findings(setup) if finding["severity"] == "error"
         ],
-        "notes": _notes(plan, settings, tally.counts["answers_lost"] * (settings.side == "right")),
+        "notes": _notes(plan, settings, tally),
         "tokens_before": tally.before.total,
         "tokens_after": tally.after.total,
         "answers": tally.counts["answers"],
@@ -93,22 +94,33 @@ def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTall
     }
 
 
-def _notes(plan: Plan, settings: FixSettings, answers_lost: int) -> list[str]:
+def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
     notes = []
+    layouts = [layout for _, layout in plan.files]
+    shapes, changed = {layout.shape for layout in layouts}, _counts(tally.counts)["changed"]
+    cut_ends = settings.side == "right" and tally.counts["truncated"]
     if plan.setup.stand_in:
         notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
-    if settings.strategy == "chunk" and not all(can_chunk(layout) for _, layout in plan.files):
+    if settings.strategy == "chunk" and not all(layout.can_chunk for layout in layouts):
         notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
     notes += [f"{remark.file} was carried over unchecked: {remark.reason}." for remark in plan.setup.unread[:3]]
     if settings.format and any(file.dialect.variant in ("key", "field") for file, _ in plan.files):
         notes.append("Only the rows under one key of the JSON were converted; its other keys are not in the output.")
     if settings.format and any(file.format in ("csv", "tsv") for file, _ in plan.files):
         notes.append("CSV cells are text, so every converted column is text, numbers too.")
-    if settings.strategy == "truncate" and answers_lost and any(layout.shape == "tokens" for _, layout in plan.files):
+    if cut_ends and tally.counts["answers_lost"] and "tokens" in shapes:
         notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
+    if cut_ends and shapes & {"completion", "kto", "preference", "prompt"}:
+        notes.append("Prompts were cut from the end. If theirs hold the question or a cue, use --side left.")
+    if changed and "tokens" in shapes and plan.job.tokenizer is None:
+        notes.append("No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.")
+    if changed and (offsets := {name for layout in layouts for name in layout.offsets}):
+        notes.append(f"If {listed(sorted(offsets))} holds positions in the example, they do not follow the cuts.")
+    if emptied := [name for name, rows in tally.file_rows.items() if not rows]:
+        notes.append(f"Every row of {listed(emptied, 3)} was set aside.")
     if plan.job.bounds.packed:
         notes.append("With --packed, long rows are no error, and were left as they are.")
-    if any(layout.media for _, layout in plan.files):
+    if any(layout.media for layout in layouts):
         notes.append("The tokens of images and audio were not counted.")
     if not settings.format and any(output_file(file, settings) != file for file, _ in plan.files):
         notes.append("The input's format cannot hold lists of ids, so the output is Parquet.")

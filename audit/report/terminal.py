@@ -53,7 +53,10 @@ def _limit_lines(result: Json, style: Style) -> list[str]:
     limits, how = result["limits"], result["limits"]["explanation"]
     size = f"{limits['max_length']:,} tokens" if limits["max_length"] else "none"
     lines = style.labelled("Model", result["model"]["name"] or "none")
-    return lines + style.labelled("Limit", f"{size}: {how['max_length']}")
+    lines += style.labelled("Limit", f"{size}: {how['max_length']}")
+    if target := limits["max_target_length"]:
+        lines += style.labelled("Target", f"{target:,} tokens: {how.get('max_target_length', 'as for the source')}")
+    return lines
 
 
 def _histogram(lengths: Json, limit: int | None, style: Style) -> list[str]:
@@ -102,7 +105,8 @@ def scan_summary(report: Json, page: str | None, style: Style) -> str:
             rows.sort(key=lambda row: -(row["length"] or 0))
         for row in rows[: _ROWS_SHOWN if finding["severity"] == "error" else 1]:
             is_about_length = finding["rule"] in ("too-long", "answer-cut-off") or not row["detail"]
-            about = counted(row["length"] or 0, "token") if is_about_length else shortened(row["detail"], 160)
+            target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
+            about = counted(row["length"] or 0, "token") + target if is_about_length else shortened(row["detail"], 160)
             lines.append(" " * 11 + style(f"{place(row)}: {about}", "dim"))
 
     lines += ["", style(report["verdict"]["text"], _STATUS[report["verdict"]["status"]])]

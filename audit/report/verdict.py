@@ -7,7 +7,6 @@ from audit.planning import Plan
 from audit.quoting import counted, listed, shell_command
 from audit.records import Bounds, Json
 from audit.rules.base import RowRule
-from audit.tasks.costs import can_chunk
 from audit.tasks.judging import Summary
 
 UNSEEN = (
@@ -66,6 +65,11 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
         (bounds.max_length is None, "Lengths: the model declares no limit. Pass --max-length."),
         (bounds.embedding_rows is None, "Large ids: the embedding's size is unknown. Pass --vocab-size."),
         (has_labels and not bounds.num_labels, "Large class labels: the head's size is unknown. Pass --num-labels."),
+        (
+            plan.setup.model.encoder_decoder and not total.histograms["target_length"].count,
+            "Targets: no column was read as one. Name it with --column target=NAME.",
+        ),
+        (shards := plan.source.missing_shards(), f"Shards that are absent: there are only {listed(shards, 3)}."),
         (unmeasured, f"The length of {counted(unmeasured, 'row')} that could not be read or rendered."),
         (total.broken["not-measured"], "The tokens that images and audio expand to."),
         (ignored, f"Text in columns that are not part of the example: {listed(ignored)}."),
@@ -132,13 +136,14 @@ def recommendation(report: Json, plan: Plan) -> Json | None:
     layouts = [layout for _, layout in plan.files]
     if not any(f["rule"] == "too-long" and f["severity"] == "error" for f in report["findings"]):
         return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
-    if any(can_chunk(layout) and layout.shape != "classification" for layout in layouts):
+    if any(layout.can_chunk and layout.shape != "classification" for layout in layouts):
         kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
         reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
     saved = options["truncate"]["examples"] - options["drop"]["examples"]
     if not saved:
-        reason = "These answers seem too long even alone. A higher limit, or --cut-answers, would keep them."
+        limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
+        reason = f"These answers seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
         return {"strategy": "drop", "reason": reason}
     why = "a chunk may not show its label" if layouts[0].shape == "classification" else "this shape cannot be chunked"
     return {

@@ -29,6 +29,7 @@ class Setup:
     faults: list[Remark] = field(default_factory=list)
     loader_notes: list[Remark] = field(default_factory=list)
     unread: list[Remark] = field(default_factory=list)
+    length_origin: str = "--max-length"  # of `requested_length`
 
 
 @dataclass(frozen=True)

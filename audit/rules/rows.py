@@ -34,8 +34,9 @@ def _outside(rows: Columns, smallest: str, largest: str, table_rows: int | None)
     "Past the trained context it runs, on positions that the model never learned. Past the trainer's limit, "
     "the end is cut off without a word.",
     why="The example, with its special tokens and template, has more tokens than the limit.",
-    advice="Run `audit fix` with a strategy, or raise `--max-length` if the model allows it. If the trainer "
-    "concatenates and re-slices examples, as Megatron and nanoGPT do, pass `--packed`.",
+    advice="Run `audit fix` with a strategy, or raise `--max-length` (for a target, `--max-target-length`) if the "
+    "model allows it. If the trainer concatenates and re-slices examples, as Megatron and nanoGPT do, pass "
+    "`--packed`.",
 )
 def too_long(rows: Columns, bounds: Bounds) -> Mask:
     return _above(rows, "length", bounds.max_length) | _above(rows, "target_length", bounds.max_target_length)
@@ -90,7 +91,7 @@ def empty_example(rows: Columns, bounds: Bounds) -> Mask:
     "token is left, TRL drops the row without listing it.",
     why="Supervised tokens lie past the limit. They are counted after the causal shift.",
     advice="`audit fix` shortens prompts and keeps answers whole; for stored ids, use `chunk` or `--side left`. "
-    "Or raise `--max-length`.",
+    "Or raise `--max-length`, or for a target `--max-target-length`.",
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     return _above(rows, "answer_end", bounds.max_length) | _above(rows, "target_length", bounds.max_target_length)

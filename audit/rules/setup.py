@@ -88,7 +88,7 @@ def misleading_max_length(setup: Setup) -> Problem | None:
     if setup.stand_in:
         return None
     for flag, asked, most in (
-        ("--max-length", setup.requested_length, hard),
+        (setup.length_origin, setup.requested_length, hard),
         ("--max-target-length", setup.requested_target_length, hard_target),
     ):
         if asked and most and asked > most:
@@ -139,7 +139,7 @@ def loader_mismatch(setup: Setup) -> Problem | None:
     title="a file or column that looks like data was not measured",
     happens="If the trainer reads it, its examples are unchecked, and `audit fix` copies them unrepaired.",
     why="A file is an archive or has another format that is not read; or the detected shape leaves out a column "
-    "that holds more text than those it uses.",
+    "that holds a system prompt, earlier turns, or more text than those it uses.",
     advice="Unpack or convert the file, or leave it out with `--exclude`. For a column, say what the trainer uses "
     "with `--column`, `--shape` or `--template`.",
 )

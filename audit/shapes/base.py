@@ -29,6 +29,7 @@ class Formatting:
     eos: str = ""
     add_eos: bool = False
     chat: Renderer | None = None
+    control_tokens: tuple[str, ...] = ()
 
 
 class Example(NamedTuple):

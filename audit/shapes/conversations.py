@@ -34,7 +34,7 @@ class Chat(ConversationalShape):
         column = self.columns["messages"]
         return self.cell_slots(row, system="context") + [
             slot._replace(role="answer") if role_of(message) == "assistant" else slot
-            for message, slot in message_slots(row[column], column)
+            for message, slot in message_slots(row[column], column, self.rendered(row))
             if message.get("from") != "function_call"  # A cut call would be broken JSON.
         ]
 
@@ -97,7 +97,8 @@ class ChatPrompt(ConversationalShape):
         column = self.columns[role]
         if isinstance(row[column], str):
             return self.cell_slots(row, **{role: slot_role})
-        return [slot._replace(role=slot_role) for _, slot in message_slots(row[column], column, first, stop)]
+        found = message_slots(row[column], column, self.rendered(row), first, stop)
+        return [slot._replace(role=slot_role) for _, slot in found]
 
     def slots(self, row: Row) -> list[Slot]:
         shared = self._shared(row) or 0

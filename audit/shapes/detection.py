@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from audit.errors import AuditError
-from audit.quoting import listed, shell_command
-from audit.records import Column, Layout
+from audit.quoting import listed, shell_command, shortened
+from audit.records import ANSWER_POSITIONS, Column, Layout
 from audit.shapes.strings import parse_template
 
 _TALK = ("text", "messages", "message", "null")
@@ -35,6 +35,8 @@ _ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "length": (("length",), ("integer",)),
     "seq_lengths": (("seq_lengths",), ("ids",)),
     "decoder_input_ids": (("decoder_input_ids",), ("ids",)),
+    "start_positions": (("start_positions",), ("integer",)),
+    "end_positions": (("end_positions",), ("integer",)),
     "system": (("system",), ("text",)),
     "tools": (("tools",), ("text", "list", "other", "null")),
     "chat_template_kwargs": (("chat_template_kwargs",), ("text", "other", "null")),
@@ -43,7 +45,10 @@ _CHAT_EXTRAS = ("system", "tools", "chat_template_kwargs")
 _TOKEN_EXTRAS = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
 # In order of precedence: the roles that each shape needs, and those that it may also have.
 _SHAPES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "tokens": (("input_ids",), (*_TOKEN_EXTRAS, "label", "text", "length", "seq_lengths", "decoder_input_ids")),
+    "tokens": (
+        ("input_ids",),
+        (*_TOKEN_EXTRAS, *ANSWER_POSITIONS, "label", "text", "length", "seq_lengths", "decoder_input_ids"),
+    ),
     "preference": (("chosen", "rejected"), ("prompt", "input")),
     "kto": (("prompt", "completion", "label"), ("input",)),
     "completion": (("prompt", "completion"), ("input",)),
@@ -61,6 +66,8 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+_PREAMBLES = ("system", "system_prompt", "system_message", "history")
+_OFFSET = re.compile(r"(.*[_.])?(start|end|offsets?|spans?)(_(pos|positions?|idx|index|char|mapping))?")
 _TEXT_NAMES = ("content", "sentence", "body", "document", "code", "tweet", "review")
 _BOOKKEEPING = re.compile(
     r"(.*[_.])?(id|uid|uuid|idx|url|date|timestamp|lang|language|source|split|file|path|label|category)"
@@ -80,6 +87,7 @@ class Request:
     columns: dict[str, str] = field(default_factory=dict)
     template: str | None = None
     encoder_decoder: bool = False
+    classifies: bool = False  # the model is an encoder, or has a classification head
 
 
 def parse_columns(pairs: Sequence[str]) -> dict[str, str]:
@@ -126,33 +134,44 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
             # An encoder-decoder's labels are a sequence of their own.
             roles = {"target_ids" if role == "labels" else role: name for role, name in layout.columns.items()}
             layout = replace(layout, columns=roles, parallel=tuple(n for n in layout.parallel if n != target))
+    if not (given or request.template) and any(map(_reads_as_row, layout.names)):
+        raise NoShape(_advice(file, columns, request))
     others = [column for column in columns if column.name not in layout.names]
     measured = sum(column.characters for column in columns if column.name in layout.names)
     was_told = bool(given or request.shape or request.template or layout.shape == "tokens")
     return replace(
         layout,
-        overlooked=() if was_told else tuple(c.name for c in others if _outweighs(c, measured)),
+        overlooked=() if was_told else tuple(c.name for c in others if _may_be_fed(c, measured, layout)),
         media=tuple(column.name for column in others if column.kind == "media"),
-        ignored=tuple(c.name for c in others if c.kind in ("text", "messages") and not _is_bookkeeping(c)),
+        ignored=tuple(c.name for c in others if (c.kind == "text" or c.characters) and not _is_bookkeeping(c)),
+        offsets=tuple(c.name for c in others if c.kind != "text" and _OFFSET.fullmatch(_plain(c.name))),
     )
 
 
-def _outweighs(column: Column, measured: int) -> bool:
+def _may_be_fed(column: Column, measured: int, layout: Layout) -> bool:
     """Short columns are titles and tags, however short the example is."""
+    if column.characters and _plain(column.name) in _PREAMBLES and layout.shape not in ("text", "classification"):
+        return True
     return column.characters > max(measured, 200) and not _is_bookkeeping(column)
+
+
+def _reads_as_row(name: str) -> bool:
+    return len(name) > 60 or len(name.split()) > 5
 
 
 def _is_bookkeeping(column: Column) -> bool:
     return bool(_BOOKKEEPING.fullmatch(_plain(column.name)))
 
 
+def _usual(role: str, columns: Sequence[Column]) -> Column | None:
+    names, kinds = _ROLES[role]
+    fitting = [column for column in columns if column.kind in kinds]
+    return next(filter(None, (find_column(fitting, name) for name in names)), None)
+
+
 def _by_name(columns: Sequence[Column], given: dict[str, Column], request: Request) -> dict[str, Column]:
     free = [column for column in columns if column not in given.values()]
-    found = {}
-    for role, (names, kinds) in _ROLES.items():
-        matches = (find_column([c for c in free if c.kind in kinds], name) for name in names)
-        if match := next(filter(None, matches), None):
-            found[role] = match
+    found = {role: column for role in _ROLES if (column := _usual(role, free))}
     # A column named `tokens` may hold words; one named `input_ids` or `messages` is meant as such, even if bad.
     for role in ("input_ids", "messages"):
         if role not in found and (column := find_column(free, role)):
@@ -243,14 +262,20 @@ def _advice(file: str, columns: Sequence[Column], request: Request) -> str:
     if not any(column.kind in ("text", "messages", "ids") for column in columns):
         return f"{file} holds no text, messages or token ids. Its columns are {_listing(columns)}."
     start = f"Cannot tell which columns of {file} to measure. Its columns are {_listing(columns)}."
+    if sentence := next(filter(_reads_as_row, texts), None):
+        return (
+            f"{file} seems to have no header: the column name {shortened(sentence, 60)!r} reads like a row. "
+            "Add a first line that names the columns; or if that is a name, pass it as --column text=NAME."
+        )
     if len(texts) < 2:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
     sizes = {column.name: column.characters for column in columns}
     longest = sorted(texts, key=lambda name: -sizes[name])[:2]
     texts = [name for name in texts if name in longest]
-    roles = ("source", "target") if request.encoder_decoder else ("prompt", "completion")
+    roles = ("text", "text_pair") if request.classifies else ("prompt", "completion")
+    roles = ("source", "target") if request.encoder_decoder else roles
     both = [word for role, name in zip(roles, texts, strict=False) for word in ("--column", f"{role}={name}")]
-    options = (["--column", f"text={texts[0]}"], both, ["--template", f"{{{texts[0]}}}\\n{{{texts[1]}}}"])
+    options = (both, ["--column", f"text={longest[0]}"], ["--template", f"{{{texts[0]}}}\\n{{{texts[1]}}}"])
     return f"{start} Add one of:" + "".join(f"\n  {shell_command(option)}" for option in options)
 
 
@@ -279,8 +304,9 @@ def _layout(
     if conversational:
         roles.pop("input", None)
         roles |= {role: found[role] for role in _CHAT_EXTRAS if role in found}
-    if unused := [role for role, column in given.items() if column not in roles.values()]:
-        raise AuditError(f"The shape {shape} has no role {unused[0]}. Correct --column or --shape.")
+    elif "system" in given and "prompt" in roles:
+        roles["system"] = given["system"]
+    _refuse_unused(given, [column.name for column in roles.values()], shape)
     parallel = _parallel(columns, roles) if shape == "tokens" else []
     return Layout(
         shape,
@@ -289,6 +315,11 @@ def _layout(
         parallel=tuple(column.name for column in parallel),
         json_columns=tuple(column.name for column in (*roles.values(), *parallel) if column.as_json),
     )
+
+
+def _refuse_unused(given: dict[str, Column], used: Collection[str], shape: str) -> None:
+    if unused := [role for role, column in given.items() if column.name not in used]:
+        raise AuditError(f"The shape {shape} has no role {unused[0]}. Correct --column or --shape.")
 
 
 def _parallel(columns: Sequence[Column], roles: dict[str, Column]) -> list[Column]:
@@ -311,13 +342,29 @@ def _templated(file: str, columns: Sequence[Column], request: Request, given: di
             fields.append(_named(file, columns, name, "--template").name)
             template = template.replace(f"{{{name}}}", f"{{{fields[-1]}}}")
     roles = {f"{{{name}}}": name for name in fields}
-    shape = request.shape or ("seq2seq" if "target" in given else "completion" if len(roles) > 1 else "text")
-    if shape not in ("text", "completion", "prompt", "seq2seq"):
+    label = given.get("label") or _usual("label", [column for column in columns if column.name not in fields])
+    if request.shape:
+        shape = request.shape
+    elif "target" in given or (request.encoder_decoder and not (label and request.classifies)):
+        shape = "seq2seq"
+    elif "label" in given or (label and request.classifies):
+        shape = "classification"
+    else:
+        shape = "completion" if len(roles) > 1 else "text"
+    if shape not in ("text", "completion", "prompt", "seq2seq", "classification"):
         raise AuditError(f"--template does not apply to the shape {shape}. Leave out one of the two.")
     if shape == "completion":
         roles["completion"] = given["completion"].name if "completion" in given else fields[-1]
         if roles["completion"] not in fields:
             raise AuditError(f"--template does not hold {{{roles['completion']}}}. Add it where the answer goes.")
-    if shape == "seq2seq" and "target" in given:
-        roles["target"] = given["target"].name
+    if shape == "classification" and label:
+        roles["label"] = label.name
+    if shape == "seq2seq":
+        free = [column for column in columns if column.name not in (fields[:-1] or fields) and column.kind == "text"]
+        usual = _usual("target", free) or _usual("completion", free) or find_column(free, "answer")
+        if target := given.get("target") or given.get("completion") or usual:
+            roles["target"] = target.name
+            if len(fields) > 1 and target.name == fields[-1]:  # The source is what comes before it.
+                template = template.rpartition(f"{{{target.name}}}")[0]
+    _refuse_unused(given, roles.values(), shape)
     return Layout(shape, roles, template=template)

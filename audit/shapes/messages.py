@@ -24,6 +24,7 @@ _SHAREGPT_ROLES = {
 }
 RESULT_ROLES = ("tool", "function", "ipython")
 SYSTEM_ROLES = ("system", "developer")
+_REASONING = ("reasoning_content", "thinking", "reasoning")
 _WORD = re.compile("[A-Za-z0-9]+")
 
 
@@ -37,7 +38,7 @@ def as_list(value: Any) -> Any:
 
 
 def read_messages(value: Any, column: str) -> list[Json]:
-    """As a template receives them. Null fields are dropped, as transformers drops them."""
+    """As transformers hands them to a template: without null fields, and with reasoning under both its names."""
     if value is None or value == []:
         raise EmptyRow(f"{column} is null, missing or empty")
     if not isinstance(value, list | dict):
@@ -53,6 +54,9 @@ def read_messages(value: Any, column: str) -> list[Json]:
             message = {"role": role_of(message), **others}
         if not isinstance(message.get("role"), str):
             raise RowFault(f"a message in {column} has no role")
+        if not message.keys().isdisjoint(_REASONING):
+            reasoning = next(message[key] for key in _REASONING if key in message)
+            message = {"thinking": reasoning} | message | {"reasoning_content": reasoning}
         messages.append(message)
     return messages
 
@@ -66,15 +70,21 @@ def texts_of(message: Json) -> list[str]:
 
 
 def says_something(message: Json) -> bool:
-    others = ("tool_calls", "function_call", "reasoning_content", "thinking")
+    others = ("tool_calls", "function_call", "reasoning_content")
     return any(map(str.strip, texts_of(message))) or any(map(message.get, others)) or holds_media([message])
 
 
-def message_slots(value: Any, column: str, first: int = 0, stop: int | None = None) -> Iterator[tuple[Json, Slot]]:
-    """Each string of content in the stored messages, with the message that holds it."""
+def message_slots(
+    value: Any, column: str, rendered: str, first: int = 0, stop: int | None = None
+) -> Iterator[tuple[Json, Slot]]:
+    """Each string of content in the stored messages, and any reasoning that was `rendered`, with its message."""
     for index, message in list(enumerate(as_list(value)))[first:stop]:
         key = "content" if message.get("role") is not None else "value"
         path: Path = (column, key) if isinstance(value, dict) else (column, index, key)
+        reasoning = next((message[name] for name in _REASONING if message.get(name) is not None), None)
+        if isinstance(reasoning, str) and reasoning.strip() in rendered:
+            copies = (Place((*path[:-1], name)) for name in _REASONING if message.get(name) == reasoning)
+            yield message, Slot(reasoning, tuple(copies))
         content = message.get(key)
         if isinstance(content, str):
             yield message, Slot(content, (Place(path),))
@@ -90,6 +100,13 @@ class ConversationalShape(Shape):
     def chat(self) -> Renderer:
         assert self.formatting.chat is not None
         return self.formatting.chat
+
+    def rendered(self, row: Row) -> str:
+        try:
+            example = self.build(row)
+        except RowFault:
+            return ""
+        return f"{example.text}{example.rejected or ''}"
 
     def conversation(self, row: Row, role: str) -> list[Json]:
         return self.with_system(row, read_messages(row[self.columns[role]], self.columns[role]))
@@ -134,6 +151,9 @@ class ConversationalShape(Shape):
                     flags, detail = (Flag.DROPS_CONTENT, f"the template leaves out a {message['role'][:20]} message")
             if "tool_calls" in message and any(name not in rendered for name in _called(message["tool_calls"])):
                 flags, detail = Flag.DROPS_CONTENT, "the template leaves out a tool call"
+        # Templates leave out the reasoning of earlier turns on purpose.
+        if isinstance(reasoning := messages[-1].get("reasoning_content"), str) and reasoning.strip() not in rendered:
+            flags, detail = Flag.DROPS_CONTENT, "the template leaves out the answer's reasoning"
         return "\n".join(texts), flags, detail
 
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import string
+from functools import cached_property
 
 from audit.errors import AuditError, EmptyRow, RowFault
 from audit.records import Flag, Layout, Row
 from audit.shapes.base import Example, Formatting, Place, Shape, Slot
+
+_ANSWER_CUE = "\n\nAssistant:"
+_SPEAKER = r"\n\n(?:Human|Assistant): ?"
 
 
 class Text(Shape):
@@ -34,11 +39,29 @@ class Prompt(Shape):
     def prompt(self, row: Row) -> str:
         """Alpaca's two fields are joined as LLaMA-Factory joins them."""
         prompt = self.text(row, "prompt")
-        extra = self.text(row, "input", required=False) if "input" in self.columns else ""
-        return f"{prompt}\n{extra}" if prompt and extra else prompt or extra
+        if "input" not in self.columns and "system" not in self.columns:
+            return prompt
+        parts = self.text(row, "system", required=False), prompt, self.text(row, "input", required=False)
+        return "\n".join(filter(None, parts))
 
     def slots(self, row: Row) -> list[Slot]:
-        return self.cell_slots(row, prompt="context", input="context", completion="answer")
+        context = self.cell_slots(row, system="context", prompt="context", input="context")
+        answers = self.cell_slots(row, completion="answer", chosen="answer", rejected="rejected")
+        return [turn for slot in context for turn in self.between_markers(slot)] + answers
+
+    @cached_property
+    def _markers(self) -> re.Pattern[str]:
+        tokens = "|".join(map(re.escape, sorted(self.formatting.control_tokens, key=len, reverse=True))) or "(?!)"
+        return re.compile(rf"((?:(?:{tokens})(?:(?:system|user|assistant|model|tool)\b)?\s{{0,2}}|{_SPEAKER})+)")
+
+    def between_markers(self, slot: Slot) -> list[Slot]:
+        """A prompt that is a conversation written out is cut turn by turn, and keeps its markers."""
+        slots, start = [], 0
+        for index, part in enumerate(self._markers.split(slot.text)):
+            if part and index % 2 == 0:
+                slots.append(Slot(part, tuple(Place(place.path, place.start + start) for place in slot.places)))
+            start += len(part)
+        return slots
 
 
 class Completion(Prompt):
@@ -71,14 +94,16 @@ class Preference(Prompt):
 
     def slots(self, row: Row) -> list[Slot]:
         if "prompt" in self.columns:
-            return self.cell_slots(row, prompt="context", input="context", chosen="answer", rejected="rejected")
+            return super().slots(row)
         prompt, chosen, rejected = self.parts(row)
         # The common prefix may run into the answers' first word, which must stay whole.
         whole = len(prompt[: max(prompt.rfind(" "), prompt.rfind("\n"), 0)].rstrip()) or len(prompt)
+        if _ANSWER_CUE in prompt:
+            whole = prompt.rindex(_ANSWER_CUE) + len(_ANSWER_CUE)
         prompt, chosen, rejected = prompt[:whole], prompt[whole:] + chosen, prompt[whole:] + rejected
         first, second = (self.columns["chosen"],), (self.columns["rejected"],)
         return [
-            Slot(prompt, (Place(first), Place(second))),
+            *self.between_markers(Slot(prompt, (Place(first), Place(second)))),
             Slot(chosen, (Place(first, whole),), "answer"),
             Slot(rejected, (Place(second, whole),), "rejected"),
         ]
@@ -118,7 +143,8 @@ class Templated(Shape):
         self._parts = parse_template(layout.template or "")
         self._fields = list(dict.fromkeys(name for _, name in self._parts if name))
         self._answer = self.columns.get("completion")
-        self.splits = layout.shape == "text"
+        self.splits = layout.shape in ("text", "classification")
+        self._ends_with_eos = layout.shape in ("text", "completion") or (self.splits and formatting.add_eos)
 
     def build(self, row: Row) -> Example:
         text, own, prompt = "", "", None
@@ -135,7 +161,7 @@ class Templated(Shape):
             text, own = text + str(row[name]), own + str(row[name])
         if not own:
             raise EmptyRow("every column of the template is empty")
-        example = Example(text if self.layout.shape in ("prompt", "seq2seq") else self.with_eos(text), own, prompt)
+        example = Example(self.with_eos(text) if self._ends_with_eos else text, own, prompt)
         if "target" in self.columns:
             return example._replace(target=self.text(row, "target"))
         return unanswered(example) if self._answer and row[self._answer] == "" else example

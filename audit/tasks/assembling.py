@@ -54,10 +54,11 @@ def assemble_file(job: Job, task: AssemblyTask) -> Assembled:
     if any(dropped):
         aside = storage.join(task.folder, ".audit", "dropped", source.name)
         FORMATS[source.format].write(source, chain.from_iterable(read_part(base + DROPPED) for base in bases), aside)
-    if not any(outputs):
-        return Assembled([], None)  # Loaders fail on a file with no rows.
-
     tables: Iterator[pa.RecordBatch] = chain.from_iterable(read_part(base + ROWS) for base in bases)
+    if not any(outputs):
+        if task.retyped or not FORMATS[output.format].loads_when_empty:
+            return Assembled([], None)
+        tables = iter([next(read_part(bases[0] + DROPPED)).slice(0, 0)])
     if task.schema is not None:
         rows = (list(map(json.loads, raws)) for raws in raws_of(tables))
         tables = (conversion.arrow_table(batch, task.schema, source.name) for batch in rows)

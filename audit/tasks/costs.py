@@ -14,10 +14,6 @@ _LEAST_CONTEXT = 8  # Tokens beside an answer that its prompt and markers need.
 _LEAST_CHAT_CONTEXT = 32
 
 
-def can_chunk(layout: Layout) -> bool:
-    return layout.shape in ("text", "classification", "chat", "tokens") and "target_ids" not in layout.columns
-
-
 def answers_in(columns: Columns) -> Ints:
     """How many answers each row has to lose. An encoder-decoder's target is one."""
     answers: Ints = (columns["flags"] & Flag.UNMEASURED == 0) * columns.get("answers", int("target_length" in columns))
@@ -53,7 +49,7 @@ def strategy_costs(columns: Columns, errors: Ints, bounds: Bounds, layout: Layou
     else:
         truncated = survives, (np.minimum(size, limit) * fill * survives), own * survives
     chunked = truncated
-    if can_chunk(layout):
+    if layout.can_chunk:
         whole = np.maximum(size - too_big * columns.get("longest_answer", lengths)[long], 0) * survives
         pieces = np.ceil(whole / (limit * fill))
         chunked = (np.minimum(pieces, own - too_big) if layout.shape == "chat" else pieces, whole, own - too_big)

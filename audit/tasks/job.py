@@ -51,7 +51,8 @@ class Job:
         assert engine is not None
         special = engine.spec.special_tokens
         chat = _chat(tuple(self.chat_templates.items()), tuple(special.items())) if layout.conversational else None
-        return TextMeasurer(layout, self.bounds, engine, Formatting(special.get("eos_token", ""), self.add_eos, chat))
+        formatting = Formatting(special.get("eos_token", ""), self.add_eos, chat, tuple(engine.spec.control_tokens))
+        return TextMeasurer(layout, self.bounds, engine, formatting)
 
 
 @lru_cache(maxsize=4)

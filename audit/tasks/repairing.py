@@ -177,6 +177,7 @@ class _Tally:
             "output_lengths": [output.verdict.length for output in outcome.outputs[:8]],
             "text": outcome.sample and [outcome.sample.kept, outcome.sample.across],
             "removed_first": bool(outcome.sample and outcome.sample.across_first),
+            "next_chunk": bool(outcome.sample and outcome.sample.across_kept),
         }
 
     def result(self) -> Repaired:

@@ -116,6 +116,10 @@ CONVERSATIONS = [
         "messages": [*chat(3), CALL, {"role": "tool", "content": "4 m", "tool_call_id": "abcdefghi"}, chat(1, 4)[1]],
         "tools": json.dumps(TOOLS),
     },
+    *(
+        {"messages": [*chat(3), chat(1, 4)[1] | dict(zip(names, ("First thought.", "Second."), strict=False))]}
+        for names in (["reasoning"], ["thinking"], ["reasoning_content"], ["thinking", "reasoning_content"])
+    ),
 ]
 
 

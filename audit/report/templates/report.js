@@ -82,9 +82,11 @@ function beyond(histogram, limit) {
   return result;
 }
 
-function setUpSlider(curves) {
-  const chart = byId("length-chart");
-  const [slider, field, line] = [byId("limit-slider"), byId("limit-number"), chart.querySelector(".limit")];
+// An encoder-decoder's targets have a slider of their own, whose ids begin with `side`.
+function setUpSlider(side) {
+  const own = (id) => byId(side + id);
+  const [chart, curves] = [own("length-chart"), JSON.parse(own("curves").textContent)];
+  const [slider, field, line] = [own("limit-slider"), own("limit-number"), chart.querySelector(".limit")];
   const [low, high, log] = ["low", "high", "log"].map((name) => Number(chart.dataset[name]));
   const position = (value) => (log ? Math.log(Math.max(value, low) / low) / Math.log(high / low) : value / high);
   const valueAt = (place) => Math.max(1, Math.round(log ? low * (high / low) ** place : place * high));
@@ -94,7 +96,7 @@ function setUpSlider(curves) {
     const rounded = limit > histogram.exact_to && limit !== curves.limit && !histogram.lengths.includes(limit);
     const small = document.createElement("small");
     small.textContent = share(part, whole);
-    byId(id).replaceChildren(`${rounded ? "≈ " : ""}${number(part)} `, small);
+    own(id).replaceChildren(`${rounded ? "≈ " : ""}${number(part)} `, small);
   }
 
   function update(limit, source) {
@@ -117,7 +119,7 @@ function setUpSlider(curves) {
     let warning = "";
     if (curves.crash && limit > curves.crash) warning = `The model crashes past ${number(curves.crash)} tokens.`;
     else if (curves.trained && limit > curves.trained) warning = `The trained context is ${number(curves.trained)} tokens.`;
-    byId("limit-warning").textContent = warning;
+    own("limit-warning").textContent = warning;
   }
 
   slider.addEventListener("input", () => update(valueAt(slider.value / slider.max), slider));
@@ -129,14 +131,14 @@ function setUpSlider(curves) {
     update(Math.max(1, current + direction * Math.ceil(current / 200)));
   });
   field.addEventListener("input", () => field.value >= 1 && update(Math.floor(field.value), field));
-  for (const button of all("button[data-limit]")) {
+  for (const button of all("button[data-limit]", own("what-if"))) {
     button.addEventListener("click", () => update(Number(button.dataset.limit)));
   }
-  byId("what-if").hidden = false;
+  own("what-if").hidden = false;
   update(current);
 }
 
 setUpCopying();
 setUpSorting();
 if (byId("search")) setUpSearch(byId("search"));
-if (byId("curves")) setUpSlider(JSON.parse(byId("curves").textContent));
+for (const side of ["", "target-"]) if (byId(`${side}curves`)) setUpSlider(side);
