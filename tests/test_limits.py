@@ -106,6 +106,15 @@ def test_adapter_takes_its_base_model_and_its_own_resized_embedding():
     assert (limits.max_length, limits.embedding_rows) == (1024, 50260)
 
 
+def test_an_adapters_virtual_tokens_take_positions():
+    Path("adapter").mkdir()
+    Path("adapter/adapter_config.json").write_text(
+        json.dumps({"base_model_name_or_path": GPT2, "num_virtual_tokens": 10})
+    )
+    limits = audit.model_limits("adapter")
+    assert (limits.max_length, limits.hard_limit) == (1014, True) and "10 virtual" in limits.explanation["max_length"]
+
+
 def test_command_shows_the_arithmetic():
     limits_of(model_type="roberta", max_position_embeddings=130, pad_token_id=1, vocab_size=30000)
     assert "130 positions - pad id 1 - 1 = 128" in run("model", "model").stdout

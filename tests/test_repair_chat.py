@@ -166,11 +166,20 @@ def test_a_prompt_that_is_written_out_keeps_its_markers(side):
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
-def test_a_transcript_keeps_its_last_question_and_both_answers(side):
-    end = "\n\nHuman: Is it foggy?\n\nAssistant: The answer is"
-    shared = f"\n\nHuman: Tell a story.\n\nAssistant: {prose(200)}{end}"
-    _, [fixed] = fix_rows(
-        [{"chosen": f"{shared} yes.", "rejected": f"{shared} no."}], "truncate", max_length=64, side=side
-    )
-    assert fixed["chosen"].startswith("\n\nHuman: Tell a story.\n\nAssistant: ")
-    assert fixed["chosen"].endswith(f"{end} yes.") and fixed["rejected"] == fixed["chosen"][:-4] + "no."
+def test_a_transcript_loses_its_oldest_exchanges_and_keeps_both_answers(side):
+    exchanges = [f"\n\nHuman: Question {n}?\n\nAssistant: {prose(20, n)}" for n in range(12)]
+    short, long = (f"\n\nHuman: {question}\n\nAssistant: The answer is" for question in ("Is it foggy?", prose(200)))
+    rows = [
+        {"chosen": f"{p} yes.", "rejected": f"{p} no."} for p in ("".join(exchanges) + end for end in (short, long))
+    ]
+    _, fixed = fix_rows(rows, "truncate", max_length=110, side=side)
+    assert fixed[0]["chosen"] == "".join(exchanges[-2:]) + f"{short} yes."
+    assert fixed[1]["chosen"].count("Human: ") == 1 and fixed[1]["chosen"].endswith("\n\nAssistant: The answer is yes.")
+    assert all(row["rejected"] == row["chosen"][:-4] + "no." for row in fixed)
+
+
+def test_a_written_out_prompt_keeps_its_system_turn_and_its_newest():
+    turns = [f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in chat(*[20] * 9, system="Be brief.")]
+    cue = "<|im_start|>assistant\n"
+    _, [fixed] = fix_rows([{"prompt": "".join(turns) + cue}], "truncate", model=SMOL, max_length=140)
+    assert fixed["prompt"] == "".join([turns[0], *turns[-3:], cue])

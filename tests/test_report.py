@@ -177,3 +177,10 @@ def test_the_strategy_figures_hold(name, model, limit):
         assert figures["rows"] == pytest.approx(real["output_rows"], rel=error)
         assert figures["tokens"] == pytest.approx(real["tokens_after"], rel=error)
         assert figures["answers_lost"] == pytest.approx(real["answers_lost"], rel=error)
+
+
+@pytest.mark.parametrize(("long_targets", "says_so"), [(0, False), (3, True)])
+def test_the_recommendation_says_when_long_answers_cost_most(long_targets, says_so):
+    rows = [{"source": prose(99), "target": "a"}] + [{"source": "a", "target": prose(99)}] * long_targets
+    advice = scan_rows(rows, model=T5, max_length=32, max_target_length=32).report["recommendation"]
+    assert advice["strategy"] == "truncate" and ("--max-target-length" in advice["reason"]) == says_so

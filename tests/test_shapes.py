@@ -183,9 +183,8 @@ def test_runaway_templates_are_refused(source, refusal, monkeypatch):
         with_template(source, [{"messages": chat(1, 1)}])
 
 
-def test_a_prompt_that_starts_the_answer_stays_open():
-    prompt = [*chat(4), {"role": "assistant", "content": "It is"}]
-    assert scan_rows([{"prompt": prompt}], model=SMOL).report["tokens"] == smol_length(prompt) - 2
+def test_a_prompt_that_ends_on_an_answer_still_gets_the_generation_prompt():
+    assert scan_rows([{"prompt": chat(4, 2)}], model=SMOL).report["tokens"] == smol_length(chat(4, 2), prompt=True)
 
 
 def test_messages_that_say_nothing():
@@ -243,3 +242,21 @@ def test_classes_in_a_list_are_checked():
 def test_an_encoder_is_offered_a_pair():
     with pytest.raises(audit.AuditError, match="--column text=question --column text_pair=passage"):
         scan_rows([{"question": "a", "passage": "b c", "answer": True}], model=BERT)
+
+
+def test_messages_win_over_a_copy_that_trl_would_not_read():
+    for names, shape in ((("instruction", "response"), "chat"), (("prompt", "completion"), "completion")):
+        row = dict.fromkeys(names, "a") | {"messages": chat(1, 1)}
+        assert scan_rows([row], model=SMOL).report["shapes"][0]["shape"] == shape
+
+
+def test_a_field_inside_an_encoder_decoders_template_stays_in_the_source():
+    row = {"document": "a b", "summary": "c d", "answer": "yes"}
+    result = scan_rows([row], model=T5, template="{document} Summary: {summary} Is it true?")
+    expected = len(encode(T5, "a b Summary: c d Is it true?")), len(encode(T5, "yes"))
+    assert result.examples.select("length", "target_length").row(0) == expected
+
+
+@pytest.mark.parametrize("tools", [['{"name": "f"}'], '{"name": "f"}'])
+def test_tools_that_transformers_refuses(tools):
+    assert counts(scan_rows([{"messages": chat(1, 1), "tools": tools}], model=SMOL)) == {"template-error": 1}

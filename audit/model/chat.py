@@ -45,7 +45,10 @@ class ChatTemplate:
         self._marks_answers = bool(re.search(r"{%[-+]?\s*generation\s*[-+]?%}", sources["default"]))
 
     def _render(self, messages: list[Json], variables: Json, prompt: bool) -> tuple[str, list[Span]]:
-        template = self._for_tools if variables.get("tools") else self._plain
+        tools = variables.get("tools")
+        if tools and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+            raise TemplateFault("tools is not a list of JSON objects, which is all that a chat template takes")
+        template = self._for_tools if tools else self._plain
         try:
             return sandbox.render(
                 template, {**self._globals, "add_generation_prompt": prompt, **variables, "messages": messages}

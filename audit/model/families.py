@@ -9,16 +9,16 @@ def _names(text: str) -> frozenset[str]:
 # built once, at the declared size.
 TABLE = _names("""
     albert bart bert bert-generation big_bird bigbird_pegasus biogpt blenderbot blenderbot-small
-    clip_text_model codegen convbert ctrl deberta deberta-v2 distilbert electra ernie flaubert fnet git
-    gpt2 gpt_bigcode gpt_neo gptj layoutlm led marian mbart megatron-bert mobilebert mpt mra mvp
-    nystromformer openai-gpt opt pegasus perceiver plbart reformer rembert roc_bert roformer
-    squeezebert trocr xlm yoso
+    chinese_clip_text_model clip_text_model codegen convbert ctrl deberta deberta-v2 distilbert electra
+    ernie flaubert fnet git gpt2 gpt_bigcode gpt_neo gptj layoutlm led marian mbart megatron-bert
+    mobilebert mpt mra mvp nystromformer openai-gpt opt pegasus perceiver plbart reformer rembert
+    roc_bert roformer siglip_text_model splinter squeezebert trocr whisper xlm yoso
 """)
 
 # A table whose positions are counted from the pad id.
 AFTER_PADDING = _names("""
-    camembert data2vec-text esm ibert longformer luke roberta roberta-prelayernorm xlm-roberta
-    xlm-roberta-xl xmod
+    altclip_text_model camembert data2vec-text esm ibert layoutlmv3 lilt longformer luke markuplm
+    roberta roberta-prelayernorm xlm-roberta xlm-roberta-xl xmod
 """)
 
 # Nothing overflows: the declared length is the context that the model was trained for.
@@ -47,10 +47,10 @@ UNBOUNDED = _names("""
 # Not trained to predict the next token, so labels are not shifted.
 ENCODERS = _names("""
     albert bert big_bird camembert convbert data2vec-text deberta deberta-v2 distilbert electra ernie
-    esm esmc eurobert flaubert fnet funnel gte ibert jina_embeddings_v3 layoutlm longformer luke
-    megatron-bert mobilebert modernbert mpnet mra nomic_bert nystromformer perceiver rembert roberta
-    roberta-prelayernorm roc_bert roformer squeezebert tapas ultrabert xlm-roberta xlm-roberta-xl xmod
-    yoso
+    esm esmc eurobert flaubert fnet funnel gte ibert jina_embeddings_v3 layoutlm layoutlmv3 lilt
+    longformer luke markuplm megatron-bert mobilebert modernbert mpnet mra nomic_bert nystromformer
+    perceiver rembert roberta roberta-prelayernorm roc_bert roformer splinter squeezebert tapas
+    ultrabert xlm-roberta xlm-roberta-xl xmod yoso
 """)
 
 # Older configs of these types may leave out is_encoder_decoder.
@@ -58,4 +58,10 @@ ENCODER_DECODERS = _names("""
     bart bigbird_pegasus blenderbot blenderbot-small encoder-decoder fsmt led longt5 m2m_100 marian
     mbart mt5 mvp nllb-moe pegasus pegasus_x plbart prophetnet seamless_m4t seamless_m4t_v2
     switch_transformers t5 t5gemma t5gemma2 umt5
+""")
+
+# These name Llama's tokenizer class, and transformers loads their tokenizer.json as it stands all the same.
+STORED_TOKENIZER = _names("""
+    arctic aria ernie4_5 ernie4_5_moe fuyu h2ovl_chat internlm2 internlm3 jamba llava llava_next minicpm3
+    minicpmv ministral mistral mistral3 mixtral openvla persimmon phi3 phi3_v phimoe stablelm vipllava
 """)

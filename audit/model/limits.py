@@ -22,6 +22,7 @@ _POSITION_KEYS = (
     "model_max_length",
     "n_ctx",
 )
+_OWN_POSITION_KEYS = {"mpt": "max_seq_len", "whisper": "max_target_positions"}
 _TEXT_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
 _UNSET = 10**12
 
@@ -78,12 +79,14 @@ def read_facts(files: ModelFiles) -> ModelFacts:
 def _facts(files: ModelFiles) -> ModelFacts:
     config = files.json("config.json")
     kind = str(config.get("model_type") or "")
-    encoder_decoder = bool(config.get("is_encoder_decoder", kind in families.ENCODER_DECODERS))
+    # Whisper's encoder reads audio, so text meets its decoder alone.
+    encoder_decoder = kind != "whisper" and bool(config.get("is_encoder_decoder", kind in families.ENCODER_DECODERS))
     decoder = _text_model(config)
     encoder = config.get("encoder") if encoder_decoder else None
     source = _text_model(encoder) if isinstance(encoder, dict) else decoder
 
-    length = _length(source, target=False)
+    adapter = files.json("adapter_config.json")
+    length = _beside_virtual_tokens(_length(source, target=False), adapter)
     crash_length = length.tokens if length.hard else None
     own_cut = length_or_none(files.json("sentence_bert_config.json").get("max_seq_length"))
     if own_cut and own_cut < (length.tokens or _UNSET):
@@ -94,6 +97,8 @@ def _facts(files: ModelFiles) -> ModelFacts:
     limits = ModelLimits(length.tokens, None, length.hard, rows, False, length.assumed, explanation)
     if encoder_decoder:
         target = _length(decoder, target=True)
+        if adapter.get("num_transformer_submodules") == 2:
+            target = _beside_virtual_tokens(target, adapter)
         explanation["max_target_length"] = target.arithmetic
         limits = replace(limits, max_target_length=target.tokens, hard_target_limit=target.hard)
 
@@ -116,6 +121,16 @@ def _facts(files: ModelFiles) -> ModelFacts:
         causal=not (encoder_decoder or is_encoder or "TokenClassification" in heads),
         special_ids=_special_ids(config) | _special_ids(source),
     )
+
+
+def _beside_virtual_tokens(length: _Length, adapter: Json) -> _Length:
+    """Prompt and prefix tuning put learned tokens before every input."""
+    virtual = length_or_none(adapter.get("num_virtual_tokens"))
+    if not virtual or not length.tokens or virtual >= length.tokens:
+        return length
+    left = length.tokens - virtual
+    how = f"{length.arithmetic}; {length.tokens:,} - the adapter's {virtual:,} virtual tokens = {left:,}"
+    return length._replace(tokens=left, arithmetic=how)
 
 
 def _special_ids(config: Json) -> dict[str, int]:
@@ -149,7 +164,7 @@ def _embedding_rows(config: Json, outer_type: str) -> tuple[int | None, str]:
 
 def _length(config: Json, target: bool) -> _Length:
     kind = str(config.get("model_type"))
-    own_table = f"max_{'decoder' if target else 'encoder'}_position_embeddings"
+    own_table = _OWN_POSITION_KEYS.get(kind) or f"max_{'decoder' if target else 'encoder'}_position_embeddings"
     key = next((key for key in (own_table, *_POSITION_KEYS) if length_or_none(config.get(key))), None)
     if key is None:
         return _Length(None, False, "config.json declares no length")
@@ -177,7 +192,7 @@ def _has_table(kind: str, config: Json, target: bool) -> bool:
         case "tapas":
             return not config.get("reset_position_index_per_cell", True)
         case "prophetnet":
-            return target
+            return target or not config.get("is_encoder_decoder", True)
     # Such a config belongs to remote code that borrows a known type's name.
     if config.get("auto_map") and config.get("position_embedding_type") in ("rotary", "rope", "alibi"):
         return False
@@ -188,7 +203,7 @@ def _table_length(kind: str, config: Json, positions: int) -> tuple[int, str]:
     if kind == "mpnet":
         return positions - 2, f"{positions:,} positions - 2 = {positions - 2:,}"
     if kind in families.AFTER_PADDING or kind == "prophetnet":
-        default_pad, skipped = (0, 2) if kind == "prophetnet" else (1, 1)
+        default_pad, skipped = int(kind not in ("prophetnet", "lilt", "markuplm")), 1 + (kind == "prophetnet")
         pad = config["pad_token_id"] if isinstance(config.get("pad_token_id"), int) else default_pad
         tokens = positions - pad - skipped
         return tokens, f"{positions:,} positions - pad id {pad} - {skipped} = {tokens:,}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from audit.model import families
 from audit.model.files import ModelFiles
 from audit.records import Json
 
@@ -32,10 +33,13 @@ def apply_overrides(backend: Json, files: ModelFiles) -> Json:
         config |= files.json("special_tokens_map.json")
     named = {role: token for role, token in config.items() if role.endswith("_token") and _content(token)}
     _add_tokens(backend, config, named, files.json("added_tokens.json"))
-    _apply_switches(backend, config)
+    is_generic = config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend")
+    _apply_prefix_space(backend, config)
+    if not is_generic and files.json("config.json").get("model_type") not in families.STORED_TOKENIZER:
+        _rebuild_as_its_class(backend, config)
 
     special = {role: _content(token) for role, token in named.items()}
-    if config.get("tokenizer_class") not in ("PreTrainedTokenizerFast", "TokenizersBackend"):
+    if not is_generic:
         added = {token["content"] for token in backend["added_tokens"]}
         for role, names in _CUSTOMARY.items():
             if role not in config and (name := next((name for name in names if name in added), None)):
@@ -61,8 +65,8 @@ def vocabulary(backend: Json) -> dict[str, int]:
 
 def _add_tokens(backend: Json, config: Json, named: Json, legacy: Json) -> None:
     numbered = {int(index): token for index, token in config.get("added_tokens_decoder", {}).items()}
-    extras = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
-    specials = [*named.values(), *(extras.values() if isinstance(extras, dict) else extras)]
+    extras, older = config.get("extra_special_tokens") or [], config.get("additional_special_tokens") or []
+    specials = [*named.values(), *([*extras.values(), *older] if isinstance(extras, dict) else extras or older)]
     if not numbered:
         special_names = set(map(_content, specials))
         numbered = {
@@ -89,17 +93,21 @@ def _add_tokens(backend: Json, config: Json, named: Json, legacy: Json) -> None:
             added[-1].update(switches)
 
 
-def _apply_switches(backend: Json, config: Json) -> None:
+def _apply_prefix_space(backend: Json, config: Json) -> None:
+    splitter = backend.get("pre_tokenizer") or {}
+    if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
+        splitter["add_prefix_space"] = config["add_prefix_space"]
+
+
+def _rebuild_as_its_class(backend: Json, config: Json) -> None:
     normalizer, splitter = backend.get("normalizer") or {}, backend.get("pre_tokenizer") or {}
     if normalizer.get("type") == "BertNormalizer":
         normalizer.update({ours: config[theirs] for theirs, ours in _BERT_SWITCHES.items() if theirs in config})
-    prefix_space = config.get("add_prefix_space")
-    if splitter.get("type") == "ByteLevel" and prefix_space is not None:
-        splitter["add_prefix_space"] = prefix_space
+    no_prefix = config.get("add_prefix_space") is False
     steps = [step.get("type") for step in normalizer.get("normalizers", ())]
-    is_llama = str(config.get("tokenizer_class")).startswith("LlamaTokenizer")
-    if is_llama and steps == ["Prepend", "Replace"] and not splitter:
-        scheme = "never" if prefix_space is False else "always" if config.get("legacy") else "first"
+    is_sentencepiece = splitter.get("type") == "Metaspace" or (steps == ["Prepend", "Replace"] and not splitter)
+    if str(config.get("tokenizer_class")).startswith("LlamaTokenizer") and is_sentencepiece:
+        scheme = "never" if no_prefix else "always" if config.get("legacy") else "first"
         backend["normalizer"] = None
         backend["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
 

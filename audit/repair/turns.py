@@ -9,6 +9,7 @@ from audit.quoting import counted
 from audit.records import Json, Row
 from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, largest_passing, set_aside
 from audit.repair.strings import SAMPLE_CHARACTERS, Cutter
+from audit.shapes.base import with_texts
 from audit.shapes.messages import RESULT_ROLES, SYSTEM_ROLES, as_list, role_of
 
 
@@ -165,14 +166,23 @@ class Conversation:
 
 def shorten_prompt(row: Row, verdict: Verdict, cutter: Cutter) -> Steps[Outcome]:
     """The answer replies to the last turn, so a prompt's oldest exchanges go first, and then its content."""
-    columns, size = cutter.shape.history(row)
-    marks = [mark for mark in _boundaries(row[columns[0]][:size]) if mark < size] if columns else []
+    transcript = cutter.shape.transcript(row)
+    if transcript:
+        slot, marks = transcript
+        whole = Kept(str(slot.places[0].path[0]), "characters", 0, len(slot.text))
+    else:
+        columns, size = cutter.shape.history(row)
+        marks = [mark for mark in _boundaries(row[columns[0]][:size]) if mark < size] if columns else []
+        whole = Kept("".join(columns[:1]), "messages", 0, size)
     if len(marks) < 2:
         return (yield from cutter.shorten(row, verdict))
     verdicts: dict[int, Verdict] = {}
 
     def window(earlier: int) -> Row:
-        return row | {name: row[name][: marks[0]] + row[name][marks[-1 - earlier] :] for name in columns}
+        head, rest = slice(marks[0]), slice(marks[-1 - earlier], None)
+        if transcript:
+            return with_texts(row, [(slot, slot.text[head] + slot.text[rest])])
+        return row | {name: row[name][head] + row[name][rest] for name in columns}
 
     def fits(earlier: int) -> Steps[bool]:
         verdicts[earlier] = yield from ask(window(earlier))
@@ -184,6 +194,6 @@ def shorten_prompt(row: Row, verdict: Verdict, cutter: Cutter) -> Steps[Outcome]
     else:
         earlier, outcome = 0, (yield from cutter.shorten(window(0), verdicts[0]))
     if outcome.outputs:
-        outcome.outputs[0].kept.insert(0, Kept(columns[0], "messages", marks[-1 - earlier], size))
+        outcome.outputs[0].kept.insert(0, whole._replace(start=marks[-1 - earlier]))
         outcome.reason = "; ".join(filter(None, ["left out the prompt's oldest turns", outcome.reason]))
     return outcome

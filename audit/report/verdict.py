@@ -141,15 +141,16 @@ def recommendation(report: Json, plan: Plan) -> Json | None:
         reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
     saved = options["truncate"]["examples"] - options["drop"]["examples"]
+    limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
+    remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
     if not saved:
-        limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
-        reason = f"These answers seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
-        return {"strategy": "drop", "reason": reason}
+        return {"strategy": "drop", "reason": f"These answers {remedy}"}
     why = "a chunk may not show its label" if layouts[0].shape == "classification" else "this shape cannot be chunked"
-    return {
-        "strategy": "truncate",
-        "reason": f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why}.",
-    }
+    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why}."
+    too_long = next(f["count"] for f in report["findings"] if f["rule"] == "too-long")
+    if report["statistics"]["answers"] and too_long > 2 * saved:
+        reason += f" Most of the long examples are still lost: their answers {remedy}"
+    return {"strategy": "truncate", "reason": reason}
 
 
 def next_command(report: Json, scan: list[str], out: list[str], in_memory: bool) -> str | None:

@@ -79,6 +79,10 @@ class Shape(ABC):
         """The columns that hold the conversation before the answer, and how many messages of them it is."""
         return [], 0
 
+    def transcript(self, row: Row) -> tuple[Slot, list[int]] | None:
+        """A prompt that is a conversation written out, and where each of the user's turns begins in it."""
+        return None
+
     def text(self, row: Row, role: str, required: bool = True) -> str:
         column = self.columns.get(role)
         value = row[column] if column else None

@@ -76,10 +76,6 @@ class ChatPrompt(ConversationalShape):
             raise RowFault("there is no prompt: chosen and rejected do not begin with the same message")
         prompt, variables = self.with_system(row, prompt), self.variables(row)
         opening = self.chat.render(prompt, variables, prompt=True)
-        if not answers and prompt[-1]["role"] == "assistant" and (started := "".join(texts_of(prompt[-1])).strip()):
-            # The model is to continue this answer, so the turn stays open.
-            before, found, _ = self.chat.render(prompt, variables).rpartition(started)
-            opening = before + found or opening
         texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
         own, flags, detail = self.review(prompt + (answers[0] if answers else []), variables, texts[0])
         own += "".join(text for answer in answers[1:] for message in answer for text in texts_of(message))

@@ -66,6 +66,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+_TRL_COMPLETION = ("prompt", "completion")
 _PREAMBLES = ("system", "system_prompt", "system_message", "history")
 _OFFSET = re.compile(r"(.*[_.])?(start|end|offsets?|spans?)(_(pos|positions?|idx|index|char|mapping))?")
 _TEXT_NAMES = ("content", "sentence", "body", "document", "code", "tweet", "review")
@@ -169,6 +170,10 @@ def _usual(role: str, columns: Sequence[Column]) -> Column | None:
     return next(filter(None, (find_column(fitting, name) for name in names)), None)
 
 
+def _usual_target(columns: Sequence[Column]) -> Column | None:
+    return _usual("target", columns) or _usual("completion", columns) or find_column(columns, "answer")
+
+
 def _by_name(columns: Sequence[Column], given: dict[str, Column], request: Request) -> dict[str, Column]:
     free = [column for column in columns if column not in given.values()]
     found = {role: column for role in _ROLES if (column := _usual(role, free))}
@@ -220,6 +225,8 @@ def _choose_shape(
         )
 
     shapes = [shape for shape in _SHAPES if allows(shape)]
+    if shapes[:2] == ["completion", "chat"] and (found["prompt"].name, found["completion"].name) != _TRL_COMPLETION:
+        return "chat"  # The same example stored twice, of which TRL takes the messages.
     rivals = [shape for shape in shapes if shape in ("completion", "prompt", "text")]
     if not given and "text" in rivals and len(rivals) > 1 and shapes[0] in rivals:
         raise NoShape(
@@ -360,11 +367,12 @@ def _templated(file: str, columns: Sequence[Column], request: Request, given: di
     if shape == "classification" and label:
         roles["label"] = label.name
     if shape == "seq2seq":
-        free = [column for column in columns if column.name not in (fields[:-1] or fields) and column.kind == "text"]
-        usual = _usual("target", free) or _usual("completion", free) or find_column(free, "answer")
+        texts = [column for column in columns if column.kind == "text"]
+        last = [c for c in texts if len(fields) > 1 and template.rstrip().endswith(f"{{{c.name}}}")]
+        usual = _usual_target([column for column in texts if column.name not in fields]) or _usual_target(last)
         if target := given.get("target") or given.get("completion") or usual:
             roles["target"] = target.name
-            if len(fields) > 1 and target.name == fields[-1]:  # The source is what comes before it.
+            if target in last:  # The source is what comes before it.
                 template = template.rpartition(f"{{{target.name}}}")[0]
     _refuse_unused(given, roles.values(), shape)
     return Layout(shape, roles, template=template)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import string
+from collections.abc import Iterable
 from functools import cached_property
 
 from audit.errors import AuditError, EmptyRow, RowFault
@@ -13,6 +14,10 @@ from audit.shapes.base import Example, Formatting, Place, Shape, Slot
 
 _ANSWER_CUE = "\n\nAssistant:"
 _SPEAKER = r"\n\n(?:Human|Assistant): ?"
+
+
+def _any_of(words: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True))) or '(?!)'})"
 
 
 class Text(Shape):
@@ -49,10 +54,23 @@ class Prompt(Shape):
         answers = self.cell_slots(row, completion="answer", chosen="answer", rejected="rejected")
         return [turn for slot in context for turn in self.between_markers(slot)] + answers
 
+    def prompt_slot(self, row: Row) -> Slot | None:
+        return next(iter(self.cell_slots(row, prompt="context")), None)
+
+    def transcript(self, row: Row) -> tuple[Slot, list[int]] | None:
+        slot = self.prompt_slot(row)
+        return slot and (slot, [found.start() for found in self._user_turns.finditer(slot.text)])
+
     @cached_property
     def _markers(self) -> re.Pattern[str]:
-        tokens = "|".join(map(re.escape, sorted(self.formatting.control_tokens, key=len, reverse=True))) or "(?!)"
-        return re.compile(rf"((?:(?:{tokens})(?:(?:system|user|assistant|model|tool)\b)?\s{{0,2}}|{_SPEAKER})+)")
+        tokens = _any_of(self.formatting.control_tokens)
+        return re.compile(rf"((?:{tokens}(?:(?:system|user|assistant|model|tool)\b)?\s{{0,2}}|{_SPEAKER})+)")
+
+    @cached_property
+    def _user_turns(self) -> re.Pattern[str]:
+        tokens = self.formatting.control_tokens
+        named = _any_of([token for token in tokens if "user" in token.lower() or token == "[INST]"])
+        return re.compile(rf"\n\nHuman:|{_any_of(tokens)}user\b|{named}")
 
     def between_markers(self, slot: Slot) -> list[Slot]:
         """A prompt that is a conversation written out is cut turn by turn, and keeps its markers."""
@@ -92,21 +110,22 @@ class Preference(Prompt):
         )
         return example if chosen and rejected else unanswered(example)
 
-    def slots(self, row: Row) -> list[Slot]:
+    def prompt_slot(self, row: Row) -> Slot | None:
         if "prompt" in self.columns:
-            return super().slots(row)
-        prompt, chosen, rejected = self.parts(row)
-        # The common prefix may run into the answers' first word, which must stay whole.
+            return super().prompt_slot(row)
+        prompt = self.parts(row)[0]
+        # The common prefix may run into the answers, whose first word must stay whole.
         whole = len(prompt[: max(prompt.rfind(" "), prompt.rfind("\n"), 0)].rstrip()) or len(prompt)
         if _ANSWER_CUE in prompt:
             whole = prompt.rindex(_ANSWER_CUE) + len(_ANSWER_CUE)
-        prompt, chosen, rejected = prompt[:whole], prompt[whole:] + chosen, prompt[whole:] + rejected
-        first, second = (self.columns["chosen"],), (self.columns["rejected"],)
-        return [
-            *self.between_markers(Slot(prompt, (Place(first), Place(second)))),
-            Slot(chosen, (Place(first, whole),), "answer"),
-            Slot(rejected, (Place(second, whole),), "rejected"),
-        ]
+        return Slot(prompt[:whole], (Place((self.columns["chosen"],)), Place((self.columns["rejected"],))))
+
+    def slots(self, row: Row) -> list[Slot]:
+        if "prompt" in self.columns or not (shared := self.prompt_slot(row)):
+            return super().slots(row)
+        start, sides = len(shared.text), ((self.columns["chosen"], "answer"), (self.columns["rejected"], "rejected"))
+        answers = [Slot(row[column][start:], (Place((column,), start),), role) for column, role in sides]
+        return self.between_markers(shared) + answers
 
 
 class Seq2Seq(Shape):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import audit
@@ -19,6 +20,16 @@ TINY_PAIR = {"d_model": 16} | {
     f"{side}_{name}": size
     for side in ("encoder", "decoder")
     for name, size in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 16))
+}
+PROPHET_DECODER = {"d_model": 16, "hidden_size": 16, "num_decoder_layers": 1, "is_encoder_decoder": False}
+# The types that AutoModel does not build for text alone.
+CLASSES = {
+    "trocr": "TrOCRForCausalLM",
+    "whisper": "WhisperForCausalLM",
+    "prophetnet": "ProphetNetForCausalLM",
+    "siglip_text_model": "SiglipTextModel",
+    "chinese_clip_text_model": "ChineseCLIPTextModel",
+    "altclip_text_model": "AltCLIPTextModel",
 }
 REFORMER = {
     "attn_layers": ["local"],
@@ -46,6 +57,16 @@ REFORMER = {
         ("reformer", REFORMER | {"axial_pos_shape": [6, 6]}),
         ("reformer", REFORMER | {"axial_pos_embds": False}),
         ("clip_text_model", {}),
+        ("siglip_text_model", {}),
+        ("chinese_clip_text_model", {}),
+        ("altclip_text_model", {}),
+        ("splinter", {}),
+        ("markuplm", {}),
+        ("lilt", {"hidden_size": 48}),
+        ("layoutlmv3", {"hidden_size": 24, "coordinate_size": 4, "shape_size": 4, "visual_embed": False}),
+        ("mpt", {"d_model": 16, "n_heads": 2, "n_layers": 1, "max_seq_len": 40}),
+        ("whisper", TINY_PAIR | {"max_target_positions": 40, "pad_token_id": 0}),
+        ("prophetnet", PROPHET_DECODER),
         ("gptj", {"rotary_dim": 4}),
         ("falcon", {"alibi": True}),
         ("llama", {}),
@@ -66,7 +87,7 @@ def test_config_switches(kind, switches):
     limits = audit.model_limits("model")
 
     def fails(length, target=2):
-        model = (AutoModelForCausalLM if kind == "trocr" else AutoModel).from_config(config).eval()
+        model = (getattr(transformers, CLASSES[kind]) if kind in CLASSES else AutoModel.from_config)(config).eval()
         more = {"decoder_input_ids": torch.full((1, target), 5)} if config.is_encoder_decoder else {}
         return crashes(model, [5] * length, **more)
 

@@ -3,9 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import CONFIG_MAPPING, AutoTokenizer
 
 import audit
+from audit.model.families import STORED_TOKENIZER
 from tests.helpers import BERT, GPT2, PROJECT, ROBERTA, SMOL, T5, XLMR, chat, copy_model, read_jsonl, write_jsonl
 from tests.parity.tools import TEMPLATES, our_ids, our_measures
 from tests.test_repair_text import TEXTS
@@ -32,6 +33,20 @@ def test_public_folders(data, name):
     assert_same_ids(data / "models" / name, python="none")
 
 
+@pytest.mark.parametrize("kind", ["llama", *sorted(STORED_TOKENIZER & set(CONFIG_MAPPING))])
+def test_the_model_type_decides_whether_llamas_class_is_used(data, kind):
+    assert_same_ids(copy_model(data / "models/phi-3-mini", "model", {"model_type": kind}), python="none")
+
+
+@pytest.mark.parametrize("changes", [{"legacy": True}, {"add_prefix_space": False}])
+def test_llamas_switches_in_a_newer_tokenizer_file(data, changes):
+    folder = copy_model(data / "models/phi-3-mini", "model", tokenizer_config=changes)
+    splitter = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
+    backend = json.loads((folder / "tokenizer.json").read_text()) | {"normalizer": None, "pre_tokenizer": splitter}
+    (folder / "tokenizer.json").write_text(json.dumps(backend))
+    assert_same_ids(folder, python="none")
+
+
 @pytest.mark.parametrize(
     ("model", "changes"),
     [
@@ -40,7 +55,9 @@ def test_public_folders(data, name):
         (GPT2, {"pad_token": "<new>"}),
         (GPT2, {"additional_special_tokens": ["<new>"]}),
         (GPT2, {"added_tokens_decoder": {"50257": {"content": "<new>", "lstrip": True, "special": False}}}),
+        (GPT2, {"additional_special_tokens": ["<new>"], "extra_special_tokens": {"image_token": "<image>"}}),
         (BERT, {"do_lower_case": False}),
+        (BERT, {"do_lower_case": False, "tokenizer_class": "PreTrainedTokenizerFast"}),
         (BERT, {"strip_accents": False}),
     ],
 )
