@@ -29,6 +29,8 @@ atoms = st.sampled_from(
         '"',
         "\\",
         "\u2028",
+        "\n\nHuman: why",
+        "\n\nAssistant: so",
     ]
 )
 words = st.lists(st.tuples(atoms, st.integers(1, 9)), min_size=1, max_size=25).map(

@@ -252,18 +252,19 @@ def bounded(table: pa.RecordBatch) -> Iterator[ArrowBatch]:
     """Slices of `table` that are bounded by bytes and by rows."""
     holds_ids = any(is_list(kind) and pa.types.is_integer(kind.value_type) for kind in table.schema.types)
     most = _ID_BATCH_BYTES if holds_ids else BATCH_BYTES
-    size = table.nbytes
-    if table.num_rows == 1 and size > MAX_ROW_BYTES and not _shares_buffers(table.schema):
+    shares = _shares_buffers(table.schema)
+    size = table.get_total_buffer_size() if shares else table.nbytes  # Older Arrow has no nbytes for views.
+    if table.num_rows == 1 and size > MAX_ROW_BYTES and not shares:
         raise FileFault(ROW_TOO_LARGE)
     if table.num_rows <= 1 or (size <= 2 * most and table.num_rows <= BATCH_ROWS):
         yield ArrowBatch(table)
         return
     step = max(1, min(BATCH_ROWS, table.num_rows * most // max(size, 1)))
-    if _shares_buffers(table.schema):
+    if shares:
         step = max(step, 64)
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
-        yield from [ArrowBatch(part)] if _shares_buffers(table.schema) else bounded(part)
+        yield from [ArrowBatch(part)] if shares else bounded(part)
 
 
 def _shares_buffers(schema: pa.Schema) -> bool:

@@ -69,6 +69,8 @@ class _Compiled:
 
     def encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
         if not IS_FAST:
+            for text in texts:  # Raises on a lone surrogate, which 0.20 would replace without a word.
+                (text if isinstance(text, str) else "".join(text)).encode()
             return list(self.tokenizer.encode_batch_fast(texts, add_special_tokens=special))
         return list(self.tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=self._split))
 
