@@ -9,6 +9,7 @@ import lzma
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import polars as pl
@@ -19,7 +20,7 @@ import zstandard
 
 import audit
 from audit.formats.arrow_rows import bounded
-from tests.helpers import GPT2, SMOL, chat, counts, encode, fix_checked, prose, read_jsonl, write_jsonl
+from tests.helpers import GPT2, SMOL, chat, counts, digest, encode, fix_checked, prose, read_jsonl, write_jsonl
 
 ROWS = [
     {"id": "a", "text": "short"},
@@ -325,3 +326,15 @@ def test_conversion_and_deep_nesting(target):
     for depth in (32, 900):
         with pytest.raises(audit.AuditError, match="column x is nested more than"):
             audit.fix(nested(depth), strategy="drop", format=target)
+
+
+def test_threads_give_what_processes_give(monkeypatch):
+    """Off Linux, the workers are threads."""
+    monkeypatch.setattr("audit.planning.piece_bytes", lambda total: 2000)
+    pq.write_table(pa.Table.from_pylist([{"messages": chat(*[20] * 6, seed=n)} for n in range(60)]), "data.parquet")
+    options = {"model": SMOL, "max_length": 100, "workers": 3}
+    fix_checked("data.parquet", "chunk", output="forked", **options)
+    monkeypatch.setattr("audit.executors.local.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.delattr("audit.executors.local._processes")
+    assert fix_checked("data.parquet", "chunk", **options).manifest["run"]["pieces"] > 3
+    assert digest("fixed") == digest("forked")

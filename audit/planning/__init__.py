@@ -24,7 +24,8 @@ from audit.quoting import listed
 from audit.records import Layout, Remark, sentences
 from audit.rules.base import Setup
 from audit.settings import Settings
-from audit.shapes.detection import NoShape, Request, detect, find_column, parse_columns
+from audit.shapes.detection import detect
+from audit.shapes.detection.roles import NoShape, Request, find_column, parse_columns
 from audit.tasks.job import Job, Work
 
 _SMALLEST_PIECE = 1 << 19
