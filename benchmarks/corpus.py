@@ -25,7 +25,8 @@ def _unpack(folder: Path) -> Path:
         if not shutil.which("apt-get"):
             raise SystemExit("The corpus is built from Debian packages. Elsewhere, run: make bench DATASET=path")
         folder.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["apt-get", "download", "-qq", *PACKAGES], cwd=folder, check=True)
+        if subprocess.run(["apt-get", "download", "-qq", *PACKAGES], cwd=folder).returncode:
+            raise SystemExit("The corpus needs Debian 12's packages. Run `apt-get update`, or: make bench DATASET=path")
         for package in folder.glob("*.deb"):
             subprocess.run(["dpkg-deb", "-x", package, folder / "unpacking"], check=True)
         (folder / "unpacking").rename(root)
