@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 from audit import storage
 from audit.destination.output_folder import default_output
-from audit.errors import AuditError
+from audit.errors import AuditError, explained_failures
 from audit.formats import in_memory
 from audit.formats.discovery import base_folder, data_path, is_pattern
 from audit.model.files import locate
@@ -24,6 +23,7 @@ from audit.report.files import read_report
 from audit.results import FixResult, ScanResult
 from audit.scanning import run_scan
 from audit.settings import DEFAULT_OUT, FixSettings, is_same_model, resolve
+from audit.target import Target
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -105,24 +105,6 @@ def model_limits(name_or_dir: PathLike) -> ModelLimits:
         return read_facts(files).limits
 
 
-@contextmanager
-def explained_failures() -> Iterator[None]:
-    """Turns the system's errors into ones that name the cause and the remedy."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        where = f" at {error.filename}" if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            advice = "Free some space and run the same command: finished pieces are saved."
-        else:
-            advice = "Check the path and its permissions."
-        raise AuditError(f"{error.strerror or error}{where}. {advice}") from error
-    except MemoryError as error:
-        raise AuditError("Out of memory. Run the same command with fewer --workers.") from error
-
-
 def last_scan(out: PathLike, required: bool) -> Json | None:
     report = read_report(storage.absolute(out))
     if report and report["dataset"]:
@@ -168,7 +150,9 @@ def _split_off_tokenizer(given: Mapping[str, Any]) -> tuple[Json, Any]:
     )
 
 
-def scan_with(dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress) -> ScanResult:
+def scan_with(
+    dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress, target: Target | None = None
+) -> ScanResult:
     if misplaced := given.keys() & vars(FixSettings()).keys():
         raise AuditError(f"{min(misplaced)} is an option of fix, not of scan.")
     options, tokenizer = _split_off_tokenizer(given)
@@ -177,7 +161,7 @@ def scan_with(dataset: Any, out: PathLike | None, given: Mapping[str, Any], prog
         scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
         folder = scratch.name if scratch else storage.absolute(out or ".")
         with _as_paths(dataset) as (paths, was_in_memory):
-            plan = make_plan(paths, settings, tokenizer)
+            plan = make_plan(paths, settings, tokenizer, target=target)
             if was_in_memory:
                 plan.source.skipped.clear()  # These are only the files that saving it made.
             # No command can name an object in memory, or a report that will be gone.

@@ -1,5 +1,9 @@
 """The errors that users are meant to read."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AuditError(Exception):
     """The job could not be done. The message names the cause and the remedy."""
@@ -27,3 +31,21 @@ class EmptyRow(RowFault):
 
 class TemplateFault(RowFault):
     """The chat template raised on this row."""
+
+
+@contextmanager
+def explained_failures() -> Iterator[None]:
+    """Turns the system's errors into ones that name the cause and the remedy."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = f" at {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            advice = "Free some space and run the same command: finished pieces are saved."
+        else:
+            advice = "Check the path and its permissions."
+        raise AuditError(f"{error.strerror or error}{where}. {advice}") from error
+    except MemoryError as error:
+        raise AuditError("Out of memory. Run the same command with fewer --workers.") from error

@@ -11,7 +11,7 @@ from audit import storage
 from audit.errors import AuditError
 from audit.executors.base import Executor
 from audit.formats.streams import read_listener
-from audit.model import engine
+from audit.model import compiled
 from audit.planning import Plan
 from audit.progress import Progress
 from audit.quoting import listed
@@ -23,7 +23,7 @@ from audit.tasks.measuring import Measured, measure_piece
 _LONG_SCAN_SECONDS = 10
 _LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a JSON file's columns from this much of it.
 FAST_ENGINE_HINT = (
-    f"This environment has tokenizers {engine.VERSION}. For a scan several times as fast, install audit in an "
+    f"This environment has tokenizers {compiled.VERSION}. For a scan several times as fast, install audit in an "
     "environment of its own, which gets tokenizers 1.x, and pass --python with this one's interpreter."
 )
 
@@ -43,7 +43,7 @@ class Measurement:
 def measure_all(plan: Plan, executor: Executor, folders: tuple[str, ...], progress: Progress) -> Measurement:
     result = Measurement(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
     progress.begin("Measuring", plan.size)
-    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not engine.IS_FAST else None
+    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not compiled.IS_FAST else None
     done = examples = 0
 
     def report(position: int = 0) -> None:

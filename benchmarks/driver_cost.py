@@ -8,6 +8,7 @@ import resource
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
+from pathlib import Path
 
 from audit.cli import main
 
@@ -25,10 +26,12 @@ if __name__ == "__main__":
             if end.code:
                 raise
     driver, workers = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    # ru_maxrss would also count the process that started this one.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     cost = {
         "driver_seconds": driver.ru_utime + driver.ru_stime,
         "worker_seconds": workers.ru_utime + workers.ru_stime,
-        "driver_megabytes": driver.ru_maxrss * 1024 / 1e6,
+        "driver_megabytes": int(peak) * 1024 / 1e6,
         "pieces": json.loads(printed.getvalue())["run"]["pieces"],
     }
     print(json.dumps(cost))

@@ -13,7 +13,7 @@ import pytest
 
 import audit
 from audit.api import Options, scan_with
-from audit.model.engine import IS_FAST
+from audit.model.compiled import IS_FAST
 from audit.progress import Progress
 from audit.settings import Settings
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, SMOL, chat, digest, prose, run, write_jsonl

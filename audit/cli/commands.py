@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from audit.cli.options import with_options
-from audit.errors import AuditError
+from audit.errors import AuditError, explained_failures
 from audit.progress import Progress
 from audit.quoting import printable
 from audit.settings import FixSettings, Settings, default_out
@@ -66,7 +66,6 @@ def _running() -> Iterator[Progress]:
     """Gives the progress bar, and turns whatever goes wrong into a message and an exit status."""
     bar = None
     try:
-        from audit.api import explained_failures
         from audit.cli.progress_bar import ProgressBar
 
         bar = ProgressBar()
@@ -120,10 +119,13 @@ def scan(
 ) -> None:
     """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
     with _running() as progress:
+        from audit.target import head_start
+
+        target = head_start(dataset, options)
         from audit import api, storage
         from audit.report import terminal
 
-        result = api.scan_with(dataset, out or default_out(), options, progress)
+        result = api.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     if as_json:
         _print_json(result.report)

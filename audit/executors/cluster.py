@@ -11,7 +11,7 @@ from typing import Any
 
 from audit.errors import AuditError
 from audit.executors.base import Executor
-from audit.model import engine
+from audit.model import compiled
 from audit.tasks.job import Job
 from audit.version import __version__
 
@@ -21,13 +21,13 @@ _CONNECT_SECONDS = 5
 
 
 def _run(function: Callable[[Job, Any], Any], job: Job, task: Any, versions: tuple[str, str]) -> Any:
-    if versions != (__version__, engine.VERSION):
+    if versions != (__version__, compiled.VERSION):
         raise AuditError(
-            f"A Ray worker has audit {__version__} and tokenizers {engine.VERSION}; the driver has "
+            f"A Ray worker has audit {__version__} and tokenizers {compiled.VERSION}; the driver has "
             f"{versions[0]} and {versions[1]}. Install the same versions on every node."
         )
     try:
-        with engine.encoding_threads(1):
+        with compiled.encoding_threads(1):
             return function(job, task)
     except FileNotFoundError as error:
         raise AuditError(
@@ -71,7 +71,7 @@ def ray_executor(address: str, job: Job, most_tasks: int | None) -> Iterator[Exe
             return result
 
         def submit(function: Callable[[Job, Any], Any], task: Any) -> Callable[[], Any]:
-            running.add(reference := remote.remote(function, shared, task, (__version__, engine.VERSION)))
+            running.add(reference := remote.remote(function, shared, task, (__version__, compiled.VERSION)))
             return partial(wait, reference)
 
         cpus = max(int(ray.cluster_resources().get("CPU", 0)), 1)

@@ -25,7 +25,7 @@ from typing import Any
 from audit.errors import AuditError
 from audit.executors.base import Executor
 from audit.formats.parquet import forget_cursor
-from audit.model.engine import encoding_threads
+from audit.model.compiled import encoding_threads
 from audit.planning import Plan
 from audit.tasks.job import Job
 

@@ -1,28 +1,21 @@
-"""One interface over tokenizers 1.x and 0.2x."""
+"""Texts to arrays of ids, and where in a text each token lies."""
 
 from __future__ import annotations
 
-import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import orjson
-import tokenizers
 
 from audit.arrays import Ints, Mask, Ragged, offsets_of
-from audit.errors import AuditError
+from audit.model.compiled import IS_FAST, Compiled, Text, compiled
 from audit.model.tokenizer import TokenizerSpec
 
-Text: TypeAlias = str | tuple[str, str]
-
-VERSION: str = tokenizers.__version__
-IS_FAST: bool = hasattr(tokenizers.Tokenizer, "compile")
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
 
 # Byte-level vocabularies spell the UTF-8 continuation bytes 0x80-0xBF with these characters.
@@ -31,62 +24,18 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 _WORD_MARKS = re.compile(r"^##(?=.)|</w>$|[▁\s]")
 
 
-@contextmanager
-def encoding_threads(count: int) -> Iterator[None]:
-    """Sets how many threads one call may use. The setting is process-wide, so it is put back afterwards."""
-    if IS_FAST:
-        before = tokenizers.get_max_threads()
-        tokenizers.set_max_threads(count)
-        try:
-            yield
-        finally:
-            tokenizers.set_max_threads(before)
-        return
-    setting = os.environ.get("TOKENIZERS_PARALLELISM")
-    os.environ["TOKENIZERS_PARALLELISM"] = str(count > 1).lower()
-    try:
-        yield
-    finally:
-        os.environ.pop("TOKENIZERS_PARALLELISM", None)
-        if setting is not None:
-            os.environ["TOKENIZERS_PARALLELISM"] = setting
-
-
-class _Compiled:
-    def __init__(self, backend: bytes, split_special_tokens: bool) -> None:
-        self._split = split_special_tokens
-        try:
-            self.tokenizer = tokenizers.Tokenizer.from_str(backend.decode())
-            if IS_FAST:
-                self.tokenizer = self.tokenizer.compile()
-            else:
-                self.tokenizer.encode_special_tokens = split_special_tokens
-        except Exception as error:
-            raise AuditError(
-                f"tokenizers {VERSION} cannot load this tokenizer: {error}. "
-                "Run audit inside the training environment, whose tokenizers version can."
-            ) from error
-
-    def encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
-        if not IS_FAST:
-            for text in texts:  # Raises on a lone surrogate, which 0.20 would replace without a word.
-                (text if isinstance(text, str) else "".join(text)).encode()
-            return list(self.tokenizer.encode_batch_fast(texts, add_special_tokens=special))
-        return list(self.tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=self._split))
-
-
 class Engine:
     def __init__(self, spec: TokenizerSpec) -> None:
         self.spec = spec
-        self._compiled = _Compiled(spec.backend, spec.split_special_tokens)
+        self._compiled = compiled(spec)
         self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 
     @cached_property
-    def _without_normalizer(self) -> _Compiled:
+    def _without_normalizer(self) -> Compiled:
         backend = orjson.loads(self.spec.backend) | {"normalizer": None}
-        return _Compiled(orjson.dumps(backend), self.spec.split_special_tokens)
+        return Compiled(orjson.dumps(backend), self.spec.split_special_tokens)
 
     def _encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
         normalizer = self.spec.ascii_normalizer

@@ -8,7 +8,7 @@ from collections import Counter
 import pyarrow as pa
 
 from audit import rules, storage
-from audit.model import engine
+from audit.model import compiled
 from audit.planning import Plan
 from audit.records import Json
 from audit.rules.base import Setup
@@ -75,7 +75,7 @@ def provenance(plan: Plan) -> Json:
         "ambient_settings": ambient(),
         "versions": {
             "audit": __version__,
-            "tokenizers": engine.VERSION,
+            "tokenizers": compiled.VERSION,
             "pyarrow": pa.__version__,
             "python": sys.version.split()[0],
         },

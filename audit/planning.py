@@ -18,14 +18,14 @@ from audit.formats import FORMATS
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
-from audit.model import engine
-from audit.planning.target import Target
+from audit.model import compiled
 from audit.quoting import listed
 from audit.records import Layout, Remark, sentences
 from audit.rules.base import Setup
 from audit.settings import Settings
 from audit.shapes.detection import detect
 from audit.shapes.detection.roles import NoShape, Request, find_column, parse_columns
+from audit.target import Target
 from audit.tasks.job import Job, Work
 
 _SMALLEST_PIECE = 1 << 19
@@ -63,12 +63,16 @@ def piece_bytes(total: int) -> int:
 
 
 def make_plan(
-    paths: Sequence[str], settings: Settings, live_tokenizer: Any = None, only: Callable[[DataFile], bool] | None = None
+    paths: Sequence[str],
+    settings: Settings,
+    live_tokenizer: Any = None,
+    only: Callable[[DataFile], bool] | None = None,
+    target: Target | None = None,
 ) -> Plan:
     source = discover(paths, settings.exclude)
     request = Request(settings.shape, parse_columns(settings.column), settings.template)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
-    target = Target.choose(settings, folder, live_tokenizer)
+    target = target or Target.choose(settings, folder, live_tokenizer)
     facts = target.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
     request = replace(request, encoder_decoder=facts.encoder_decoder, classifies=classifies)
@@ -239,7 +243,7 @@ def _filled_columns(found: Inspection) -> set[str]:
 def _source_digest() -> str:
     """Two installs from git can share a version number, so saved work is keyed on the code itself."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -250,7 +254,7 @@ def _identity(job: Job) -> str:
     dated = any("strftime_now" in source for source in job.chat_templates.values())
     parts = (
         _source_digest(),
-        engine.VERSION,
+        compiled.VERSION,
         tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
         job.chat_templates,
         dated and date.today(),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +12,12 @@ from typing import Any
 
 from audit import storage
 from audit.errors import AuditError
+from audit.model.compiled import start_compiling
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
 from audit.model.tokenizer import TokenizerSpec, live_tokenizer, load_tokenizer
 from audit.records import Bounds
-from audit.settings import Settings
+from audit.settings import Settings, resolve
 
 STAND_IN = "openai-community/gpt2"
 TRL_MAX_LENGTH = 1024
@@ -165,6 +168,17 @@ class Target:
         if self.stand_in and self.settings.vocab_size and self.requested_length:
             return replace(self, name=None, facts=ModelFacts(), stand_in=False)
         return self
+
+
+def head_start(dataset: Sequence[str], given: Mapping[str, Any]) -> Target | None:
+    """Sets a named model's tokenizer compiling, which takes about as long as importing the rest of the program."""
+    settings, _ = resolve(given)
+    if not settings.model or not all(map(os.path.exists, dataset)):
+        return None  # The dataset decides which tokenizer is needed, or is the first thing to complain of.
+    target = Target.choose(settings, None, None)
+    with suppress(AuditError):  # Stored ids can do without one.
+        start_compiling(target.tokenizer)
+    return target
 
 
 def _model_in(folder: str | None) -> str | None:
