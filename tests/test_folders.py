@@ -10,6 +10,7 @@ import pytest
 
 import audit
 from tests.helpers import SMOL, chat, digest, fix_checked, message, prose, run, write_jsonl
+from tests.test_formats import COMPRESSORS
 
 ROWS = [{"text": "short"}, {"text": prose(99)}]
 
@@ -292,3 +293,10 @@ def test_a_column_that_is_null_throughout_the_first_file():
     assert "fails on note" in message(audit.scan("d"), "loader-mismatch")
     with pytest.raises(datasets.exceptions.DatasetGenerationError):
         datasets.load_dataset("d")
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+def test_a_compressed_file_that_loses_every_row_is_not_cut_short(ending):
+    write_jsonl("d/b.jsonl", ROWS)
+    Path(f"d/a.jsonl{ending}").write_bytes(COMPRESSORS[ending](json.dumps(ROWS[1]).encode()))
+    assert fix_checked("d", "drop", max_length=32).manifest["emptied_files"] == [f"a.jsonl{ending}"]
