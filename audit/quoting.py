@@ -1,4 +1,4 @@
-"""Keeps users' text inert in terminals and shell commands, and words counts."""
+"""Keeps users' text inert in terminals, shell commands and patterns, and words counts."""
 
 import re
 import shlex
@@ -23,6 +23,11 @@ def shell_word(word: str) -> str:
 
 def shell_command(words: Iterable[str]) -> str:
     return " ".join(map(shell_word, words))
+
+
+def any_of(words: Iterable[str]) -> str:
+    """A pattern for the longest of `words` that fits. With no words it matches nothing."""
+    return f"(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True))) or '(?!)'})"
 
 
 def counted(number: int, noun: str) -> str:

@@ -13,6 +13,7 @@ from audit.errors import EmptyRow, RowFault, TemplateFault
 from audit.formats.base import Batch
 from audit.measure.base import Measurer, Measures, Runs
 from audit.model.engine import Engine
+from audit.quoting import any_of
 from audit.records import Bounds, Flag, Layout, Span
 from audit.shapes import shape_for
 from audit.shapes.base import Example, Formatting, unpack_json
@@ -99,7 +100,7 @@ class TextMeasurer(Measurer):
     @cached_property
     def control_pattern(self) -> re.Pattern[str]:
         tokens = [] if self.engine.spec.split_special_tokens else self.engine.spec.control_tokens
-        return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+        return re.compile(any_of(tokens))
 
     def _review_ids(self, measures: Measures) -> None:
         ids = measures.ids

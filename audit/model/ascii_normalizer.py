@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from audit.quoting import any_of
 from audit.records import Json
 
 
@@ -29,7 +30,7 @@ class AsciiNormalizer:
                 return ord(" ")
             return ord(character.lower() if normalizer["lowercase"] else character) if character.isprintable() else None
 
-        pattern = "|".join(re.escape(token["content"]) for token in added) or "(?!)"
+        pattern = any_of(token["content"] for token in added)
         return cls(tuple(mapped(chr(code)) for code in range(128)), re.compile(pattern))
 
     def apply(self, text: object) -> str | None:

@@ -203,7 +203,8 @@ def _table_length(kind: str, config: Json, positions: int) -> tuple[int, str]:
     if kind == "mpnet":
         return positions - 2, f"{positions:,} positions - 2 = {positions - 2:,}"
     if kind in families.AFTER_PADDING or kind == "prophetnet":
-        default_pad, skipped = int(kind not in ("prophetnet", "lilt", "markuplm")), 1 + (kind == "prophetnet")
+        default_pad = 0 if kind in ("prophetnet", "lilt", "markuplm") else 1
+        skipped = 2 if kind == "prophetnet" else 1
         pad = config["pad_token_id"] if isinstance(config.get("pad_token_id"), int) else default_pad
         tokens = positions - pad - skipped
         return tokens, f"{positions:,} positions - pad id {pad} - {skipped} = {tokens:,}"

@@ -102,7 +102,7 @@ class Repairer:
         if self._layout.shape == "chat":
             conversation = Conversation(row, cutter)
             return (yield from conversation.chunk() if chunk else conversation.truncate())
-        if chunk and measurer.shape.splits and (outcome := (yield from cutter.split(row, verdict))):
+        if chunk and self._layout.can_chunk and (outcome := (yield from cutter.split(row, verdict))):
             return outcome
         outcome = yield from shorten_prompt(row, verdict, cutter)
         if chunk and outcome.outputs:

@@ -61,8 +61,6 @@ class Slot(NamedTuple):
 class Shape(ABC):
     """`row` maps each of the layout's columns to its value."""
 
-    splits = False  # whether `chunk` can make several examples of one
-
     def __init__(self, layout: Layout, formatting: Formatting) -> None:
         self.layout = layout
         self.columns = layout.columns

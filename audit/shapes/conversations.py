@@ -18,8 +18,6 @@ from audit.shapes.strings import unanswered
 
 
 class Chat(ConversationalShape):
-    splits = True
-
     def build(self, row: Row) -> Example:
         messages, variables = self.conversation(row, "messages"), self.variables(row)
         text, answers = self.chat.render_with_answers(messages, variables)
@@ -89,25 +87,27 @@ class ChatPrompt(ConversationalShape):
         prompt = row[self.columns["prompt"]]
         return ([self.columns["prompt"]], len(prompt)) if isinstance(prompt, list) else ([], 0)
 
-    def _slots_in(self, row: Row, role: str, slot_role: str, first: int = 0, stop: int | None = None) -> list[Slot]:
+    def _slots_in(
+        self, row: Row, rendered: str, role: str, slot_role: str, first: int = 0, stop: int | None = None
+    ) -> list[Slot]:
         column = self.columns[role]
         if isinstance(row[column], str):
             return self.cell_slots(row, **{role: slot_role})
-        found = message_slots(row[column], column, self.rendered(row), first, stop)
+        found = message_slots(row[column], column, rendered, first, stop)
         return [slot._replace(role=slot_role) for _, slot in found]
 
     def slots(self, row: Row) -> list[Slot]:
-        shared = self._shared(row) or 0
+        shared, rendered = self._shared(row) or 0, self.rendered(row)
         slots = self.cell_slots(row, system="context")
         if shared:
             copy = self.columns.get("prompt")
-            for slot in self._slots_in(row, "chosen", "context", 0, shared):
+            for slot in self._slots_in(row, rendered, "chosen", "context", 0, shared):
                 places = [*slot.places, Place((self.columns["rejected"], *slot.places[0].path[1:]))]
                 if copy and row[copy] == slot.text:
                     places.append(Place((copy,)))
                 slots.append(slot._replace(places=tuple(places)))
         else:
-            slots += self._slots_in(row, "prompt", "context")
+            slots += self._slots_in(row, rendered, "prompt", "context")
         for side in self._sides():
-            slots += self._slots_in(row, side, "rejected" if side == "rejected" else "answer", shared)
+            slots += self._slots_in(row, rendered, side, "rejected" if side == "rejected" else "answer", shared)
         return slots

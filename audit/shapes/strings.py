@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import string
-from collections.abc import Iterable
 from functools import cached_property
 
 from audit.errors import AuditError, EmptyRow, RowFault
+from audit.quoting import any_of
 from audit.records import Flag, Layout, Row
 from audit.shapes.base import Example, Formatting, Place, Shape, Slot
 
@@ -16,14 +16,8 @@ _ANSWER_CUE = "\n\nAssistant:"
 _SPEAKER = r"\n\n(?:Human|Assistant): ?"
 
 
-def _any_of(words: Iterable[str]) -> str:
-    return f"(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True))) or '(?!)'})"
-
-
 class Text(Shape):
     """Plain text, and classification of a text or a pair."""
-
-    splits = True
 
     def build(self, row: Row) -> Example:
         text = self.text(row, "text")
@@ -63,14 +57,14 @@ class Prompt(Shape):
 
     @cached_property
     def _markers(self) -> re.Pattern[str]:
-        tokens = _any_of(self.formatting.control_tokens)
+        tokens = any_of(self.formatting.control_tokens)
         return re.compile(rf"((?:{tokens}(?:(?:system|user|assistant|model|tool)\b)?\s{{0,2}}|{_SPEAKER})+)")
 
     @cached_property
     def _user_turns(self) -> re.Pattern[str]:
         tokens = self.formatting.control_tokens
-        named = _any_of([token for token in tokens if "user" in token.lower() or token == "[INST]"])
-        return re.compile(rf"\n\nHuman:|{_any_of(tokens)}user\b|{named}")
+        named = any_of([token for token in tokens if "user" in token.lower() or token == "[INST]"])
+        return re.compile(rf"\n\nHuman:|{any_of(tokens)}user\b|{named}")
 
     def between_markers(self, slot: Slot) -> list[Slot]:
         """A prompt that is a conversation written out is cut turn by turn, and keeps its markers."""
@@ -162,8 +156,9 @@ class Templated(Shape):
         self._parts = parse_template(layout.template or "")
         self._fields = list(dict.fromkeys(name for _, name in self._parts if name))
         self._answer = self.columns.get("completion")
-        self.splits = layout.shape in ("text", "classification")
-        self._ends_with_eos = layout.shape in ("text", "completion") or (self.splits and formatting.add_eos)
+        self._ends_with_eos = layout.shape in ("text", "completion") or (
+            layout.shape == "classification" and formatting.add_eos
+        )
 
     def build(self, row: Row) -> Example:
         text, own, prompt = "", "", None
