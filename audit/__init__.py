@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from audit.errors import AuditError, FindingsError
-from audit.version import __version__
+from audit.core.errors import AuditError, FindingsError
+from audit.core.version import __version__
 
 if TYPE_CHECKING:
     from audit.api import fix, model_limits, scan
     from audit.model.limits import ModelLimits
-    from audit.results import Finding, FixResult, ScanResult
+    from audit.run.results import Finding, FixResult, ScanResult
 
 __all__ = [
     "AuditError",
@@ -27,7 +27,7 @@ __all__ = [
 # Imported on first use, so that `audit --help` does not wait for Arrow.
 _HOMES = {
     **dict.fromkeys(("scan", "fix", "model_limits"), "audit.api"),
-    **dict.fromkeys(("ScanResult", "FixResult", "Finding"), "audit.results"),
+    **dict.fromkeys(("ScanResult", "FixResult", "Finding"), "audit.run.results"),
     "ModelLimits": "audit.model.limits",
 }
 

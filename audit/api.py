@@ -9,21 +9,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
-from audit import storage
-from audit.destination.output_folder import default_output
-from audit.errors import AuditError, explained_failures
+from audit.core import storage
+from audit.core.errors import AuditError, explained_failures
+from audit.core.progress import Progress
+from audit.core.records import Json
+from audit.core.settings import DEFAULT_OUT, FixSettings, is_same_model, resolve
 from audit.formats import in_memory
 from audit.formats.discovery import base_folder, data_path, is_pattern
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
-from audit.planning import make_plan
-from audit.progress import Progress
-from audit.records import Json
 from audit.report.files import read_report
-from audit.results import FixResult, ScanResult
-from audit.scanning import run_scan
-from audit.settings import DEFAULT_OUT, FixSettings, is_same_model, resolve
-from audit.target import Target
+from audit.run.chosen_model import Target
+from audit.run.plan import make_plan
+from audit.run.results import FixResult, ScanResult
+from audit.run.scan import run_scan
+from audit.runtime.output_folder import default_output
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -180,7 +180,7 @@ def fix_with(
     dry_run: bool,
     progress: Progress,
 ) -> FixResult:
-    from audit.fixing import run_fix
+    from audit.run.fix import run_fix
 
     options, tokenizer = _split_off_tokenizer(given)
     with explained_failures():
@@ -191,7 +191,7 @@ def fix_with(
             if was_in_memory and output is None and not dry_run:
                 raise AuditError("A dataset in memory has no folder to write beside. Pass output=.")
             plan = make_plan(paths, settings, tokenizer)
-            target = default_output(plan) if output is None else storage.absolute(output)
+            target = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
             plan = replace(plan, in_memory=was_in_memory or tokenizer is not None)
             return FixResult(
                 run_fix(plan, repair, target, storage.absolute(out) if out else None, overwrite, dry_run, progress)

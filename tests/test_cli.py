@@ -13,9 +13,9 @@ import pytest
 
 import audit
 from audit.api import Options, scan_with
-from audit.model.compiled import IS_FAST
-from audit.progress import Progress
-from audit.settings import Settings
+from audit.core.progress import Progress
+from audit.core.settings import Settings
+from audit.tokenizing.compiled import IS_FAST
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, SMOL, chat, digest, prose, run, write_jsonl
 
 ROWS = [{"text": "short"}, {"text": prose(99)}]
@@ -205,7 +205,7 @@ def test_results_in_python(monkeypatch):
         result.raise_for_errors()
     assert 'sandbox="allow-scripts"' in result._repr_html_()
     assert audit.fix(strategy="drop").dropped == 1
-    monkeypatch.setattr("audit.results._MOST_HELD", 1)
+    monkeypatch.setattr("audit.run.results._MOST_HELD", 1)
     large = audit.scan("a.jsonl")
     audit.scan("a-fixed")
     assert len(result.examples) == 2
@@ -235,7 +235,7 @@ def test_the_next_command_works_a_second_time():
 
 
 def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_the_fast_one(monkeypatch):
-    monkeypatch.setattr("audit.measuring._LONG_SCAN_SECONDS", -1)
+    monkeypatch.setattr("audit.run.measure_all._LONG_SCAN_SECONDS", -1)
     notes = []
     progress = type("Listener", (Progress,), {"note": lambda _, text: notes.append(text)})()
     scan_with(write_jsonl("a.jsonl", ROWS), None, {}, progress)

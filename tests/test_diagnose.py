@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from audit.diagnose import diagnose
+from audit.run.diagnose import diagnose
 from tests.helpers import run
 
 ASSERT = "indexSelectLargeIndex: block: [1,0,0], thread: [2,0,0] Assertion `srcIndex < srcSelectDimSize` failed."

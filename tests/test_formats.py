@@ -261,7 +261,7 @@ def test_pieces_make_no_difference(name, workers, monkeypatch):
         (pq.write_table if name == "a.parquet" else write_ipc)(pa.table({"text": texts}), name)
     whole = audit.scan(name, out="whole", max_length=40).examples
     changes = audit.fix(name, strategy="chunk", max_length=40, output="one").changes
-    monkeypatch.setattr("audit.planning.piece_bytes", lambda total: 700)
+    monkeypatch.setattr("audit.run.plan.piece_bytes", lambda total: 700)
     split = audit.scan(name, out="split", max_length=40, workers=workers)
     assert split.report["run"]["pieces"] > 20 and split.examples.equals(whole)
     assert audit.fix(name, strategy="chunk", max_length=40, output="many", workers=workers).changes.equals(changes)
@@ -330,11 +330,11 @@ def test_conversion_and_deep_nesting(target):
 
 def test_threads_give_what_processes_give(monkeypatch):
     """Off Linux, the workers are threads."""
-    monkeypatch.setattr("audit.planning.piece_bytes", lambda total: 2000)
+    monkeypatch.setattr("audit.run.plan.piece_bytes", lambda total: 2000)
     pq.write_table(pa.Table.from_pylist([{"messages": chat(*[20] * 6, seed=n)} for n in range(60)]), "data.parquet")
     options = {"model": SMOL, "max_length": 100, "workers": 3}
     fix_checked("data.parquet", "chunk", output="forked", **options)
-    monkeypatch.setattr("audit.executors.local.sys", SimpleNamespace(platform="darwin"))
-    monkeypatch.delattr("audit.executors.local._processes")
+    monkeypatch.setattr("audit.runtime.local.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.delattr("audit.runtime.local._processes")
     assert fix_checked("data.parquet", "chunk", **options).manifest["run"]["pieces"] > 3
     assert digest("fixed") == digest("forked")

@@ -6,7 +6,7 @@ import pytest
 import audit
 from audit.model.files import locate
 from audit.model.limits import read_facts
-from audit.target import STAND_IN, STAND_IN_FACTS
+from audit.run.chosen_model import STAND_IN, STAND_IN_FACTS
 from tests.helpers import GPT2, ROBERTA, T5, run
 
 

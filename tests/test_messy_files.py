@@ -6,7 +6,7 @@ import datasets
 import pytest
 
 import audit
-from audit.model.compiled import IS_FAST
+from audit.tokenizing.compiled import IS_FAST
 from tests.helpers import GPT2, counts, encode, fix_checked, message, prose, read_jsonl, rows_with
 
 TEXTS = ["café “fog”", "null", "N/A", "one; two, three", prose(60).replace("\n", "")]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import audit
-from audit.executors.base import Executor
+from audit.runtime.executor import Executor
 from tests.helpers import GPT2, PROJECT, digest, model_folder, need_tool, prose, write_jsonl
 from tests.servers import s3_variables
 

@@ -13,7 +13,7 @@ import typer.main
 import audit
 from audit.api import Options
 from audit.cli.commands import app
-from audit.rules import RULES
+from audit.rules.registry import RULES
 from tests.helpers import read_jsonl, run
 
 RELEASED = Path(__file__).with_name("released")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import audit
-from audit.destination.output_folder import OutputFolder
+from audit.runtime.output_folder import OutputFolder
 from tests.helpers import GPT2, digest, model_folder, prose, run, write_jsonl
 from tests.servers import free_port, s3_server, s3_variables
 from tests.test_formats import write_ipc
@@ -68,7 +68,7 @@ def test_on_s3_the_manifest_comes_last(s3, monkeypatch):
         published.append(copy(source, target))
 
     with monkeypatch.context() as patch, pytest.raises(audit.AuditError, match="broke"):
-        patch.setattr("audit.storage.copy", failing)
+        patch.setattr("audit.core.storage.copy", failing)
         audit.fix("d", **options)
     assert len(published) == 3 and not s3.exists("bucket/fixed/.audit/manifest.json")
     assert "unfinished" in audit.scan("s3://bucket/fixed").findings[0].message

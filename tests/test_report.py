@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import audit
-from audit.report import html, statistics
-from audit.tasks.histogram import Histogram
+from audit.core.histogram import Histogram
+from audit.report import html
+from audit.run.summary import statistics
 from tests.helpers import GPT2, PROJECT, SMOL, T5, need_tool, prose, scan_rows, write_jsonl
 
 MARKUP = "</script></samp><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"

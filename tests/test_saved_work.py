@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import audit
-from audit.executors.local import available_cpus
-from audit.model.engine import Engine
+from audit.runtime.local import available_cpus
+from audit.tokenizing.engine import Engine
 from tests.helpers import GPT2, SMOL, chat, copy_model, prose, write_jsonl
 
 

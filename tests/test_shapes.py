@@ -178,7 +178,7 @@ def test_templates_are_sandboxed(source):
     ],
 )
 def test_runaway_templates_are_refused(source, refusal, monkeypatch):
-    monkeypatch.setattr("audit.model.sandbox.MAX_SECONDS", 0.2 if "ran" in refusal else 60)
+    monkeypatch.setattr("audit.tokenizing.sandbox.MAX_SECONDS", 0.2 if "ran" in refusal else 60)
     with pytest.raises(audit.AuditError, match=refusal):
         with_template(source, [{"messages": chat(1, 1)}])
 

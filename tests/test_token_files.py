@@ -89,7 +89,7 @@ def test_pieces_make_no_difference(kind, monkeypatch):
         write_internevo("a.bin", sequences) if kind == "internevo" else write_megatron("a", sequences, range(0, 201, 2))
     options = {"dtype": "uint16", "max_length": 50}
     audit.fix("a.bin", strategy="chunk", output="one", **options)
-    monkeypatch.setattr("audit.planning.piece_bytes", lambda total: 101)
+    monkeypatch.setattr("audit.run.plan.piece_bytes", lambda total: 101)
     assert audit.scan("a.bin", **options).examples["length"].to_list() == list(map(len, sequences))
     audit.fix("a.bin", strategy="chunk", output="many", **options)
     for path in Path("one").glob("a.*"):

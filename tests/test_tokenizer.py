@@ -7,9 +7,9 @@ import pytest
 import tokenizers
 
 import audit
-from audit.model.engine import Engine
 from audit.model.files import locate
-from audit.model.tokenizer import load_tokenizer
+from audit.tokenizing.engine import Engine
+from audit.tokenizing.tokenizer import load_tokenizer
 from tests.helpers import BERT, GPT2, copy_model, counts, encode, model_folder, prose, run, scan_rows, write_jsonl
 
 

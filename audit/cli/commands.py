@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from audit.cli.options import with_options
-from audit.errors import AuditError, explained_failures
-from audit.progress import Progress
-from audit.quoting import printable
-from audit.settings import FixSettings, Settings, default_out
-from audit.version import __version__
+from audit.core.errors import AuditError, explained_failures
+from audit.core.progress import Progress
+from audit.core.quoting import printable
+from audit.core.settings import FixSettings, Settings, default_out
+from audit.core.version import __version__
 
 CLEAN, FINDINGS, FAILED, INTERRUPTED = 0, 1, 2, 130
 _PANEL = "Running and reporting"
@@ -119,10 +119,11 @@ def scan(
 ) -> None:
     """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
     with _running() as progress:
-        from audit.target import head_start
+        from audit.run.chosen_model import head_start
 
         target = head_start(dataset, options)
-        from audit import api, storage
+        from audit import api
+        from audit.core import storage
         from audit.report import terminal
 
         result = api.scan_with(dataset, out or default_out(), options, progress, target)
@@ -171,7 +172,8 @@ def fix(
 ) -> None:
     """Write a copy of the dataset in which every example fits. Exit 0 only if it would scan without errors."""
     with _running() as progress:
-        from audit import api, storage
+        from audit import api
+        from audit.core import storage
         from audit.report import terminal
 
         out = out or default_out()
@@ -221,8 +223,9 @@ def show(
 ) -> None:
     """Show one example as the model sees it, with the last scan's settings."""
     with _running():
-        from audit import api, showing
+        from audit import api
         from audit.report.terminal import Style
+        from audit.run import show as showing
 
         text = showing.show(
             example, options, api.last_scan(out or default_out(), required=False), Style.of(sys.stdout), ids, whole
@@ -253,8 +256,8 @@ def diagnose(
 ) -> None:
     """Read a crash log, and name the scan that would settle its cause."""
     with _running():
-        from audit import diagnose as signs
         from audit.report.terminal import Style
+        from audit.run import diagnose as signs
 
         if log == "-" and sys.stdin.isatty():
             raise AuditError("Name a log file, or pipe a log in.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from audit.settings import flag_of
+from audit.core.settings import flag_of
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

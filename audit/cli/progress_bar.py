@@ -6,8 +6,8 @@ import shutil
 import sys
 import time
 
-from audit.progress import Progress
-from audit.quoting import printable
+from audit.core.progress import Progress
+from audit.core.quoting import printable
 from audit.report.terminal import Style
 
 _BAR_WIDTH = 20

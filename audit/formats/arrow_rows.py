@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from audit.arrays import Mask, Ragged, number_array, offsets_of, string_array, to_numpy
-from audit.errors import AuditError, FileFault
+from audit.core.arrays import Mask, Ragged, number_array, offsets_of, string_array, to_numpy
+from audit.core.errors import AuditError, FileFault
+from audit.core.records import Edits, Row
 from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, Batch
-from audit.records import Edits, Row
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _SHARING = (

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from audit.arrays import Ints, Mask, Ragged, binary_array
-from audit.errors import FileFault
-from audit.records import Edits, Row
+from audit.core.arrays import Ints, Mask, Ragged, binary_array
+from audit.core.errors import FileFault
+from audit.core.records import Edits, Row
 
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 4096

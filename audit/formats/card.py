@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from audit.records import Json
+from audit.core.records import Json
 
 _FRONT_MATTER = re.compile(r"---\r?\n(.*?\n)---", re.DOTALL)
 

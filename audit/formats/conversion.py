@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from audit.errors import Refusal
+from audit.core.errors import Refusal
+from audit.core.records import Row
 from audit.formats.arrow_rows import holds, inner_types
-from audit.records import Row
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, RecursionError)
 _MOST_DEPTH = 32

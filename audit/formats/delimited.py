@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from audit.errors import AuditError, FileFault
+from audit.core.errors import AuditError, FileFault
+from audit.core.quoting import counted
+from audit.core.records import Row
 from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
@@ -28,8 +30,6 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
-from audit.quoting import counted
-from audit.records import Row
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_ROWS = 10

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from audit import storage
-from audit.errors import AuditError
-from audit.formats import ENDINGS
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.quoting import listed
+from audit.core.records import Remark
 from audit.formats.base import DataFile
 from audit.formats.card import declared_splits, parse_card
+from audit.formats.registry import ENDINGS
 from audit.formats.streams import COMPRESSED_ENDINGS
-from audit.quoting import listed
-from audit.records import Remark
 
 WORK_FOLDER = ".audit-work"
 PUBLISHING = "publishing"  # in a work folder, while its result is being moved into place

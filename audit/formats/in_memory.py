@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from audit.errors import AuditError
+from audit.core.errors import AuditError
 
 _ROWS_A_BATCH = 4096
 

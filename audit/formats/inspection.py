@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from audit import storage
-from audit.errors import FileFault
-from audit.formats import FORMATS
+from audit.core import storage
+from audit.core.errors import FileFault
+from audit.core.records import Column, Row
 from audit.formats.arrow_rows import ArrowBatch, is_list
 from audit.formats.base import Batch, DataFile, Piece, ReadOptions, RowBatch
-from audit.records import Column, Row
+from audit.formats.registry import FORMATS
 
 _SAMPLE_ROWS = 64
 _MOST_NESTING = 3

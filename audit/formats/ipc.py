@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 import pyarrow as pa
 
-from audit import storage
+from audit.core import storage
 from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.base import Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
 from audit.formats.streams import KeptOpen

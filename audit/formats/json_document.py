@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from audit.errors import AuditError, FileFault
+from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,

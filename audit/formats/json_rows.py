@@ -9,9 +9,9 @@ from typing import Any
 
 import orjson
 
+from audit.core.records import Row, Span
 from audit.formats.base import Dialect, RawBatch, pick
 from audit.formats.streams import decode
-from audit.records import Row, Span
 
 MAX_DEPTH = 1024  # orjson's own limit
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'

@@ -12,8 +12,8 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from audit import storage
-from audit.errors import FileFault
+from audit.core import storage
+from audit.core.errors import FileFault
 from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.base import (
     BATCH_BYTES,

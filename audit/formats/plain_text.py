@@ -10,7 +10,8 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from audit.errors import FileFault
+from audit.core.errors import FileFault
+from audit.core.records import Row
 from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
@@ -25,7 +26,6 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
-from audit.records import Row
 
 _SPACE = " \t\r\n\x0b\x0c"
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from audit.core.records import Json
 from audit.formats.card import card_bytes, matching, parse_card
-from audit.records import Json
 
 DESCRIPTIONS = ("state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json", "README.md")
 SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")

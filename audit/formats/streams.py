@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from audit import storage
-from audit.errors import AuditError, FileFault
+from audit.core import storage
+from audit.core.errors import AuditError, FileFault
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,

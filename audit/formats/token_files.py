@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from audit import storage
-from audit.arrays import Ints, number_array, offsets_of
-from audit.errors import AuditError, FileFault
+from audit.core import storage
+from audit.core.arrays import Ints, number_array, offsets_of
+from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
 from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import (

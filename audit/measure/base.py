@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from audit.arrays import Ints, Mask, Ragged, outside
+from audit.core.arrays import Ints, Mask, Ragged, outside
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
 from audit.formats.base import Batch, ragged_from_lists
-from audit.model.engine import Engine
-from audit.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
 from audit.shapes.base import Example, unpack_json
+from audit.tokenizing.engine import Engine
 
 # Integer arrays with one value a row. None of them depends on the length limit, so they can be saved and
 # judged again. All rows have flags, length, min_id and max_id; the shape decides on the others:

@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 
-from audit.arrays import Mask, Ragged
+from audit.core.arrays import Mask, Ragged
+from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer, Measures, Runs
-from audit.model.engine import Engine
-from audit.records import IGNORED_LABEL, Flag
 from audit.shapes.base import unpack_json
+from audit.tokenizing.engine import Engine
 
 _ID_ROLES = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
 _COMPARED_TOKENS = 48

@@ -8,16 +8,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from audit.arrays import Ints, Ragged
-from audit.errors import EmptyRow, RowFault, TemplateFault
+from audit.core.arrays import Ints, Ragged
+from audit.core.errors import EmptyRow, RowFault, TemplateFault
+from audit.core.quoting import any_of
+from audit.core.records import Bounds, Flag, Layout, Span
 from audit.formats.base import Batch
 from audit.measure.base import Measurer, Measures, Runs
-from audit.model.engine import Engine
-from audit.quoting import any_of
-from audit.records import Bounds, Flag, Layout, Span
-from audit.shapes import shape_for
 from audit.shapes.base import Example, Formatting, unpack_json
 from audit.shapes.messages import holds_media
+from audit.shapes.registry import shape_for
+from audit.tokenizing.engine import Engine
 
 _CONTROL, _UNKNOWN = 1, 2
 _CONTEXT_CHARACTERS = 48

@@ -1,1 +1,1 @@
-"""What is known of a model without its weights: limits, tokenizer and chat template."""
+"""A model's files, and the limits that they declare."""

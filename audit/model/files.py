@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from audit import storage
-from audit.errors import AuditError
-from audit.records import Json
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.records import Json
 
 CONFIG_FILES = ("config.json", "adapter_config.json", "sentence_bert_config.json")
 TOKENIZER_FILES = (

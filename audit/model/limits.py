@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from audit.errors import AuditError
+from audit.core.errors import AuditError
+from audit.core.records import Json
 from audit.model import families
 from audit.model.files import ModelFiles
 from audit.model.weights import stored_embedding_rows
-from audit.records import Json
 
 _POSITION_KEYS = (
     "max_position_embeddings",

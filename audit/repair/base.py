@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from audit.records import Row
+from audit.core.records import Row
 
 Result = TypeVar("Result")
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from audit.model.engine import Engine
-from audit.records import Row, Span
+from audit.core.records import Row, Span
 from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, set_aside, still_broken
 from audit.repair.boundaries import first_boundary, grapheme_around, last_boundary
 from audit.shapes.base import Shape, Slot, with_texts
+from audit.tokenizing.engine import Engine
 
 FILL = 0.9  # A better boundary is worth this much of the limit, and no more.
 _WORD_TOKENS = 8  # How far back a cut may go to spare a word, when the limit is small.

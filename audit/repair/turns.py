@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import takewhile
 
-from audit.quoting import counted
-from audit.records import Json, Row
+from audit.core.quoting import counted
+from audit.core.records import Json, Row
 from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, largest_passing, set_aside
 from audit.repair.strings import SAMPLE_CHARACTERS, Cutter
 from audit.shapes.base import with_texts

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise, takewhile
 from typing import Any
 
-from audit.model.engine import Engine
-from audit.quoting import counted
-from audit.records import ANSWER_POSITIONS, IGNORED_LABEL, Bounds, Layout, Row, Span
+from audit.core.quoting import counted
+from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Bounds, Layout, Row, Span
 from audit.repair.base import Kept, Outcome, Output, Steps, Verdict, set_aside, still_broken
 from audit.repair.strings import ANSWER_TOO_LONG, smallest_tail
+from audit.tokenizing.engine import Engine
 
 _WINDOWS_AT_ONCE = 512
 

@@ -1,1 +1,1 @@
-"""Saved results as JSON, HTML, Markdown and terminal text."""
+"""HTML, Markdown and terminal text, made from report.json and manifest.json alone."""

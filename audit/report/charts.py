@@ -7,7 +7,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from audit.records import Json
+from audit.core.records import Json
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from audit.errors import AuditError
+from audit.core.errors import AuditError
 from audit.model.limits import ModelLimits
 from audit.report.terminal import Style
-from audit.rules import RULES
+from audit.rules.registry import RULES
 
 
 def model_text(name: str, limits: ModelLimits, style: Style) -> str:

@@ -7,12 +7,12 @@ import re
 
 import orjson
 
-from audit import storage
-from audit.errors import AuditError
-from audit.records import Json
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.records import Json
 from audit.report import html, markdown
-from audit.report.common_data import FORMAT
 
+FORMAT = 1
 _NUMBER_LIST = re.compile(rb"\[\n[\d\s,]+\]")
 
 

@@ -8,12 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from audit import storage
-from audit.quoting import counted, printable, shortened
-from audit.records import Json
+from audit.core import storage
+from audit.core.quoting import counted, printable, share, shortened
+from audit.core.records import Json
 from audit.report import charts, terminal
-from audit.report.verdict import share
-from audit.rules import RULES
+from audit.rules.registry import RULES
 
 if TYPE_CHECKING:
     from jinja2 import Environment

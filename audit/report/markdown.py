@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from audit.quoting import printable
-from audit.records import Json
+from audit.core.quoting import printable
+from audit.core.records import Json
 from audit.report.terminal import place, shape_words
-from audit.rules import RULES
+from audit.rules.registry import RULES
 
 _ROWS_SHOWN = 10
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@]|:(?=[/\w+-])|(?<=www)\.")

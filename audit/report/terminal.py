@@ -8,8 +8,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import IO
 
-from audit.quoting import counted, printable, shortened
-from audit.records import Json
+from audit.core.quoting import counted, printable, shortened
+from audit.core.records import Json
 from audit.report.charts import Axis, chart
 
 _CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;34", "good": "1;32", "over": "31"}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from audit.arrays import Mask
+from audit.core.arrays import Mask
+from audit.core.records import Bounds, Remark
 from audit.measure.base import Columns
 from audit.model.limits import ModelFacts
-from audit.model.tokenizer import TokenizerSpec
-from audit.records import Bounds, Remark
+from audit.tokenizing.tokenizer import TokenizerSpec
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -64,6 +64,7 @@ class SetupRule(Rule):
     check: Callable[[Setup], Problem | None]
 
 
+RULES: dict[str, Rule] = {}
 ROW_RULES: list[RowRule] = []
 SETUP_RULES: list[SetupRule] = []
 
@@ -72,15 +73,19 @@ def row_rule(
     harmless_when_packed: bool = False, **text: str
 ) -> Callable[[Callable[[Columns, Bounds], Mask | None]], RowRule]:
     def register(check: Callable[[Columns, Bounds], Mask | None]) -> RowRule:
-        ROW_RULES.append(RowRule(**text, check=check, harmless_when_packed=harmless_when_packed))
-        return ROW_RULES[-1]
+        rule = RowRule(**text, check=check, harmless_when_packed=harmless_when_packed)
+        RULES[rule.name] = rule
+        ROW_RULES.append(rule)
+        return rule
 
     return register
 
 
 def setup_rule(**text: str) -> Callable[[Callable[[Setup], Problem | None]], SetupRule]:
     def register(check: Callable[[Setup], Problem | None]) -> SetupRule:
-        SETUP_RULES.append(SetupRule(**text, check=check))
-        return SETUP_RULES[-1]
+        rule = SetupRule(**text, check=check)
+        RULES[rule.name] = rule
+        SETUP_RULES.append(rule)
+        return rule
 
     return register

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from audit.arrays import Mask
+from audit.core.arrays import Mask
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag
 from audit.measure.base import Columns
-from audit.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag
 from audit.rules.base import row_rule
 
 

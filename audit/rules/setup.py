@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from audit.model.engine import engine_for
-from audit.quoting import counted, listed
-from audit.records import Remark
+from audit.core.quoting import counted, listed
+from audit.core.records import Remark
 from audit.rules.base import Problem, Setup, setup_rule
+from audit.tokenizing.engine import engine_for
 
 
 def _about_files(remarks: list[Remark], joint: str) -> Problem | None:

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from audit.errors import EmptyRow, RowFault
-from audit.records import Json, Layout, Row, Span
+from audit.core.errors import EmptyRow, RowFault
+from audit.core.records import Json, Layout, Row, Span
 
 Path: TypeAlias = tuple[str | int, ...]  # a column, then keys and indices within its value
 

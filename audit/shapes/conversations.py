@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from audit.errors import RowFault
-from audit.records import Json, Row
+from audit.core.errors import RowFault
+from audit.core.records import Json, Row
 from audit.shapes.base import Example, Place, Slot
 from audit.shapes.messages import (
     ConversationalShape,

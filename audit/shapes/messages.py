@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from audit.errors import EmptyRow, RowFault
-from audit.records import Flag, Json, Row
+from audit.core.errors import EmptyRow, RowFault
+from audit.core.records import Flag, Json, Row
 from audit.shapes.base import Path, Place, Renderer, Shape, Slot
 
 _SHAREGPT_ROLES = {

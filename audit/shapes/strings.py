@@ -7,9 +7,9 @@ import re
 import string
 from functools import cached_property
 
-from audit.errors import AuditError, EmptyRow, RowFault
-from audit.quoting import any_of
-from audit.records import Flag, Layout, Row
+from audit.core.errors import AuditError, EmptyRow, RowFault
+from audit.core.quoting import any_of
+from audit.core.records import Flag, Layout, Row
 from audit.shapes.base import Example, Formatting, Place, Shape, Slot
 
 _ANSWER_CUE = "\n\nAssistant:"

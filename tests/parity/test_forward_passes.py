@@ -10,7 +10,7 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import audit
-from audit.diagnose import diagnose
+from audit.run.diagnose import diagnose
 from tests.helpers import GPT2, ROBERTA, copy_model, counts, message, read_jsonl, rows_with, write_jsonl
 from tests.parity.tools import crashes, tiny_llama
 from tests.test_token_files import write_internevo

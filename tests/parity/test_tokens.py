@@ -71,7 +71,7 @@ def test_asking_the_environment_covers_rebuilt_tokenizers_and_missing_files(mode
 
 
 def test_the_answer_is_cached_until_a_file_changes(monkeypatch):
-    from audit.model import environment
+    from audit.tokenizing import environment
 
     copy_model(GPT2, "model", tokenizer_config={"padding_side": "left"})
     write_jsonl("a.jsonl", [{"text": "x <new>"}])

@@ -5,8 +5,8 @@ import torch
 import trl
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from audit.planning import make_plan
-from audit.settings import resolve
+from audit.core.settings import resolve
+from audit.run.plan import make_plan
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 torch.set_num_threads(1)

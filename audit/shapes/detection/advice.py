@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from audit.quoting import shell_command, shortened
-from audit.records import Column
-from audit.shapes.detection.roles import (
-    Request,
-    is_bookkeeping,
-    listing,
-)
+from audit.core.quoting import shell_command, shortened
+from audit.core.records import Column
+from audit.shapes.detection.roles import Request, is_bookkeeping, listing
 
 
 def reads_as_row(name: str) -> bool:

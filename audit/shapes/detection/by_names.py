@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from audit.records import ANSWER_POSITIONS, Column, Layout
+from audit.core.records import ANSWER_POSITIONS, Column, Layout
 from audit.shapes.detection.advice import advice
 from audit.shapes.detection.roles import (
     ROLES,

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from audit.errors import AuditError
-from audit.quoting import listed
-from audit.records import Column
+from audit.core.errors import AuditError
+from audit.core.quoting import listed
+from audit.core.records import Column
 
 _TALK = ("text", "messages", "message", "null")
 # Each role's usual column names, and the kinds of value that it takes.

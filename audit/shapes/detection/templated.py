@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from audit.errors import AuditError
-from audit.records import Column, Layout
-from audit.shapes.detection.roles import (
-    Request,
-    find_column,
-    named_column,
-    refuse_unused,
-    usual_column,
-)
+from audit.core.errors import AuditError
+from audit.core.records import Column, Layout
+from audit.shapes.detection.roles import Request, find_column, named_column, refuse_unused, usual_column
 from audit.shapes.strings import parse_template
 
 

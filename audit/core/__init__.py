@@ -1,0 +1,1 @@
+"""Settings, records, errors and storage: what every other package builds on."""

@@ -1,0 +1,212 @@
+"""Every option of `scan` and `fix`, declared once: flags, variables and settings files all come from here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any
+
+from audit.core.errors import AuditError
+from audit.core.records import Json
+from audit.core.storage import relative_to_here
+
+SHAPES = ("text", "tokens", "chat", "completion", "prompt", "preference", "kto", "seq2seq", "classification")
+DEFAULT_OUT = "audit-report"
+DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
+
+_MODEL, _LIMITS, _EXAMPLES = "Model", "Limits", "How rows become examples"
+_FILES, _RUN, _REPAIR = "Reading files", "Running and reporting", "Repair"
+
+
+def _option(panel: str, kind: type, value: str, about: str, default: Any = None, **more: Any) -> Any:
+    return field(default=default, metadata={"panel": panel, "kind": kind, "value": value, "about": about, **more})
+
+
+def _text(panel: str, value: str, about: str, **more: Any) -> Any:
+    return _option(panel, str, value, about, **more)
+
+
+def _number(panel: str, about: str, default: int | None = None, least: int = 1, **more: Any) -> Any:
+    return _option(panel, int, "N", about, default, least=least, **more)
+
+
+def _switch(panel: str, about: str, default: bool = False) -> Any:
+    return _option(panel, bool, "", about, default)
+
+
+def _choice(panel: str, choices: tuple[str, ...], about: str, default: str | None = None) -> Any:
+    value = "|".join(choices) if len(choices) < 4 else "NAME"
+    listing = "" if len(choices) < 4 else f" One of: {', '.join(choices)}."
+    return _option(panel, str, value, about + listing, default, choices=choices)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that `scan` and `fix` share."""
+
+    model: str | None = _text(_MODEL, "NAME|DIR", "Hub name or folder. Weights are never downloaded.", path=True)
+    tokenizer: str | None = _text(
+        _MODEL, "NAME|PATH", "Another tokenizer: hub name, folder or tokenizer.json.", path=True
+    )
+    python: str | None = _text(
+        _MODEL, "PATH", "The training environment's interpreter, to load the tokenizer; or 'none'.", path=True
+    )
+    trust_remote_code: bool = _switch(_MODEL, "Let the training environment run the tokenizer's own code.")
+
+    max_length: int | None = _number(_LIMITS, "The trainer's limit, in tokens. Default: the model's.")
+    max_target_length: int | None = _number(_LIMITS, "The limit for an encoder-decoder's target.")
+    reserve: int = _number(_LIMITS, "Positions kept free for generated tokens.", 0, 0, alias="max_new_tokens")
+    vocab_size: int | None = _number(_LIMITS, "Embedding rows, if there is no config or the script resizes.")
+    num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
+    packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
+    trainer: str | None = _choice(_LIMITS, ("trl",), "Use a trainer's defaults: 1,024 tokens, EOS appended.")
+
+    shape: str | None = _choice(_EXAMPLES, SHAPES, "Override the detected shape.")
+    column: tuple[str, ...] = _option(
+        _EXAMPLES, list, "ROLE=NAME", "Name a column, as in text=body. Repeatable.", (), alias="columns"
+    )
+    template: str | None = _text(_EXAMPLES, "TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
+    chat_template: str | None = _text(_EXAMPLES, "FILE", "A Jinja chat template to use.", path=True)
+    add_eos: bool = _switch(_EXAMPLES, "The trainer appends EOS to plain text.")
+
+    sample_by: str = _choice(_FILES, ("line", "paragraph", "file"), "The example in a text file.", "line")
+    field: str | None = _text(_FILES, "KEY", "The key of a JSON file that holds the rows.")
+    encoding: str | None = _text(_FILES, "NAME", "The encoding of text files. Default: detected.")
+    delimiter: str | None = _text(_FILES, "CHAR", "The separator of CSV files. Default: detected.")
+    dtype: str | None = _choice(_FILES, DTYPES, "The id type of a bare .bin file.")
+    eos_id: int | None = _number(_FILES, "The id that ends each document of a bare .bin file.", least=0)
+    exclude: tuple[str, ...] = _option(_FILES, list, "GLOB", "Skip the files that match. Repeatable.", ())
+
+    workers: int | None = _number(_RUN, "Worker processes. Default: the CPUs available.")
+    ray: str | None = _text(_RUN, "ADDRESS", "Run on an existing Ray cluster.")
+    excerpts: bool = _switch(_RUN, "Show dataset text in the report. Leave it out for sharing.", True)
+    fail_on: str = _choice(_RUN, ("error", "warning", "never"), "The findings that make a scan exit 1.", "error")
+
+
+@dataclass(frozen=True)
+class FixSettings:
+    """The options of `fix` alone."""
+
+    strategy: str = _choice(_REPAIR, ("truncate", "chunk", "drop"), "What to do with a row that is too long.")
+    side: str = _choice(_REPAIR, ("right", "left"), "The side that truncation removes.", "right")
+    overlap: int = _number(_REPAIR, "Tokens that each chunk repeats from the one before.", 0, 0)
+    cut_answers: bool = _switch(_REPAIR, "Shorten an answer that cannot fit, instead of setting it aside.")
+    emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
+    format: str | None = _choice(_REPAIR, ("parquet", "arrow", "jsonl"), "Convert on the way out.")
+
+
+OPTIONS = {option.name: option for kind in (Settings, FixSettings) for option in fields(kind)}
+ABOUT_THE_MODEL = {name for name, option in OPTIONS.items() if option.metadata["panel"] in (_MODEL, _LIMITS)}
+_ALIASES = {option.metadata["alias"]: name for name, option in OPTIONS.items() if "alias" in option.metadata}
+_TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def ambient() -> Json:
+    """What the settings file says, and over that the AUDIT_* variables."""
+    table, file = _file_table()
+    values = _checked_all({key: value for key, value in table.items() if key != "out"}, file)
+    for name, option in OPTIONS.items():
+        if text := os.environ.get(variable := f"AUDIT_{name.upper()}"):
+            values[name] = _checked(option, text.split(",") if option.default == () else text, variable)
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def default_out() -> str:
+    return os.environ.get("AUDIT_OUT") or str(_file_table()[0].get("out", DEFAULT_OUT))
+
+
+def resolve(given: Mapping[str, Any], last_scan: Json | None = None) -> tuple[Settings, FixSettings]:
+    """Arguments win over variables and the file. So does the last scan, unless those have changed since."""
+    values = around = ambient()
+    if last_scan:
+        changed = {name: value for name, value in around.items() if last_scan["ambient_settings"].get(name) != value}
+        values = around | {name: value for name, value in last_scan["settings"].items() if name in OPTIONS} | changed
+    values = _checked_all(values)
+    values |= _checked_all(given)
+    shared = {option.name: values.pop(option.name) for option in fields(Settings) if option.name in values}
+    return Settings(**shared), FixSettings(**values)
+
+
+def is_same_model(last_scan: Json, model: str | None) -> bool:
+    return model is None or _checked(OPTIONS["model"], model, "--model") == last_scan["settings"]["model"]
+
+
+def as_json(settings: Settings | FixSettings) -> Json:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(settings).items()}
+
+
+def as_flags(settings: Settings | FixSettings) -> list[str]:
+    """The command-line words for every setting that is not at its default."""
+    words: list[str] = []
+    for option in fields(settings):
+        value = getattr(settings, option.name)
+        if value == option.default:
+            continue
+        if isinstance(value, bool):
+            words.append(flag_of(option.name if value else f"no_{option.name}"))
+            continue
+        for item in value if isinstance(value, tuple) else [str(value)]:
+            words += [flag_of(option.name), relative_to_here(item) if "path" in option.metadata else item]
+    return words
+
+
+def _file_table() -> tuple[Json, str | None]:
+    for name, keys in (("audit.toml", ()), ("pyproject.toml", ("tool", "audit"))):
+        if not os.path.isfile(name):
+            continue
+        import tomllib
+
+        try:
+            with open(name, encoding="utf-8-sig") as stream:
+                table = tomllib.loads(stream.read())
+        except ValueError as error:
+            raise AuditError(f"{name} is not valid TOML: {error}. Correct that line.") from error
+        for key in keys:
+            table = table.get(key, {})
+        return table, name
+    return {}, None
+
+
+def _checked_all(values: Mapping[str, Any], file: str | None = None) -> Json:
+    checked = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        name = _ALIASES.get(name, name)
+        if name not in OPTIONS:
+            import difflib
+
+            close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, OPTIONS, 1))
+            raise AuditError(f"{f'{file}: t' if file else 'T'}here is no setting named {key}.{close}")
+        if value is not None:
+            checked[name] = _checked(OPTIONS[name], value, f"{key} in {file}" if file else flag_of(name))
+    return checked
+
+
+def _checked(option: Field[Any], value: Any, origin: str) -> Any:
+    rules = option.metadata
+    if rules["kind"] is int:
+        if not str(value).isdecimal() or not rules["least"] <= int(value) < 2**53:
+            raise AuditError(f"{origin} takes a whole number of at least {rules['least']}, not {value!r}.")
+        return int(value)
+    if rules["kind"] is bool:
+        if str(value).lower() not in _TRUTH:
+            raise AuditError(f"{origin} takes true or false, not {value!r}.")
+        return _TRUTH[str(value).lower()]
+    if rules["kind"] is list:
+        if isinstance(value, Mapping):
+            return tuple(f"{role}={name}" for role, name in value.items())
+        return tuple(map(str, value)) if isinstance(value, list | tuple) else (str(value),)
+    if not isinstance(value, str | os.PathLike):
+        raise AuditError(f"{origin} takes text, not {type(value).__name__}.")
+    text = os.fspath(value)
+    if "choices" in rules and text not in rules["choices"]:
+        raise AuditError(f"{origin} takes one of {', '.join(rules['choices'])}; not {text!r}.")
+    if "path" in rules and os.path.exists(os.path.expanduser(text)):
+        # A later `fix` may run from another folder.
+        return os.path.abspath(os.path.expanduser(text))
+    return text

@@ -1,1 +1,0 @@
-"""Where results are built, and how they appear whole or not at all."""

@@ -1,0 +1,82 @@
+"""The table in `.audit/changes/`: one row for each input row that was changed or set aside."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from audit.core import storage
+from audit.core.arrays import Ints, list_array, number_array, offsets_of, sparse_string_array, string_array, to_numpy
+from audit.core.records import Flag
+from audit.formats.streams import KeptOpen
+from audit.measure.base import Columns
+from audit.repair.base import Outcome
+
+
+def _numbers(values: Iterable[int]) -> pa.Array:
+    return number_array(np.fromiter(values, np.int64))
+
+
+def change_table(
+    outcomes: dict[int, Outcome],
+    first_row: int,
+    first_output: int,
+    lines: Ints | None,
+    columns: Columns,
+    details: list[str | None],
+) -> pa.RecordBatch:
+    """Output rows are numbered from `first_output` within the piece; `write_change_log` places the piece."""
+    rows = np.array(list(outcomes), np.int64)
+    results = list(outcomes.values())
+    counts = np.array([len(outcome.outputs) for outcome in results], np.int64)
+    offsets = offsets_of(counts)
+    # Each row before this one in the batch gave one output row, unless it too was changed.
+    numbers = np.repeat(first_output + rows - np.arange(len(rows)), counts) + np.arange(offsets[-1])
+    spans = [[(n, kept) for n, output in enumerate(outcome.outputs) for kept in output.kept] for outcome in results]
+    flat = [span for own in spans for span in own]
+    span_fields = {
+        "output": _numbers(number for number, _ in flat),
+        "column": string_array([kept.column for _, kept in flat]),
+        "unit": string_array([kept.unit for _, kept in flat]),
+        "start": _numbers(kept.start for _, kept in flat),
+        "stop": _numbers(kept.stop for _, kept in flat),
+    }
+    span_structs = pa.StructArray.from_arrays(list(span_fields.values()), list(span_fields))
+    own_details = {index: detail for index, row in enumerate(outcomes) if (detail := details[row])}
+    arrays = {
+        "row": number_array(rows + first_row),
+        "line": number_array(rows if lines is None else lines[rows], np.full(len(rows), lines is not None)),
+        "action": string_array([outcome.action for outcome in results]),
+        "reason": string_array([outcome.reason for outcome in results]),
+        "detail": sparse_string_array(own_details, len(rows)),
+        "length": number_array(columns["length"][rows], columns["flags"][rows] & Flag.UNMEASURED == 0),
+        "output_lengths": list_array(_numbers(o.verdict.length for r in results for o in r.outputs), offsets),
+        "spans": list_array(span_structs, offsets_of(list(map(len, spans)))),
+        "output_rows": list_array(number_array(numbers), offsets),
+    }
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+
+def write_change_log(file: str, tables: Iterable[tuple[int, pa.RecordBatch]], target: str) -> None:
+    """Each table comes with the number of output rows that precede its piece."""
+
+    def placed(before: int, table: pa.RecordBatch) -> pa.RecordBatch:
+        outputs = table.column("output_rows")
+        shifted = list_array(number_array(to_numpy(outputs.values) + before), to_numpy(outputs.offsets))
+        arrays = [string_array([file] * table.num_rows), *table.columns[:-1], shifted]
+        return pa.RecordBatch.from_arrays(arrays, ["file", *table.schema.names])
+
+    nothing = np.zeros(0, np.int64)
+    empty = placed(0, change_table({}, 0, 0, None, {"length": nothing, "flags": nothing}, []))
+    with storage.open_write(target) as stream, pq.ParquetWriter(KeptOpen(stream), empty.schema) as writer:
+        group: list[pa.RecordBatch] = []
+        for before, table in tables:
+            group.append(placed(before, table))
+            if len(group) == 64:
+                writer.write_table(pa.Table.from_batches(group))
+                group = []
+        if group:
+            writer.write_table(pa.Table.from_batches(group))

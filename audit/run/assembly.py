@@ -1,0 +1,105 @@
+"""Builds the output folder from the repaired pieces and the side files."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.progress import Progress
+from audit.core.quoting import listed
+from audit.core.settings import FixSettings
+from audit.formats import conversion, side_files
+from audit.repair.change_log import write_change_log
+from audit.run.executors import PieceExecutor
+from audit.run.piece.assemble import AssemblyTask, assemble_file
+from audit.run.piece.output import output_file
+from audit.run.plan import Plan
+from audit.runtime.output_folder import OutputFolder
+
+
+@dataclass
+class FileResult:
+    pieces: list[tuple[str, int, int]] = field(default_factory=list)
+    schemas: list[pa.Schema] = field(default_factory=list)
+    retyped: bool = False
+
+
+def assemble(
+    plan: Plan,
+    settings: FixSettings,
+    results: dict[str, FileResult],
+    folder: OutputFolder,
+    executor: PieceExecutor,
+    progress: Progress,
+) -> dict[str, str | None]:
+    """Returns each input file's name in the output, or None where no row of it is left."""
+    shared = _shared_schemas(results)
+    tasks = []
+    for number, (file, _) in enumerate(plan.files):
+        result, output = results.get(file.name), output_file(file, settings)
+        if result is not None or (output == file and settings.emit == "rows"):
+            result = result or FileResult()
+            tasks.append(
+                AssemblyTask(number, file, output, folder.stage, result.pieces, shared.get(file.name), result.retyped)
+            )
+
+    names: dict[str, str | None] = {file.name: None for file, _ in plan.files}
+    written: Counter[str] = Counter()
+    schemas: dict[str, pa.Schema] = {}
+    progress.begin("Writing", sum(task.source.size for task in tasks))
+    done = 0
+    for task, assembled in zip(tasks, executor.map(assemble_file, tasks), strict=True):
+        progress.reach(done := done + task.source.size, 0)
+        names[task.source.name] = next(iter(assembled.names), None)
+        written.update(assembled.names)
+        schemas |= {} if assembled.schema is None else {os.path.dirname(task.source.name): assembled.schema}
+    if clashes := [name for name, count in written.items() if count > 1]:
+        raise AuditError(f"The chunks of one file would replace {clashes[0]}. Rename that file.")
+    rewrote = any(task.pieces for task in tasks)
+    if not rewrote:
+        write_change_log("", [], storage.join(folder.stage, ".audit", "changes", "part-000000.parquet"))
+
+    identity = ascii((settings, plan.job.bounds, [work.key for work in plan.works]))
+    outcome = side_files.Outcome(names, schemas, hashlib.sha256(identity.encode()).hexdigest())
+    _carry_side_files(plan, settings, outcome if rewrote or plan.settings.exclude else None, folder.stage)
+    return names
+
+
+def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Outcome | None, stage: str) -> None:
+    """Without an `outcome` the data is as it was, and so are its descriptions."""
+    unpacked = settings.format not in (None, "arrow")
+    if (
+        outcome
+        and unpacked
+        and "dataset_dict.json" in plan.source.side_files
+        and "README.md" not in plan.source.side_files
+    ):
+        splits: defaultdict[str, list[str]] = defaultdict(list)
+        for file, _ in plan.files:
+            splits[file.split] += filter(None, [outcome.names[file.name]])
+        storage.write_bytes(storage.join(stage, "README.md"), side_files.card_for(splits))
+    for name in plan.source.side_files:
+        source, target = storage.join(plan.source.root, name), storage.join(stage, name)
+        if storage.basename(name) in side_files.SAVED_TO_DISK and unpacked:
+            continue  # Beside another format, a loader would refuse the folder or take these for data.
+        if storage.basename(name) in side_files.DESCRIPTIONS and outcome:
+            storage.write_bytes(target, side_files.updated(name, storage.read_bytes(source), outcome))
+        elif not storage.exists(target):
+            storage.copy(source, target)
+
+
+def _shared_schemas(results: dict[str, FileResult]) -> dict[str, pa.Schema]:
+    """For rows that go from JSON to Arrow. Files with the same columns get the same types, so they load together."""
+    own = {name: conversion.merge_schemas(result.schemas, name) for name, result in results.items() if result.schemas}
+    alike: defaultdict[frozenset[str], list[str]] = defaultdict(list)
+    for name, schema in own.items():
+        alike[frozenset(schema.names)].append(name)
+    for names in alike.values():
+        own |= dict.fromkeys(names, conversion.merge_schemas([own[name] for name in names], listed(names, 3)))
+    return own

@@ -1,0 +1,127 @@
+"""A fix: measure, repair the pieces, assemble the files, and publish the output."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+
+from audit.core import storage
+from audit.core.errors import AuditError, Refusal
+from audit.core.progress import Progress
+from audit.core.quoting import listed
+from audit.core.records import Json
+from audit.core.settings import FixSettings
+from audit.formats.registry import FORMATS
+from audit.report import files
+from audit.run.assembly import FileResult, assemble
+from audit.run.executors import PieceExecutor, executor_for
+from audit.run.measure_all import Measurement, check_unchanged, measure_all
+from audit.run.piece.output import output_file
+from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
+from audit.run.plan import Plan
+from audit.run.refusals import check_settings, refuse_empty, refuse_faults
+from audit.run.summary.manifest import FixTally, fix_manifest
+from audit.runtime.output_folder import MANIFEST, OutputFolder
+from audit.runtime.report_folder import ReportFolder
+
+
+def run_fix(
+    plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
+) -> Json:
+    check_settings(plan, settings)
+    if settings.emit == "ids" and any(layout.shape != "prompt" for _, layout in plan.files):
+        plan = replace(plan, job=replace(plan.job, bounds=replace(plan.job.bounds, writes_labels=True)))
+    folder = OutputFolder(output, overwrite)
+    folder.check_apart_from(plan.paths, plan.source)
+    if dry_run and not plan.settings.ray:
+        with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
+            return _run(
+                plan, settings, OutputFolder(storage.join(scratch, "output"), False), output, out, True, progress
+            )
+    if not dry_run:
+        folder.check()
+    return _run(plan, settings, folder, output, out, dry_run, progress)
+
+
+def _run(
+    plan: Plan,
+    settings: FixSettings,
+    folder: OutputFolder,
+    output: str,
+    out: str | None,
+    dry_run: bool,
+    progress: Progress,
+) -> Json:
+    saved = (folder.measures, *([ReportFolder(out).measures] if out else []))
+    with folder.held():
+        folder.recover()
+        try:
+            with executor_for(plan) as executor:
+                measurement = measure_all(plan, executor, saved, progress)
+                refuse_faults(measurement.setup.faults)
+                tally, results = _repair(plan, settings, measurement, folder, executor, progress)
+                refuse_empty(plan, settings, tally)
+                names = None if dry_run else assemble(plan, settings, results, folder, executor, progress)
+        except Refusal:
+            folder.discard()
+            raise
+        manifest = fix_manifest(plan, settings, measurement.setup, tally, output, dry_run)
+        manifest["run"] = {
+            "pieces": len(plan.works),
+            "reused_measurements": measurement.reused,
+            "reused_repairs": tally.reused,
+        }
+        if names is None:
+            folder.discard()
+            return manifest
+        manifest["emptied_files"] = [name for name in names if not tally.file_rows[name]]
+        manifest["files"] = sorted(name for name in folder.staged() if not name.startswith(".audit/"))
+        if missing := set(filter(None, names.values())) - set(manifest["files"]):
+            raise AuditError(
+                f"{listed(missing)} did not reach {output}. Put --output on storage that every node shares."
+            )
+        files.write_fix_report(manifest, folder.stage, MANIFEST)
+        check_unchanged(plan)
+        folder.publish()
+    return manifest
+
+
+def _repair(
+    plan: Plan,
+    settings: FixSettings,
+    measurement: Measurement,
+    folder: OutputFolder,
+    executor: PieceExecutor,
+    progress: Progress,
+) -> tuple[FixTally, dict[str, FileResult]]:
+    pieces = measurement.pieces
+    converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
+    unindexed = {
+        file.name for file, _ in plan.files if not all(map(storage.exists, FORMATS[file.format].indexes(file.path)))
+    }
+    counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
+    rewritten = converted | unindexed | {piece.work.piece.file.name for piece, errors in counts if errors}
+    identity = repr((settings, plan.job.bounds))
+    tasks = []
+    for placed in pieces:
+        name = placed.work.piece.file.name
+        key = hashlib.sha256(ascii((identity, name, placed.work.key, placed.first_row)).encode()).hexdigest()[:32]
+        tasks.append(
+            RepairTask(placed, settings, storage.join(folder.repairs, key), name in converted, name in rewritten)
+        )
+
+    tally, results = FixTally(), defaultdict[str, FileResult](FileResult)
+    progress.begin("Repairing", plan.size)
+    done = 0
+    for task, repaired in zip(tasks, executor.map(repair_piece, tasks), strict=True):
+        piece = task.placed.work.piece
+        tally.add(piece.file, repaired)
+        progress.reach(done := done + piece.weight, tally.counts["rows"])
+        result = results[piece.file.name]
+        if task.rewrites:
+            result.pieces.append((task.base, repaired.counts["output_rows"], repaired.counts.get("dropped", 0)))
+            result.schemas += [schema_from_text(repaired.schema)] if repaired.schema else []
+            result.retyped |= repaired.retyped
+    return tally, results

@@ -1,0 +1,118 @@
+"""The pass that `scan` and `fix` share: measure every piece, and place it in its file."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.progress import Progress
+from audit.core.quoting import listed
+from audit.core.records import Remark, sentences
+from audit.formats.streams import read_listener
+from audit.rules.base import Setup
+from audit.run.executors import PieceExecutor
+from audit.run.piece.judge import Placed
+from audit.run.piece.measure import Measured, measure_piece
+from audit.run.plan import Plan
+from audit.tokenizing import compiled
+
+_LONG_SCAN_SECONDS = 10
+_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a JSON file's columns from this much of it.
+FAST_ENGINE_HINT = (
+    f"This environment has tokenizers {compiled.VERSION}. For a scan several times as fast, install audit in an "
+    "environment of its own, which gets tokenizers 1.x, and pass --python with this one's interpreter."
+)
+
+
+@dataclass
+class Measurement:
+    setup: Setup  # the plan's, with what reading found
+    pieces: list[Placed] = field(default_factory=list)
+    bad_ids: Counter[int] = field(default_factory=Counter)
+    reused: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+
+def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> Measurement:
+    result = Measurement(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
+    progress.begin("Measuring", plan.size)
+    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not compiled.IS_FAST else None
+    done = examples = 0
+
+    def report(position: int = 0) -> None:
+        nonlocal hint_at
+        progress.reach(done + position, examples)
+        if hint_at and time.monotonic() > hint_at:
+            hint_at = None
+            progress.note(FAST_ENGINE_HINT)
+
+    listening = read_listener.set(report if len(plan.works) == len(plan.files) else None)
+    try:
+        results = executor.map(measure_piece, ((work, folders) for work in plan.works))
+        for name, own in groupby(zip(plan.works, results, strict=True), lambda pair: pair[0].piece.file.name):
+            rows = lines = 0
+            broken = False
+            traits = _Traits()
+            for work, measured in own:
+                done, examples = done + work.piece.weight, examples + measured.rows
+                report()
+                if broken:
+                    continue  # Past a fault, row numbers cannot be trusted.
+                if measured.rows:
+                    result.pieces.append(Placed(work, measured.path, measured.rows, rows, lines))
+                rows, lines = rows + measured.rows, lines + measured.lines
+                result.reused += measured.reused
+                result.bad_ids.update(dict(measured.bad_ids))
+                traits.add(measured, work.piece.start)
+                if broken := measured.fault is not None:
+                    read = f" Only its first {rows:,} rows were read." if rows else ""
+                    result.setup.faults.append(Remark(name, f"{measured.fault}{read}"))
+            result.setup.loader_notes.extend(Remark(name, note) for note in traits.notes())
+            if len(result.bad_ids) > 10_000:
+                result.bad_ids = Counter(dict(result.bad_ids.most_common(5_000)))
+    finally:
+        read_listener.reset(listening)
+    if not result.rows:
+        raise AuditError(
+            sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
+        )
+    return result
+
+
+def check_unchanged(plan: Plan) -> None:
+    """Results that mix two versions of a file must not be published."""
+    for file, _ in plan.files:
+        if not file.stamp or storage.is_remote(file.path):
+            continue
+        if not storage.exists(file.path) or storage.stat(file.path).stamp != file.stamp.partition(" ")[0]:
+            raise AuditError(f"{file.name} changed during the run. Run the command again once it is still.")
+
+
+class _Traits:
+    """What the pieces of one file show together about how load_dataset would fare."""
+
+    def __init__(self) -> None:
+        self._notes: set[str] = set()
+        self._types: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, measured: Measured, start: int) -> None:
+        self._notes.update(measured.loader_notes)
+        for column, kind in measured.column_types:
+            if start >= _LOADER_SAMPLE_BYTES and column not in self._types:
+                self._notes.add(f"column {column} first appears late in the file, where load_dataset fails on it")
+            self._types[column] |= {"number" if kind in ("int", "float") else kind} - {"NoneType"}
+
+    def notes(self) -> list[str]:
+        mixed = [
+            f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
+            for column, kinds in self._types.items()
+            if len(kinds) > 1
+        ]
+        return sorted([*self._notes, *mixed])

@@ -1,0 +1,72 @@
+"""Joins the repaired pieces of one file into its output file, its set-aside rows and its change log."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import accumulate, chain
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.formats import conversion
+from audit.formats.base import DataFile
+from audit.formats.registry import FORMATS
+from audit.formats.side_files import with_features
+from audit.formats.streams import raws_of
+from audit.repair.change_log import write_change_log
+from audit.run.piece.context import Job
+from audit.run.piece.output import ARROW_FORMATS
+from audit.run.piece.parts import read_part
+from audit.run.piece.repair import CHANGES, DROPPED, ROWS
+
+
+class AssemblyTask(NamedTuple):
+    number: int
+    source: DataFile
+    output: DataFile
+    folder: str
+    pieces: list[tuple[str, int, int]]  # each one's parts, output rows and rows set aside; none to copy the file
+    schema: pa.Schema | None  # for rows that waited as JSON
+    retyped: bool  # whether the columns or their types differ from the input's
+
+
+class Assembled(NamedTuple):
+    names: list[str]  # empty if no row of the file is left
+    schema: pa.Schema | None  # if it differs from the input's
+
+
+def assemble_file(job: Job, task: AssemblyTask) -> Assembled:
+    source, output = task.source, task.output
+    target = storage.join(task.folder, output.name)
+    if not task.pieces:
+        indexes = zip(*(FORMATS[source.format].indexes(path) for path in (source.path, target)), strict=True)
+        for old, new in [(source.path, target), *indexes]:
+            storage.copy(old, new)
+        return Assembled([output.name], None)
+
+    bases, outputs, dropped = zip(*task.pieces, strict=True)
+    before = accumulate(outputs, initial=0)
+    changes = ((rows, table) for base, rows in zip(bases, before, strict=False) for table in read_part(base + CHANGES))
+    write_change_log(
+        source.name, changes, storage.join(task.folder, ".audit", "changes", f"part-{task.number:06}.parquet")
+    )
+    if any(dropped):
+        aside = storage.join(task.folder, ".audit", "dropped", source.name)
+        FORMATS[source.format].write(source, chain.from_iterable(read_part(base + DROPPED) for base in bases), aside)
+    tables: Iterator[pa.RecordBatch] = chain.from_iterable(read_part(base + ROWS) for base in bases)
+    if not any(outputs):
+        if task.retyped or not FORMATS[output.format].loads_when_empty:
+            return Assembled([], None)
+        tables = iter([next(read_part(bases[0] + DROPPED)).slice(0, 0)])
+    if task.schema is not None:
+        rows = (list(map(json.loads, raws)) for raws in raws_of(tables))
+        tables = (conversion.arrow_table(batch, task.schema, source.name) for batch in rows)
+    first = next(tables)
+    tables, schema = chain([first], tables), first.schema
+    if task.retyped and output.format in ARROW_FORMATS:
+        schema = with_features(schema)
+        tables = (table.replace_schema_metadata(schema.metadata) for table in tables)
+    paths = FORMATS[output.format].write(output, tables, target)
+    return Assembled([path[len(task.folder) + 1 :] for path in paths], schema if task.retyped else None)

@@ -1,0 +1,92 @@
+"""Measures a piece and saves the result, unless that was already done."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core import storage
+from audit.core.arrays import number_array, sparse_string_array, to_numpy
+from audit.core.errors import FileFault
+from audit.measure.base import Columns
+from audit.run.piece.context import Job, Work
+from audit.run.piece.parts import part_writer, read_part, read_receipt, write_receipt
+
+_ROWS_A_TABLE = 1 << 16
+_MOST_BAD_IDS = 200
+_MOST_COLUMNS = 200
+
+
+@dataclass(slots=True)
+class Measured:
+    rows: int = 0
+    lines: int = 0
+    fault: str | None = None
+    loader_notes: list[str] = field(default_factory=list)
+    column_types: list[tuple[str, str]] = field(default_factory=list)
+    bad_ids: list[tuple[int, int]] = field(default_factory=list)  # the commonest, with their counts
+    path: str = ""
+    reused: bool = False
+
+
+def measure_piece(job: Job, task: tuple[Work, tuple[str, ...]]) -> Measured:
+    """Looks for saved work in each of the folders, and saves new work in the first."""
+    work, folders = task
+    for folder in folders:
+        base = storage.join(folder, work.key)
+        if saved := read_receipt(base):
+            return replace(Measured(**saved), path=f"{base}.arrow", reused=True)
+
+    base = storage.join(folders[0], work.key)
+    result = Measured(path=f"{base}.arrow")
+    with part_writer(result.path, compressed=True) as write:
+        waiting: list[Columns] = []
+        details: dict[int, str] = {}
+        size = 0
+        for columns, own_details in _measure(job, work, result):
+            waiting.append(columns)
+            details |= {size + row: detail for row, detail in own_details.items()}
+            if (size := size + len(columns["flags"])) >= _ROWS_A_TABLE:
+                write(_table(waiting, details))
+                waiting, details, size = [], {}, 0
+        if waiting:
+            write(_table(waiting, details))
+    if result.fault is None:
+        write_receipt(base, [".arrow"], asdict(result))
+    return result
+
+
+def _measure(job: Job, work: Work, result: Measured) -> Iterator[tuple[Columns, dict[int, str]]]:
+    notes: set[str] = set()
+    types: set[tuple[str, str]] = set()
+    bad_ids: Counter[int] = Counter()
+    try:
+        for batch in work.batches():
+            result.lines = batch.lines_read
+            notes |= batch.loader_notes
+            if batch.size:
+                measures = job.measurer(work.layout).measure(batch)
+                result.rows += batch.size
+                types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
+                bad_ids.update(measures.bad_ids)
+                yield (measures.columns | ({} if batch.lines is None else {"line": batch.lines}), measures.details)
+    except FileFault as fault:
+        result.fault = str(fault)
+    result.loader_notes, result.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
+    result.bad_ids = bad_ids.most_common(_MOST_BAD_IDS)
+
+
+def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
+    names = sorted(batches[0])
+    arrays = [number_array(np.concatenate([columns[name] for columns in batches], dtype=np.int64)) for name in names]
+    return pa.RecordBatch.from_arrays([*arrays, sparse_string_array(details, len(arrays[0]))], [*names, "detail"])
+
+
+def saved_measures(path: str) -> Iterator[tuple[Columns, pa.Array]]:
+    """The saved columns, a table at a time, each with its array of details."""
+    for table in read_part(path):
+        yield {name: to_numpy(table.column(name)) for name in table.schema.names[:-1]}, table.column("detail")

@@ -1,0 +1,112 @@
+"""The form in which repaired rows leave: as they came, in another format, or as training-ready ids."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.arrays import Ragged, list_array, number_array
+from audit.core.errors import Refusal
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Edits, Row
+from audit.core.settings import FixSettings
+from audit.formats import conversion
+from audit.formats.arrow_rows import ArrowBatch
+from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
+from audit.formats.discovery import split_ending
+from audit.formats.registry import FORMATS
+from audit.measure.base import Measurer
+
+ARROW_FORMATS = ("parquet", "arrow")
+
+
+def output_file(file: DataFile, settings: FixSettings) -> DataFile:
+    """The name, format and dialect that the file's rows are written in."""
+    target = settings.format or file.format
+    if settings.emit == "ids" and not settings.format and not FORMATS[target].holds_lists:
+        target = "parquet"
+    if target == file.format:
+        return file
+    dialect = Dialect(variant={"parquet": "snappy", "arrow": "stream", "jsonl": ""}[target])
+    return replace(file, name=f"{split_ending(file.name)[0]}.{target}", format=target, dialect=dialect)
+
+
+class Conversion:
+    def __init__(self, file: DataFile, settings: FixSettings, measurer: Measurer) -> None:
+        self._name, self._measurer = file.name, measurer
+        self._in_kind = output_file(file, settings) == file
+        self._to_arrow = output_file(file, settings).format in ARROW_FORMATS
+        self._emits_ids = settings.emit == "ids"
+        self._schema: pa.Schema | None = None
+
+    def apply(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
+        if self._emits_ids:
+            table = self._ids(batch, edits)
+            return table if self._to_arrow else raw_batch(conversion.json_lines(table.to_pylist(), self._name))
+        if self._in_kind or (self._to_arrow and isinstance(batch, ArrowBatch)):
+            return batch.rewrite(edits)
+        if isinstance(batch, ArrowBatch):
+            conversion.check_json_types(batch.table.schema, self._name)
+        rows = _edited(batch.records(), edits)
+        if any(edits.get(row) != [] for row in batch.faults):
+            raise Refusal(f"{self._name} cannot be converted: {next(iter(batch.faults.values()))}.")
+        if not self._to_arrow:
+            return raw_batch(conversion.json_lines(rows, self._name))
+        # The schema is known only when every piece has been seen, so the rows wait as JSON.
+        schemas = [*filter(None, [self._schema]), conversion.infer_schema(rows, self._name)]
+        self._schema = conversion.merge_schemas(schemas, self._name)
+        return raw_batch([json.dumps(row).encode() for row in rows])
+
+    def schema_text(self) -> str | None:
+        return None if self._schema is None else str(self._schema.serialize().hex().decode())
+
+    def _ids(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
+        layout, engine = self._measurer.layout, self._measurer.engine
+        roles = layout.columns
+        rows = RowBatch(_edited(batch.rows(layout.names), edits))
+        measures = self._measurer.measure(rows)
+        ids = measures.ids
+
+        def lists(ragged: Ragged) -> pa.Array:
+            return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
+
+        columns = {"input_ids": lists(ids)}
+        for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
+            if role in roles:
+                columns[role] = lists(self._measurer.id_lists(rows, roles[role]))
+        if "text_pair" in roles and engine and self._measurer.bounds.type_rows and "max_type_id" in measures.columns:
+            pairs = engine.type_ids([example.text for example in measures.examples or ()])
+            columns["token_type_ids"] = lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
+        if stored := roles.get("labels", roles.get("target_ids")):
+            columns["labels"] = lists(self._measurer.id_lists(rows, stored))
+        elif "label" in roles:
+            columns["labels"] = self._class_labels(rows.values(roles["label"]), measures.columns["class_label"])
+        elif "target" in roles and measures.second is not None:
+            columns["labels"] = lists(measures.second)
+        elif layout.shape not in ("prompt", "seq2seq"):
+            learned = measures.supervised_mask()
+            if "attention_mask" in roles:
+                learned &= self._measurer.id_lists(rows, roles["attention_mask"]).values != 0
+            labels = np.where(learned, ids.values.astype(np.int64), IGNORED_LABEL)
+            columns["labels"] = lists(Ragged(labels, ids.offsets))
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _class_labels(self, values: list[object], numbers: np.ndarray) -> pa.Array:
+        """Class numbers; or floats, for regression scores and several labels at once."""
+        if all(isinstance(value, float | list) for value in values) and values:
+            with suppress(pa.ArrowException):
+                return pa.array(values, pa.list_(pa.float64()) if isinstance(values[0], list) else pa.float64())
+        for value, number in zip(values, numbers.tolist(), strict=True):
+            if number in (IGNORED_LABEL, MISSING_LABEL) and value != IGNORED_LABEL:
+                raise Refusal(
+                    f"--emit ids needs class numbers, and {self._name} has the label {value!r}. "
+                    "Number the classes first, or leave out --emit ids."
+                )
+        return number_array(numbers)
+
+
+def _edited(rows: list[Row], edits: Edits) -> list[Row]:
+    return [patched(row, patch) for index, row in enumerate(rows) for patch in edits.get(index, [{}])]

@@ -1,0 +1,49 @@
+"""Saved work: streams of Arrow batches, each proven whole by a receipt that is written after it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.core.records import Json
+from audit.formats.streams import KeptOpen
+
+
+@contextmanager
+def part_writer(path: str, compressed: bool = False) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """A part that gets no batch is an empty file."""
+    options = pa.ipc.IpcWriteOptions(compression="lz4" if compressed else None, use_threads=False)
+    with storage.open_write(path) as stream, ExitStack() as stack:
+        writers: list[pa.ipc.RecordBatchStreamWriter] = []
+
+        def write(table: pa.RecordBatch) -> None:
+            if not writers:
+                writers.append(stack.enter_context(pa.ipc.new_stream(KeptOpen(stream), table.schema, options=options)))
+            writers[0].write_batch(table)
+
+        yield write
+
+
+def read_part(path: str) -> Iterator[pa.RecordBatch]:
+    with storage.open_read(path) as stream:
+        if stream.read(1):
+            stream.seek(0)
+            yield from pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+
+
+def write_receipt(base: str, parts: list[str], content: Json) -> None:
+    sizes = {ending: storage.stat(base + ending).size for ending in parts}
+    storage.write_bytes(f"{base}.json", json.dumps({"sizes": sizes, "content": content}).encode())
+
+
+def read_receipt(base: str) -> Json | None:
+    try:
+        receipt = json.loads(storage.read_bytes(f"{base}.json"))
+        whole = all(storage.stat(base + ending).size == size for ending, size in receipt["sizes"].items())
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return receipt["content"] if whole else None

@@ -1,0 +1,153 @@
+"""Reads a few rows again, to quote them in the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+
+from audit.core.arrays import Ints, outside
+from audit.core.errors import FileFault
+from audit.core.records import Bounds, Json, Row
+from audit.formats.base import Batch, RawBatch, RowBatch
+from audit.measure.base import Measurer
+from audit.measure.texts import TextMeasurer
+from audit.rules.registry import names_in
+from audit.run.piece.context import Job, Work
+
+_AROUND = 130  # characters on each side
+_AROUND_IDS = 16
+_EXAMPLE_CHARACTERS = 1600
+
+
+def find_rows(work: Work, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
+    """Each of `rows`, counted within the piece, with its batch and its place there."""
+    waiting, first = sorted(rows, reverse=True), 0
+    for batch in work.batches():
+        while waiting and waiting[-1] < first + batch.size:
+            yield waiting[-1], batch, waiting.pop() - first
+        if not waiting:
+            return
+        first += batch.size
+
+
+def quote_piece(job: Job, task: tuple[Work, dict[int, int | None]]) -> dict[int, Json]:
+    """`task` gives each row's findings; None asks for the row as the report's rendered example."""
+    work, wanted = task
+    measurer, quotes = job.measurer(work.layout), {}
+    with suppress(FileFault):
+        for row, batch, place in find_rows(work, list(wanted)):
+            values = batch.rows(work.layout.names, [place])[0]
+            findings = wanted[row]
+            if place in batch.faults:
+                raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
+                quotes[row] = _excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND)
+            elif findings is None:
+                quotes[row] = {"parts": rendered_parts(measurer, values, _EXAMPLE_CHARACTERS)}
+            elif isinstance(measurer, TextMeasurer):
+                quotes[row] = _quote_text(measurer, values, names_in(findings))
+            else:
+                quotes[row] = _quote_ids(measurer, values, names_in(findings))
+    return quotes
+
+
+def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> Json:
+    """`kind` says what the marked part is: `lost` to the limit, an offending `token`, or nothing."""
+    stop = min(stop, start + around)
+    after = "" if kind == "lost" else text[stop : stop + around]
+    end = "…" if stop + len(after) < len(text) else ""
+    before = ("…" if start > around else "") + text[max(0, start - around) : start]
+    marked, after = (text[start:stop] + end, "") if kind == "lost" else (text[start:stop], after + end)
+    return {"before": before, "marked": marked, "after": after, "kind": kind}
+
+
+def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
+    bad = np.flatnonzero(outside(ids, bounds.embedding_rows))
+    return int(bad[0]) if len(bad) else None
+
+
+def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Json:
+    example = measurer.build(RowBatch([values]))[0]
+    engine, bounds = measurer.engine, measurer.bounds
+    main = " ".join(example.text) if isinstance(example.text, tuple) else example.text
+    sides = [(main, bounds.max_length), (example.rejected, bounds.max_length)]
+    sides.append((example.target, bounds.max_target_length))
+    overhead = sum(map(len, engine.frame)) if measurer.adds_special else 0
+    for text, limit in sides:
+        if not text or "unreadable-row" in findings:
+            continue
+        only_length = "too-long" in findings and "id-out-of-range" not in findings
+        # Only the start of a huge row is needed to find the limit.
+        head = text[: (limit or 0) * 8 + 1000] if only_length else text
+        ids = engine.encode([head], False)[0]
+        if len(head) < len(text) and len(ids) <= (limit or 0) + 16:
+            head, ids = text, engine.encode([text], False)[0]
+        ends = np.append(0, engine.token_ends(head, ids)).data
+        token = _first_bad(ids, bounds) if "id-out-of-range" in findings else None
+        if token is None and "too-long" in findings:
+            if limit and len(ids) + overhead > limit:
+                return _excerpt(text, ends[max(limit - overhead, 0)], len(text), "lost")
+            continue
+        if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
+            token = ids.tolist().index(engine.spec.unknown_id)
+        if token is not None:
+            name = engine.token(int(ids[token])) or ""
+            found = text.find(name, max(0, ends[token] - len(name))) if len(name) > 3 else -1
+            start, stop = (found, found + len(name)) if found >= 0 else ends[token : token + 2]
+            return _excerpt(text, start, stop, "token")
+    if "special-token-in-text" in findings and (match := measurer.control_pattern.search(example.own_text)):
+        return _excerpt(example.own_text, *match.span(), "token")
+    return _excerpt(main or repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+
+
+def _spelled(measurer: Measurer, ids: Ints) -> str:
+    engine = measurer.engine
+    if engine and all(0 <= index < engine.spec.size for index in ids.tolist()):
+        return engine.decode(ids.tolist())
+    return "".join(f" {index}" for index in ids.tolist())
+
+
+def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Json:
+    ids = measurer.measure(RowBatch([values])).ids[0].astype(np.int64)
+    start, limit = _first_bad(ids, measurer.bounds), measurer.bounds.max_length
+    if start is not None:
+        stop, kind = start + 1, "token"
+    elif "too-long" in findings and limit and len(ids) > limit:
+        start, stop, kind = limit, len(ids), "lost"
+    elif len(ids):
+        start, stop, kind = 0, 0, "plain"
+    else:
+        return _excerpt(repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+    spans = ((max(0, start - _AROUND_IDS), start), (start, min(stop, start + _AROUND_IDS)), (stop, stop + _AROUND_IDS))
+    before, marked, after = (_spelled(measurer, ids[a:b]) for a, b in spans)
+    return _excerpt(before + marked + after, len(before), len(before + marked), kind)
+
+
+def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str, str]]:
+    """The example as the model reads it, in stretches that are `plain`, `supervised` or a `heading`."""
+    measures = measurer.measure(RowBatch([values]))
+    ids = measures.ids[0][:most]
+    learned = measures.supervised_mask()[: len(ids)] & (measures.runs is not None)
+    edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
+    parts = [
+        ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
+        for start, stop in pairwise(edges)
+        if start < stop
+    ]
+    parts = _clipped(parts, most, len(ids) < len(measures.ids[0]))
+    if measures.second is not None:
+        is_target = "target_length" in measures.columns
+        second = [("supervised" if is_target else "plain", _spelled(measurer, measures.second[0][:most]))]
+        parts += [("heading", "target" if is_target else "rejected"), *_clipped(second, most, False)]
+    return parts
+
+
+def _clipped(parts: list[tuple[str, str]], most: int, incomplete: bool) -> list[tuple[str, str]]:
+    kept = []
+    for kind, text in parts:
+        kept.append((kind, text[:most]))
+        if (most := most - len(text)) <= 0:
+            break
+    return [*kept, ("plain", " …")] if incomplete or most < 0 else kept

@@ -1,0 +1,264 @@
+"""Decides once what a run will read: the files, their pieces and layouts, the model and the bounds."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.quoting import listed
+from audit.core.records import Layout, Remark, sentences
+from audit.core.settings import Settings
+from audit.formats.base import DataFile, ReadOptions
+from audit.formats.discovery import Source, base_folder, discover
+from audit.formats.inspection import Inspection, inspect
+from audit.formats.registry import FORMATS
+from audit.rules.base import Setup
+from audit.run.chosen_model import Target
+from audit.run.piece.context import Job, Work
+from audit.shapes.detection.detect import detect
+from audit.shapes.detection.roles import NoShape, Request, find_column, parse_columns
+from audit.tokenizing import compiled
+
+_SMALLEST_PIECE = 1 << 19
+# Pieces grow with the data, in steps: so many of them, until each has so many bytes.
+_GROWTH = ((32, 4 << 20), (1024, 32 << 20), (1 << 17, 1 << 40))
+
+
+@dataclass(frozen=True)
+class Plan:
+    paths: Sequence[str]
+    settings: Settings
+    source: Source
+    files: list[tuple[DataFile, Layout]]
+    works: list[Work]
+    job: Job
+    setup: Setup
+    model_name: str | None
+    explanation: dict[str, str]
+    in_memory: bool = False  # made from Python objects, so no command line repeats it
+
+    @property
+    def size(self) -> int:
+        return sum(work.piece.weight for work in self.works)
+
+    def compile(self) -> None:
+        """Builds the tokenizer and templates now, so that forked workers share them."""
+        for layout in {id(layout): layout for _, layout in self.files}.values():
+            self.job.measurer(layout)
+
+
+def piece_bytes(total: int) -> int:
+    """From the data's size alone, so that saved work serves any number of workers."""
+    wanted = max(_SMALLEST_PIECE, *(min(total // count, most) for count, most in _GROWTH))
+    return 1 << (wanted - 1).bit_length()
+
+
+def make_plan(
+    paths: Sequence[str],
+    settings: Settings,
+    live_tokenizer: Any = None,
+    only: Callable[[DataFile], bool] | None = None,
+    target: Target | None = None,
+) -> Plan:
+    source = discover(paths, settings.exclude)
+    request = Request(settings.shape, parse_columns(settings.column), settings.template)
+    folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
+    target = target or Target.choose(settings, folder, live_tokenizer)
+    facts = target.facts
+    classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
+    request = replace(request, encoder_decoder=facts.encoder_decoder, classifies=classifies)
+
+    inspections = _inspect_all(list(filter(only, source.files)), settings, target)
+    source.faults += [Remark(found.file.name, found.fault) for found in inspections if found.fault]
+    chosen = _layouts([found for found in inspections if not found.fault], request, source)
+    if not chosen:
+        raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
+
+    layouts = [layout for _, layout in chosen]
+    tokenizes = any(layout.shape != "tokens" for layout in layouts)
+    tokenizer = target.tokenizer if tokenizes else target.tokenizer_if_any()
+    target = target if tokenizes else target.for_stored_ids()
+    chats = tokenizer and any(layout.conversational for layout in layouts)
+    add_eos = settings.add_eos or settings.trainer == "trl"
+    if settings.add_eos and tokenizes and tokenizer and "eos_token" not in tokenizer.special_tokens:
+        raise AuditError("--add-eos was given, and the tokenizer has no EOS token. Leave the flag out.")
+    bounds, explanation = target.bounds(tokenizer)
+    if not target.facts.encoder_decoder and bounds.max_target_length is None:
+        bounds = replace(
+            bounds, max_target_length=bounds.max_length if "seq2seq" in (x.shape for x in layouts) else None
+        )
+    templates = target.chat_templates(tokenizer) if tokenizer and chats else {}
+    job = Job(bounds, tokenizer, templates, add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens))
+
+    identity = _identity(job)
+    works = []
+    for found, layout in chosen:
+        file = found.file
+        about = f"{identity} {file.path} {file.stamp or os.urandom(8).hex()} {file.format} {file.dialect} {layout}"
+        for piece in found.pieces:
+            key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
+            works.append(Work(piece, layout, key[:32]))
+    setup = Setup(
+        bounds,
+        target.facts,
+        tokenizer,
+        tokenizes,
+        target.stand_in,
+        target.requested_length,
+        settings.max_target_length,
+        _largest_storable(chosen),
+        source.faults,
+        _loader_notes([found for found, _ in chosen]),
+        _unread(source, chosen),
+        target.length_origin,
+    )
+    files = [(found.file, layout) for found, layout in chosen]
+    return Plan(paths, settings, source, files, works, job, setup, target.name, explanation)
+
+
+def _inspect_all(files: list[DataFile], settings: Settings, target: Target) -> list[Inspection]:
+    eos_id = settings.eos_id
+    if eos_id is None and settings.dtype and any(file.format == "bin" for file in files):
+        eos_id = target.eos_id()
+    options = ReadOptions(
+        settings.sample_by, settings.field, settings.encoding, settings.delimiter, settings.dtype, eos_id
+    )
+    size = piece_bytes(sum(file.size for file in files))
+    if not files or not storage.is_remote(files[0].path):
+        return [inspect(file, options, size) for file in files]
+    with ThreadPoolExecutor(32) as pool:  # A store's latency is the whole cost here.
+        return list(pool.map(lambda file: inspect(file, options, size), files))
+
+
+def _layouts(inspections: list[Inspection], request: Request, source: Source) -> list[tuple[Inspection, Layout]]:
+    def has_named_columns(found: Inspection) -> bool:
+        return any(find_column(found.columns, name) for name in request.columns.values())
+
+    # Files may differ in columns: --column speaks for those that have its names, and the rest are detected.
+    some_have_them = any(map(has_named_columns, inspections))
+    layouts: dict[str, Layout] = {}
+    known: dict[object, Layout] = {}
+    strays: list[tuple[DataFile, NoShape]] = []
+    for found in inspections:
+        file = found.file
+        if not found.columns:
+            continue
+        own = replace(request, columns={}, shape=None) if some_have_them and not has_named_columns(found) else request
+        try:
+            if found.columns not in known:
+                known[found.columns] = detect(file.name, found.columns, own)
+            layout = known[found.columns]
+        except NoShape as error:
+            if file.dialect.variant != "object" or file.name in source.named:
+                raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
+            strays.append((file, error))
+            continue
+        if (
+            file.dialect.variant == "object"
+            and len(inspections) > 1
+            and _is_guess(layout)
+            and file.name not in source.named
+        ):
+            strays.append((file, NoShape(f"{file.name} is one JSON object, not rows.")))
+        else:
+            layouts[file.name] = replace(layout, signed_ids=file.format == "internevo", terminator=file.dialect.eos_id)
+    if strays and not layouts:
+        raise AuditError(str(strays[0][1]))
+    for file, _ in strays:
+        source.skip(file.name, "one JSON object, not rows", copied=True)
+    skipped = {file.name for file, _ in strays}
+    # A file with no readable row shows no columns. Its bad rows must still be reported.
+    usual = next(iter(layouts.values()), Layout("tokens", {"input_ids": "input_ids"}))
+    return [(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in skipped]
+
+
+def _way_out(file: DataFile, error: NoShape, files: int) -> str:
+    if "\n" not in str(error):
+        return " Or leave the file out with --exclude." if files > 1 else ""
+    if file.format in ("csv", "tsv"):
+        line = file.dialect.prefix.count(file.dialect.newline)
+        return f"\n  Line {line} was read as the header. If it is a title, remove it."
+    return ""
+
+
+def _is_guess(layout: Layout) -> bool:
+    return layout.shape == "text" and layout.columns.get("text") != "text"
+
+
+def _largest_storable(chosen: list[tuple[Inspection, Layout]]) -> dict[str, int]:
+    return {
+        found.file.name: column.largest_storable
+        for found, layout in chosen
+        for column in found.columns
+        if column.name == layout.columns.get("input_ids") and column.largest_storable
+    }
+
+
+def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[Remark]:
+    remarks = [Remark(name, "its format is not read") for name in source.unread_data]
+    for found, layout in chosen:
+        if layout.overlooked:
+            reason = f"the text in {listed(layout.overlooked)} was not measured, though a trainer may use it"
+            remarks.append(Remark(found.file.name, reason))
+    return remarks
+
+
+def _loader_notes(inspections: list[Inspection]) -> list[Remark]:
+    notes = [Remark(found.file.name, note) for found in inspections for note in found.file.loader_notes]
+    loaders = {found.file.format.replace("jsonl", "json"): found.file.name for found in inspections}
+    if len(loaders) > 1:
+        notes.append(Remark(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
+    notes += [
+        Remark(found.file.name, "it has no rows, so load_dataset may fail")
+        for found in inspections
+        if not found.file.size and not FORMATS[found.file.format].loads_when_empty
+    ]
+    firsts: dict[tuple[str, str], Inspection] = {}
+    for found in inspections:
+        file = found.file
+        if found.columns and file.format in ("parquet", "jsonl", "json", "csv", "tsv"):
+            first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
+            if extra := sorted(_filled_columns(found) - _filled_columns(first)):
+                reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
+                notes.append(Remark(file.name, reason))
+    return notes
+
+
+def _filled_columns(found: Inspection) -> set[str]:
+    """JSON has no schema, so a column of nulls gives a loader no type for it."""
+    is_typed = found.file.format == "parquet"
+    return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
+
+
+@cache
+def _source_digest() -> str:
+    """Two installs from git can share a version number, so saved work is keyed on the code itself."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _identity(job: Job) -> str:
+    """Everything but the file that a measurement depends on. The length limit is not part of it."""
+    bounds, tokenizer = job.bounds, job.tokenizer
+    dated = any("strftime_now" in source for source in job.chat_templates.values())
+    parts = (
+        _source_digest(),
+        compiled.VERSION,
+        tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
+        job.chat_templates,
+        dated and date.today(),
+        job.add_eos,
+        (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
+    )
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,96 @@
+"""A scan: measure, judge, quote, and publish the report."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.progress import Progress
+from audit.core.records import Json
+from audit.report import files, html
+from audit.run.executors import PieceExecutor, executor_for
+from audit.run.measure_all import check_unchanged, measure_all
+from audit.run.piece.judge import LISTED_FOR_A_RULE, Offender, Placed, judge_piece
+from audit.run.piece.quote import quote_piece
+from audit.run.plan import Plan
+from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
+from audit.runtime.output_folder import MANIFEST, default_output
+from audit.runtime.report_folder import MARKER, ReportFolder
+
+# Quoting reads a piece again, so it is done for only so many.
+_MOST_QUOTED_PIECES = 48
+
+
+def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
+    folder = ReportFolder(out)
+    if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.paths):
+        raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
+    folder.check()
+    with ThreadPoolExecutor(1) as pool:
+        # Compiling the tokenizer releases the GIL, so the page's templates are compiled meanwhile, for free.
+        compiled = pool.submit(plan.compile)
+        html.load_templates()
+        compiled.result()
+    with folder.held():
+        with executor_for(plan) as executor:
+            measurement = measure_all(plan, executor, (folder.measures,), progress)
+            tally = judge_all(
+                measurement.pieces, executor, storage.join(folder.stage, "examples"), plan.job.bounds.max_length
+            )
+            offenders = listed_offenders(tally.total)
+            quotes = _quote(measurement.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
+        if len(folder.staged()) != len(measurement.pieces):
+            raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
+        report = scan_report(
+            plan, measurement.setup, measurement.pieces, tally, offenders, quotes, measurement.bad_ids, out
+        )
+        if (report["next_command"] or "").startswith("audit fix") and _was_fixed_before(plan):
+            report["next_command"] += " --overwrite"
+        report["run"] = {"pieces": len(plan.works), "reused_pieces": measurement.reused, "workers": executor.workers}
+        files.write_scan_report(report, folder.stage, MARKER)
+        check_unchanged(plan)
+        folder.publish({work.key for work in plan.works})
+    return report
+
+
+def _was_fixed_before(plan: Plan) -> bool:
+    output = default_output(plan.paths, plan.source)
+    return not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
+
+
+def judge_all(pieces: list[Placed], executor: PieceExecutor, folder: str, limit: int | None) -> Tally:
+    tally = Tally(limit)
+
+    def enough() -> frozenset[str]:
+        return frozenset(name for name, rows in tally.total.first.items() if len(rows) == LISTED_FOR_A_RULE)
+
+    tasks = (
+        (index, piece, storage.join(folder, f"part-{index:06}.parquet"), enough()) for index, piece in enumerate(pieces)
+    )
+    summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
+    for _, own in groupby(summaries, lambda pair: pair[0].work.piece.file.name):
+        tally.add_file(own)
+    return tally
+
+
+def _quote(
+    pieces: list[Placed], offenders: list[Offender], tally: Tally, executor: PieceExecutor
+) -> dict[tuple[int, int] | None, Json]:
+    """Excerpts by piece and row; under None, the example that the report shows as rendered."""
+    wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
+    for offender in offenders:
+        if offender.piece in wanted or len(wanted) < _MOST_QUOTED_PIECES:
+            wanted[offender.piece][offender.row - pieces[offender.piece].first_row] = offender.findings
+    requests = sorted(wanted.items())
+    if tally.total.example:
+        piece, row = tally.total.example
+        requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
+    quotes: dict[tuple[int, int] | None, Json] = {}
+    results = executor.map(quote_piece, ((pieces[piece].work, rows) for piece, rows in requests))
+    for (piece, rows), found in zip(requests, results, strict=True):
+        for row, quote in found.items():
+            quotes[None if rows[row] is None else (piece, row + pieces[piece].first_row)] = quote
+    return quotes

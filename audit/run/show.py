@@ -1,0 +1,130 @@
+"""`audit show`: one example, token by token."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from audit.core import storage
+from audit.core.arrays import Ints, Mask, outside
+from audit.core.errors import AuditError
+from audit.core.quoting import counted, printable
+from audit.core.records import Flag, Json
+from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
+from audit.formats.base import Batch, RowBatch
+from audit.formats.discovery import root_of
+from audit.report.terminal import Style
+from audit.rules.registry import ROW_RULES, bit_of, judge
+from audit.run.piece.context import Work
+from audit.run.plan import Plan, make_plan
+from audit.shapes.registry import DESCRIPTIONS
+from audit.tokenizing.engine import Engine
+
+_SHOWN_AROUND = 200  # tokens near the start, the limit, each of the first bad ids, and the end
+
+
+def show(address: str, given: Mapping[str, Any], last: Json | None, style: Style, ids: bool, whole: bool) -> str:
+    name, _, number = address.rpartition(":")
+    if not name or not number.isdecimal():
+        raise AuditError(f"Give the example as FILE:ROW, with rows counted from 0; not {address}.")
+    plan = _plan_for(name, given, last)
+    work, batch, place, line = _find(plan, int(number))
+    bounds, measurer = plan.job.bounds, plan.job.measurer(work.layout)
+    single = RowBatch(batch.rows(work.layout.names, [place]))
+    single.faults = {0: batch.faults[place]} if place in batch.faults else {}
+    measures = measurer.measure(single)
+    figures = {key: int(values[0]) for key, values in measures.columns.items()}
+
+    where = f"{name}:{number}" + (f" (line {line})" if line else "")
+    lines = style.labelled("Example", f"{where}, read as {DESCRIPTIONS[work.layout.shape]}")
+    lines += style.labelled("Model", (plan.model_name or "none") + (", as a stand-in" if plan.setup.stand_in else ""))
+    for rule in ROW_RULES:
+        if judge(measures.columns, bounds)[0] & bit_of(rule):
+            severity = rule.severity_under(bounds)
+            lines += style.labelled(severity, f"{rule.name}: {rule.title}", severity)
+    lines += style.labelled("Detail", measures.details[0]) if measures.details else []
+    if figures["flags"] & Flag.UNMEASURED:
+        return "\n".join(lines)
+    supervised = f", {figures['supervised_tokens']:,} supervised" if "supervised_tokens" in figures else ""
+    limit = f"; the limit is {bounds.max_length:,}" if bounds.max_length else ""
+    lines += style.labelled("Length", f"{counted(figures['length'], 'token')}{supervised}{limit}")
+
+    learned = measures.supervised_mask() & (measures.runs is not None)
+    sequences = [("chosen" if "divergence" in figures else "", measures.ids[0], learned, bounds.max_length)]
+    if measures.second is not None:
+        second, is_target = measures.second[0], "target_length" in figures
+        answer = np.arange(len(second)) >= (0 if is_target else figures["answer_start"])
+        sequences.append(
+            ("target", second, answer, bounds.max_target_length)
+            if is_target
+            else ("rejected", second, answer, bounds.max_length)
+        )
+    painter = _Painter(measurer.engine, bounds.embedding_rows, style, ids, whole)
+    for title, *sequence in sequences:
+        lines += ["", *([style(title, "bold")] if title else []), *painter.lines(*sequence)]  # type: ignore[arg-type]
+    return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
+
+
+def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
+    """A file of the last scan's dataset is read with that scan's settings, and may be named as its report does."""
+    path = storage.absolute(name)
+    last = last if last and is_same_model(last, given.get("model")) else None
+    if last:
+        root = root_of(last["dataset"])
+        known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
+        if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
+            return make_plan(last["dataset"], resolve(given, last)[0], only=lambda file: file.path == found)
+        # Another file shares the model and its limits, but need not share the columns.
+        last = last | {"settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
+    if storage.is_folder(path):
+        raise AuditError(f"{name} is a folder. Name one of its files, as the report does.")
+    return make_plan([path], resolve(given, last)[0])
+
+
+def _find(plan: Plan, row: int) -> tuple[Work, Batch, int, int | None]:
+    rows = lines = 0
+    for work in plan.works:
+        lines_read = 0
+        for batch in work.batches():
+            if row < rows + batch.size:
+                return (work, batch, row - rows, None if batch.lines is None else lines + int(batch.lines[row - rows]))
+            rows, lines_read = rows + batch.size, batch.lines_read
+        lines += lines_read
+    raise AuditError(f"{plan.files[0][0].name} has {counted(rows, 'row')}, counted from 0, so there is no row {row}.")
+
+
+class _Painter:
+    def __init__(self, engine: Engine | None, rows: int | None, style: Style, ids: bool, whole: bool) -> None:
+        self._engine, self._rows, self._style, self._ids, self._whole = engine, rows, style, ids, whole
+
+    def _spelling(self, index: int, bad: bool) -> str:
+        token = self._engine.token(index) if self._engine else None
+        if token is not None and self._engine and self._engine.spec.byte_level:
+            decoded = self._engine.decode([index])
+            token = token if "\ufffd" in decoded else decoded
+        text = str(index) if token is None else printable(token)
+        text += f"={index}" if token is not None and (self._ids or bad) else ""
+        return f"«!{text}»" if bad else text
+
+    def lines(self, ids: Ints, learned: Mask, limit: int | None) -> Iterator[str]:
+        ids = ids.astype(np.int64)
+        bad = outside(ids, self._rows)
+        shown = np.full(len(ids), self._whole or len(ids) <= 10 * _SHOWN_AROUND)
+        for centre in (0, limit or 0, len(ids), *np.flatnonzero(bad)[:5].tolist()):
+            shown[max(0, centre - _SHOWN_AROUND) : centre + _SHOWN_AROUND] = True
+        edges = np.diff(learned.astype(np.int8), prepend=0, append=0)
+        line, width, previous, style = "", 0, -1, self._style
+        for at in np.flatnonzero(shown).tolist():
+            text = self._spelling(int(ids[at]), bad[at])
+            text = ("⟦" if edges[at] > 0 else "") + text + ("⟧" if edges[at + 1] < 0 else "")
+            breaks = [f"… {counted(at - previous - 1, 'token')}; --all shows them …"] if at > previous + 1 else []
+            breaks += [f"──── limit: {limit:,} tokens. What follows does not fit. ────"] if at == limit else []
+            if line and (breaks or width + len(text) >= min(style.width, 110)):
+                yield line
+                line, width = "", 0
+            yield from (style(note, "warning") for note in breaks)
+            kind = "error" if bad[at] else "over" if at >= (limit or len(ids)) else "good" if learned[at] else ""
+            line, width, previous = line + style(text, kind) + style("|", "dim"), width + len(text) + 1, at
+        yield line

@@ -1,0 +1,1 @@
+"""Gathers a run's results into report.json and manifest.json."""

@@ -1,0 +1,86 @@
+"""The parts that a scan's report and a fix's manifest have in common."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.core.records import Json
+from audit.core.settings import ambient, as_json, default_out
+from audit.core.version import __version__
+from audit.rules.base import Setup
+from audit.rules.registry import SETUP_RULES
+from audit.run.plan import Plan
+from audit.shapes.registry import DESCRIPTIONS
+from audit.tokenizing import compiled
+
+
+def setup_findings(setup: Setup) -> list[Json]:
+    problems = ((rule, rule.check(setup)) for rule in SETUP_RULES)
+    return [
+        {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
+        for rule, found in problems
+        if found
+    ]
+
+
+def limits(plan: Plan) -> Json:
+    bounds, model = plan.job.bounds, plan.setup.model.limits
+    return {
+        "max_length": bounds.max_length,
+        "hard_limit": bounds.hard_limit,
+        "embedding_rows": bounds.embedding_rows,
+        "max_target_length": bounds.max_target_length,
+        "crash_length": bounds.crash_length,
+        "target_crash_length": bounds.target_crash_length,
+        "trained_length": bounds.trained_length,
+        "num_labels": bounds.num_labels,
+        "assumed": not plan.setup.requested_length and (model.assumed or model.max_length is None),
+        "explanation": plan.explanation,
+    }
+
+
+def shapes(plan: Plan) -> list[Json]:
+    distinct = {repr(layout): layout for _, layout in plan.files}
+    files = Counter(repr(layout) for _, layout in plan.files)
+    return [
+        {
+            "shape": layout.shape,
+            "description": DESCRIPTIONS[layout.shape],
+            "columns": {role: name for role, name in layout.columns.items() if not role.startswith("{")},
+            "template": layout.template,
+            "files": files[key],
+        }
+        for key, layout in distinct.items()
+    ]
+
+
+def provenance(plan: Plan) -> Json:
+    tokenizer = plan.job.tokenizer
+    return {
+        "dataset": [] if plan.in_memory else list(plan.paths),
+        "model": {
+            "name": plan.model_name,
+            "type": plan.setup.model.model_type,
+            "stand_in": plan.setup.stand_in,
+            "tokenizer": tokenizer.source if tokenizer else None,
+        },
+        "shapes": shapes(plan),
+        "skipped": [{"file": remark.file, "reason": remark.reason} for remark in plan.source.skipped],
+        "settings": as_json(plan.settings),
+        "ambient_settings": ambient(),
+        "versions": {
+            "audit": __version__,
+            "tokenizers": compiled.VERSION,
+            "pyarrow": pa.__version__,
+            "python": sys.version.split()[0],
+        },
+    }
+
+
+def out_flag(out: str) -> list[str]:
+    short = storage.relative_to_here(out)
+    return [] if short == default_out() else ["--out", short]

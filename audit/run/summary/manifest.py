@@ -1,0 +1,137 @@
+"""Builds manifest.json, from which every other view of a fix is made."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from audit.core import storage
+from audit.core.histogram import Histogram
+from audit.core.quoting import listed, shell_command
+from audit.core.records import Json
+from audit.core.settings import FixSettings, as_flags, as_json
+from audit.formats.base import DataFile
+from audit.report.files import FORMAT
+from audit.rules.base import Setup
+from audit.run.piece.output import output_file
+from audit.run.piece.repair import Repaired
+from audit.run.plan import Plan
+from audit.run.summary import common, statistics
+
+_SAMPLES = 12
+
+
+class FixTally:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.splits: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.file_rows: Counter[str] = Counter()  # in the output
+        self.file_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.before, self.after = Histogram(), Histogram()
+        self.samples: defaultdict[str | None, list[Json]] = defaultdict(list)  # by reason; None for cuts
+        self.reused = 0
+
+    def add(self, file: DataFile, repaired: Repaired) -> None:
+        self.counts.update(repaired.counts)
+        self.splits[file.split].update(repaired.counts)
+        self.file_rows[file.name] += repaired.counts["output_rows"]
+        self.file_reasons[file.name].update(repaired.reasons)
+        self.reused += repaired.reused
+        for histogram, sides in ((self.before, repaired.before), (self.after, repaired.after)):
+            histogram.add(Histogram(*(np.array(side, np.int64) for side in sides)))
+        for sample in repaired.samples:
+            group = self.samples[sample["reason"] if sample["action"] == "dropped" else None]
+            group += [sample][: _SAMPLES - len(group)]
+
+
+def _counts(counts: Counter[str]) -> Json:
+    return {
+        "rows": counts["rows"],
+        "kept": counts["kept"],
+        "changed": counts["truncated"] + counts["chunked"],
+        "dropped": counts["dropped"],
+        "output_rows": counts["output_rows"],
+    }
+
+
+def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTally, output: str, dry_run: bool) -> Json:
+    limit = plan.job.bounds.max_length
+    reasons = sum(tally.file_reasons.values(), Counter[str]())
+    hidden = {} if plan.settings.excerpts else {"text": None, "detail": None}
+    samples = {reason: [sample | hidden for sample in group] for reason, group in tally.samples.items()}
+    provenance = common.provenance(plan)
+    return {
+        "tool": "audit",
+        "format": FORMAT,
+        **_counts(tally.counts),
+        "truncated": tally.counts["truncated"],
+        "chunked": tally.counts["chunked"],
+        "strategy": settings.strategy,
+        "output": output,
+        "dry_run": dry_run,
+        "limits": common.limits(plan),
+        "remaining_errors": [finding for finding in common.setup_findings(setup) if finding["severity"] == "error"],
+        "notes": _notes(plan, settings, tally),
+        "tokens_before": tally.before.total,
+        "tokens_after": tally.after.total,
+        "answers": tally.counts["answers"],
+        "answers_lost": tally.counts["answers_lost"],
+        "splits": [{"split": name} | _counts(counts) for name, counts in tally.splits.items()],
+        "set_aside": [
+            {"reason": reason, "count": count, "samples": samples[reason]} for reason, count in reasons.most_common()
+        ],
+        "sample_cuts": samples.get(None, []),
+        "next_command": None if plan.in_memory else _rescan(plan, settings, output),
+        **provenance,
+        "settings": provenance["settings"] | as_json(settings),
+        "statistics": {
+            "before": statistics.distribution(tally.before, limit),
+            "after": statistics.distribution(tally.after, limit),
+        },
+    }
+
+
+def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
+    notes = []
+    layouts = [layout for _, layout in plan.files]
+    shapes, changed = {layout.shape for layout in layouts}, _counts(tally.counts)["changed"]
+    cut_ends = settings.side == "right" and tally.counts["truncated"]
+    if plan.setup.stand_in:
+        notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
+    if settings.strategy == "chunk" and not all(layout.can_chunk for layout in layouts):
+        notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
+    notes += [f"{remark.file} was carried over unchecked: {remark.reason}." for remark in plan.setup.unread[:3]]
+    if settings.format and any(file.dialect.variant in ("key", "field") for file, _ in plan.files):
+        notes.append("Only the rows under one key of the JSON were converted; its other keys are not in the output.")
+    if settings.format and any(file.format in ("csv", "tsv") for file, _ in plan.files):
+        notes.append("CSV cells are text, so every converted column is text, numbers too.")
+    if cut_ends and tally.counts["answers_lost"] and "tokens" in shapes:
+        notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
+    if cut_ends and shapes & {"completion", "kto", "preference", "prompt"}:
+        notes.append("Prompts were cut from the end. If theirs hold the question or a cue, use --side left.")
+    if changed and "tokens" in shapes and plan.job.tokenizer is None:
+        notes.append("No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.")
+    if changed and (offsets := {name for layout in layouts for name in layout.offsets}):
+        notes.append(f"If {listed(sorted(offsets))} holds positions in the example, they do not follow the cuts.")
+    if emptied := [name for name, rows in tally.file_rows.items() if not rows]:
+        notes.append(f"Every row of {listed(emptied, 3)} was set aside.")
+    if plan.job.bounds.packed:
+        notes.append("With --packed, long rows are no error, and were left as they are.")
+    if any(layout.media for layout in layouts):
+        notes.append("The tokens of images and audio were not counted.")
+    if not settings.format and any(output_file(file, settings) != file for file, _ in plan.files):
+        notes.append("The input's format cannot hold lists of ids, so the output is Parquet.")
+    return notes
+
+
+def _rescan(plan: Plan, settings: FixSettings, output: str) -> str:
+    own = plan.settings
+    if settings.format or settings.emit == "ids":
+        own = replace(own, field=None, encoding=None, delimiter=None, dtype=None)
+    if settings.emit == "ids":
+        own = replace(own, shape=None, column=(), template=None, chat_template=None, add_eos=False)
+    if plan.model_name and not (own.model or own.tokenizer or plan.setup.stand_in):
+        own = replace(own, model=plan.model_name)  # Found in the dataset's folder, whose weights are not copied.
+    return shell_command(["audit", "scan", storage.relative_to_here(output), *as_flags(replace(own, exclude=()))])

@@ -1,0 +1,174 @@
+"""Builds report.json, from which every other view of a scan is made."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+from audit.core import storage
+from audit.core.quoting import shell_command
+from audit.core.records import Json
+from audit.core.settings import as_flags
+from audit.formats.registry import FORMATS
+from audit.report.files import FORMAT
+from audit.rules.base import SEVERITIES, Setup
+from audit.rules.registry import ROW_RULES, error_bits, names_in
+from audit.run.piece.judge import Offender, Placed, Summary
+from audit.run.plan import Plan
+from audit.run.summary import common, statistics, verdict
+from audit.tokenizing.engine import engine_for
+
+MOST_OFFENDERS = 500
+_MOST_BAD_IDS = 50
+_MOST_CHARTED_FILES = 2000
+_STRATEGY_FIGURES = ("examples", "rows", "tokens", "answers_lost")
+
+
+class Tally:
+    """The summaries of all pieces: in total, by split, and as a few figures for each file."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.total = Summary()
+        self.splits: dict[str, Summary] = {}
+        self.files: list[Json] = []
+        self.limit = limit
+
+    def add_file(self, summaries: Iterable[tuple[Placed, Summary]]) -> None:
+        own = Summary()
+        for placed, summary in summaries:
+            file = placed.work.piece.file
+            self.total.add(summary)
+            bare = Summary(summary.counts, summary.broken)
+            bare.histograms["length"] = summary.histograms["length"]
+            own.add(bare)
+        self.splits.setdefault(file.split, Summary()).add(own)
+        about = {"file": file.name, "split": file.split, "format": FORMATS[file.format].describe(file)}
+        charted = len(self.files) < _MOST_CHARTED_FILES
+        self.files.append(about | {"shape": placed.work.layout.shape} | self.part(own, charted))
+
+    def part(self, summary: Summary, charted: bool = True) -> Json:
+        lengths = summary.histograms["length"]
+        return {
+            "examples": summary.counts["examples"],
+            "tokens": lengths.total,
+            "with_errors": summary.counts["with_errors"],
+            "too_long": summary.broken["too-long"],
+            "length": statistics.figures(lengths),
+            "histogram": statistics.coarse(lengths, self.limit) if charted else None,
+        }
+
+
+def listed_offenders(total: Summary) -> list[Offender]:
+    """The longest rows, then each rule's first rows in turn, so that a rare rule is never crowded out."""
+    by_rule = [total.first[rule.name] for rule in ROW_RULES if rule.name in total.first]
+    in_turn = filter(None, chain.from_iterable(zip_longest(*by_rule)))
+    return list(dict.fromkeys([*total.longest, *in_turn]))[:MOST_OFFENDERS]
+
+
+def scan_report(
+    plan: Plan,
+    setup: Setup,
+    pieces: list[Placed],
+    tally: Tally,
+    offenders: list[Offender],
+    quotes: dict[tuple[int, int] | None, Json],
+    bad_ids: Counter[int],
+    out: str,
+) -> Json:
+    total, bounds = tally.total, plan.job.bounds
+    tokenizer = plan.job.tokenizer
+    commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
+    bad_tokens = [
+        {"id": index, "token": tokenizer and engine_for(tokenizer).token(index), "count": count}
+        for index, count in commonest
+    ]
+    findings = [
+        {
+            "rule": rule.name,
+            "severity": rule.severity_under(bounds),
+            "count": count,
+            "message": verdict.row_message(rule, count, total, bounds, bad_tokens),
+        }
+        for rule in ROW_RULES
+        if (count := total.broken[rule.name])
+    ] + common.setup_findings(setup)
+    findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
+
+    report: Json = {
+        "tool": "audit",
+        "format": FORMAT,
+        "verdict": None,
+        "examples": total.counts["examples"],
+        "tokens": total.histograms["length"].total,
+        "examples_with_errors": total.counts["with_errors"],
+        "examples_with_findings": total.counts["with_findings"],
+        "limits": common.limits(plan),
+        "findings": findings,
+        "unreadable_files": [{"file": remark.file, "reason": remark.reason} for remark in setup.faults],
+        "loader_notes": [{"file": remark.file, "reason": remark.reason} for remark in setup.loader_notes],
+        "not_checked": verdict.not_checked(plan, total),
+        **common.provenance(plan),
+        "strategies": {
+            name: {figure: total.counts[f"{name}.{figure}"] for figure in _STRATEGY_FIGURES}
+            | {"estimate": name != "drop" and total.broken["too-long"] > 0}
+            for name in ("truncate", "chunk", "drop")
+        },
+        "statistics": _statistics(tally, plan, bad_tokens),
+        "example": _example(pieces, total, quotes.get(None)),
+        "offenders": [
+            _offender(offender, pieces, quotes.get((offender.piece, offender.row)), plan.settings.excerpts)
+            for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
+        ],
+    }
+    report["verdict"] = verdict.verdict(report)
+    report["recommendation"] = verdict.recommendation(report, plan)
+    # Where the work ran says nothing about its result.
+    flags = as_flags(replace(plan.settings, workers=None, ray=None))
+    scan = ["audit", "scan", *map(storage.relative_to_here, plan.paths), *flags, *common.out_flag(out)]
+    report["command"] = None if plan.in_memory else shell_command(scan)
+    report["next_command"] = verdict.next_command(report, scan, common.out_flag(out), plan.in_memory)
+    return report
+
+
+def _statistics(tally: Tally, plan: Plan, bad_tokens: list[Json]) -> Json:
+    total, bounds = tally.total, plan.job.bounds
+    histograms = total.histograms
+    steps, counts = histograms["max_id"].arrays()
+    answers = {name: statistics.stored(histograms[f"answer_{name}"], bounds.max_length) for name in ("start", "end")}
+    return {
+        "length": statistics.distribution(histograms["length"], bounds.max_length),
+        "target_length": statistics.distribution(histograms["target_length"], bounds.max_target_length),
+        "target_tokens": histograms["target_length"].total,
+        "supervised_tokens": total.counts.get("supervised_tokens"),
+        "answers": total.counts["answers"],
+        "answer_positions": answers if histograms["answer_end"].count else None,
+        "largest_id": total.largest_id,
+        "largest_id_fortieths": {"steps": steps.tolist(), "counts": counts.tolist()},
+        "bad_ids": bad_tokens,
+        "splits": [{"split": name} | tally.part(summary) for name, summary in tally.splits.items()],
+        "files": tally.files,
+    }
+
+
+def _example(pieces: list[Placed], total: Summary, quote: Json | None) -> Json | None:
+    if not (quote and total.example and "parts" in quote):
+        return None
+    piece, row = total.example
+    return {"file": pieces[piece].work.piece.file.name, "row": row, "parts": [list(part) for part in quote["parts"]]}
+
+
+def _offender(offender: Offender, pieces: list[Placed], excerpt: Json | None, with_text: bool) -> Json:
+    names = names_in(offender.findings)
+    return {
+        "file": pieces[offender.piece].work.piece.file.name,
+        "row": offender.row,
+        "line": offender.line,
+        "length": offender.length,
+        "target_length": offender.target_length,
+        "max_id": offender.max_id,
+        "findings": names,
+        "detail": offender.detail if with_text or "template-error" not in names else None,
+        "excerpt": excerpt if with_text else None,
+    }

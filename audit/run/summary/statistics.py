@@ -1,0 +1,57 @@
+"""Histograms as they are stored in report.json."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from audit.core.histogram import Histogram
+from audit.core.records import Json
+
+_PERCENTS = (50, 90, 95, 99, 99.9)
+_MOST_EXACT = 12_000
+_ALWAYS_EXACT_TO = 8192
+_STEP = 1.004
+
+
+def figures(histogram: Histogram) -> Json | None:
+    values, _ = histogram.arrays()
+    if not len(values):
+        return None
+    percentiles = dict(zip(map(str, _PERCENTS), histogram.covering(_PERCENTS), strict=True))
+    mean = round(histogram.total / histogram.count, 1)
+    return {"min": int(values[0]), "max": int(values[-1]), "mean": mean, "percentiles": percentiles}
+
+
+def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> Json:
+    """Every distinct length, unless there are too many: then the long ones are rounded up by under 0.4%."""
+    values, counts = histogram.arrays()
+    if len(values) <= most:
+        return {"lengths": values.tolist(), "counts": counts.tolist()}
+    exact_to = min(_ALWAYS_EXACT_TO, most)
+    steps = exact_to * _STEP ** np.arange(np.log(values[-1] / exact_to) / np.log(_STEP))
+    grid = np.sort(np.concatenate([np.arange(exact_to), steps.astype(np.int64), [limit or 0, values[-1]]]))
+    rounded = grid[np.searchsorted(grid, values)]
+    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
+    return {
+        "lengths": rounded[starts].tolist(),
+        "counts": np.add.reduceat(counts, starts).tolist(),
+        "tokens": np.add.reduceat(values * counts, starts).tolist(),
+        "exact_to": exact_to,
+    }
+
+
+def distribution(histogram: Histogram, limit: int | None) -> Json | None:
+    summary = figures(histogram)
+    return summary and summary | {"histogram": stored(histogram, limit)}
+
+
+def coarse(histogram: Histogram, limit: int | None) -> Json:
+    """In eighths of an octave, for the small charts of splits and files. No step straddles the limit."""
+    values, counts = histogram.arrays()
+    rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 8) / 8)).astype(np.int64)
+    rounded = np.minimum(np.where(values <= (limit or 0), np.minimum(rounded, limit or 0), rounded), values[-1:])
+    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
+    return {
+        "lengths": rounded[starts].tolist(),
+        "counts": np.add.reduceat(counts, starts).tolist() if len(starts) else [],
+    }

@@ -1,0 +1,114 @@
+"""Runs tasks on this machine.
+
+On Linux the workers are forked, so they share the compiled tokenizer and start at once. Elsewhere they are
+threads: the tokenizer releases the GIL, and a user's script needs no `__main__` guard.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from audit.core.errors import AuditError
+from audit.formats.parquet import forget_cursor
+from audit.runtime.executor import Context, Executor
+from audit.tokenizing.compiled import encoding_threads
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_TASKS_AHEAD = 8
+_contexts: list[Any] = []  # in a worker: the one job of its run
+
+
+def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The CPUs that this process may use: its affinity, within the quota of every control group above it."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    groups = [Path()]
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            own = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups += [own, *own.parents]
+    for group in groups:
+        version_one = [cgroups / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in ([cgroups / group / "cpu.max"], version_one):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
+
+
+@contextmanager
+def local_executor(job: Context, workers: int, cpus: int) -> Iterator[Executor[Context]]:
+    # With fewer pieces than CPUs, the tokenizer's own threads use the rest.
+    with encoding_threads(cpus // workers):
+        if workers == 1:
+            try:
+                yield Executor(lambda function, task: partial(function, job, task), 1, 1)
+            finally:
+                forget_cursor()
+        elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
+            with _processes(job, workers) as executor:
+                yield executor
+        else:
+            pool = ThreadPoolExecutor(workers)
+            try:
+                yield Executor(lambda run, task: pool.submit(run, job, task).result, workers, _TASKS_AHEAD * workers)
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _processes(job: Context, workers: int) -> Iterator[Executor[Context]]:
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (job, os.getpid()))
+    own: set[multiprocessing.process.BaseProcess] = set()
+    try:
+        # The first task forks every worker. They ignore Ctrl-C, which must not reach them before they do.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message=".*fork")
+                pool.submit(int)
+            own = set(multiprocessing.active_children()) - others
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        yield Executor(lambda function, task: pool.submit(_run, function, task).result, workers, _TASKS_AHEAD * workers)
+    except BrokenProcessPool as error:
+        raise AuditError(
+            "A worker process died, most often for lack of memory. Finished pieces are saved: "
+            "run the same command to go on, with fewer --workers if it happens again."
+        ) from error
+    except BaseException:
+        for process in own:
+            process.kill()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(job: Context, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # An orphan would hold the run's lock for ever.
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    # Rows make no cycles, and collecting would touch, and so copy, every page shared with the parent.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    _contexts.append(job)
+
+
+def _run(function: Callable[[Context, Any], Any], task: Any) -> Any:
+    return function(_contexts[0], task)

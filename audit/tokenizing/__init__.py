@@ -1,0 +1,1 @@
+"""Tokenizers, the engines that run them, and chat templates."""

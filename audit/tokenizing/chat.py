@@ -1,0 +1,172 @@
+"""Renders conversations, and finds the assistant's part of the result."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import Any
+
+from audit.core.errors import AuditError, TemplateFault
+from audit.core.records import Json, Span
+from audit.tokenizing import sandbox
+
+_PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
+_PROBE_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "probe",
+        "description": "A probe.",
+        "parameters": {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}},
+    },
+}
+
+
+def shared_length(first: str, second: str) -> int:
+    """The length of the common prefix, by bisection: a loop over characters would be too slow."""
+    low, high = 0, min(len(first), len(second))
+    if second.startswith(first[:high]):
+        return high
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low
+
+
+class ChatTemplate:
+    def __init__(self, sources: dict[str, str], special_tokens: dict[str, str]) -> None:
+        if "default" not in sources:
+            raise AuditError(
+                f"The model has the chat templates {', '.join(sources)} and no default. "
+                "Pass the one to use with --chat-template FILE."
+            )
+        self._plain = sandbox.compile_template(sources["default"])
+        self._for_tools = sandbox.compile_template(sources["tool_use"]) if "tool_use" in sources else self._plain
+        self._globals = {**self._plain.globals, **special_tokens, "tools": None, "documents": None}
+        self._marks_answers = bool(re.search(r"{%[-+]?\s*generation\s*[-+]?%}", sources["default"]))
+
+    def _render(self, messages: list[Json], variables: Json, prompt: bool) -> tuple[str, list[Span]]:
+        tools = variables.get("tools")
+        if tools and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+            raise TemplateFault("tools is not a list of JSON objects, which is all that a chat template takes")
+        template = self._for_tools if tools else self._plain
+        try:
+            return sandbox.render(
+                template, {**self._globals, "add_generation_prompt": prompt, **variables, "messages": messages}
+            )
+        except AuditError:
+            raise
+        except Exception as error:
+            raise TemplateFault(f"the chat template raised {type(error).__name__}: {str(error)[:300]}") from error
+
+    def render(self, messages: list[Json], variables: Json, prompt: bool = False) -> str:
+        """With `prompt`, the text ends with the opening of an assistant turn."""
+        return self._render(messages, variables, prompt)[0]
+
+    def render_with_answers(self, messages: list[Json], variables: Json) -> tuple[str, list[Span]]:
+        """The text, and the characters of each assistant turn: from after its header to the end of its closer."""
+        text, marked = self._render(messages, variables, False)
+        if self._marks_answers:
+            return text, marked
+        answers = [message for message in messages if message["role"] == "assistant"]
+        if self._markers and not any("tool_calls" in message for message in answers):
+            spans = _between_markers(text, *self._markers)
+            if len(spans) == len(answers):
+                return text, spans
+        return text, self._by_prefixes(text, messages, variables)
+
+    @cached_property
+    def shows_tools(self) -> bool:
+        try:
+            return self.render(_PROBE, {"tools": [_PROBE_TOOL]}) != self.render(_PROBE, {})
+        except TemplateFault:
+            return True  # It reads them, or it would not have raised.
+
+    @cached_property
+    def _markers(self) -> tuple[str, str] | None:
+        """The text that opens and closes an answer, if searching for it agrees with the slow way."""
+        try:
+            text = self.render(_PROBE, {})
+            spans = self._by_prefixes(text, _PROBE, {})
+        except TemplateFault:
+            return None
+        if len(spans) != 2 or "Probe0" not in text or "Probe1" not in text:
+            return None
+        lead = text[text.index("Probe0") + len("Probe0") : spans[0][0]]
+        closer = text[text.index("Probe1") + len("Probe1") : spans[0][1]]
+        # The lead begins by closing the user's turn, which is not what a tool's turn need end with.
+        for header in (lead.removeprefix(closer), lead):
+            if header.strip() and closer.strip() and _between_markers(text, header, closer) == spans:
+                return header, closer
+        return None
+
+    def _by_prefixes(self, text: str, messages: list[Json], variables: Json) -> list[Span]:
+        """Renders the conversation up to each answer, and through it, to see where that answer lies."""
+        spans: list[Span] = []
+        done = 0
+        for index, message in enumerate(messages):
+            if message["role"] != "assistant":
+                continue
+            start = shared_length(self._try(messages[:index], variables, True), text)
+            through = self._try(messages[: index + 1], variables, False)
+            stop = shared_length(through, text)
+            content = _final_text(message.get("content"))
+            if start <= done and content:
+                start = max(text.find(content, done), done)
+            start = max(start, done)
+            if stop < len(through) or stop <= start:
+                # The template writes a turn differently once it is no longer the last.
+                following = [_final_text(later.get("content")) for later in messages[index + 1 : index + 5]]
+                stop = _whole_markers(text, start, max(stop, _end_of_ending(text, start, through, content, following)))
+            if stop > start:
+                spans.append((start, stop))
+                done = stop
+        return spans
+
+    def _try(self, messages: list[Json], variables: Json, prompt: bool) -> str:
+        try:
+            return self.render(messages, variables, prompt)
+        except TemplateFault:
+            return ""
+
+
+def _final_text(content: Any) -> str:
+    if isinstance(content, list):
+        content = next((part.get("text") for part in reversed(content) if isinstance(part, dict)), "")
+    return content.rpartition("</think>")[2].strip() if isinstance(content, str) else ""
+
+
+def _whole_markers(text: str, start: int, stop: int) -> int:
+    """Two renderings can part inside a marker. It is the turn's own closer, unless one came just before."""
+    opened = re.search(r"<[^<>\s]*$|\[/?[A-Z_]*$", text[max(start, stop - 40) : stop])
+    if not opened:
+        return stop
+    first = stop - len(opened[0])
+    rest = re.match(r"[^<>\s\]]{0,40}[>\]]", text[stop : stop + 41])
+    return first if text[start:first].rstrip().endswith(">") else stop + (rest.end() if rest else 0)
+
+
+def _end_of_ending(text: str, start: int, through: str, content: str, following: list[str]) -> int:
+    """Where the turn that `through` ends with ends in `text`: before the content of the `following` messages."""
+    found = text.find(content, start) if content else -1
+    if found >= 0:
+        after, own = found + len(content), through.rfind(content)
+        ending = through[own + len(content) :] if own >= 0 else ""
+        return after + shared_length(ending, text[after : after + len(ending)])
+    end = min((at for later in following if later and (at := text.find(later, start)) >= 0), default=len(text))
+    for size in (32, 16, 8):
+        if through and (found := text.find(through[-size:], start, end)) >= 0:
+            return found + len(through[-size:])
+    return start
+
+
+def _between_markers(text: str, header: str, closer: str) -> list[Span]:
+    spans = []
+    position = text.find(header)
+    while position >= 0:
+        start = position + len(header)
+        end = text.find(closer, start)
+        if end < 0:
+            break
+        spans.append((start, end + len(closer)))
+        position = text.find(header, end)
+    return spans

@@ -1,0 +1,167 @@
+"""Texts to arrays of ids, and where in a text each token lies."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+
+from audit.core.arrays import Ints, Mask, Ragged, offsets_of
+from audit.tokenizing.compiled import IS_FAST, Compiled, Text, compiled
+from audit.tokenizing.tokenizer import TokenizerSpec
+
+_WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
+
+# Byte-level vocabularies spell the UTF-8 continuation bytes 0x80-0xBF with these characters.
+_CONTINUATION = re.compile("[\u0122-\u0142\u0143\u00a1-\u00ac\u00ae-\u00bf]")
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+_WORD_MARKS = re.compile(r"^##(?=.)|</w>$|[▁\s]")
+
+
+class Engine:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        self.spec = spec
+        self._compiled = compiled(spec)
+        self._tokenizer = self._compiled.tokenizer
+        self._widths = np.full(spec.size, -1, np.int32)
+        self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
+
+    @cached_property
+    def _without_normalizer(self) -> Compiled:
+        backend = orjson.loads(self.spec.backend) | {"normalizer": None}
+        return Compiled(orjson.dumps(backend), self.spec.split_special_tokens)
+
+    def _encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
+        normalizer = self.spec.ascii_normalizer
+        if normalizer is None or sum(map(len, texts)) < _WORTH_A_SECOND_TOKENIZER:
+            return self._compiled.encodings(texts, special)
+        normalised = list(map(normalizer.apply, texts))
+        others = [text for text, done in zip(texts, normalised, strict=True) if done is None]
+        quick = iter(self._without_normalizer.encodings([text for text in normalised if text is not None], special))
+        slow = iter(self._compiled.encodings(others, special))
+        return [next(slow if done is None else quick) for done in normalised]
+
+    def _encode_all(self, texts: Sequence[Text], special: bool) -> Ragged:
+        encodings = self._encodings(texts, special)
+        if IS_FAST:
+            as_array = np.from_dlpack
+            return Ragged.of([as_array(encoding.ids_dlpack) for encoding in encodings])
+        offsets = offsets_of([len(encoding) for encoding in encodings])
+        ids = chain.from_iterable(encoding.ids for encoding in encodings)
+        return Ragged(np.fromiter(ids, np.int64, offsets[-1]), offsets)
+
+    def encode(self, texts: Sequence[Text], special: bool = True) -> Ragged:
+        """A text that the tokenizer refuses becomes an empty row with a fault."""
+        try:
+            return self._encode_all(texts, special)
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:  # A Rust panic is not an Exception.
+            if len(texts) == 1:
+                return Ragged.of([np.zeros(0, np.int64)], {0: _refusal(texts[0], error)})
+        half = len(texts) // 2
+        first, second = self.encode(texts[:half], special), self.encode(texts[half:], special)
+        return Ragged(
+            np.concatenate([first.values, second.values]),
+            np.concatenate([first.offsets, second.offsets[1:] + first.offsets[-1]]),
+            first.faults | {half + row: fault for row, fault in second.faults.items()},
+        )
+
+    def type_ids(self, texts: Sequence[Text]) -> list[list[int]]:
+        return [encoding.type_ids for encoding in self._encodings(texts, True)]
+
+    def token(self, index: int) -> str | None:
+        token: str | None = self._tokenizer.id_to_token(index) if 0 <= index < self.spec.size else None
+        return token
+
+    def decode(self, ids: Sequence[int], special: bool = True) -> str:
+        known = [index for index in ids if 0 <= index < self.spec.size]
+        return str(self._tokenizer.decode(known, skip_special_tokens=not special))
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before and after a text."""
+        framed, bare = (self.encode(["a"], special)[0].tolist() for special in (True, False))
+        start = next((at for at in range(len(framed)) if bare and framed[at : at + len(bare)] == bare), None)
+        if start is None:
+            return self.encode([""])[0].tolist(), []
+        return framed[:start], framed[start + len(bare) :]
+
+    def widths(self, ids: Ints) -> Ints:
+        """The characters that each token stands for. Spaces count only in a byte-level vocabulary."""
+        widths: Ints = self._widths[ids]
+        if len(widths) and widths.min() < 0:
+            for index in set(ids[widths < 0].tolist()):
+                self._widths[index] = self._width(index)
+            widths = self._widths[ids]
+        return widths
+
+    def _width(self, index: int) -> int:
+        token = self.token(index) or ""
+        if self.spec.byte_level:
+            return len(token) - len(_CONTINUATION.findall(token))
+        if index == self.spec.unknown_id:
+            return 1
+        if byte := _BYTE_TOKEN.fullmatch(token):
+            value = int(byte[1], 16)
+            return int(value > 32 and not 0x80 <= value < 0xC0)
+        return len(_WORD_MARKS.sub("", token))
+
+    def _visible(self, characters: Ints) -> Mask:
+        """Which characters count towards a token's width. Spaces do not, nor do those that the normalizer removes."""
+        if (new := characters[self._characters[characters] < 0]).size:
+            codes = sorted(set(new.tolist()))
+            ids = self.encode([f"a{chr(code)}" for code in codes], False)
+            alone = self.encode(["a"], False)[0].tolist()
+            self._characters[codes] = [code > 32 and ids[at].tolist() != alone for at, code in enumerate(codes)]
+        result: Mask = self._characters[characters] > 0
+        return result
+
+    def token_ends(self, text: str, ids: Ints | None = None) -> Ints:
+        """Where in `text` each of its tokens ends.
+
+        tokenizers 1.x gives no offsets. This is exact for a byte-level vocabulary with no normalizer, and
+        otherwise an estimate: whatever is cut by it must be measured again.
+        """
+        ends: Ints = self.widths(self.encode([text], False)[0] if ids is None else ids).cumsum()
+        if not len(ends):
+            return ends
+        if self.spec.byte_level:
+            return ends if ends[-1] == len(text) else ends * len(text) // max(ends[-1], 1)
+        characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        visible = np.append(0, np.flatnonzero(self._visible(characters)) + 1)
+        if ends[-1] == 0:
+            return np.arange(1, len(ends) + 1) * len(text) // len(ends)
+        placed: Ints = visible[ends * (len(visible) - 1) // ends[-1]]
+        # Tokens of whitespace have no width. Those that share an end are spread over the gap after it.
+        first = np.searchsorted(placed, placed, "left")
+        rank = np.arange(len(placed)) - first
+        if rank.any():
+            count = np.searchsorted(placed, placed, "right") - first
+            following = np.append(visible, len(text) + 1)[np.searchsorted(visible, placed, "right")]
+            placed = placed + (following - 1 - placed) * rank // np.maximum(count - 1, 1)
+        return placed
+
+
+def _refusal(text: Text, error: BaseException) -> str:
+    if re.search("[\ud800-\udfff]", "".join(text)):
+        return "the text holds a lone surrogate, which is half of a character"
+    return f"the tokenizer failed: {str(error)[:200]}"
+
+
+_engines: dict[str, Engine] = {}
+
+
+def engine_for(spec: TokenizerSpec) -> Engine:
+    """Compiles a tokenizer once in each process. Only the latest is kept."""
+    key = f"{spec.digest} {spec.special_tokens}"
+    if (engine := _engines.get(key)) is None:
+        _engines.clear()
+        engine = _engines[key] = Engine(spec)
+    return engine

@@ -1,0 +1,114 @@
+"""Asks the training environment how transformers loads a tokenizer."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.records import Json
+from audit.model.files import CONFIG_FILES, TOKENIZER_FILES, VOCABULARY_FILES
+
+_VERSIONS = "from importlib.metadata import version as v; print(v('transformers'), v('tokenizers'))"
+_TIMEOUT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    transformers: str
+    tokenizers: str
+
+
+def find_environment(python: str | None) -> Environment | None:
+    if python == "none":
+        return None
+    if python:
+        found = _inspect(_interpreter_in(python) if os.path.isdir(python) else shutil.which(python) or python)
+        if found is None:
+            raise AuditError(
+                f"--python {python} is not a Python interpreter that has transformers. "
+                "Name the training environment's python, or pass --python none."
+            )
+        return found
+    if importlib.util.find_spec("transformers") and (found := _inspect(sys.executable)):
+        return found
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        prefix = os.environ.get(variable)
+        if prefix and prefix != sys.prefix and (found := _inspect(_interpreter_in(prefix))):
+            return found
+    return None
+
+
+def _interpreter_in(prefix: str) -> str:
+    return shutil.which("python", path=os.path.join(prefix, "bin")) or os.path.join(prefix, "python")
+
+
+def _run(python: str, code: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    # An empty working folder, so that no file of the user's shadows an import.
+    with tempfile.TemporaryDirectory(prefix="audit-") as empty:
+        return subprocess.run(
+            [os.path.abspath(python), "-c", code, *arguments],
+            cwd=empty,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+        )
+
+
+def _inspect(python: str) -> Environment | None:
+    try:
+        transformers, tokenizers = _run(python, _VERSIONS).stdout.split()[-2:]
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    return Environment(python, transformers, tokenizers)
+
+
+def ask(environment: Environment, folder: Path, remote_code: bool) -> Json:
+    """What `probe.describe` says of the folder's tokenizer, cached by file content and library versions."""
+    code = Path(__file__).with_name("probe.py").read_text()
+    digest = hashlib.sha256(f"{environment.transformers} {environment.tokenizers} {remote_code} {code}".encode())
+    patterns = (*CONFIG_FILES, *TOKENIZER_FILES, *VOCABULARY_FILES, "*.py")
+    for path in sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}):
+        digest.update(path.name.encode(errors="replace") + hashlib.sha256(path.read_bytes()).digest())
+    saved = storage.cache_folder() / "tokenizers" / f"{digest.hexdigest()}.json"
+    with suppress(OSError, ValueError):
+        return dict(orjson.loads(saved.read_bytes()))
+
+    with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
+        output = Path(scratch) / "tokenizer.json"
+        trust = "trust" if remote_code else "distrust"
+        try:
+            run = _run(environment.python, code, str(folder.absolute()), str(output), trust)
+        except subprocess.TimeoutExpired as error:
+            raise AuditError(f"{environment.python} took over {_TIMEOUT_SECONDS} s to load {folder}.") from error
+        if run.returncode:
+            raise AuditError(_failure(environment, folder, run.stderr))
+        answer = output.read_bytes()
+    with suppress(OSError):
+        storage.write_bytes(str(saved), answer)
+    return dict(orjson.loads(answer))
+
+
+def _failure(environment: Environment, folder: Path, stderr: str) -> str:
+    if "trust_remote_code" in stderr:
+        return f"The tokenizer in {folder} runs code of its own. Pass --trust-remote-code if you trust it."
+    lines = stderr.strip().splitlines() or ["no message"]
+    cause = next((line for line in reversed(lines) if "Error" in line), lines[-1])
+    return (
+        f"transformers {environment.transformers} could not load the tokenizer in {folder}: {cause[:300]}. "
+        "Mend that environment, or pass --python none to read tokenizer.json directly."
+    )
