@@ -19,7 +19,7 @@ from audit.formats.discovery import base_folder, data_path, is_pattern
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.report.files import read_report
-from audit.run.chosen_model import Target
+from audit.run.chosen_model import ChosenModel
 from audit.run.plan import make_plan
 from audit.run.results import FixResult, ScanResult
 from audit.run.scan import run_scan
@@ -151,7 +151,7 @@ def _split_off_tokenizer(given: Mapping[str, Any]) -> tuple[Json, Any]:
 
 
 def scan_with(
-    dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress, target: Target | None = None
+    dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress, model: ChosenModel | None = None
 ) -> ScanResult:
     if misplaced := given.keys() & vars(FixSettings()).keys():
         raise AuditError(f"{min(misplaced)} is an option of fix, not of scan.")
@@ -161,7 +161,7 @@ def scan_with(
         scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
         folder = scratch.name if scratch else storage.absolute(out or ".")
         with _as_paths(dataset) as (paths, was_in_memory):
-            plan = make_plan(paths, settings, tokenizer, target=target)
+            plan = make_plan(paths, settings, tokenizer, model=model)
             if was_in_memory:
                 plan.source.skipped.clear()  # These are only the files that saving it made.
             # No command can name an object in memory, or a report that will be gone.
@@ -191,8 +191,8 @@ def fix_with(
             if was_in_memory and output is None and not dry_run:
                 raise AuditError("A dataset in memory has no folder to write beside. Pass output=.")
             plan = make_plan(paths, settings, tokenizer)
-            target = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
+            destination = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
             plan = replace(plan, in_memory=was_in_memory or tokenizer is not None)
             return FixResult(
-                run_fix(plan, repair, target, storage.absolute(out) if out else None, overwrite, dry_run, progress)
+                run_fix(plan, repair, destination, storage.absolute(out) if out else None, overwrite, dry_run, progress)
             )

@@ -104,13 +104,13 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Remark:
+class FileNote:
     """Something said about a whole file: why it was skipped, or what is wrong with it."""
 
     file: str
     reason: str
 
 
-def sentences(faults: list[Remark], most: int = 5) -> str:
+def sentences(faults: list[FileNote], most: int = 5) -> str:
     """A fault's reason continues a sentence that the file's name begins."""
     return " ".join(f"{fault.file} {fault.reason}" for fault in faults[:most])

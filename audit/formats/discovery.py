@@ -14,7 +14,7 @@ from itertools import takewhile
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
-from audit.core.records import Remark
+from audit.core.records import FileNote
 from audit.formats.base import DataFile
 from audit.formats.card import declared_splits, parse_card
 from audit.formats.registry import ENDINGS
@@ -60,8 +60,8 @@ _NUMBERED_SHARD = re.compile(r"(.*)\d{5}-of-(\d{5}).*")
 class Source:
     root: str
     files: list[DataFile] = field(default_factory=list)
-    skipped: list[Remark] = field(default_factory=list)
-    faults: list[Remark] = field(default_factory=list)
+    skipped: list[FileNote] = field(default_factory=list)
+    faults: list[FileNote] = field(default_factory=list)
     side_files: list[str] = field(default_factory=list)  # names of the skipped files that `fix` carries over
     unread_data: list[str] = field(default_factory=list)  # skipped files that may well hold examples
     named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
@@ -69,7 +69,7 @@ class Source:
 
     def missing_shards(self) -> list[str]:
         """For each series of files named like `train-00000-of-00003` that has gaps, how many of it are here."""
-        names = [file.name for file in self.files] + [remark.file for remark in self.skipped]
+        names = [file.name for file in self.files] + [note.file for note in self.skipped]
         series = Counter(found.groups() for name in names if (found := _NUMBERED_SHARD.fullmatch(name)))
         return [
             f"{here:,} of the {int(total):,} files {start}*-of-{total}"
@@ -78,7 +78,7 @@ class Source:
         ]
 
     def skip(self, name: str, reason: str, copied: bool = False) -> None:
-        self.skipped.append(Remark(name, reason))
+        self.skipped.append(FileNote(name, reason))
         if copied:
             self.side_files.append(name)
 
@@ -143,9 +143,9 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
                 source.named |= set() if is_pattern(path) else {name_of(target)}
     _sort_out(source, found, exclude)
     if _is_being_published(source.root):
-        source.faults.append(Remark(".", "is the unfinished output of `audit fix`. Run that command again."))
+        source.faults.append(FileNote(".", "is the unfinished output of `audit fix`. Run that command again."))
     if not source.files and not source.faults:
-        seen = listed((f"{remark.file} ({remark.reason})" for remark in source.skipped), 6)
+        seen = listed((f"{note.file} ({note.reason})" for note in source.skipped), 6)
         raise AuditError(
             f"No data files in {listed(paths)}{f'; it has {seen}' if seen else ''}. "
             f"These endings are read: {' '.join(ENDINGS)}."
@@ -197,7 +197,7 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
             source.skip(name, *why)
         elif data := _indexed_file(name, entry.path):
             if data not in found and not any(fnmatch.fnmatch(data, glob) for glob in exclude):
-                source.faults.append(Remark(data, f"is missing, though {name} is its index. Restore it."))
+                source.faults.append(FileNote(data, f"is missing, though {name} is its index. Restore it."))
         elif kind is None:
             source.skip(name, "not a format that is read", entry.size >= 0)
             source.unread_data += (
@@ -208,7 +208,7 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
         elif name in notes:
             source.skip(name, "documentation beside the data; name it to scan it", True)
         elif entry.size < 0:
-            source.faults.append(Remark(name, "is a broken link or not a regular file. Restore it."))
+            source.faults.append(FileNote(name, "is a broken link or not a regular file. Restore it."))
         else:
             split = storage.basename(folder) if folder in saved and folder else declared.get(name) or _split_of(name)
             source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, split))
@@ -254,11 +254,11 @@ def _saved_folders(source: Source, found: dict[str, storage.Entry]) -> dict[str,
             else:
                 continue
         except (OSError, ValueError, KeyError, TypeError):
-            source.faults.append(Remark(name, "cannot be read, so load_from_disk fails. Save the dataset again."))
+            source.faults.append(FileNote(name, "cannot be read, so load_from_disk fails. Save the dataset again."))
             continue
         for member in sorted(os.path.join(folder, member) for member in members):
             if not storage.exists(storage.join(source.root, member)):
-                source.faults.append(Remark(member, f"is missing, though {name} lists it. Restore it."))
+                source.faults.append(FileNote(member, f"is missing, though {name} lists it. Restore it."))
     return saved
 
 

@@ -34,7 +34,7 @@ class Runs(NamedTuple):
 
 
 @dataclass
-class Measures:
+class Measurements:
     ids: Ragged
     columns: Columns
     details: dict[int, str] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Measures:
     examples: list[Example] | None = None
 
     @classmethod
-    def of(cls, ids: Ragged) -> Measures:
+    def of(cls, ids: Ragged) -> Measurements:
         columns = {"flags": np.zeros(len(ids), np.int64), "length": ids.lengths.copy()}
         return cls(ids, columns | {"min_id": ids.reduce(np.minimum), "max_id": ids.reduce(np.maximum)})
 
@@ -92,45 +92,45 @@ class Measurer(ABC):
         self.engine = engine
 
     @abstractmethod
-    def _measure(self, batch: Batch) -> Measures: ...
+    def _measure(self, batch: Batch) -> Measurements: ...
 
-    def measure(self, batch: Batch) -> Measures:
-        measures = self._measure(batch)
+    def measure(self, batch: Batch) -> Measurements:
+        measurements = self._measure(batch)
         if "label" in self.layout.columns and self.layout.shape != "kto":
             labels = map(_class_label, batch.values(self.layout.columns["label"]))
-            measures.columns["class_label"] = np.fromiter(labels, np.int64, batch.size)
+            measurements.columns["class_label"] = np.fromiter(labels, np.int64, batch.size)
         for column in self.layout.media:
-            measures.flag(batch.filled(column), Flag.MEDIA)
-        measures.fault(batch.faults)
-        self._count_bad_ids(measures)
+            measurements.flag(batch.filled(column), Flag.MEDIA)
+        measurements.fault(batch.faults)
+        self._count_bad_ids(measurements)
         # A row that was never built is not also empty, ragged or anything else.
-        flags = measures.columns["flags"]
+        flags = measurements.columns["flags"]
         flags[flags & Flag.UNREADABLE > 0] = Flag.UNREADABLE
         flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MEDIA
-        return measures
+        return measurements
 
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:
             return batch.id_lists(column)
         return ragged_from_lists(column, [unpack_json(row, self.layout)[column] for row in batch.rows([column])])
 
-    def _count_bad_ids(self, measures: Measures) -> None:
+    def _count_bad_ids(self, measurements: Measurements) -> None:
         rows = self.bounds.embedding_rows or np.iinfo(np.int64).max
-        sides = [(measures.ids, measures.columns["max_id"], rows)]
-        if measures.second is not None:
-            largest = measures.columns.get("target_max_id", measures.columns["max_id"])
-            sides.append((measures.second, largest, self.bounds.target_embedding_rows or rows))
+        sides = [(measurements.ids, measurements.columns["max_id"], rows)]
+        if measurements.second is not None:
+            largest = measurements.columns.get("target_max_id", measurements.columns["max_id"])
+            sides.append((measurements.second, largest, self.bounds.target_embedding_rows or rows))
         for ids, largest, bound in sides:
-            if largest.max(initial=0) >= bound or measures.columns["min_id"].min(initial=0) < 0:
+            if largest.max(initial=0) >= bound or measurements.columns["min_id"].min(initial=0) < 0:
                 values = ids.values.astype(np.int64)
                 bad, counts = np.unique(values[outside(values, bound)], return_counts=True)
-                measures.bad_ids.update(dict(zip(bad.tolist(), counts.tolist(), strict=True)))
+                measurements.bad_ids.update(dict(zip(bad.tolist(), counts.tolist(), strict=True)))
 
-    def _flag_double_bos(self, measures: Measures, padded: bool = False) -> None:
+    def _flag_double_bos(self, measurements: Measurements, padded: bool = False) -> None:
         special = self.engine.spec.special_ids if self.engine else {}
         bos = special.get("bos", special.get("cls"))
         if bos is not None and not (padded and bos in (special.get("pad"), special.get("eos"))):
-            measures.flag((measures.ids.at(0) == bos) & (measures.ids.at(1) == bos), Flag.DOUBLE_BOS)
+            measurements.flag((measurements.ids.at(0) == bos) & (measurements.ids.at(1) == bos), Flag.DOUBLE_BOS)
 
 
 def _class_label(value: Any) -> int:

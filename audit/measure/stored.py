@@ -9,7 +9,7 @@ import numpy as np
 from audit.core.arrays import Mask, Ragged
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
-from audit.measure.base import Measurer, Measures, Runs
+from audit.measure.base import Measurements, Measurer, Runs
 from audit.shapes.base import unpack_json
 from audit.tokenizing.engine import Engine
 
@@ -19,20 +19,20 @@ _WORD = re.compile(r"\w{3,}")
 
 
 class StoredMeasurer(Measurer):
-    def _measure(self, batch: Batch) -> Measures:
+    def _measure(self, batch: Batch) -> Measurements:
         roles = self.layout.columns
         stored = self.id_lists(batch, roles["input_ids"])
         ids = Ragged(np.abs(stored.values), stored.offsets) if self.layout.signed_ids else stored
-        measures = Measures.of(ids)
-        measures.fault(stored.faults)
-        measures.flag(self._without_own_tokens(ids), Flag.EMPTY)
+        measurements = Measurements.of(ids)
+        measurements.fault(stored.faults)
+        measurements.flag(self._without_own_tokens(ids), Flag.EMPTY)
 
         beside = {role: self.id_lists(batch, roles[role]) for role in (*_ID_ROLES, "target_ids") if role in roles}
         known = {roles[role]: lists.lengths for role, lists in beside.items()}
         for role, lists in beside.items():
             # Masks and weights may be floats. They are only checked for length.
             if role in ("labels", "target_ids", "token_type_ids"):
-                measures.fault(lists.faults)
+                measurements.fault(lists.faults)
             elif lists.faults:
                 beside[role] = self._truth(batch, roles[role])
                 known[roles[role]] = beside[role].lengths
@@ -40,24 +40,26 @@ class StoredMeasurer(Measurer):
             lengths = known[column] if column in known else self._lengths(batch, column)
             ragged = np.flatnonzero(lengths != ids.lengths).tolist()
             detail = "{} has {:,} values for {:,} ids"
-            measures.fault({r: detail.format(column, lengths[r], ids.lengths[r]) for r in ragged}, Flag.RAGGED)
+            measurements.fault({r: detail.format(column, lengths[r], ids.lengths[r]) for r in ragged}, Flag.RAGGED)
 
-        self._add_labels(measures, stored, beside)
+        self._add_labels(measurements, stored, beside)
         if "token_type_ids" in beside:
-            measures.columns["min_type_id"] = beside["token_type_ids"].reduce(np.minimum)
-            measures.columns["max_type_id"] = beside["token_type_ids"].reduce(np.maximum)
+            measurements.columns["min_type_id"] = beside["token_type_ids"].reduce(np.minimum)
+            measurements.columns["max_type_id"] = beside["token_type_ids"].reduce(np.maximum)
         if "position_ids" in beside:
-            measures.columns["max_position"] = beside["position_ids"].reduce(np.maximum)
+            measurements.columns["max_position"] = beside["position_ids"].reduce(np.maximum)
         if "decoder_input_ids" in roles:
-            fed = measures.second = self.id_lists(batch, roles["decoder_input_ids"])
-            measures.fault(fed.faults)
-            measures.columns["target_max_id"] = fed.reduce(np.maximum)
-            measures.columns["min_id"] = np.minimum(measures.columns["min_id"], fed.reduce(np.minimum, 2**62))
-            measures.columns["target_length"] = np.maximum(fed.lengths, measures.columns.get("target_length", 0))
-        self._flag_double_bos(measures, padded=True)
+            fed = measurements.second = self.id_lists(batch, roles["decoder_input_ids"])
+            measurements.fault(fed.faults)
+            measurements.columns["target_max_id"] = fed.reduce(np.maximum)
+            measurements.columns["min_id"] = np.minimum(measurements.columns["min_id"], fed.reduce(np.minimum, 2**62))
+            measurements.columns["target_length"] = np.maximum(
+                fed.lengths, measurements.columns.get("target_length", 0)
+            )
+        self._flag_double_bos(measurements, padded=True)
         if self.engine and "text" in roles:
-            measures.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
-        return measures
+            measurements.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
+        return measurements
 
     def _truth(self, batch: Batch, column: str) -> Ragged:
         values = batch.values(column)
@@ -77,24 +79,24 @@ class StoredMeasurer(Measurer):
         result: Mask = only_frame | (ids.lengths == 0)
         return result
 
-    def _add_labels(self, measures: Measures, stored: Ragged, beside: dict[str, Ragged]) -> None:
+    def _add_labels(self, measurements: Measurements, stored: Ragged, beside: dict[str, Ragged]) -> None:
         masks = [beside[role] for role in ("completion_mask", "assistant_masks") if role in beside]
         if (labels := beside.get("labels", beside.get("target_ids"))) is not None:
             learned = labels.values != IGNORED_LABEL
             real = Ragged(labels.values * learned, labels.offsets)
-            measures.columns |= {"min_label": real.reduce(np.minimum), "max_label": real.reduce(np.maximum)}
+            measurements.columns |= {"min_label": real.reduce(np.minimum), "max_label": real.reduce(np.maximum)}
             if "target_ids" in beside:
-                measures.columns["target_length"] = labels.lengths
-                measures.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
+                measurements.columns["target_length"] = labels.lengths
+                measurements.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
                 return
-            measures.supervise(_runs(learned, labels), self.bounds.causal and not self.bounds.labels_are_classes)
+            measurements.supervise(_runs(learned, labels), self.bounds.causal and not self.bounds.labels_are_classes)
         elif masks:
             learned = masks[0].values != 0
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
                 learned &= masks[1].values != 0
-            measures.supervise(_runs(learned, masks[0]), self.bounds.causal)
+            measurements.supervise(_runs(learned, masks[0]), self.bounds.causal)
         elif self.layout.signed_ids:
-            measures.supervise(_runs(stored.values >= 0, stored), self.bounds.causal)
+            measurements.supervise(_runs(stored.values >= 0, stored), self.bounds.causal)
 
 
 def _runs(mask: Mask, lists: Ragged) -> Runs:

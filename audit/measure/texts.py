@@ -13,7 +13,7 @@ from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.quoting import any_of
 from audit.core.records import Bounds, Flag, Layout, Span
 from audit.formats.base import Batch
-from audit.measure.base import Measurer, Measures, Runs
+from audit.measure.base import Measurements, Measurer, Runs
 from audit.shapes.base import Example, Formatting, unpack_json
 from audit.shapes.messages import holds_media
 from audit.shapes.registry import shape_for
@@ -35,31 +35,31 @@ class TextMeasurer(Measurer):
         self._is_text = layout.shape in ("text", "classification") and not layout.template
         self._appends_eos = self._is_text and not self._is_pair and formatting.add_eos
 
-    def _measure(self, batch: Batch) -> Measures:
+    def _measure(self, batch: Batch) -> Measurements:
         if self._is_text and not self._is_pair:
             texts = batch.values(self.layout.columns["text"])
             if set(map(type, texts)) == {str}:
                 # The common case builds no object for each row.
                 texts = list(map(self.shape.with_eos, texts)) if self._appends_eos else texts
-                measures = Measures.of(self.engine.encode(texts))
-                self._review_ids(measures)
-                return measures
+                measurements = Measurements.of(self.engine.encode(texts))
+                self._review_ids(measurements)
+                return measurements
 
         examples = self.build(batch)
-        measures = Measures.of(self.engine.encode([example.text for example in examples], self.adds_special))
-        measures.examples = examples
-        measures.columns["flags"] = np.fromiter((example.flags for example in examples), np.int64, len(examples))
-        measures.details = {row: example.detail for row, example in enumerate(examples) if example.detail}
-        self._review_ids(measures)
+        measurements = Measurements.of(self.engine.encode([example.text for example in examples], self.adds_special))
+        measurements.examples = examples
+        measurements.columns["flags"] = np.fromiter((example.flags for example in examples), np.int64, len(examples))
+        measurements.details = {row: example.detail for row, example in enumerate(examples) if example.detail}
+        self._review_ids(measurements)
         if self.layout.shape == "chat":
-            measures.supervise(self._answer_runs(measures, examples), self.bounds.causal)
+            measurements.supervise(self._answer_runs(measurements, examples), self.bounds.causal)
         elif "target" in self.layout.columns:
-            self._add_target(measures, examples)
+            self._add_target(measurements, examples)
         elif self.layout.shape in ("completion", "kto", "preference"):
-            self._add_answers(measures, examples)
+            self._add_answers(measurements, examples)
         if self._is_pair and self.engine.spec.feeds_type_ids:
-            measures.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
-        return measures
+            measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
+        return measurements
 
     def build(self, batch: Batch) -> list[Example]:
         """A row that cannot be built becomes an empty example that carries the fault."""
@@ -102,23 +102,23 @@ class TextMeasurer(Measurer):
         tokens = [] if self.engine.spec.split_special_tokens else self.engine.spec.control_tokens
         return re.compile(any_of(tokens))
 
-    def _review_ids(self, measures: Measures) -> None:
-        ids = measures.ids
-        measures.fault(ids.faults)
+    def _review_ids(self, measurements: Measurements) -> None:
+        ids = measurements.ids
+        measurements.fault(ids.faults)
         overhead = sum(self._frame) + self._pair_separators + self._appends_eos
-        measures.flag(ids.lengths <= overhead, Flag.EMPTY)
-        self._flag_double_bos(measures)
-        self._flag_odd_tokens(measures, ids)
+        measurements.flag(ids.lengths <= overhead, Flag.EMPTY)
+        self._flag_double_bos(measurements)
+        self._flag_odd_tokens(measurements, ids)
 
-    def _flag_odd_tokens(self, measures: Measures, ids: Ragged) -> None:
+    def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged) -> None:
         kinds = self._token_kinds.take(ids.values)
         positions = np.flatnonzero(kinds.view(bool))
         rows, kinds = ids.rows_of(positions), kinds[positions]
-        measures.flag(rows[kinds == _UNKNOWN], Flag.UNKNOWN_TOKENS)
-        if measures.examples and (self.layout.conversational or self.layout.template):
+        measurements.flag(rows[kinds == _UNKNOWN], Flag.UNKNOWN_TOKENS)
+        if measurements.examples and (self.layout.conversational or self.layout.template):
             search = self.control_pattern.search
-            marked = [row for row, example in enumerate(measures.examples) if search(example.own_text)]
-            measures.flag(np.array(marked, np.int64), Flag.SPECIAL_IN_TEXT)
+            marked = [row for row, example in enumerate(measurements.examples) if search(example.own_text)]
+            measurements.flag(np.array(marked, np.int64), Flag.SPECIAL_IN_TEXT)
             return
         # A text may well begin with its own BOS and end with its own EOS.
         special, values = self.engine.spec.special_ids, ids.values[positions]
@@ -126,34 +126,34 @@ class TextMeasurer(Measurer):
         from_end = ids.offsets[rows + 1] - 1 - positions - self._frame[1]
         inside = (kinds == _CONTROL) & (from_start >= (values == special.get("bos", -1)))
         inside &= from_end >= (values == special.get("eos", -1))
-        measures.flag(np.bincount(rows[inside], minlength=len(ids)) > self._pair_separators, Flag.SPECIAL_IN_TEXT)
+        measurements.flag(np.bincount(rows[inside], minlength=len(ids)) > self._pair_separators, Flag.SPECIAL_IN_TEXT)
 
-    def _encode(self, measures: Measures, texts: list[str | None]) -> Ragged:
+    def _encode(self, measurements: Measurements, texts: list[str | None]) -> Ragged:
         ids = self.engine.encode([text or "" for text in texts], self.adds_special)
-        measures.fault(ids.faults)
+        measurements.fault(ids.faults)
         return ids
 
-    def _add_target(self, measures: Measures, examples: list[Example]) -> None:
-        target = self._encode(measures, [example.target for example in examples])
-        measures.add_target(target)
-        measures.columns["supervised_tokens"] = target.lengths
-        measures.flag(target.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
-        self._flag_odd_tokens(measures, target)
+    def _add_target(self, measurements: Measurements, examples: list[Example]) -> None:
+        target = self._encode(measurements, [example.target for example in examples])
+        measurements.add_target(target)
+        measurements.columns["supervised_tokens"] = target.lengths
+        measurements.flag(target.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
+        self._flag_odd_tokens(measurements, target)
 
-    def _add_answers(self, measures: Measures, examples: list[Example]) -> None:
+    def _add_answers(self, measurements: Measurements, examples: list[Example]) -> None:
         """As TRL does it: the answer starts where the prompt's own ids and the whole example's part."""
-        ids, columns = measures.ids, measures.columns
-        prompts = self._encode(measures, [example.prompt for example in examples])
+        ids, columns = measurements.ids, measurements.columns
+        prompts = self._encode(measurements, [example.prompt for example in examples])
         starts = ids.common_prefix(prompts)
         if self.layout.shape != "preference":
-            measures.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
+            measurements.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
             return
-        rejected = measures.second = self._encode(measures, [example.rejected for example in examples])
-        self._flag_odd_tokens(measures, rejected)
+        rejected = measurements.second = self._encode(measurements, [example.rejected for example in examples])
+        self._flag_odd_tokens(measurements, rejected)
         starts = np.minimum(starts, rejected.common_prefix(prompts))
-        measures.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
+        measurements.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
         longest, divergence = np.maximum(ids.lengths, rejected.lengths), ids.common_prefix(rejected)
-        measures.flag(divergence == longest, Flag.SAME_SIDES)
+        measurements.flag(divergence == longest, Flag.SAME_SIDES)
         columns |= {
             "length": longest,
             "answer_end": longest,
@@ -165,9 +165,9 @@ class TextMeasurer(Measurer):
             "max_id": np.maximum(columns["max_id"], rejected.reduce(np.maximum)),
         }
 
-    def _answer_runs(self, measures: Measures, examples: list[Example]) -> Runs:
+    def _answer_runs(self, measurements: Measurements, examples: list[Example]) -> Runs:
         """From the characters of each answer to every token that overlaps them."""
-        ids = measures.ids
+        ids = measurements.ids
         found = [(row, *span) for row, e in enumerate(examples) if row not in ids.faults for span in e.answers or ()]
         rows, first, last = np.array(found, np.int64).reshape(-1, 3).T
         ends = np.append(0, self.engine.widths(ids.values).cumsum())

@@ -10,7 +10,7 @@ from functools import cached_property
 from audit.core.records import Row, Span
 from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, set_aside, still_broken
 from audit.repair.boundaries import first_boundary, grapheme_around, last_boundary
-from audit.shapes.base import Shape, Slot, with_texts
+from audit.shapes.base import Passage, Shape, with_texts
 from audit.tokenizing.engine import Engine
 
 FILL = 0.9  # A better boundary is worth this much of the limit, and no more.
@@ -75,8 +75,8 @@ class _Tokens:
         return min(start, grapheme_around(self.text, stop - 1)[0]), stop
 
 
-def _kept(slot: Slot, span: Span) -> Kept:
-    path, start = slot.places[0]
+def _kept(passage: Passage, span: Span) -> Kept:
+    path, start = passage.places[0]
     return Kept(".".join(map(str, path)), "characters", start + span[0], start + span[1])
 
 
@@ -99,39 +99,43 @@ class Cutter:
 
     def shorten(self, row: Row, verdict: Verdict, may_cut_answers: bool = True) -> Steps[Outcome]:
         """Takes from the longest context first, and from answers only if that is allowed and needed."""
-        slots = [(slot, _Tokens(slot.text, self.engine)) for slot in self.shape.slots(row) if slot.text]
-        context = [pair for pair in slots if pair[0].role == "context"]
+        passages = [
+            (passage, _Tokens(passage.text, self.engine)) for passage in self.shape.passages(row) if passage.text
+        ]
+        context = [pair for pair in passages if pair[0].role == "context"]
         has_answers = self.shape.layout.shape not in ("text", "classification", "prompt")
         outcome = None
         if verdict.target_excess <= 0:
             outcome = yield from self._level(row, verdict, context)
         if outcome is None and has_answers and self.cut_answers and may_cut_answers:
-            wanted = context + [pair for pair in slots if pair[0].role != "context"]
+            wanted = context + [pair for pair in passages if pair[0].role != "context"]
             outcome = yield from self._level(row, verdict, wanted)
         if outcome is None:
-            spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for slot, tokens in slots if slot.role != "target")
+            spare = sum(
+                max(tokens.count - _LEAST_TOKENS, 0) for passage, tokens in passages if passage.role != "target"
+            )
             if verdict.excess > spare:
                 return set_aside(_FIXED_TOO_LONG)
             return set_aside(ANSWER_TOO_LONG if has_answers and not self.cut_answers else "no cut makes it fit")
         return outcome
 
-    def _level(self, row: Row, verdict: Verdict, slots: list[tuple[Slot, _Tokens]]) -> Steps[Outcome | None]:
-        inputs = [(slot.role, tokens.count) for slot, tokens in slots if slot.role != "target"]
-        targets = [("context", tokens.count) for slot, tokens in slots if slot.role == "target"]
+    def _level(self, row: Row, verdict: Verdict, passages: list[tuple[Passage, _Tokens]]) -> Steps[Outcome | None]:
+        inputs = [(passage.role, tokens.count) for passage, tokens in passages if passage.role != "target"]
+        targets = [("context", tokens.count) for passage, tokens in passages if passage.role == "target"]
         needs = [max(verdict.excess, 0), max(verdict.target_excess, 0)]
         best: Outcome | None = None
         for attempt in range(40):
             caps = _cap(inputs, needs[0]), _cap(targets, needs[1])
             cuts = [
-                (slot, self._span(slot, tokens, cap))
-                for slot, tokens in slots
-                if tokens.count > (cap := caps[slot.role == "target"])
+                (passage, self._span(passage, tokens, cap))
+                for passage, tokens in passages
+                if tokens.count > (cap := caps[passage.role == "target"])
             ]
-            candidate = with_texts(row, [(slot, self.tidy(slot.text[a:b])) for slot, (a, b) in cuts])
+            candidate = with_texts(row, [(passage, self.tidy(passage.text[a:b])) for passage, (a, b) in cuts])
             verdict = yield from ask(candidate)
             if verdict.ok and cuts:
-                answers = sum(slot.role != "context" for slot, _ in cuts)
-                kept = [_kept(slot, span) for slot, span in cuts]
+                answers = sum(passage.role != "context" for passage, _ in cuts)
+                kept = [_kept(passage, span) for passage, span in cuts]
                 reason = f"shortened {', '.join(dict.fromkeys(k.column.split('.')[0] for k in kept))}"
                 outputs = [Output(candidate, verdict, kept)]
                 best = Outcome("truncated", reason, outputs, answers, _sample(cuts[0][0].text, cuts[0][1]))
@@ -147,38 +151,38 @@ class Cutter:
                     needs[index] += max(excess, 0) * 2 ** max(attempt - 1, 0)
         return best
 
-    def _span(self, slot: Slot, tokens: _Tokens, cap: int) -> Span:
-        if slot.role == "context" and self.side == "left":
+    def _span(self, passage: Passage, tokens: _Tokens, cap: int) -> Span:
+        if passage.role == "context" and self.side == "left":
             return tokens.tail(cap)
         start, stop = tokens.head(cap)
-        text = slot.text
+        text = passage.text
         # A prompt that ended with a space or newline keeps one, so that the answer is not glued to it.
-        is_prompt = slot.role == "context" and self.shape.layout.shape in ("completion", "kto", "preference")
+        is_prompt = passage.role == "context" and self.shape.layout.shape in ("completion", "kto", "preference")
         if is_prompt and text[-1].isspace() and text[stop:].startswith((" ", "\n")) and not text[stop - 1].isspace():
             stop = grapheme_around(text, stop + 1)[0]
         return start, stop
 
     def split(self, row: Row, verdict: Verdict) -> Steps[Outcome | None]:
         """Chunks the row's longest text. None if the rest of the row leaves too little room for that."""
-        slots = [(slot, _Tokens(slot.text, self.engine)) for slot in self.shape.slots(row)]
-        slot, tokens = max(slots, key=lambda pair: pair[1].count)
+        passages = [(passage, _Tokens(passage.text, self.engine)) for passage in self.shape.passages(row)]
+        passage, tokens = max(passages, key=lambda pair: pair[1].count)
         budget = tokens.count - verdict.excess
-        if budget <= self.overlap or (len(slots) > 1 and budget * 3 < self.limit):
+        if budget <= self.overlap or (len(passages) > 1 and budget * 3 < self.limit):
             return None
 
         def candidate(span: Span) -> Row:
-            return with_texts(row, [(slot, self.tidy(slot.text[span[0] : span[1]]))])
+            return with_texts(row, [(passage, self.tidy(passage.text[span[0] : span[1]]))])
 
         result = yield from _Splitter(tokens, budget, self.limit, self.overlap, self.engine).run(candidate)
         if isinstance(result, Outcome):
             return result
-        outputs = [Output(chunk, measured, [_kept(slot, span)]) for span, chunk, measured in result]
-        sample = _sample(slot.text, result[0][0])._replace(across_kept=True)
+        outputs = [Output(chunk, measured, [_kept(passage, span)]) for span, chunk, measured in result]
+        sample = _sample(passage.text, result[0][0])._replace(across_kept=True)
         return Outcome("chunked", f"split {outputs[0].kept[0].column}", outputs, 0, sample)
 
 
 def _cap(sizes: list[tuple[str, int]], need: int) -> int:
-    """The largest size for every slot that saves `need` tokens. Of a pair's two answers, the longer counts."""
+    """The largest size for every passage that saves `need` tokens. Of a pair's two answers, the longer counts."""
 
     def total(cap: int) -> int:
         sums = dict.fromkeys(("context", "answer", "rejected"), 0)

@@ -168,8 +168,8 @@ def shorten_prompt(row: Row, verdict: Verdict, cutter: Cutter) -> Steps[Outcome]
     """The answer replies to the last turn, so a prompt's oldest exchanges go first, and then its content."""
     transcript = cutter.shape.transcript(row)
     if transcript:
-        slot, marks = transcript
-        whole = Kept(str(slot.places[0].path[0]), "characters", 0, len(slot.text))
+        passage, marks = transcript
+        whole = Kept(str(passage.places[0].path[0]), "characters", 0, len(passage.text))
     else:
         columns, size = cutter.shape.history(row)
         marks = [mark for mark in _boundaries(row[columns[0]][:size]) if mark < size] if columns else []
@@ -181,7 +181,7 @@ def shorten_prompt(row: Row, verdict: Verdict, cutter: Cutter) -> Steps[Outcome]
     def window(earlier: int) -> Row:
         head, rest = slice(marks[0]), slice(marks[-1 - earlier], None)
         if transcript:
-            return with_texts(row, [(slot, slot.text[head] + slot.text[rest])])
+            return with_texts(row, [(passage, passage.text[head] + passage.text[rest])])
         return row | {name: row[name][head] + row[name][rest] for name in columns}
 
     def fits(earlier: int) -> Steps[bool]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from audit.core.arrays import Mask
-from audit.core.records import Bounds, Remark
+from audit.core.records import Bounds, FileNote
 from audit.measure.base import Columns
 from audit.model.limits import ModelFacts
 from audit.tokenizing.tokenizer import TokenizerSpec
@@ -15,7 +15,7 @@ SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
-class Setup:
+class SetupFacts:
     """What the rules about the run as a whole look at."""
 
     bounds: Bounds
@@ -26,9 +26,9 @@ class Setup:
     requested_length: int | None = None
     requested_target_length: int | None = None
     largest_storable: dict[str, int] = field(default_factory=dict)  # by file
-    faults: list[Remark] = field(default_factory=list)
-    loader_notes: list[Remark] = field(default_factory=list)
-    unread: list[Remark] = field(default_factory=list)
+    faults: list[FileNote] = field(default_factory=list)
+    loader_notes: list[FileNote] = field(default_factory=list)
+    unread: list[FileNote] = field(default_factory=list)
     length_origin: str = "--max-length"  # of `requested_length`
 
 
@@ -61,7 +61,7 @@ class RowRule(Rule):
 
 @dataclass(frozen=True, kw_only=True)
 class SetupRule(Rule):
-    check: Callable[[Setup], Problem | None]
+    check: Callable[[SetupFacts], Problem | None]
 
 
 RULES: dict[str, Rule] = {}
@@ -81,8 +81,8 @@ def row_rule(
     return register
 
 
-def setup_rule(**text: str) -> Callable[[Callable[[Setup], Problem | None]], SetupRule]:
-    def register(check: Callable[[Setup], Problem | None]) -> SetupRule:
+def setup_rule(**text: str) -> Callable[[Callable[[SetupFacts], Problem | None]], SetupRule]:
+    def register(check: Callable[[SetupFacts], Problem | None]) -> SetupRule:
         rule = SetupRule(**text, check=check)
         RULES[rule.name] = rule
         SETUP_RULES.append(rule)

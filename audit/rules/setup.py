@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from audit.core.quoting import counted, listed
-from audit.core.records import Remark
-from audit.rules.base import Problem, Setup, setup_rule
+from audit.core.records import FileNote
+from audit.rules.base import Problem, SetupFacts, setup_rule
 from audit.tokenizing.engine import engine_for
 
 
-def _about_files(remarks: list[Remark], joint: str) -> Problem | None:
-    files = len({remark.file for remark in remarks})
-    shown = " ".join(f"{remark.file}{joint}{remark.reason.rstrip('.')}." for remark in remarks[:3])
-    more = f" And {len(remarks) - 3:,} more." if len(remarks) > 3 else ""
+def _about_files(notes: list[FileNote], joint: str) -> Problem | None:
+    files = len({note.file for note in notes})
+    shown = " ".join(f"{note.file}{joint}{note.reason.rstrip('.')}." for note in notes[:3])
+    more = f" And {len(notes) - 3:,} more." if len(notes) > 3 else ""
     return Problem(shown + more, files) if files else None
 
 
@@ -23,7 +23,7 @@ def _about_files(remarks: list[Remark], joint: str) -> Problem | None:
     why="The file is corrupt, cut short, missing or past a stated limit, or is a Git LFS pointer.",
     advice="Download or export it again. `audit fix` refuses to run until then, or until `--exclude` names it.",
 )
-def unreadable_file(setup: Setup) -> Problem | None:
+def unreadable_file(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.faults, " ")
 
 
@@ -36,7 +36,7 @@ def unreadable_file(setup: Setup) -> Problem | None:
     advice="Call `model.resize_token_embeddings(len(tokenizer))` and pass that size as `--vocab-size`, or reuse "
     "an existing token. No repair of rows helps.",
 )
-def special_id_out_of_range(setup: Setup) -> Problem | None:
+def special_id_out_of_range(setup: SetupFacts) -> Problem | None:
     rows, tokenizer = setup.bounds.embedding_rows, setup.tokenizer
     # A config's BOS and EOS are generation settings; only its pad id reaches a training batch.
     ids = {role: index for role, index in setup.model.special_ids.items() if role == "pad"}
@@ -58,7 +58,7 @@ def special_id_out_of_range(setup: Setup) -> Problem | None:
     why="The ids are stored in a type such as uint16, and the vocabulary has more tokens than that can count.",
     advice="Tokenize again into a wider type. If the file is wider than you said, correct `--dtype`.",
 )
-def narrow_id_type(setup: Setup) -> Problem | None:
+def narrow_id_type(setup: SetupFacts) -> Problem | None:
     rows = setup.bounds.embedding_rows
     resized = rows != setup.model.limits.embedding_rows
     # An embedding is often padded past its vocabulary, so the tokenizer knows better, unless tokens were added.
@@ -66,7 +66,7 @@ def narrow_id_type(setup: Setup) -> Problem | None:
     if not size or (setup.stand_in and not resized):
         return None
     narrow = [
-        Remark(file, f"can hold ids up to {largest:,}, and the vocabulary goes up to {size - 1:,}")
+        FileNote(file, f"can hold ids up to {largest:,}, and the vocabulary goes up to {size - 1:,}")
         for file, largest in setup.largest_storable.items()
         if largest < size - 1
     ]
@@ -82,7 +82,7 @@ def narrow_id_type(setup: Setup) -> Problem | None:
     "above a hard limit (an error, and the hard limit applies).",
     advice="Set `max_length` in the trainer, or `tokenizer.model_max_length`, to the limit shown or less.",
 )
-def misleading_max_length(setup: Setup) -> Problem | None:
+def misleading_max_length(setup: SetupFacts) -> Problem | None:
     limits, hard = setup.model.limits, setup.model.crash_length
     hard_target = limits.max_target_length if limits.hard_target_limit else None
     if setup.stand_in:
@@ -111,7 +111,7 @@ def misleading_max_length(setup: Setup) -> Problem | None:
     why="The tokenizer has more ids than the embedding has rows.",
     advice="Resize the embedding and pass the new size as `--vocab-size`, or keep these tokens out of the data.",
 )
-def tokenizer_exceeds_embedding(setup: Setup) -> Problem | None:
+def tokenizer_exceeds_embedding(setup: SetupFacts) -> Problem | None:
     rows, tokenizer = setup.bounds.embedding_rows, setup.tokenizer
     if not (rows and tokenizer and tokenizer.size > rows):
         return None
@@ -129,7 +129,7 @@ def tokenizer_exceeds_embedding(setup: Setup) -> Problem | None:
     why="The file has an encoding, separator, header or values that `load_dataset` does not read as written.",
     advice="Pass `load_dataset` the option named, or convert the data with `audit fix --format parquet`.",
 )
-def loader_mismatch(setup: Setup) -> Problem | None:
+def loader_mismatch(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.loader_notes, ": ")
 
 
@@ -143,5 +143,5 @@ def loader_mismatch(setup: Setup) -> Problem | None:
     advice="Unpack or convert the file, or leave it out with `--exclude`. For a column, say what the trainer uses "
     "with `--column`, `--shape` or `--template`.",
 )
-def skipped_data(setup: Setup) -> Problem | None:
+def skipped_data(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.unread, ": ")

@@ -65,7 +65,7 @@ def assemble(
     if not rewrote:
         write_change_log("", [], storage.join(folder.stage, ".audit", "changes", "part-000000.parquet"))
 
-    identity = ascii((settings, plan.job.bounds, [work.key for work in plan.works]))
+    identity = ascii((settings, plan.context.bounds, [planned.key for planned in plan.pieces]))
     outcome = side_files.Outcome(names, schemas, hashlib.sha256(identity.encode()).hexdigest())
     _carry_side_files(plan, settings, outcome if rewrote or plan.settings.exclude else None, folder.stage)
     return names

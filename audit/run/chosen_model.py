@@ -40,7 +40,7 @@ STAND_IN_FACTS = ModelFacts(
 
 
 @dataclass
-class Target:
+class ChosenModel:
     settings: Settings
     live: Any = None  # a tokenizer object
     name: str | None = None
@@ -49,7 +49,7 @@ class Target:
     stand_in: bool = False
 
     @classmethod
-    def choose(cls, settings: Settings, dataset_folder: str | None, live: Any) -> Target:
+    def choose(cls, settings: Settings, dataset_folder: str | None, live: Any) -> ChosenModel:
         own_tokenizer = bool(settings.tokenizer or live is not None)
         name = settings.model or _model_in(dataset_folder)
         if not name and not own_tokenizer:
@@ -163,22 +163,22 @@ class Target:
         )
         return bounds, how
 
-    def for_stored_ids(self) -> Target:
+    def for_stored_ids(self) -> ChosenModel:
         """With both limits given, stored ids need no model at all."""
         if self.stand_in and self.settings.vocab_size and self.requested_length:
             return replace(self, name=None, facts=ModelFacts(), stand_in=False)
         return self
 
 
-def head_start(dataset: Sequence[str], given: Mapping[str, Any]) -> Target | None:
+def head_start(dataset: Sequence[str], given: Mapping[str, Any]) -> ChosenModel | None:
     """Sets a named model's tokenizer compiling, which takes about as long as importing the rest of the program."""
     settings, _ = resolve(given)
     if not settings.model or not all(map(os.path.exists, dataset)):
         return None  # The dataset decides which tokenizer is needed, or is the first thing to complain of.
-    target = Target.choose(settings, None, None)
+    model = ChosenModel.choose(settings, None, None)
     with suppress(AuditError):  # Stored ids can do without one.
-        start_compiling(target.tokenizer)
-    return target
+        start_compiling(model.tokenizer)
+    return model
 
 
 def _model_in(folder: str | None) -> str | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-from audit.run.piece.context import Job
+from audit.run.piece.context import WorkerContext
 from audit.run.plan import Plan
 from audit.runtime.executor import Executor
 from audit.runtime.local import available_cpus, local_executor
 
-PieceExecutor: TypeAlias = Executor[Job]
+PieceExecutor: TypeAlias = Executor[WorkerContext]
 
 _SMALLEST_FOR_A_POOL = 1 << 19  # bytes
 
@@ -20,9 +20,9 @@ def executor_for(plan: Plan) -> AbstractContextManager[PieceExecutor]:
     if settings.ray:
         from audit.runtime.cluster import ray_executor
 
-        return ray_executor(settings.ray, plan.job, settings.workers)
+        return ray_executor(settings.ray, plan.context, settings.workers)
     plan.compile()
     cpus = settings.workers or available_cpus()
     is_worth_a_pool = plan.size >= _SMALLEST_FOR_A_POOL or settings.workers
-    workers = min(cpus, len(plan.works)) if is_worth_a_pool else 1
-    return local_executor(plan.job, max(workers, 1), cpus)
+    workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
+    return local_executor(plan.context, max(workers, 1), cpus)

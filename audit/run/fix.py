@@ -17,7 +17,7 @@ from audit.formats.registry import FORMATS
 from audit.report import files
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
-from audit.run.measure_all import Measurement, check_unchanged, measure_all
+from audit.run.measure_all import MeasuredDataset, check_unchanged, measure_all
 from audit.run.piece.output import output_file
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.run.plan import Plan
@@ -32,7 +32,7 @@ def run_fix(
 ) -> Json:
     check_settings(plan, settings)
     if settings.emit == "ids" and any(layout.shape != "prompt" for _, layout in plan.files):
-        plan = replace(plan, job=replace(plan.job, bounds=replace(plan.job.bounds, writes_labels=True)))
+        plan = replace(plan, context=replace(plan.context, bounds=replace(plan.context.bounds, writes_labels=True)))
     folder = OutputFolder(output, overwrite)
     folder.check_apart_from(plan.paths, plan.source)
     if dry_run and not plan.settings.ray:
@@ -59,18 +59,18 @@ def _run(
         folder.recover()
         try:
             with executor_for(plan) as executor:
-                measurement = measure_all(plan, executor, saved, progress)
-                refuse_faults(measurement.setup.faults)
-                tally, results = _repair(plan, settings, measurement, folder, executor, progress)
+                dataset = measure_all(plan, executor, saved, progress)
+                refuse_faults(dataset.setup.faults)
+                tally, results = _repair(plan, settings, dataset, folder, executor, progress)
                 refuse_empty(plan, settings, tally)
                 names = None if dry_run else assemble(plan, settings, results, folder, executor, progress)
         except Refusal:
             folder.discard()
             raise
-        manifest = fix_manifest(plan, settings, measurement.setup, tally, output, dry_run)
+        manifest = fix_manifest(plan, settings, dataset.setup, tally, output, dry_run)
         manifest["run"] = {
-            "pieces": len(plan.works),
-            "reused_measurements": measurement.reused,
+            "pieces": len(plan.pieces),
+            "reused_measurements": dataset.reused,
             "reused_repairs": tally.reused,
         }
         if names is None:
@@ -91,32 +91,32 @@ def _run(
 def _repair(
     plan: Plan,
     settings: FixSettings,
-    measurement: Measurement,
+    dataset: MeasuredDataset,
     folder: OutputFolder,
     executor: PieceExecutor,
     progress: Progress,
 ) -> tuple[FixTally, dict[str, FileResult]]:
-    pieces = measurement.pieces
+    pieces = dataset.pieces
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
     unindexed = {
         file.name for file, _ in plan.files if not all(map(storage.exists, FORMATS[file.format].indexes(file.path)))
     }
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
-    rewritten = converted | unindexed | {piece.work.piece.file.name for piece, errors in counts if errors}
-    identity = repr((settings, plan.job.bounds))
+    rewritten = converted | unindexed | {piece.planned.piece.file.name for piece, errors in counts if errors}
+    identity = repr((settings, plan.context.bounds))
     tasks = []
-    for placed in pieces:
-        name = placed.work.piece.file.name
-        key = hashlib.sha256(ascii((identity, name, placed.work.key, placed.first_row)).encode()).hexdigest()[:32]
+    for located in pieces:
+        name = located.planned.piece.file.name
+        key = hashlib.sha256(ascii((identity, name, located.planned.key, located.first_row)).encode()).hexdigest()[:32]
         tasks.append(
-            RepairTask(placed, settings, storage.join(folder.repairs, key), name in converted, name in rewritten)
+            RepairTask(located, settings, storage.join(folder.repairs, key), name in converted, name in rewritten)
         )
 
     tally, results = FixTally(), defaultdict[str, FileResult](FileResult)
     progress.begin("Repairing", plan.size)
     done = 0
     for task, repaired in zip(tasks, executor.map(repair_piece, tasks), strict=True):
-        piece = task.placed.work.piece
+        piece = task.located.planned.piece
         tally.add(piece.file, repaired)
         progress.reach(done := done + piece.weight, tally.counts["rows"])
         result = results[piece.file.name]

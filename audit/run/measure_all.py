@@ -11,12 +11,12 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
 from audit.core.quoting import listed
-from audit.core.records import Remark, sentences
+from audit.core.records import FileNote, sentences
 from audit.formats.streams import read_listener
-from audit.rules.base import Setup
+from audit.rules.base import SetupFacts
 from audit.run.executors import PieceExecutor
-from audit.run.piece.judge import Placed
-from audit.run.piece.measure import Measured, measure_piece
+from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.measure import PieceReceipt, measure_piece
 from audit.run.plan import Plan
 from audit.tokenizing import compiled
 
@@ -29,9 +29,9 @@ FAST_ENGINE_HINT = (
 
 
 @dataclass
-class Measurement:
-    setup: Setup  # the plan's, with what reading found
-    pieces: list[Placed] = field(default_factory=list)
+class MeasuredDataset:
+    setup: SetupFacts  # the plan's, with what reading found
+    pieces: list[LocatedPiece] = field(default_factory=list)
     bad_ids: Counter[int] = field(default_factory=Counter)
     reused: int = 0
 
@@ -40,8 +40,8 @@ class Measurement:
         return sum(piece.rows for piece in self.pieces)
 
 
-def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> Measurement:
-    result = Measurement(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
+def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
+    result = MeasuredDataset(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
     progress.begin("Measuring", plan.size)
     hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not compiled.IS_FAST else None
     done = examples = 0
@@ -53,28 +53,28 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
             hint_at = None
             progress.note(FAST_ENGINE_HINT)
 
-    listening = read_listener.set(report if len(plan.works) == len(plan.files) else None)
+    listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:
-        results = executor.map(measure_piece, ((work, folders) for work in plan.works))
-        for name, own in groupby(zip(plan.works, results, strict=True), lambda pair: pair[0].piece.file.name):
+        results = executor.map(measure_piece, ((planned, folders) for planned in plan.pieces))
+        for name, own in groupby(zip(plan.pieces, results, strict=True), lambda pair: pair[0].piece.file.name):
             rows = lines = 0
             broken = False
             traits = _Traits()
-            for work, measured in own:
-                done, examples = done + work.piece.weight, examples + measured.rows
+            for planned, receipt in own:
+                done, examples = done + planned.piece.weight, examples + receipt.rows
                 report()
                 if broken:
                     continue  # Past a fault, row numbers cannot be trusted.
-                if measured.rows:
-                    result.pieces.append(Placed(work, measured.path, measured.rows, rows, lines))
-                rows, lines = rows + measured.rows, lines + measured.lines
-                result.reused += measured.reused
-                result.bad_ids.update(dict(measured.bad_ids))
-                traits.add(measured, work.piece.start)
-                if broken := measured.fault is not None:
+                if receipt.rows:
+                    result.pieces.append(LocatedPiece(planned, receipt.path, receipt.rows, rows, lines))
+                rows, lines = rows + receipt.rows, lines + receipt.lines
+                result.reused += receipt.reused
+                result.bad_ids.update(dict(receipt.bad_ids))
+                traits.add(receipt, planned.piece.start)
+                if broken := receipt.fault is not None:
                     read = f" Only its first {rows:,} rows were read." if rows else ""
-                    result.setup.faults.append(Remark(name, f"{measured.fault}{read}"))
-            result.setup.loader_notes.extend(Remark(name, note) for note in traits.notes())
+                    result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))
+            result.setup.loader_notes.extend(FileNote(name, note) for note in traits.notes())
             if len(result.bad_ids) > 10_000:
                 result.bad_ids = Counter(dict(result.bad_ids.most_common(5_000)))
     finally:
@@ -102,9 +102,9 @@ class _Traits:
         self._notes: set[str] = set()
         self._types: defaultdict[str, set[str]] = defaultdict(set)
 
-    def add(self, measured: Measured, start: int) -> None:
-        self._notes.update(measured.loader_notes)
-        for column, kind in measured.column_types:
+    def add(self, receipt: PieceReceipt, start: int) -> None:
+        self._notes.update(receipt.loader_notes)
+        for column, kind in receipt.column_types:
             if start >= _LOADER_SAMPLE_BYTES and column not in self._types:
                 self._notes.add(f"column {column} first appears late in the file, where load_dataset fails on it")
             self._types[column] |= {"number" if kind in ("int", "float") else kind} - {"NoneType"}

@@ -15,15 +15,15 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
-from audit.core.records import Layout, Remark, sentences
+from audit.core.records import FileNote, Layout, sentences
 from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.registry import FORMATS
-from audit.rules.base import Setup
-from audit.run.chosen_model import Target
-from audit.run.piece.context import Job, Work
+from audit.rules.base import SetupFacts
+from audit.run.chosen_model import ChosenModel
+from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.shapes.detection.detect import detect
 from audit.shapes.detection.roles import NoShape, Request, find_column, parse_columns
 from audit.tokenizing import compiled
@@ -39,21 +39,21 @@ class Plan:
     settings: Settings
     source: Source
     files: list[tuple[DataFile, Layout]]
-    works: list[Work]
-    job: Job
-    setup: Setup
+    pieces: list[PlannedPiece]
+    context: WorkerContext
+    setup: SetupFacts
     model_name: str | None
     explanation: dict[str, str]
     in_memory: bool = False  # made from Python objects, so no command line repeats it
 
     @property
     def size(self) -> int:
-        return sum(work.piece.weight for work in self.works)
+        return sum(planned.piece.weight for planned in self.pieces)
 
     def compile(self) -> None:
         """Builds the tokenizer and templates now, so that forked workers share them."""
         for layout in {id(layout): layout for _, layout in self.files}.values():
-            self.job.measurer(layout)
+            self.context.measurer(layout)
 
 
 def piece_bytes(total: int) -> int:
@@ -67,68 +67,70 @@ def make_plan(
     settings: Settings,
     live_tokenizer: Any = None,
     only: Callable[[DataFile], bool] | None = None,
-    target: Target | None = None,
+    model: ChosenModel | None = None,
 ) -> Plan:
     source = discover(paths, settings.exclude)
     request = Request(settings.shape, parse_columns(settings.column), settings.template)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
-    target = target or Target.choose(settings, folder, live_tokenizer)
-    facts = target.facts
+    model = model or ChosenModel.choose(settings, folder, live_tokenizer)
+    facts = model.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
     request = replace(request, encoder_decoder=facts.encoder_decoder, classifies=classifies)
 
-    inspections = _inspect_all(list(filter(only, source.files)), settings, target)
-    source.faults += [Remark(found.file.name, found.fault) for found in inspections if found.fault]
+    inspections = _inspect_all(list(filter(only, source.files)), settings, model)
+    source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
     chosen = _layouts([found for found in inspections if not found.fault], request, source)
     if not chosen:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
 
     layouts = [layout for _, layout in chosen]
     tokenizes = any(layout.shape != "tokens" for layout in layouts)
-    tokenizer = target.tokenizer if tokenizes else target.tokenizer_if_any()
-    target = target if tokenizes else target.for_stored_ids()
+    tokenizer = model.tokenizer if tokenizes else model.tokenizer_if_any()
+    model = model if tokenizes else model.for_stored_ids()
     chats = tokenizer and any(layout.conversational for layout in layouts)
     add_eos = settings.add_eos or settings.trainer == "trl"
     if settings.add_eos and tokenizes and tokenizer and "eos_token" not in tokenizer.special_tokens:
         raise AuditError("--add-eos was given, and the tokenizer has no EOS token. Leave the flag out.")
-    bounds, explanation = target.bounds(tokenizer)
-    if not target.facts.encoder_decoder and bounds.max_target_length is None:
+    bounds, explanation = model.bounds(tokenizer)
+    if not model.facts.encoder_decoder and bounds.max_target_length is None:
         bounds = replace(
             bounds, max_target_length=bounds.max_length if "seq2seq" in (x.shape for x in layouts) else None
         )
-    templates = target.chat_templates(tokenizer) if tokenizer and chats else {}
-    job = Job(bounds, tokenizer, templates, add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens))
+    templates = model.chat_templates(tokenizer) if tokenizer and chats else {}
+    context = WorkerContext(
+        bounds, tokenizer, templates, add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens)
+    )
 
-    identity = _identity(job)
-    works = []
+    identity = _identity(context)
+    pieces = []
     for found, layout in chosen:
         file = found.file
         about = f"{identity} {file.path} {file.stamp or os.urandom(8).hex()} {file.format} {file.dialect} {layout}"
         for piece in found.pieces:
             key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
-            works.append(Work(piece, layout, key[:32]))
-    setup = Setup(
+            pieces.append(PlannedPiece(piece, layout, key[:32]))
+    setup = SetupFacts(
         bounds,
-        target.facts,
+        model.facts,
         tokenizer,
         tokenizes,
-        target.stand_in,
-        target.requested_length,
+        model.stand_in,
+        model.requested_length,
         settings.max_target_length,
         _largest_storable(chosen),
         source.faults,
         _loader_notes([found for found, _ in chosen]),
         _unread(source, chosen),
-        target.length_origin,
+        model.length_origin,
     )
     files = [(found.file, layout) for found, layout in chosen]
-    return Plan(paths, settings, source, files, works, job, setup, target.name, explanation)
+    return Plan(paths, settings, source, files, pieces, context, setup, model.name, explanation)
 
 
-def _inspect_all(files: list[DataFile], settings: Settings, target: Target) -> list[Inspection]:
+def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) -> list[Inspection]:
     eos_id = settings.eos_id
     if eos_id is None and settings.dtype and any(file.format == "bin" for file in files):
-        eos_id = target.eos_id()
+        eos_id = model.eos_id()
     options = ReadOptions(
         settings.sample_by, settings.field, settings.encoding, settings.delimiter, settings.dtype, eos_id
     )
@@ -203,22 +205,22 @@ def _largest_storable(chosen: list[tuple[Inspection, Layout]]) -> dict[str, int]
     }
 
 
-def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[Remark]:
-    remarks = [Remark(name, "its format is not read") for name in source.unread_data]
+def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[FileNote]:
+    notes = [FileNote(name, "its format is not read") for name in source.unread_data]
     for found, layout in chosen:
         if layout.overlooked:
             reason = f"the text in {listed(layout.overlooked)} was not measured, though a trainer may use it"
-            remarks.append(Remark(found.file.name, reason))
-    return remarks
+            notes.append(FileNote(found.file.name, reason))
+    return notes
 
 
-def _loader_notes(inspections: list[Inspection]) -> list[Remark]:
-    notes = [Remark(found.file.name, note) for found in inspections for note in found.file.loader_notes]
+def _loader_notes(inspections: list[Inspection]) -> list[FileNote]:
+    notes = [FileNote(found.file.name, note) for found in inspections for note in found.file.loader_notes]
     loaders = {found.file.format.replace("jsonl", "json"): found.file.name for found in inspections}
     if len(loaders) > 1:
-        notes.append(Remark(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
+        notes.append(FileNote(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
     notes += [
-        Remark(found.file.name, "it has no rows, so load_dataset may fail")
+        FileNote(found.file.name, "it has no rows, so load_dataset may fail")
         for found in inspections
         if not found.file.size and not FORMATS[found.file.format].loads_when_empty
     ]
@@ -229,7 +231,7 @@ def _loader_notes(inspections: list[Inspection]) -> list[Remark]:
             first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
             if extra := sorted(_filled_columns(found) - _filled_columns(first)):
                 reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
-                notes.append(Remark(file.name, reason))
+                notes.append(FileNote(file.name, reason))
     return notes
 
 
@@ -248,17 +250,17 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
-def _identity(job: Job) -> str:
+def _identity(context: WorkerContext) -> str:
     """Everything but the file that a measurement depends on. The length limit is not part of it."""
-    bounds, tokenizer = job.bounds, job.tokenizer
-    dated = any("strftime_now" in source for source in job.chat_templates.values())
+    bounds, tokenizer = context.bounds, context.tokenizer
+    dated = any("strftime_now" in source for source in context.chat_templates.values())
     parts = (
         _source_digest(),
         compiled.VERSION,
         tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
-        job.chat_templates,
+        context.chat_templates,
         dated and date.today(),
-        job.add_eos,
+        context.add_eos,
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

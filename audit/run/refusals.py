@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 from audit.core.errors import AuditError, Refusal
 from audit.core.quoting import counted, shell_command
-from audit.core.records import Remark, sentences
+from audit.core.records import FileNote, sentences
 from audit.core.settings import FixSettings
 from audit.run.piece.output import output_file
 from audit.run.plan import Plan
@@ -15,15 +15,15 @@ from audit.run.summary.manifest import FixTally
 
 
 def check_settings(plan: Plan, settings: FixSettings) -> None:
-    limit = plan.job.bounds.max_length
+    limit = plan.context.bounds.max_length
     refuse_faults(plan.source.faults)
     if settings.overlap and settings.strategy != "chunk":
         raise AuditError("--overlap applies only to --strategy chunk. Leave it out.")
     if limit is None and settings.strategy != "drop":
         raise AuditError("The model declares no length limit, so there is nothing to cut to. Pass --max-length.")
     if limit is not None and settings.overlap:
-        tokenizer = plan.job.measurer(plan.files[0][1]).engine
-        room = limit - (sum(map(len, tokenizer.frame)) if tokenizer else 0) - plan.job.add_eos
+        tokenizer = plan.context.measurer(plan.files[0][1]).engine
+        room = limit - (sum(map(len, tokenizer.frame)) if tokenizer else 0) - plan.context.add_eos
         if settings.overlap >= room:
             raise AuditError(f"--overlap {settings.overlap:,} leaves no room in a chunk of {room:,} tokens. Lower it.")
     if settings.emit == "ids" and any(layout.shape in ("preference", "kto") for _, layout in plan.files):
@@ -33,7 +33,7 @@ def check_settings(plan: Plan, settings: FixSettings) -> None:
         raise AuditError(f"Several files would be converted to {clashes[0]}. Rename one, or leave out --format.")
 
 
-def refuse_faults(faults: list[Remark]) -> None:
+def refuse_faults(faults: list[FileNote]) -> None:
     if faults:
         causes = sentences(faults, 3)
         raise Refusal(f"{causes} Nothing was written, since rows would be lost. --exclude leaves a file out.")

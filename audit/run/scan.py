@@ -13,7 +13,7 @@ from audit.core.records import Json
 from audit.report import files, html
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.measure_all import check_unchanged, measure_all
-from audit.run.piece.judge import LISTED_FOR_A_RULE, Offender, Placed, judge_piece
+from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, judge_piece
 from audit.run.piece.quote import quote_piece
 from audit.run.plan import Plan
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
@@ -36,23 +36,21 @@ def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
         compiled.result()
     with folder.held():
         with executor_for(plan) as executor:
-            measurement = measure_all(plan, executor, (folder.measures,), progress)
+            dataset = measure_all(plan, executor, (folder.measures,), progress)
             tally = judge_all(
-                measurement.pieces, executor, storage.join(folder.stage, "examples"), plan.job.bounds.max_length
+                dataset.pieces, executor, storage.join(folder.stage, "examples"), plan.context.bounds.max_length
             )
             offenders = listed_offenders(tally.total)
-            quotes = _quote(measurement.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
-        if len(folder.staged()) != len(measurement.pieces):
+            quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
+        if len(folder.staged()) != len(dataset.pieces):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
-        report = scan_report(
-            plan, measurement.setup, measurement.pieces, tally, offenders, quotes, measurement.bad_ids, out
-        )
+        report = scan_report(plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out)
         if (report["next_command"] or "").startswith("audit fix") and _was_fixed_before(plan):
             report["next_command"] += " --overwrite"
-        report["run"] = {"pieces": len(plan.works), "reused_pieces": measurement.reused, "workers": executor.workers}
+        report["run"] = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": executor.workers}
         files.write_scan_report(report, folder.stage, MARKER)
         check_unchanged(plan)
-        folder.publish({work.key for work in plan.works})
+        folder.publish({planned.key for planned in plan.pieces})
     return report
 
 
@@ -61,7 +59,7 @@ def _was_fixed_before(plan: Plan) -> bool:
     return not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
 
 
-def judge_all(pieces: list[Placed], executor: PieceExecutor, folder: str, limit: int | None) -> Tally:
+def judge_all(pieces: list[LocatedPiece], executor: PieceExecutor, folder: str, limit: int | None) -> Tally:
     tally = Tally(limit)
 
     def enough() -> frozenset[str]:
@@ -71,13 +69,13 @@ def judge_all(pieces: list[Placed], executor: PieceExecutor, folder: str, limit:
         (index, piece, storage.join(folder, f"part-{index:06}.parquet"), enough()) for index, piece in enumerate(pieces)
     )
     summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
-    for _, own in groupby(summaries, lambda pair: pair[0].work.piece.file.name):
+    for _, own in groupby(summaries, lambda pair: pair[0].planned.piece.file.name):
         tally.add_file(own)
     return tally
 
 
 def _quote(
-    pieces: list[Placed], offenders: list[Offender], tally: Tally, executor: PieceExecutor
+    pieces: list[LocatedPiece], offenders: list[Offender], tally: Tally, executor: PieceExecutor
 ) -> dict[tuple[int, int] | None, Json]:
     """Excerpts by piece and row; under None, the example that the report shows as rendered."""
     wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
@@ -89,7 +87,7 @@ def _quote(
         piece, row = tally.total.example
         requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
     quotes: dict[tuple[int, int] | None, Json] = {}
-    results = executor.map(quote_piece, ((pieces[piece].work, rows) for piece, rows in requests))
+    results = executor.map(quote_piece, ((pieces[piece].planned, rows) for piece, rows in requests))
     for (piece, rows), found in zip(requests, results, strict=True):
         for row, quote in found.items():
             quotes[None if rows[row] is None else (piece, row + pieces[piece].first_row)] = quote

@@ -17,7 +17,7 @@ from audit.formats.base import Batch, RowBatch
 from audit.formats.discovery import root_of
 from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
-from audit.run.piece.context import Work
+from audit.run.piece.context import PlannedPiece
 from audit.run.plan import Plan, make_plan
 from audit.shapes.registry import DESCRIPTIONS
 from audit.tokenizing.engine import Engine
@@ -30,31 +30,31 @@ def show(address: str, given: Mapping[str, Any], last: Json | None, style: Style
     if not name or not number.isdecimal():
         raise AuditError(f"Give the example as FILE:ROW, with rows counted from 0; not {address}.")
     plan = _plan_for(name, given, last)
-    work, batch, place, line = _find(plan, int(number))
-    bounds, measurer = plan.job.bounds, plan.job.measurer(work.layout)
-    single = RowBatch(batch.rows(work.layout.names, [place]))
+    planned, batch, place, line = _find(plan, int(number))
+    bounds, measurer = plan.context.bounds, plan.context.measurer(planned.layout)
+    single = RowBatch(batch.rows(planned.layout.names, [place]))
     single.faults = {0: batch.faults[place]} if place in batch.faults else {}
-    measures = measurer.measure(single)
-    figures = {key: int(values[0]) for key, values in measures.columns.items()}
+    measurements = measurer.measure(single)
+    figures = {key: int(values[0]) for key, values in measurements.columns.items()}
 
     where = f"{name}:{number}" + (f" (line {line})" if line else "")
-    lines = style.labelled("Example", f"{where}, read as {DESCRIPTIONS[work.layout.shape]}")
+    lines = style.labelled("Example", f"{where}, read as {DESCRIPTIONS[planned.layout.shape]}")
     lines += style.labelled("Model", (plan.model_name or "none") + (", as a stand-in" if plan.setup.stand_in else ""))
     for rule in ROW_RULES:
-        if judge(measures.columns, bounds)[0] & bit_of(rule):
+        if judge(measurements.columns, bounds)[0] & bit_of(rule):
             severity = rule.severity_under(bounds)
             lines += style.labelled(severity, f"{rule.name}: {rule.title}", severity)
-    lines += style.labelled("Detail", measures.details[0]) if measures.details else []
+    lines += style.labelled("Detail", measurements.details[0]) if measurements.details else []
     if figures["flags"] & Flag.UNMEASURED:
         return "\n".join(lines)
     supervised = f", {figures['supervised_tokens']:,} supervised" if "supervised_tokens" in figures else ""
     limit = f"; the limit is {bounds.max_length:,}" if bounds.max_length else ""
     lines += style.labelled("Length", f"{counted(figures['length'], 'token')}{supervised}{limit}")
 
-    learned = measures.supervised_mask() & (measures.runs is not None)
-    sequences = [("chosen" if "divergence" in figures else "", measures.ids[0], learned, bounds.max_length)]
-    if measures.second is not None:
-        second, is_target = measures.second[0], "target_length" in figures
+    learned = measurements.supervised_mask() & (measurements.runs is not None)
+    sequences = [("chosen" if "divergence" in figures else "", measurements.ids[0], learned, bounds.max_length)]
+    if measurements.second is not None:
+        second, is_target = measurements.second[0], "target_length" in figures
         answer = np.arange(len(second)) >= (0 if is_target else figures["answer_start"])
         sequences.append(
             ("target", second, answer, bounds.max_target_length)
@@ -83,13 +83,18 @@ def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
     return make_plan([path], resolve(given, last)[0])
 
 
-def _find(plan: Plan, row: int) -> tuple[Work, Batch, int, int | None]:
+def _find(plan: Plan, row: int) -> tuple[PlannedPiece, Batch, int, int | None]:
     rows = lines = 0
-    for work in plan.works:
+    for planned in plan.pieces:
         lines_read = 0
-        for batch in work.batches():
+        for batch in planned.batches():
             if row < rows + batch.size:
-                return (work, batch, row - rows, None if batch.lines is None else lines + int(batch.lines[row - rows]))
+                return (
+                    planned,
+                    batch,
+                    row - rows,
+                    None if batch.lines is None else lines + int(batch.lines[row - rows]),
+                )
             rows, lines_read = rows + batch.size, batch.lines_read
         lines += lines_read
     raise AuditError(f"{plan.files[0][0].name} has {counted(rows, 'row')}, counted from 0, so there is no row {row}.")

@@ -19,7 +19,7 @@ _TASKS_AHEAD = 4
 _CONNECT_SECONDS = 5
 
 
-def _run(function: Callable[[Context, Any], Any], job: Context, task: Any, versions: tuple[str, str]) -> Any:
+def _run(function: Callable[[Context, Any], Any], context: Context, task: Any, versions: tuple[str, str]) -> Any:
     if versions != (__version__, compiled.VERSION):
         raise AuditError(
             f"A Ray worker has audit {__version__} and tokenizers {compiled.VERSION}; the driver has "
@@ -27,7 +27,7 @@ def _run(function: Callable[[Context, Any], Any], job: Context, task: Any, versi
         )
     try:
         with compiled.encoding_threads(1):
-            return function(job, task)
+            return function(context, task)
     except FileNotFoundError as error:
         raise AuditError(
             f"A Ray worker cannot see {error.filename or error}. Keep the input, --out and --output on storage "
@@ -50,7 +50,7 @@ def _connect(ray: Any, address: str) -> None:
 
 
 @contextmanager
-def ray_executor(address: str, job: Context, most_tasks: int | None) -> Iterator[Executor[Context]]:
+def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iterator[Executor[Context]]:
     try:
         import ray
     except ImportError as error:
@@ -61,7 +61,7 @@ def ray_executor(address: str, job: Context, most_tasks: int | None) -> Iterator
         _connect(ray, address)
     running: set[Any] = set()
     try:
-        shared = ray.put(job)
+        shared = ray.put(context)
         remote = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
 
         def wait(reference: Any) -> Any:

@@ -50,29 +50,31 @@ def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
 
 
 @contextmanager
-def local_executor(job: Context, workers: int, cpus: int) -> Iterator[Executor[Context]]:
+def local_executor(context: Context, workers: int, cpus: int) -> Iterator[Executor[Context]]:
     # With fewer pieces than CPUs, the tokenizer's own threads use the rest.
     with encoding_threads(cpus // workers):
         if workers == 1:
             try:
-                yield Executor(lambda function, task: partial(function, job, task), 1, 1)
+                yield Executor(lambda function, task: partial(function, context, task), 1, 1)
             finally:
                 forget_cursor()
         elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
-            with _processes(job, workers) as executor:
+            with _processes(context, workers) as executor:
                 yield executor
         else:
             pool = ThreadPoolExecutor(workers)
             try:
-                yield Executor(lambda run, task: pool.submit(run, job, task).result, workers, _TASKS_AHEAD * workers)
+                yield Executor(
+                    lambda run, task: pool.submit(run, context, task).result, workers, _TASKS_AHEAD * workers
+                )
             finally:
                 pool.shutdown(cancel_futures=True)
 
 
 @contextmanager
-def _processes(job: Context, workers: int) -> Iterator[Executor[Context]]:
+def _processes(context: Context, workers: int) -> Iterator[Executor[Context]]:
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (job, os.getpid()))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (context, os.getpid()))
     own: set[multiprocessing.process.BaseProcess] = set()
     try:
         # The first task forks every worker. They ignore Ctrl-C, which must not reach them before they do.
@@ -98,7 +100,7 @@ def _processes(job: Context, workers: int) -> Iterator[Executor[Context]]:
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(job: Context, parent: int) -> None:
+def _start_worker(context: Context, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # An orphan would hold the run's lock for ever.
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
@@ -107,7 +109,7 @@ def _start_worker(job: Context, parent: int) -> None:
     # Rows make no cycles, and collecting would touch, and so copy, every page shared with the parent.
     gc.freeze()
     gc.set_threshold(100_000)
-    _contexts.append(job)
+    _contexts.append(context)
 
 
 def _run(function: Callable[[Context, Any], Any], task: Any) -> Any:

@@ -46,13 +46,13 @@ class OutputFolder(Workspace):
 
     def check_apart_from(self, paths: Sequence[str], source: Source) -> None:
         folders = [base_folder(path) for path in paths if base_folder(path) == path or _reaches_down(path)]
-        inside = next((folder for folder in folders if storage.contains(folder, self.target)), None)
+        inside = next((folder for folder in folders if storage.contains(folder, self.destination)), None)
         inputs = (*paths, *(file.path for file in source.files))
-        if overlap := inside or next((path for path in inputs if storage.contains(self.target, path)), None):
-            raise AuditError(f"The output {self.target} overlaps the input {overlap}. Choose another --output.")
+        if overlap := inside or next((path for path in inputs if storage.contains(self.destination, path)), None):
+            raise AuditError(f"The output {self.destination} overlaps the input {overlap}. Choose another --output.")
 
     def check(self) -> None:
-        output = self.target
+        output = self.destination
         if not storage.exists(output) or (storage.is_folder(output) and not names_below(output)):
             return
         manifest = storage.join(output, MANIFEST)
@@ -76,20 +76,24 @@ class OutputFolder(Workspace):
 
     def recover(self) -> None:
         """Puts back an earlier output, if a run was killed between the two renames that replace it."""
-        if not storage.is_remote(self.target) and os.path.isdir(self._previous) and not os.path.lexists(self.target):
-            os.rename(self._previous, self.target)
+        if (
+            not storage.is_remote(self.destination)
+            and os.path.isdir(self._previous)
+            and not os.path.lexists(self.destination)
+        ):
+            os.rename(self._previous, self.destination)
 
     def publish(self) -> None:
         self.check()
         with uninterrupted():
-            if storage.is_remote(self.target):
+            if storage.is_remote(self.destination):
                 storage.write_bytes(self._publishing, b"")
-                self.publish_by_copying(MANIFEST, names_below(self.target))
-            elif not (os.path.lexists(self.target) and exchange(self.stage, self.target)):
+                self.publish_by_copying(MANIFEST, names_below(self.destination))
+            elif not (os.path.lexists(self.destination) and exchange(self.stage, self.destination)):
                 storage.remove(self._previous)
                 with suppress(FileNotFoundError):
-                    os.rename(self.target, self._previous)
-                os.rename(self.stage, self.target)
+                    os.rename(self.destination, self._previous)
+                os.rename(self.stage, self.destination)
         self.discard()
 
     def discard(self) -> None:

@@ -24,7 +24,7 @@ class ReportFolder(Workspace):
         super().__init__(storage.join(out, WORK_FOLDER), out)
 
     def check(self) -> None:
-        out = self.target
+        out = self.destination
         if storage.exists(out) and not storage.is_folder(out):
             raise AuditError(f"{out} is a file, and the report needs a folder. Choose another with --out.")
         marker = storage.join(out, MARKER)
@@ -44,9 +44,9 @@ class ReportFolder(Workspace):
         return storage.join(self.folder, PUBLISHING)
 
     def _earlier(self) -> list[str]:
-        examples = storage.join(self.target, "examples")
+        examples = storage.join(self.destination, "examples")
         found = storage.walk(examples) if storage.is_folder(examples) else ()
-        return [entry.path[len(self.target) + 1 :] for entry in found]
+        return [entry.path[len(self.destination) + 1 :] for entry in found]
 
     def publish(self, keys: Collection[str]) -> None:
         """`keys` names the saved work that is still current."""
@@ -55,9 +55,9 @@ class ReportFolder(Workspace):
             if storage.basename(entry.path).partition(".")[0] not in keys:
                 storage.remove(entry.path)
         with uninterrupted():
-            if storage.is_remote(self.target) or not self._swap_whole():
+            if storage.is_remote(self.destination) or not self._swap_whole():
                 storage.write_bytes(self._publishing, b"")
-                if storage.is_remote(self.target):
+                if storage.is_remote(self.destination):
                     self.publish_by_copying(MARKER, self._earlier())
                 else:
                     self._rename_each()
@@ -65,7 +65,7 @@ class ReportFolder(Workspace):
 
     def _swap_whole(self) -> bool:
         """Replaces an earlier report in one step, if the folder holds nothing else."""
-        out, present = self.target, set(os.listdir(self.target))
+        out, present = self.destination, set(os.listdir(self.destination))
         if MARKER not in present or present - {*_ENTRIES, WORK_FOLDER} or storage.contains(out, os.getcwd()):
             return False
         beside = f"{work_folder_of(out)}-swap"
@@ -86,8 +86,8 @@ class ReportFolder(Workspace):
 
     def _rename_each(self) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(storage.join(self.target, MARKER))
+            os.unlink(storage.join(self.destination, MARKER))
         with suppress(FileNotFoundError):
-            os.rename(storage.join(self.target, "examples"), storage.join(self.stage, "earlier"))
+            os.rename(storage.join(self.destination, "examples"), storage.join(self.stage, "earlier"))
         for name in _ENTRIES:
-            os.replace(storage.join(self.stage, name), storage.join(self.target, name))
+            os.replace(storage.join(self.stage, name), storage.join(self.destination, name))

@@ -19,8 +19,8 @@ _CURRENT_FOLDER, _EXCHANGE = -100, 2
 
 
 class Workspace:
-    def __init__(self, folder: str, target: str) -> None:
-        self.folder, self.target = folder, target
+    def __init__(self, folder: str, destination: str) -> None:
+        self.folder, self.destination = folder, destination
         self.measures = storage.join(folder, "measures")
         self._lock = storage.join(folder, "lock")
         self._owner = os.urandom(8).hex()
@@ -28,7 +28,7 @@ class Workspace:
         self.stage = storage.join(folder, "stage", self._owner)
 
     def _busy(self) -> AuditError:
-        return AuditError(f"Another run is writing to {self.target}. Wait for it, or choose another folder.")
+        return AuditError(f"Another run is writing to {self.destination}. Wait for it, or choose another folder.")
 
     @contextmanager
     def held(self) -> Iterator[Workspace]:
@@ -76,13 +76,13 @@ class Workspace:
         """For object stores. The marker goes first and comes last, so it stands only beside a whole result."""
         self._confirm_owner()
         names = set(self.staged())
-        storage.remove(storage.join(self.target, marker))
+        storage.remove(storage.join(self.destination, marker))
 
         def copy(name: str) -> None:
-            storage.copy(storage.join(self.stage, name), storage.join(self.target, name))
+            storage.copy(storage.join(self.stage, name), storage.join(self.destination, name))
 
         with ThreadPoolExecutor(32) as pool:
-            list(pool.map(storage.remove, [storage.join(self.target, name) for name in set(earlier) - names]))
+            list(pool.map(storage.remove, [storage.join(self.destination, name) for name in set(earlier) - names]))
             list(pool.map(copy, names - {marker}))
         self._confirm_owner()
         copy(marker)

@@ -44,13 +44,13 @@ class Example(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A cell, or a string inside one, that holds a slot's text from the character `start`."""
+    """A cell, or a string inside one, that holds a passage's text from the character `start`."""
 
     path: Path
     start: int = 0
 
 
-class Slot(NamedTuple):
+class Passage(NamedTuple):
     """Text that a repair may shorten."""
 
     text: str
@@ -71,13 +71,13 @@ class Shape(ABC):
         """Raises RowFault."""
 
     @abstractmethod
-    def slots(self, row: Row) -> list[Slot]: ...
+    def passages(self, row: Row) -> list[Passage]: ...
 
     def history(self, row: Row) -> tuple[list[str], int]:
         """The columns that hold the conversation before the answer, and how many messages of them it is."""
         return [], 0
 
-    def transcript(self, row: Row) -> tuple[Slot, list[int]] | None:
+    def transcript(self, row: Row) -> tuple[Passage, list[int]] | None:
         """A prompt that is a conversation written out, and where each of the user's turns begins in it."""
         return None
 
@@ -92,11 +92,11 @@ class Shape(ABC):
             raise EmptyRow(f"{column} is null or missing")
         return ""
 
-    def cell_slots(self, row: Row, **roles: str) -> list[Slot]:
-        """One slot for each named column role, with the slot role given for it."""
+    def cell_passages(self, row: Row, **roles: str) -> list[Passage]:
+        """One passage for each named column role, with the passage role given for it."""
         found = [(self.columns.get(column_role), role) for column_role, role in roles.items()]
         return [
-            Slot(row[column], (Place((column,)),), role)
+            Passage(row[column], (Place((column,)),), role)
             for column, role in found
             if column and isinstance(row[column], str) and row[column]
         ]
@@ -124,10 +124,10 @@ def pack_json(patch: Row, layout: Layout) -> Row:
     }
 
 
-def with_texts(row: Row, texts: list[tuple[Slot, str]]) -> Row:
-    """A copy of `row` with new text in those slots. Nothing in `row` is modified."""
-    splices = [(place, len(slot.text), text) for slot, text in texts for place in slot.places]
-    # From the back, so that slots which share a cell keep their positions.
+def with_texts(row: Row, texts: list[tuple[Passage, str]]) -> Row:
+    """A copy of `row` with new text in those passages. Nothing in `row` is modified."""
+    splices = [(place, len(passage.text), text) for passage, text in texts for place in passage.places]
+    # From the back, so that passages which share a cell keep their positions.
     for place, size, text in sorted(splices, key=lambda splice: -splice[0].start):
         row = _spliced(row, place.path, place.start, size, text)
     return row

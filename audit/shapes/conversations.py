@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from audit.core.errors import RowFault
 from audit.core.records import Json, Row
-from audit.shapes.base import Example, Place, Slot
+from audit.shapes.base import Example, Passage, Place
 from audit.shapes.messages import (
     ConversationalShape,
     as_list,
-    message_slots,
+    message_passages,
     read_messages,
     role_of,
     says_something,
@@ -28,11 +28,11 @@ class Chat(ConversationalShape):
         answered = any(message["role"] == "assistant" and says_something(message) for message in messages)
         return example if answered else unanswered(example)
 
-    def slots(self, row: Row) -> list[Slot]:
+    def passages(self, row: Row) -> list[Passage]:
         column = self.columns["messages"]
-        return self.cell_slots(row, system="context") + [
-            slot._replace(role="answer") if role_of(message) == "assistant" else slot
-            for message, slot in message_slots(row[column], column, self.rendered(row))
+        return self.cell_passages(row, system="context") + [
+            passage._replace(role="answer") if role_of(message) == "assistant" else passage
+            for message, passage in message_passages(row[column], column, self.rendered(row))
             if message.get("from") != "function_call"  # A cut call would be broken JSON.
         ]
 
@@ -87,27 +87,27 @@ class ChatPrompt(ConversationalShape):
         prompt = row[self.columns["prompt"]]
         return ([self.columns["prompt"]], len(prompt)) if isinstance(prompt, list) else ([], 0)
 
-    def _slots_in(
-        self, row: Row, rendered: str, role: str, slot_role: str, first: int = 0, stop: int | None = None
-    ) -> list[Slot]:
+    def _passages_in(
+        self, row: Row, rendered: str, role: str, passage_role: str, first: int = 0, stop: int | None = None
+    ) -> list[Passage]:
         column = self.columns[role]
         if isinstance(row[column], str):
-            return self.cell_slots(row, **{role: slot_role})
-        found = message_slots(row[column], column, rendered, first, stop)
-        return [slot._replace(role=slot_role) for _, slot in found]
+            return self.cell_passages(row, **{role: passage_role})
+        found = message_passages(row[column], column, rendered, first, stop)
+        return [passage._replace(role=passage_role) for _, passage in found]
 
-    def slots(self, row: Row) -> list[Slot]:
+    def passages(self, row: Row) -> list[Passage]:
         shared, rendered = self._shared(row) or 0, self.rendered(row)
-        slots = self.cell_slots(row, system="context")
+        passages = self.cell_passages(row, system="context")
         if shared:
             copy = self.columns.get("prompt")
-            for slot in self._slots_in(row, rendered, "chosen", "context", 0, shared):
-                places = [*slot.places, Place((self.columns["rejected"], *slot.places[0].path[1:]))]
-                if copy and row[copy] == slot.text:
+            for passage in self._passages_in(row, rendered, "chosen", "context", 0, shared):
+                places = [*passage.places, Place((self.columns["rejected"], *passage.places[0].path[1:]))]
+                if copy and row[copy] == passage.text:
                     places.append(Place((copy,)))
-                slots.append(slot._replace(places=tuple(places)))
+                passages.append(passage._replace(places=tuple(places)))
         else:
-            slots += self._slots_in(row, rendered, "prompt", "context")
+            passages += self._passages_in(row, rendered, "prompt", "context")
         for side in self._sides():
-            slots += self._slots_in(row, rendered, side, "rejected" if side == "rejected" else "answer", shared)
-        return slots
+            passages += self._passages_in(row, rendered, side, "rejected" if side == "rejected" else "answer", shared)
+        return passages

@@ -9,7 +9,7 @@ from typing import Any
 
 from audit.core.errors import EmptyRow, RowFault
 from audit.core.records import Flag, Json, Row
-from audit.shapes.base import Path, Place, Renderer, Shape, Slot
+from audit.shapes.base import Passage, Path, Place, Renderer, Shape
 
 _SHAREGPT_ROLES = {
     "human": "user",
@@ -74,9 +74,9 @@ def says_something(message: Json) -> bool:
     return any(map(str.strip, texts_of(message))) or any(map(message.get, others)) or holds_media([message])
 
 
-def message_slots(
+def message_passages(
     value: Any, column: str, rendered: str, first: int = 0, stop: int | None = None
-) -> Iterator[tuple[Json, Slot]]:
+) -> Iterator[tuple[Json, Passage]]:
     """Each string of content in the stored messages, and any reasoning that was `rendered`, with its message."""
     for index, message in list(enumerate(as_list(value)))[first:stop]:
         key = "content" if message.get("role") is not None else "value"
@@ -84,13 +84,13 @@ def message_slots(
         reasoning = next((message[name] for name in _REASONING if message.get(name) is not None), None)
         if isinstance(reasoning, str) and reasoning.strip() in rendered:
             copies = (Place((*path[:-1], name)) for name in _REASONING if message.get(name) == reasoning)
-            yield message, Slot(reasoning, tuple(copies))
+            yield message, Passage(reasoning, tuple(copies))
         content = message.get(key)
         if isinstance(content, str):
-            yield message, Slot(content, (Place(path),))
+            yield message, Passage(content, (Place(path),))
         for number, part in enumerate(content if isinstance(content, list) else ()):
             if isinstance(part, dict) and isinstance(part.get("text"), str):
-                yield message, Slot(part["text"], (Place((*path, number, "text")),))
+                yield message, Passage(part["text"], (Place((*path, number, "text")),))
 
 
 class ConversationalShape(Shape):

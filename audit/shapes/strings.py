@@ -10,7 +10,7 @@ from functools import cached_property
 from audit.core.errors import AuditError, EmptyRow, RowFault
 from audit.core.quoting import any_of
 from audit.core.records import Flag, Layout, Row
-from audit.shapes.base import Example, Formatting, Place, Shape, Slot
+from audit.shapes.base import Example, Formatting, Passage, Place, Shape
 
 _ANSWER_CUE = "\n\nAssistant:"
 _SPEAKER = r"\n\n(?:Human|Assistant): ?"
@@ -26,8 +26,8 @@ class Text(Shape):
             return Example((text, second), f"{text}\n{second}")
         return Example(self.with_eos(text) if self.formatting.add_eos else text, text)
 
-    def slots(self, row: Row) -> list[Slot]:
-        return self.cell_slots(row, text="context", text_pair="context")
+    def passages(self, row: Row) -> list[Passage]:
+        return self.cell_passages(row, text="context", text_pair="context")
 
 
 class Prompt(Shape):
@@ -43,17 +43,17 @@ class Prompt(Shape):
         parts = self.text(row, "system", required=False), prompt, self.text(row, "input", required=False)
         return "\n".join(filter(None, parts))
 
-    def slots(self, row: Row) -> list[Slot]:
-        context = self.cell_slots(row, system="context", prompt="context", input="context")
-        answers = self.cell_slots(row, completion="answer", chosen="answer", rejected="rejected")
-        return [turn for slot in context for turn in self.between_markers(slot)] + answers
+    def passages(self, row: Row) -> list[Passage]:
+        context = self.cell_passages(row, system="context", prompt="context", input="context")
+        answers = self.cell_passages(row, completion="answer", chosen="answer", rejected="rejected")
+        return [turn for passage in context for turn in self.between_markers(passage)] + answers
 
-    def prompt_slot(self, row: Row) -> Slot | None:
-        return next(iter(self.cell_slots(row, prompt="context")), None)
+    def prompt_passage(self, row: Row) -> Passage | None:
+        return next(iter(self.cell_passages(row, prompt="context")), None)
 
-    def transcript(self, row: Row) -> tuple[Slot, list[int]] | None:
-        slot = self.prompt_slot(row)
-        return slot and (slot, [found.start() for found in self._user_turns.finditer(slot.text)])
+    def transcript(self, row: Row) -> tuple[Passage, list[int]] | None:
+        passage = self.prompt_passage(row)
+        return passage and (passage, [found.start() for found in self._user_turns.finditer(passage.text)])
 
     @cached_property
     def _markers(self) -> re.Pattern[str]:
@@ -66,14 +66,16 @@ class Prompt(Shape):
         named = any_of([token for token in tokens if "user" in token.lower() or token == "[INST]"])
         return re.compile(rf"\n\nHuman:|{any_of(tokens)}user\b|{named}")
 
-    def between_markers(self, slot: Slot) -> list[Slot]:
+    def between_markers(self, passage: Passage) -> list[Passage]:
         """A prompt that is a conversation written out is cut turn by turn, and keeps its markers."""
-        slots, start = [], 0
-        for index, part in enumerate(self._markers.split(slot.text)):
+        passages, start = [], 0
+        for index, part in enumerate(self._markers.split(passage.text)):
             if part and index % 2 == 0:
-                slots.append(Slot(part, tuple(Place(place.path, place.start + start) for place in slot.places)))
+                passages.append(
+                    Passage(part, tuple(Place(place.path, place.start + start) for place in passage.places))
+                )
             start += len(part)
-        return slots
+        return passages
 
 
 class Completion(Prompt):
@@ -104,21 +106,21 @@ class Preference(Prompt):
         )
         return example if chosen and rejected else unanswered(example)
 
-    def prompt_slot(self, row: Row) -> Slot | None:
+    def prompt_passage(self, row: Row) -> Passage | None:
         if "prompt" in self.columns:
-            return super().prompt_slot(row)
+            return super().prompt_passage(row)
         prompt = self.parts(row)[0]
         # The common prefix may run into the answers, whose first word must stay whole.
         whole = len(prompt[: max(prompt.rfind(" "), prompt.rfind("\n"), 0)].rstrip()) or len(prompt)
         if _ANSWER_CUE in prompt:
             whole = prompt.rindex(_ANSWER_CUE) + len(_ANSWER_CUE)
-        return Slot(prompt[:whole], (Place((self.columns["chosen"],)), Place((self.columns["rejected"],))))
+        return Passage(prompt[:whole], (Place((self.columns["chosen"],)), Place((self.columns["rejected"],))))
 
-    def slots(self, row: Row) -> list[Slot]:
-        if "prompt" in self.columns or not (shared := self.prompt_slot(row)):
-            return super().slots(row)
+    def passages(self, row: Row) -> list[Passage]:
+        if "prompt" in self.columns or not (shared := self.prompt_passage(row)):
+            return super().passages(row)
         start, sides = len(shared.text), ((self.columns["chosen"], "answer"), (self.columns["rejected"], "rejected"))
-        answers = [Slot(row[column][start:], (Place((column,), start),), role) for column, role in sides]
+        answers = [Passage(row[column][start:], (Place((column,), start),), role) for column, role in sides]
         return self.between_markers(shared) + answers
 
 
@@ -133,8 +135,8 @@ class Seq2Seq(Shape):
         example = Example(source, f"{source}\n{target}", target=target)
         return example if target else unanswered(example)
 
-    def slots(self, row: Row) -> list[Slot]:
-        return self.cell_slots(row, source="context", input="context", target="target")
+    def passages(self, row: Row) -> list[Passage]:
+        return self.cell_passages(row, source="context", input="context", target="target")
 
 
 def parse_template(template: str) -> list[tuple[str, str | None]]:
@@ -180,9 +182,9 @@ class Templated(Shape):
             return example._replace(target=self.text(row, "target"))
         return unanswered(example) if self._answer and row[self._answer] == "" else example
 
-    def slots(self, row: Row) -> list[Slot]:
+    def passages(self, row: Row) -> list[Passage]:
         return [
-            Slot(row[name], (Place((name,)),), "answer" if name == self._answer else "context")
+            Passage(row[name], (Place((name,)),), "answer" if name == self._answer else "context")
             for name in self._fields
             if isinstance(row[name], str) and row[name]
-        ] + self.cell_slots(row, target="target")
+        ] + self.cell_passages(row, target="target")

@@ -15,14 +15,14 @@ torch.set_num_threads(1)
 def our_measures(path, **options):
     """Each row's Measures and its place in them, with the tokenizer as this environment loads it."""
     plan = make_plan([str(Path(path).absolute())], resolve({"python": sys.executable} | options)[0])
-    for work in plan.works:
-        for batch in work.batches():
-            measures = plan.job.measurer(work.layout).measure(batch)
-            yield from ((measures, row) for row in range(batch.size))
+    for planned in plan.pieces:
+        for batch in planned.batches():
+            measurements = plan.context.measurer(planned.layout).measure(batch)
+            yield from ((measurements, row) for row in range(batch.size))
 
 
 def our_ids(path, **options):
-    return [measures.ids[row].tolist() for measures, row in our_measures(path, **options)]
+    return [measurements.ids[row].tolist() for measurements, row in our_measures(path, **options)]
 
 
 def tiny_llama(rows):

@@ -16,7 +16,7 @@ from audit.formats.registry import FORMATS
 from audit.formats.side_files import with_features
 from audit.formats.streams import raws_of
 from audit.repair.change_log import write_change_log
-from audit.run.piece.context import Job
+from audit.run.piece.context import WorkerContext
 from audit.run.piece.output import ARROW_FORMATS
 from audit.run.piece.parts import read_part
 from audit.run.piece.repair import CHANGES, DROPPED, ROWS
@@ -37,7 +37,7 @@ class Assembled(NamedTuple):
     schema: pa.Schema | None  # if it differs from the input's
 
 
-def assemble_file(job: Job, task: AssemblyTask) -> Assembled:
+def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
     source, output = task.source, task.output
     target = storage.join(task.folder, output.name)
     if not task.pieces:

@@ -18,7 +18,7 @@ from audit.tokenizing.tokenizer import TokenizerSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class PlannedPiece:
     """A piece, and how to read examples from it."""
 
     piece: Piece
@@ -31,7 +31,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerContext:
     bounds: Bounds
     tokenizer: TokenizerSpec | None
     chat_templates: dict[str, str]
@@ -39,7 +39,7 @@ class Job:
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Job, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos)
+        return WorkerContext, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos)
 
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:

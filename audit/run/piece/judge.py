@@ -19,19 +19,19 @@ from audit.measure.base import Columns
 from audit.repair.costs import strategy_costs
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
-from audit.run.piece.context import Job, Work
-from audit.run.piece.measure import saved_measures
+from audit.run.piece.context import PlannedPiece, WorkerContext
+from audit.run.piece.measure import saved_measurements
 
 LISTED_FOR_A_RULE = 250
 LONGEST_LISTED = 10
 _NUMBERS = ("length", "min_id", "max_id", "supervised_tokens", "target_length", "chosen_length", "rejected_length")
 
 
-class Placed(NamedTuple):
+class LocatedPiece(NamedTuple):
     """A measured piece, with its place in its file."""
 
-    work: Work
-    measures: str  # the path of its saved measurements
+    planned: PlannedPiece
+    saved: str  # the path of its saved measurements
     rows: int
     first_row: int
     first_line: int
@@ -70,20 +70,20 @@ class Summary:
         self.example = self.example or other.example
 
 
-def judge_piece(job: Job, task: tuple[int, Placed, str, frozenset[str]]) -> Summary:
+def judge_piece(context: WorkerContext, task: tuple[int, LocatedPiece, str, frozenset[str]]) -> Summary:
     """`task` ends with the rules for which the report already has enough rows to list."""
-    index, placed, target, listed_enough = task
+    index, located, target, listed_enough = task
     summary = Summary()
-    first_row = placed.first_row
+    first_row = located.first_row
     with storage.open_write(target) as stream:
         writer = None
-        for columns, details in saved_measures(placed.measures):
-            findings = judge(columns, job.bounds)
+        for columns, details in saved_measurements(located.saved):
+            findings = judge(columns, context.bounds)
             columns["row"] = np.arange(first_row, first_row + len(findings))
             first_row += len(findings)
             if "line" in columns:
-                columns["line"] = columns["line"] + placed.first_line
-            table = _examples(placed.work, columns, findings, details)
+                columns["line"] = columns["line"] + located.first_line
+            table = _examples(located.planned, columns, findings, details)
             # Without the stored schema, the dictionary columns read back as plain strings.
             writer = writer or pq.ParquetWriter(
                 KeptOpen(stream),
@@ -93,7 +93,7 @@ def judge_piece(job: Job, task: tuple[int, Placed, str, frozenset[str]]) -> Summ
                 write_statistics=False,
             )
             writer.write_batch(table)
-            own = _summarise(columns, findings, job.bounds, placed.work.layout)
+            own = _summarise(columns, findings, context.bounds, located.planned.layout)
             _list_offenders(own, index, columns, findings, details, listed_enough)
             summary.add(own)
         if writer:
@@ -108,7 +108,7 @@ def _valid(columns: Columns, name: str) -> Mask:
     return measured & (columns["length"] > 0) if name.endswith("_id") else measured
 
 
-def _examples(work: Work, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
+def _examples(planned: PlannedPiece, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
     size = len(findings)
     zeros = np.zeros(size, np.int64)
 
@@ -120,12 +120,12 @@ def _examples(work: Work, columns: Columns, findings: Ints, details: pa.Array) -
     names = string_array([rule.name for rule in ROW_RULES])
     lists = pa.DictionaryArray.from_arrays(number_array(broken.astype(np.int32)), names)
     arrays = {
-        "file": constant(work.piece.file.name),
+        "file": constant(planned.piece.file.name),
         "row": number_array(columns["row"]),
         "line": number_array(columns.get("line", zeros), np.full(size, "line" in columns)),
         **{name: number_array(columns.get(name, zeros), _valid(columns, name)) for name in _NUMBERS},
         "findings": list_array(lists, offsets_of(np.bincount(offending[places], minlength=size))),
-        "split": constant(work.piece.file.split),
+        "split": constant(planned.piece.file.split),
         "detail": details,
     }
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))

@@ -13,7 +13,7 @@ from audit.core import storage
 from audit.core.arrays import number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
 from audit.measure.base import Columns
-from audit.run.piece.context import Job, Work
+from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.piece.parts import part_writer, read_part, read_receipt, write_receipt
 
 _ROWS_A_TABLE = 1 << 16
@@ -22,7 +22,7 @@ _MOST_COLUMNS = 200
 
 
 @dataclass(slots=True)
-class Measured:
+class PieceReceipt:
     rows: int = 0
     lines: int = 0
     fault: str | None = None
@@ -33,21 +33,21 @@ class Measured:
     reused: bool = False
 
 
-def measure_piece(job: Job, task: tuple[Work, tuple[str, ...]]) -> Measured:
+def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, ...]]) -> PieceReceipt:
     """Looks for saved work in each of the folders, and saves new work in the first."""
-    work, folders = task
+    planned, folders = task
     for folder in folders:
-        base = storage.join(folder, work.key)
+        base = storage.join(folder, planned.key)
         if saved := read_receipt(base):
-            return replace(Measured(**saved), path=f"{base}.arrow", reused=True)
+            return replace(PieceReceipt(**saved), path=f"{base}.arrow", reused=True)
 
-    base = storage.join(folders[0], work.key)
-    result = Measured(path=f"{base}.arrow")
+    base = storage.join(folders[0], planned.key)
+    result = PieceReceipt(path=f"{base}.arrow")
     with part_writer(result.path, compressed=True) as write:
         waiting: list[Columns] = []
         details: dict[int, str] = {}
         size = 0
-        for columns, own_details in _measure(job, work, result):
+        for columns, own_details in _measure(context, planned, result):
             waiting.append(columns)
             details |= {size + row: detail for row, detail in own_details.items()}
             if (size := size + len(columns["flags"])) >= _ROWS_A_TABLE:
@@ -60,20 +60,25 @@ def measure_piece(job: Job, task: tuple[Work, tuple[str, ...]]) -> Measured:
     return result
 
 
-def _measure(job: Job, work: Work, result: Measured) -> Iterator[tuple[Columns, dict[int, str]]]:
+def _measure(
+    context: WorkerContext, planned: PlannedPiece, result: PieceReceipt
+) -> Iterator[tuple[Columns, dict[int, str]]]:
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
     bad_ids: Counter[int] = Counter()
     try:
-        for batch in work.batches():
+        for batch in planned.batches():
             result.lines = batch.lines_read
             notes |= batch.loader_notes
             if batch.size:
-                measures = job.measurer(work.layout).measure(batch)
+                measurements = context.measurer(planned.layout).measure(batch)
                 result.rows += batch.size
                 types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
-                bad_ids.update(measures.bad_ids)
-                yield (measures.columns | ({} if batch.lines is None else {"line": batch.lines}), measures.details)
+                bad_ids.update(measurements.bad_ids)
+                yield (
+                    measurements.columns | ({} if batch.lines is None else {"line": batch.lines}),
+                    measurements.details,
+                )
     except FileFault as fault:
         result.fault = str(fault)
     result.loader_notes, result.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
@@ -86,7 +91,7 @@ def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([*arrays, sparse_string_array(details, len(arrays[0]))], [*names, "detail"])
 
 
-def saved_measures(path: str) -> Iterator[tuple[Columns, pa.Array]]:
+def saved_measurements(path: str) -> Iterator[tuple[Columns, pa.Array]]:
     """The saved columns, a table at a time, each with its array of details."""
     for table in read_part(path):
         yield {name: to_numpy(table.column(name)) for name in table.schema.names[:-1]}, table.column("detail")

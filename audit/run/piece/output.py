@@ -67,8 +67,8 @@ class Conversion:
         layout, engine = self._measurer.layout, self._measurer.engine
         roles = layout.columns
         rows = RowBatch(_edited(batch.rows(layout.names), edits))
-        measures = self._measurer.measure(rows)
-        ids = measures.ids
+        measurements = self._measurer.measure(rows)
+        ids = measurements.ids
 
         def lists(ragged: Ragged) -> pa.Array:
             return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
@@ -77,17 +77,22 @@ class Conversion:
         for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
             if role in roles:
                 columns[role] = lists(self._measurer.id_lists(rows, roles[role]))
-        if "text_pair" in roles and engine and self._measurer.bounds.type_rows and "max_type_id" in measures.columns:
-            pairs = engine.type_ids([example.text for example in measures.examples or ()])
+        if (
+            "text_pair" in roles
+            and engine
+            and self._measurer.bounds.type_rows
+            and "max_type_id" in measurements.columns
+        ):
+            pairs = engine.type_ids([example.text for example in measurements.examples or ()])
             columns["token_type_ids"] = lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
         if stored := roles.get("labels", roles.get("target_ids")):
             columns["labels"] = lists(self._measurer.id_lists(rows, stored))
         elif "label" in roles:
-            columns["labels"] = self._class_labels(rows.values(roles["label"]), measures.columns["class_label"])
-        elif "target" in roles and measures.second is not None:
-            columns["labels"] = lists(measures.second)
+            columns["labels"] = self._class_labels(rows.values(roles["label"]), measurements.columns["class_label"])
+        elif "target" in roles and measurements.second is not None:
+            columns["labels"] = lists(measurements.second)
         elif layout.shape not in ("prompt", "seq2seq"):
-            learned = measures.supervised_mask()
+            learned = measurements.supervised_mask()
             if "attention_mask" in roles:
                 learned &= self._measurer.id_lists(rows, roles["attention_mask"]).values != 0
             labels = np.where(learned, ids.values.astype(np.int64), IGNORED_LABEL)

@@ -15,17 +15,17 @@ from audit.formats.base import Batch, RawBatch, RowBatch
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.rules.registry import names_in
-from audit.run.piece.context import Job, Work
+from audit.run.piece.context import PlannedPiece, WorkerContext
 
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
 _EXAMPLE_CHARACTERS = 1600
 
 
-def find_rows(work: Work, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
+def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
     """Each of `rows`, counted within the piece, with its batch and its place there."""
     waiting, first = sorted(rows, reverse=True), 0
-    for batch in work.batches():
+    for batch in planned.batches():
         while waiting and waiting[-1] < first + batch.size:
             yield waiting[-1], batch, waiting.pop() - first
         if not waiting:
@@ -33,13 +33,13 @@ def find_rows(work: Work, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int
         first += batch.size
 
 
-def quote_piece(job: Job, task: tuple[Work, dict[int, int | None]]) -> dict[int, Json]:
+def quote_piece(context: WorkerContext, task: tuple[PlannedPiece, dict[int, int | None]]) -> dict[int, Json]:
     """`task` gives each row's findings; None asks for the row as the report's rendered example."""
-    work, wanted = task
-    measurer, quotes = job.measurer(work.layout), {}
+    planned, wanted = task
+    measurer, quotes = context.measurer(planned.layout), {}
     with suppress(FileFault):
-        for row, batch, place in find_rows(work, list(wanted)):
-            values = batch.rows(work.layout.names, [place])[0]
+        for row, batch, place in find_rows(planned, list(wanted)):
+            values = batch.rows(planned.layout.names, [place])[0]
             findings = wanted[row]
             if place in batch.faults:
                 raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
@@ -127,19 +127,19 @@ def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Json:
 
 def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str, str]]:
     """The example as the model reads it, in stretches that are `plain`, `supervised` or a `heading`."""
-    measures = measurer.measure(RowBatch([values]))
-    ids = measures.ids[0][:most]
-    learned = measures.supervised_mask()[: len(ids)] & (measures.runs is not None)
+    measurements = measurer.measure(RowBatch([values]))
+    ids = measurements.ids[0][:most]
+    learned = measurements.supervised_mask()[: len(ids)] & (measurements.runs is not None)
     edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
     parts = [
         ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
         for start, stop in pairwise(edges)
         if start < stop
     ]
-    parts = _clipped(parts, most, len(ids) < len(measures.ids[0]))
-    if measures.second is not None:
-        is_target = "target_length" in measures.columns
-        second = [("supervised" if is_target else "plain", _spelled(measurer, measures.second[0][:most]))]
+    parts = _clipped(parts, most, len(ids) < len(measurements.ids[0]))
+    if measurements.second is not None:
+        is_target = "target_length" in measurements.columns
+        second = [("supervised" if is_target else "plain", _spelled(measurer, measurements.second[0][:most]))]
         parts += [("heading", "target" if is_target else "rejected"), *_clipped(second, most, False)]
     return parts
 

@@ -22,9 +22,9 @@ from audit.repair.change_log import change_table
 from audit.repair.costs import answers_in
 from audit.repair.driver import Repairer, verdicts_of
 from audit.rules.registry import error_bits, judge
-from audit.run.piece.context import Job
-from audit.run.piece.judge import Placed
-from audit.run.piece.measure import saved_measures
+from audit.run.piece.context import WorkerContext
+from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.measure import saved_measurements
 from audit.run.piece.output import Conversion
 from audit.run.piece.parts import part_writer, read_receipt, write_receipt
 
@@ -33,7 +33,7 @@ _SAMPLES = 6
 
 
 class RepairTask(NamedTuple):
-    placed: Placed
+    located: LocatedPiece
     settings: FixSettings
     base: str  # the start of the paths of this piece's parts
     converts: bool
@@ -52,17 +52,17 @@ class Repaired:
     reused: bool = False
 
 
-def count_errors(job: Job, placed: Placed) -> int:
-    bits = error_bits(job.bounds)
-    tables = saved_measures(placed.measures)
-    return sum(int(np.count_nonzero(judge(columns, job.bounds) & bits)) for columns, _ in tables)
+def count_errors(context: WorkerContext, located: LocatedPiece) -> int:
+    bits = error_bits(context.bounds)
+    tables = saved_measurements(located.saved)
+    return sum(int(np.count_nonzero(judge(columns, context.bounds) & bits)) for columns, _ in tables)
 
 
 class _Saved:
     """Hands out the saved measurements in step with the batches."""
 
     def __init__(self, path: str) -> None:
-        self._tables = saved_measures(path)
+        self._tables = saved_measurements(path)
         self._columns: Columns = {"flags": np.zeros(0)}
         self._details: list[str | None] = []
 
@@ -80,36 +80,36 @@ class _Saved:
         return taken
 
 
-def repair_piece(job: Job, task: RepairTask) -> Repaired:
+def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
     if saved := read_receipt(task.base):
         return replace(Repaired(**saved), reused=True)
-    tally = _Tally(task.placed)
+    tally = _Tally(task.located)
     if not task.rewrites:
-        for columns, _ in saved_measures(task.placed.measures):
+        for columns, _ in saved_measurements(task.located.saved):
             tally.add(columns, {}, [])
         return tally.result()
 
-    measurer = job.measurer(task.placed.work.layout)
+    measurer = context.measurer(task.located.planned.layout)
     repairer = Repairer(measurer, task.settings)
-    conversion = Conversion(task.placed.work.piece.file, task.settings, measurer)
+    conversion = Conversion(task.located.planned.piece.file, task.settings, measurer)
     retyped = task.converts
     with (
         part_writer(task.base + ROWS) as write_rows,
         part_writer(task.base + DROPPED) as write_dropped,
         part_writer(task.base + CHANGES) as write_changes,
     ):
-        for batch, columns, details in _batches(task.placed):
-            broken = np.flatnonzero(judge(columns, job.bounds) & error_bits(job.bounds))
-            verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, job.bounds)
+        for batch, columns, details in _batches(task.located):
+            broken = np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
+            verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
             outcomes = repairer.repair(batch, broken.tolist(), verdicts)
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
             if outcomes:
-                first = task.placed.first_row + tally.counts["rows"]
-                lines = columns["line"] + task.placed.first_line if "line" in columns else None
+                first = task.located.first_row + tally.counts["rows"]
+                lines = columns["line"] + task.located.first_line if "line" in columns else None
                 write_changes(change_table(outcomes, first, tally.counts["output_rows"], lines, columns, details))
             edits = {row: [output.row for output in outcome.outputs] for row, outcome in outcomes.items()}
-            loosened = _loosened(batch, job, task)
+            loosened = _loosened(batch, context, task)
             retyped |= loosened is not batch
             if batch.size > len(dropped):
                 write_rows(conversion.apply(loosened, edits))
@@ -120,27 +120,27 @@ def repair_piece(job: Job, task: RepairTask) -> Repaired:
     return result
 
 
-def _loosened(batch: Batch, job: Job, task: RepairTask) -> Batch:
+def _loosened(batch: Batch, context: WorkerContext, task: RepairTask) -> Batch:
     if not isinstance(batch, ArrowBatch):
         return batch
-    limits = [limit for limit in (job.bounds.max_length, job.bounds.max_target_length) if limit]
-    cuts = task.settings.strategy != "drop" and not job.bounds.packed
-    return batch.loosened(task.placed.work.layout.names, min(limits, default=None)) if cuts else batch
+    limits = [limit for limit in (context.bounds.max_length, context.bounds.max_target_length) if limit]
+    cuts = task.settings.strategy != "drop" and not context.bounds.packed
+    return batch.loosened(task.located.planned.layout.names, min(limits, default=None)) if cuts else batch
 
 
-def _batches(placed: Placed) -> Iterator[tuple[Batch, Columns, list[str | None]]]:
-    saved = _Saved(placed.measures)
+def _batches(located: LocatedPiece) -> Iterator[tuple[Batch, Columns, list[str | None]]]:
+    saved = _Saved(located.saved)
     try:
-        for batch in placed.work.batches(whole_rows=True):
+        for batch in located.planned.batches(whole_rows=True):
             if batch.size:
                 yield batch, *saved.take(batch.size)
     except FileFault as fault:
-        raise AuditError(f"{placed.work.piece.file.name} {fault}") from fault
+        raise AuditError(f"{located.planned.piece.file.name} {fault}") from fault
 
 
 class _Tally:
-    def __init__(self, placed: Placed) -> None:
-        self._placed = placed
+    def __init__(self, located: LocatedPiece) -> None:
+        self._placed = located
         self.counts: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
         self._before, self._after = Histogram(), Histogram()
@@ -166,7 +166,7 @@ class _Tally:
 
     def _sample(self, row: int, outcome: Outcome, columns: Columns, detail: str | None) -> Json:
         return {
-            "file": self._placed.work.piece.file.name,
+            "file": self._placed.planned.piece.file.name,
             "row": self._placed.first_row + self.counts["rows"] + row,
             "line": int(columns["line"][row]) + self._placed.first_line if "line" in columns else None,
             "action": outcome.action,

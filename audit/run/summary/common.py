@@ -11,14 +11,14 @@ from audit.core import storage
 from audit.core.records import Json
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
-from audit.rules.base import Setup
+from audit.rules.base import SetupFacts
 from audit.rules.registry import SETUP_RULES
 from audit.run.plan import Plan
 from audit.shapes.registry import DESCRIPTIONS
 from audit.tokenizing import compiled
 
 
-def setup_findings(setup: Setup) -> list[Json]:
+def setup_findings(setup: SetupFacts) -> list[Json]:
     problems = ((rule, rule.check(setup)) for rule in SETUP_RULES)
     return [
         {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
@@ -28,7 +28,7 @@ def setup_findings(setup: Setup) -> list[Json]:
 
 
 def limits(plan: Plan) -> Json:
-    bounds, model = plan.job.bounds, plan.setup.model.limits
+    bounds, model = plan.context.bounds, plan.setup.model.limits
     return {
         "max_length": bounds.max_length,
         "hard_limit": bounds.hard_limit,
@@ -59,7 +59,7 @@ def shapes(plan: Plan) -> list[Json]:
 
 
 def provenance(plan: Plan) -> Json:
-    tokenizer = plan.job.tokenizer
+    tokenizer = plan.context.tokenizer
     return {
         "dataset": [] if plan.in_memory else list(plan.paths),
         "model": {
@@ -69,7 +69,7 @@ def provenance(plan: Plan) -> Json:
             "tokenizer": tokenizer.source if tokenizer else None,
         },
         "shapes": shapes(plan),
-        "skipped": [{"file": remark.file, "reason": remark.reason} for remark in plan.source.skipped],
+        "skipped": [{"file": note.file, "reason": note.reason} for note in plan.source.skipped],
         "settings": as_json(plan.settings),
         "ambient_settings": ambient(),
         "versions": {

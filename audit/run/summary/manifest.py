@@ -14,7 +14,7 @@ from audit.core.records import Json
 from audit.core.settings import FixSettings, as_flags, as_json
 from audit.formats.base import DataFile
 from audit.report.files import FORMAT
-from audit.rules.base import Setup
+from audit.rules.base import SetupFacts
 from audit.run.piece.output import output_file
 from audit.run.piece.repair import Repaired
 from audit.run.plan import Plan
@@ -56,8 +56,10 @@ def _counts(counts: Counter[str]) -> Json:
     }
 
 
-def fix_manifest(plan: Plan, settings: FixSettings, setup: Setup, tally: FixTally, output: str, dry_run: bool) -> Json:
-    limit = plan.job.bounds.max_length
+def fix_manifest(
+    plan: Plan, settings: FixSettings, setup: SetupFacts, tally: FixTally, output: str, dry_run: bool
+) -> Json:
+    limit = plan.context.bounds.max_length
     reasons = sum(tally.file_reasons.values(), Counter[str]())
     hidden = {} if plan.settings.excerpts else {"text": None, "detail": None}
     samples = {reason: [sample | hidden for sample in group] for reason, group in tally.samples.items()}
@@ -102,7 +104,7 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
         notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
     if settings.strategy == "chunk" and not all(layout.can_chunk for layout in layouts):
         notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
-    notes += [f"{remark.file} was carried over unchecked: {remark.reason}." for remark in plan.setup.unread[:3]]
+    notes += [f"{note.file} was carried over unchecked: {note.reason}." for note in plan.setup.unread[:3]]
     if settings.format and any(file.dialect.variant in ("key", "field") for file, _ in plan.files):
         notes.append("Only the rows under one key of the JSON were converted; its other keys are not in the output.")
     if settings.format and any(file.format in ("csv", "tsv") for file, _ in plan.files):
@@ -111,13 +113,13 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
         notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
     if cut_ends and shapes & {"completion", "kto", "preference", "prompt"}:
         notes.append("Prompts were cut from the end. If theirs hold the question or a cue, use --side left.")
-    if changed and "tokens" in shapes and plan.job.tokenizer is None:
+    if changed and "tokens" in shapes and plan.context.tokenizer is None:
         notes.append("No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.")
     if changed and (offsets := {name for layout in layouts for name in layout.offsets}):
         notes.append(f"If {listed(sorted(offsets))} holds positions in the example, they do not follow the cuts.")
     if emptied := [name for name, rows in tally.file_rows.items() if not rows]:
         notes.append(f"Every row of {listed(emptied, 3)} was set aside.")
-    if plan.job.bounds.packed:
+    if plan.context.bounds.packed:
         notes.append("With --packed, long rows are no error, and were left as they are.")
     if any(layout.media for layout in layouts):
         notes.append("The tokens of images and audio were not counted.")

@@ -13,9 +13,9 @@ from audit.core.records import Json
 from audit.core.settings import as_flags
 from audit.formats.registry import FORMATS
 from audit.report.files import FORMAT
-from audit.rules.base import SEVERITIES, Setup
+from audit.rules.base import SEVERITIES, SetupFacts
 from audit.rules.registry import ROW_RULES, error_bits, names_in
-from audit.run.piece.judge import Offender, Placed, Summary
+from audit.run.piece.judge import LocatedPiece, Offender, Summary
 from audit.run.plan import Plan
 from audit.run.summary import common, statistics, verdict
 from audit.tokenizing.engine import engine_for
@@ -35,10 +35,10 @@ class Tally:
         self.files: list[Json] = []
         self.limit = limit
 
-    def add_file(self, summaries: Iterable[tuple[Placed, Summary]]) -> None:
+    def add_file(self, summaries: Iterable[tuple[LocatedPiece, Summary]]) -> None:
         own = Summary()
-        for placed, summary in summaries:
-            file = placed.work.piece.file
+        for located, summary in summaries:
+            file = located.planned.piece.file
             self.total.add(summary)
             bare = Summary(summary.counts, summary.broken)
             bare.histograms["length"] = summary.histograms["length"]
@@ -46,7 +46,7 @@ class Tally:
         self.splits.setdefault(file.split, Summary()).add(own)
         about = {"file": file.name, "split": file.split, "format": FORMATS[file.format].describe(file)}
         charted = len(self.files) < _MOST_CHARTED_FILES
-        self.files.append(about | {"shape": placed.work.layout.shape} | self.part(own, charted))
+        self.files.append(about | {"shape": located.planned.layout.shape} | self.part(own, charted))
 
     def part(self, summary: Summary, charted: bool = True) -> Json:
         lengths = summary.histograms["length"]
@@ -69,16 +69,16 @@ def listed_offenders(total: Summary) -> list[Offender]:
 
 def scan_report(
     plan: Plan,
-    setup: Setup,
-    pieces: list[Placed],
+    setup: SetupFacts,
+    pieces: list[LocatedPiece],
     tally: Tally,
     offenders: list[Offender],
     quotes: dict[tuple[int, int] | None, Json],
     bad_ids: Counter[int],
     out: str,
 ) -> Json:
-    total, bounds = tally.total, plan.job.bounds
-    tokenizer = plan.job.tokenizer
+    total, bounds = tally.total, plan.context.bounds
+    tokenizer = plan.context.tokenizer
     commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
     bad_tokens = [
         {"id": index, "token": tokenizer and engine_for(tokenizer).token(index), "count": count}
@@ -106,8 +106,8 @@ def scan_report(
         "examples_with_findings": total.counts["with_findings"],
         "limits": common.limits(plan),
         "findings": findings,
-        "unreadable_files": [{"file": remark.file, "reason": remark.reason} for remark in setup.faults],
-        "loader_notes": [{"file": remark.file, "reason": remark.reason} for remark in setup.loader_notes],
+        "unreadable_files": [{"file": note.file, "reason": note.reason} for note in setup.faults],
+        "loader_notes": [{"file": note.file, "reason": note.reason} for note in setup.loader_notes],
         "not_checked": verdict.not_checked(plan, total),
         **common.provenance(plan),
         "strategies": {
@@ -133,7 +133,7 @@ def scan_report(
 
 
 def _statistics(tally: Tally, plan: Plan, bad_tokens: list[Json]) -> Json:
-    total, bounds = tally.total, plan.job.bounds
+    total, bounds = tally.total, plan.context.bounds
     histograms = total.histograms
     steps, counts = histograms["max_id"].arrays()
     answers = {name: statistics.stored(histograms[f"answer_{name}"], bounds.max_length) for name in ("start", "end")}
@@ -152,17 +152,17 @@ def _statistics(tally: Tally, plan: Plan, bad_tokens: list[Json]) -> Json:
     }
 
 
-def _example(pieces: list[Placed], total: Summary, quote: Json | None) -> Json | None:
+def _example(pieces: list[LocatedPiece], total: Summary, quote: Json | None) -> Json | None:
     if not (quote and total.example and "parts" in quote):
         return None
     piece, row = total.example
-    return {"file": pieces[piece].work.piece.file.name, "row": row, "parts": [list(part) for part in quote["parts"]]}
+    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in quote["parts"]]}
 
 
-def _offender(offender: Offender, pieces: list[Placed], excerpt: Json | None, with_text: bool) -> Json:
+def _offender(offender: Offender, pieces: list[LocatedPiece], excerpt: Json | None, with_text: bool) -> Json:
     names = names_in(offender.findings)
     return {
-        "file": pieces[offender.piece].work.piece.file.name,
+        "file": pieces[offender.piece].planned.piece.file.name,
         "row": offender.row,
         "line": offender.line,
         "length": offender.length,

@@ -49,7 +49,7 @@ def _too_long(total: Summary, bounds: Bounds) -> str:
 
 
 def not_checked(plan: Plan, total: Summary) -> list[str]:
-    bounds, tokenizer = plan.job.bounds, plan.job.tokenizer
+    bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     layouts = [layout for _, layout in plan.files]
     ignored = dict.fromkeys(name for layout in layouts for name in layout.ignored)
     unmeasured = total.counts["examples"] - total.histograms["length"].count
