@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,7 @@ class ReadOptions:
     delimiter: str | None = None
     dtype: str | None = None
     eos_id: int | None = None
+    model_eos_id: Callable[[], int] | None = None  # asked only when needed, since it may load a tokenizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,8 @@ class Dialect:
     delimiter: str = ","
     dtype: str = ""
     eos_id: int | None = None
+    signed_ids: bool = False  # a negative id is fed as its absolute value, without loss
+    is_one_object: bool = False  # the whole file is one row, and so may not be data at all
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,8 +209,20 @@ def raw_batch(raws: Sequence[bytes]) -> pa.RecordBatch:
 
 
 class Format(ABC):
+    """One kind of file: which files it claims, how they are read, split and written, and what they can hold."""
+
+    name: str
+    endings: tuple[str, ...] = ()  # in lower case, with the dot
+    signatures: tuple[bytes, ...] = ()  # first bytes, for a named file whose ending says nothing
+
     holds_lists = True  # whether it can store any columns of ids
+    is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
+    is_prose = False  # whether such a file may be mere notes, where tables lie beside it
+    written_variant = ""  # of a file that is converted to this format
+
+    loader: str | None = None  # the builder that load_dataset reads it with, where that has another name
     loads_when_empty = False  # whether load_dataset passes over a file with no rows
+    loads_by_first_file = False  # whether load_dataset fails on a column that the first file lacks
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         """Fills in the file's dialect. It may also find that the file has another format."""
@@ -231,6 +246,18 @@ class Format(ABC):
     def indexes(self, path: str) -> list[str]:
         """The index files that belong beside the data file at `path`."""
         return []
+
+    def loader_notes(self, sample: Batch) -> list[str]:
+        """How load_dataset would change the first rows."""
+        return []
+
+    def conversion_note(self, file: DataFile) -> str | None:
+        """What is lost when this file is converted to another format."""
+        return None
+
+    def header_hint(self, file: DataFile) -> str | None:
+        """What to check in the file when its columns suggest no shape."""
+        return None
 
     @abstractmethod
     def describe(self, file: DataFile) -> str:

@@ -178,13 +178,15 @@ class _DelimitedBatch(RawBatch):
 
 
 class Delimited(Format):
+    usual_delimiter: str
     holds_lists = False
+    loads_by_first_file = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
         newline = file.dialect.newline
         lines = head.split(newline)
-        usual = "\t" if file.format == "tsv" else ","
+        usual = self.usual_delimiter
         candidates = usual + _DELIMITERS.replace(usual, "")
         if declared := re.fullmatch(rb"sep=([\t -~])\r?", lines[0]):
             candidates, lines[0] = declared[1].decode(), b""
@@ -232,8 +234,27 @@ class Delimited(Format):
         streams.write_lines(file.dialect, batches, target)
         return [target]
 
+    def conversion_note(self, file: DataFile) -> str:
+        return "CSV cells are text, so every converted column is text, numbers too."
+
+    def header_hint(self, file: DataFile) -> str:
+        line = file.dialect.prefix.count(file.dialect.newline)
+        return f"Line {line} was read as the header. If it is a title, remove it."
+
     def describe(self, file: DataFile) -> str:
-        return f"{file.format.upper()}, separated by {file.dialect.delimiter!r}"
+        return f"{self.name.upper()}, separated by {file.dialect.delimiter!r}"
+
+
+class Csv(Delimited):
+    name = "csv"
+    endings = (".csv",)
+    usual_delimiter = ","
+
+
+class Tsv(Delimited):
+    name = "tsv"
+    endings = (".tsv",)
+    usual_delimiter = "\t"
 
 
 def _names(cells: list[str]) -> tuple[str, ...]:

@@ -15,9 +15,9 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import FileNote
-from audit.formats.base import DataFile
+from audit.formats.base import DataFile, Format
 from audit.formats.card import declared_splits, parse_card
-from audit.formats.registry import ENDINGS
+from audit.formats.registry import FORMATS, format_claiming, known_endings
 from audit.formats.streams import COMPRESSED_ENDINGS
 
 WORK_FOLDER = ".audit-work"
@@ -148,7 +148,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
         seen = listed((f"{note.file} ({note.reason})" for note in source.skipped), 6)
         raise AuditError(
             f"No data files in {listed(paths)}{f'; it has {seen}' if seen else ''}. "
-            f"These endings are read: {' '.join(ENDINGS)}."
+            f"These endings are read: {known_endings()}."
         )
     return source
 
@@ -178,7 +178,7 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
     for (config, split), names in declared_splits(card[0], candidates).items() if card else ():
         source.declared[f"the split {split} of the config {config}"] = names
         declared = dict.fromkeys(names, split) | declared
-    is_table = {name: ENDINGS.get(split_ending(name)[1], "text") != "text" for name in candidates}
+    is_table = {name: _is_table(name) for name in candidates}
     table_bytes = sum(entry.size for name, entry in candidates.items() if is_table[name])
     notes = {name for name in candidates if table_bytes and name not in declared and _NOTES.fullmatch(name)}
     if len(notes) > 1 and sum(found[name].size for name in notes) > table_bytes:
@@ -187,12 +187,12 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
         if name.encode(errors="ignore").decode() != name:
             raise AuditError(f"The name of {name} is not UTF-8. Rename the file.")
         ending, folder = split_ending(name)[1], os.path.dirname(name)
-        kind = ENDINGS.get(ending)
+        kind = format_claiming(ending)
         if any(fnmatch.fnmatch(name, glob) or fnmatch.fnmatch(storage.basename(name), glob) for glob in exclude):
             source.skip(name, "excluded by --exclude")
         elif name in source.named:
             kind = kind or _sniffed_format(entry.path)
-            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, _split_of(name)))
+            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind.name, _split_of(name)))
         elif why := _why_skipped(name, reports):
             source.skip(name, *why)
         elif data := _indexed_file(name, entry.path):
@@ -211,7 +211,7 @@ def _sort_out(source: Source, found: dict[str, storage.Entry], exclude: Sequence
             source.faults.append(FileNote(name, "is a broken link or not a regular file. Restore it."))
         else:
             split = storage.basename(folder) if folder in saved and folder else declared.get(name) or _split_of(name)
-            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind, split))
+            source.files.append(DataFile(entry.path, name, entry.size, entry.stamp, kind.name, split))
 
 
 def _indexed_file(name: str, path: str) -> str | None:
@@ -273,9 +273,14 @@ def _split_of(name: str) -> str:
     return "train"
 
 
-def _sniffed_format(path: str) -> str:
+def _is_table(name: str) -> bool:
+    kind = format_claiming(split_ending(name)[1])
+    return kind is not None and not kind.is_prose
+
+
+def _sniffed_format(path: str) -> Format:
     head = storage.read_bytes(path, 64)
-    for start, kind in ((b"PAR1", "parquet"), ((b"ARROW1", b"\xff\xff\xff\xff"), "arrow"), ((b"{", b"["), "json")):
-        if head.lstrip().startswith(start):
+    for kind in FORMATS:
+        if head.lstrip().startswith(kind.signatures):
             return kind
-    raise AuditError(f"The format of {path} is not known. Give it one of the endings {' '.join(ENDINGS)}.")
+    raise AuditError(f"The format of {path} is not known. Give it one of the endings {known_endings()}.")

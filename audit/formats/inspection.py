@@ -13,15 +13,14 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import FileFault
-from audit.core.records import Column, Row
+from audit.core.records import Column
 from audit.formats.arrow_rows import ArrowBatch, is_list
 from audit.formats.base import Batch, DataFile, Piece, ReadOptions, RowBatch
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_of
 
 _SAMPLE_ROWS = 64
 _MOST_NESTING = 3
 _MEDIA_NAMES = frozenset({"image", "images", "audio", "audios", "video", "videos"})
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 
 
 @dataclass(frozen=True)
@@ -36,24 +35,18 @@ def inspect(file: DataFile, options: ReadOptions, piece_bytes: int) -> Inspectio
     try:
         if storage.read_bytes(file.path, 64).startswith(b"version https://git-lfs"):
             raise FileFault("is a Git LFS pointer, not the data. Run `git lfs pull`.")
-        file = FORMATS[file.format].probe(file, options)
-        pieces = FORMATS[file.format].split(file, piece_bytes)
-        samples = (FORMATS[file.format].sample(piece) for piece in pieces)
+        file = format_of(file).probe(file, options)
+        pieces = format_of(file).split(file, piece_bytes)
+        samples = (format_of(file).sample(piece) for piece in pieces)
         sample = next((batch for batch in samples if batch), None)
     except FileFault as fault:
         return Inspection(file, fault=str(fault))
     except (PermissionError, FileNotFoundError) as error:
         return Inspection(file, fault=f"cannot be opened ({error.strerror}). Check that it is there and readable.")
     file = pieces[0].file if pieces else file
-    if sample is not None and file.format in ("json", "jsonl") and isinstance(sample, RowBatch):
-        file = replace(file, loader_notes=(*file.loader_notes, *_date_notes(sample.parsed)))
+    if sample is not None:
+        file = replace(file, loader_notes=(*file.loader_notes, *format_of(file).loader_notes(sample)))
     return Inspection(file, tuple(pieces), tuple(_columns(sample)) if sample else ())
-
-
-def _date_notes(rows: list[Row]) -> Iterator[str]:
-    for name, value in rows[0].items():
-        if isinstance(value, str) and all(_DATE.fullmatch(str(row.get(name, value))) for row in rows):
-            yield f"load_dataset turns the text in column {name} into timestamps"
 
 
 def _columns(batch: Batch) -> Iterator[Column]:

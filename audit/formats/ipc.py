@@ -82,6 +82,11 @@ def _codec(file: DataFile, is_file: bool) -> str | None:
 
 
 class Ipc(Format):
+    name = "arrow"
+    endings = (".arrow", ".arrows", ".feather", ".ipc")
+    signatures = (b"ARROW1", b"\xff\xff\xff\xff")
+    is_arrow = True
+    written_variant = "stream"
     loads_when_empty = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:

@@ -22,7 +22,7 @@ from audit.formats.base import (
     Piece,
     ReadOptions,
 )
-from audit.formats.json_rows import MAX_DEPTH, JsonBatch, skip_space, value_end
+from audit.formats.json_rows import MAX_DEPTH, JsonBatch, date_notes, skip_space, value_end
 
 # An object with one of these keys is itself a row, whatever arrays it holds.
 _ROW_KEYS = frozenset(
@@ -215,9 +215,17 @@ def _walk(file: DataFile, notes: set[str]) -> Generator[tuple[int, bytes], None,
 
 
 class JsonDocument(Format):
+    name = "json"
+    endings = (".json",)
+    signatures = (b"{", b"[")
+    loads_by_first_file = True
+
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
-        return _as_document(file, head, options) or replace(file, format="jsonl")
+        document = _as_document(file, head, options)
+        if document is None:
+            return replace(file, format="jsonl")
+        return replace(document, dialect=replace(document.dialect, is_one_object=document.dialect.variant == "object"))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         notes: set[str] = set()
@@ -253,6 +261,14 @@ class JsonDocument(Format):
 
         streams.write_blocks(file.dialect, blocks(), target)
         return [target]
+
+    def loader_notes(self, sample: Batch) -> list[str]:
+        return date_notes(sample)
+
+    def conversion_note(self, file: DataFile) -> str | None:
+        if file.dialect.variant not in ("key", "field"):
+            return None
+        return "Only the rows under one key of the JSON were converted; its other keys are not in the output."
 
     def describe(self, file: DataFile) -> str:
         key = file.dialect.header[0] if file.dialect.header else ""

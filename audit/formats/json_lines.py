@@ -10,11 +10,15 @@ import pyarrow as pa
 from audit.formats import streams
 from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions
 from audit.formats.json_document import JsonDocument
-from audit.formats.json_rows import JsonBatch
+from audit.formats.json_rows import JsonBatch, date_notes
 
 
 class JsonLines(Format):
+    name = "jsonl"
+    endings: tuple[str, ...] = (".jsonl", ".ndjson", ".jsonlines", ".jl")
+    loader: str | None = "json"
     loads_when_empty = True
+    loads_by_first_file = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return JsonDocument().probe(file, options)
@@ -37,6 +41,9 @@ class JsonLines(Format):
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)
         return [target]
+
+    def loader_notes(self, sample: Batch) -> list[str]:
+        return date_notes(sample)
 
     def describe(self, file: DataFile) -> str:
         return "JSON Lines"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import orjson
 
 from audit.core.records import Row, Span
-from audit.formats.base import Dialect, RawBatch, pick
+from audit.formats.base import Batch, Dialect, RawBatch, RowBatch, pick
 from audit.formats.streams import decode
 
 MAX_DEPTH = 1024  # orjson's own limit
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 _SPACE = b" \t\r\n"
 
 
@@ -79,6 +81,15 @@ def dump(value: Any, ascii_only: bool = False) -> bytes:
         return json.dumps(value, ensure_ascii=ascii_only).encode()
     except UnicodeEncodeError:
         return json.dumps(value).encode()
+
+
+def date_notes(sample: Batch) -> list[str]:
+    rows = sample.parsed if isinstance(sample, RowBatch) else [{}]
+    return [
+        f"load_dataset turns the text in column {name} into timestamps"
+        for name, value in rows[0].items()
+        if isinstance(value, str) and all(_DATE.fullmatch(str(row.get(name, value))) for row in rows)
+    ]
 
 
 class JsonBatch(RawBatch):

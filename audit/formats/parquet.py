@@ -106,7 +106,13 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: s
 
 
 class Parquet(Format):
+    name = "parquet"
+    endings = (".parquet", ".pq")
+    signatures = (b"PAR1",)
+    is_arrow = True
+    written_variant = "snappy"
     loads_when_empty = True
+    loads_by_first_file = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return replace(file, dialect=replace(file.dialect, variant="snappy"))

@@ -69,7 +69,10 @@ class _TextBatch(RawBatch):
 
 
 class PlainText(Format):
+    name = "text"
+    endings = (".txt", ".text", ".md", ".markdown")
     holds_lists = False
+    is_prose = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)

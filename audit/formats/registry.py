@@ -1,7 +1,7 @@
-"""Files to batches of rows, and back."""
+"""Every format. To add one, write its file and name it here."""
 
-from audit.formats.base import Format
-from audit.formats.delimited import Delimited
+from audit.formats.base import DataFile, Format
+from audit.formats.delimited import Csv, Tsv
 from audit.formats.ipc import Ipc
 from audit.formats.json_document import JsonDocument
 from audit.formats.json_lines import JsonLines
@@ -9,37 +9,32 @@ from audit.formats.parquet import Parquet
 from audit.formats.plain_text import PlainText
 from audit.formats.token_files import BareIds, InternEvo, Megatron
 
-FORMATS: dict[str, Format] = {
-    "parquet": Parquet(),
-    "arrow": Ipc(),
-    "jsonl": JsonLines(),
-    "json": JsonDocument(),
-    "csv": Delimited(),
-    "tsv": Delimited(),
-    "text": PlainText(),
-    "bin": BareIds(),
-    "megatron": Megatron(),
-    "internevo": InternEvo(),
-}
+FORMATS: list[Format] = [
+    Parquet(),
+    Ipc(),
+    JsonLines(),
+    JsonDocument(),
+    Csv(),
+    Tsv(),
+    PlainText(),
+    BareIds(),
+    Megatron(),
+    InternEvo(),
+]
 
-# The format that a file's ending suggests. Its `probe` has the last word.
-ENDINGS = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".arrow": "arrow",
-    ".arrows": "arrow",
-    ".feather": "arrow",
-    ".ipc": "arrow",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".jsonlines": "jsonl",
-    ".jl": "jsonl",
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".txt": "text",
-    ".text": "text",
-    ".md": "text",
-    ".markdown": "text",
-    ".bin": "bin",
-}
+
+def format_named(name: str) -> Format:
+    return next(known for known in FORMATS if known.name == name)
+
+
+def format_of(file: DataFile) -> Format:
+    return format_named(file.format)
+
+
+def format_claiming(ending: str) -> Format | None:
+    """The format that a file's ending suggests. Its `probe` has the last word."""
+    return next((known for known in FORMATS if ending in known.endings), None)
+
+
+def known_endings() -> str:
+    return " ".join(ending for known in FORMATS for ending in known.endings)

@@ -65,6 +65,7 @@ def _index_path(path: str) -> str:
 
 
 class Megatron(Format):
+    name = "megatron"
     holds_lists = False
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
@@ -78,7 +79,7 @@ class Megatron(Format):
         if storage.stat(index).size != _INDEX_HEADER.size + 12 * count + 8 * documents:
             raise corrupt("Megatron text data", f"its .idx has the wrong size for {count:,} sequences")
         dtype = _INDEX_DTYPES[code]
-        file = replace(_stamped(file, index), format="megatron", dialect=replace(file.dialect, dtype=dtype))
+        file = replace(_stamped(file, index), format=self.name, dialect=replace(file.dialect, dtype=dtype))
         lengths, pointers = self._sequences(file, max(count - 1, 0), count)
         end = int(pointers[0]) + int(lengths[0]) * np.dtype(dtype).itemsize if count else 0
         if end != file.size:
@@ -151,10 +152,14 @@ class Megatron(Format):
 
 
 class InternEvo(JsonLines):
+    name = "internevo"
+    endings = ()
+    loader = None
+    loads_by_first_file = False
     holds_lists = False
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        file = replace(file, format="internevo")
+        file = replace(file, format=self.name, dialect=replace(file.dialect, signed_ids=True))
         if not storage.exists(file.path + ".meta"):
             return file
         self._meta(file)
@@ -219,6 +224,8 @@ class InternEvo(JsonLines):
 class BareIds(Format):
     """nanoGPT's layout: nothing but ids, with EOS after each document."""
 
+    name = "bin"
+    endings = (".bin",)
     holds_lists = False
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
@@ -236,7 +243,8 @@ class BareIds(Format):
             )
         if file.size % np.dtype(options.dtype).itemsize:
             raise corrupt(f"{options.dtype} ids", f"it has {file.size:,} bytes")
-        return replace(file, dialect=replace(file.dialect, dtype=options.dtype, eos_id=options.eos_id))
+        eos_id = options.model_eos_id() if options.eos_id is None and options.model_eos_id else options.eos_id
+        return replace(file, dialect=replace(file.dialect, dtype=options.dtype, eos_id=eos_id))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         return byte_pieces(file, piece_bytes)

@@ -13,7 +13,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import Json
 from audit.core.settings import FixSettings
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_of
 from audit.report import files
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
@@ -99,7 +99,7 @@ def _repair(
     pieces = dataset.pieces
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
     unindexed = {
-        file.name for file, _ in plan.files if not all(map(storage.exists, FORMATS[file.format].indexes(file.path)))
+        file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
     }
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
     rewritten = converted | unindexed | {piece.planned.piece.file.name for piece, errors in counts if errors}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -12,16 +12,16 @@ from audit.core.errors import AuditError
 from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
+from audit.formats.loader_notes import WholeFileNotes
 from audit.formats.streams import read_listener
 from audit.rules.base import SetupFacts
 from audit.run.executors import PieceExecutor
 from audit.run.piece.judge import LocatedPiece
-from audit.run.piece.measure import PieceReceipt, measure_piece
+from audit.run.piece.measure import measure_piece
 from audit.run.plan import Plan
 from audit.tokenizing import compiled
 
 _LONG_SCAN_SECONDS = 10
-_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a JSON file's columns from this much of it.
 FAST_ENGINE_HINT = (
     f"This environment has tokenizers {compiled.VERSION}. For a scan several times as fast, install audit in an "
     "environment of its own, which gets tokenizers 1.x, and pass --python with this one's interpreter."
@@ -59,7 +59,7 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
         for name, own in groupby(zip(plan.pieces, results, strict=True), lambda pair: pair[0].piece.file.name):
             rows = lines = 0
             broken = False
-            traits = _Traits()
+            whole = WholeFileNotes()
             for planned, receipt in own:
                 done, examples = done + planned.piece.weight, examples + receipt.rows
                 report()
@@ -70,11 +70,11 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
                 rows, lines = rows + receipt.rows, lines + receipt.lines
                 result.reused += receipt.reused
                 result.bad_ids.update(dict(receipt.bad_ids))
-                traits.add(receipt, planned.piece.start)
+                whole.add_piece(planned.piece.start, receipt.loader_notes, receipt.column_types)
                 if broken := receipt.fault is not None:
                     read = f" Only its first {rows:,} rows were read." if rows else ""
                     result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))
-            result.setup.loader_notes.extend(FileNote(name, note) for note in traits.notes())
+            result.setup.loader_notes.extend(FileNote(name, note) for note in whole.notes())
             if len(result.bad_ids) > 10_000:
                 result.bad_ids = Counter(dict(result.bad_ids.most_common(5_000)))
     finally:
@@ -93,26 +93,3 @@ def check_unchanged(plan: Plan) -> None:
             continue
         if not storage.exists(file.path) or storage.stat(file.path).stamp != file.stamp.partition(" ")[0]:
             raise AuditError(f"{file.name} changed during the run. Run the command again once it is still.")
-
-
-class _Traits:
-    """What the pieces of one file show together about how load_dataset would fare."""
-
-    def __init__(self) -> None:
-        self._notes: set[str] = set()
-        self._types: defaultdict[str, set[str]] = defaultdict(set)
-
-    def add(self, receipt: PieceReceipt, start: int) -> None:
-        self._notes.update(receipt.loader_notes)
-        for column, kind in receipt.column_types:
-            if start >= _LOADER_SAMPLE_BYTES and column not in self._types:
-                self._notes.add(f"column {column} first appears late in the file, where load_dataset fails on it")
-            self._types[column] |= {"number" if kind in ("int", "float") else kind} - {"NoneType"}
-
-    def notes(self) -> list[str]:
-        mixed = [
-            f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
-            for column, kinds in self._types.items()
-            if len(kinds) > 1
-        ]
-        return sorted([*self._notes, *mixed])

@@ -20,7 +20,8 @@ from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
-from audit.formats.registry import FORMATS
+from audit.formats.loader_notes import notes_from_first_rows
+from audit.formats.registry import format_of
 from audit.rules.base import SetupFacts
 from audit.run.chosen_model import ChosenModel
 from audit.run.piece.context import PlannedPiece, WorkerContext
@@ -119,7 +120,7 @@ def make_plan(
         settings.max_target_length,
         _largest_storable(chosen),
         source.faults,
-        _loader_notes([found for found, _ in chosen]),
+        notes_from_first_rows([found for found, _ in chosen]),
         _unread(source, chosen),
         model.length_origin,
     )
@@ -128,11 +129,14 @@ def make_plan(
 
 
 def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) -> list[Inspection]:
-    eos_id = settings.eos_id
-    if eos_id is None and settings.dtype and any(file.format == "bin" for file in files):
-        eos_id = model.eos_id()
     options = ReadOptions(
-        settings.sample_by, settings.field, settings.encoding, settings.delimiter, settings.dtype, eos_id
+        settings.sample_by,
+        settings.field,
+        settings.encoding,
+        settings.delimiter,
+        settings.dtype,
+        settings.eos_id,
+        cache(model.eos_id),
     )
     size = piece_bytes(sum(file.size for file in files))
     if not files or not storage.is_remote(files[0].path):
@@ -160,19 +164,14 @@ def _layouts(inspections: list[Inspection], request: Request, source: Source) ->
                 known[found.columns] = detect(file.name, found.columns, own)
             layout = known[found.columns]
         except NoShape as error:
-            if file.dialect.variant != "object" or file.name in source.named:
+            if not file.dialect.is_one_object or file.name in source.named:
                 raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
             strays.append((file, error))
             continue
-        if (
-            file.dialect.variant == "object"
-            and len(inspections) > 1
-            and _is_guess(layout)
-            and file.name not in source.named
-        ):
+        if file.dialect.is_one_object and len(inspections) > 1 and _is_guess(layout) and file.name not in source.named:
             strays.append((file, NoShape(f"{file.name} is one JSON object, not rows.")))
         else:
-            layouts[file.name] = replace(layout, signed_ids=file.format == "internevo", terminator=file.dialect.eos_id)
+            layouts[file.name] = replace(layout, signed_ids=file.dialect.signed_ids, terminator=file.dialect.eos_id)
     if strays and not layouts:
         raise AuditError(str(strays[0][1]))
     for file, _ in strays:
@@ -186,10 +185,8 @@ def _layouts(inspections: list[Inspection], request: Request, source: Source) ->
 def _way_out(file: DataFile, error: NoShape, files: int) -> str:
     if "\n" not in str(error):
         return " Or leave the file out with --exclude." if files > 1 else ""
-    if file.format in ("csv", "tsv"):
-        line = file.dialect.prefix.count(file.dialect.newline)
-        return f"\n  Line {line} was read as the header. If it is a title, remove it."
-    return ""
+    hint = format_of(file).header_hint(file)
+    return f"\n  {hint}" if hint else ""
 
 
 def _is_guess(layout: Layout) -> bool:
@@ -212,33 +209,6 @@ def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[Fil
             reason = f"the text in {listed(layout.overlooked)} was not measured, though a trainer may use it"
             notes.append(FileNote(found.file.name, reason))
     return notes
-
-
-def _loader_notes(inspections: list[Inspection]) -> list[FileNote]:
-    notes = [FileNote(found.file.name, note) for found in inspections for note in found.file.loader_notes]
-    loaders = {found.file.format.replace("jsonl", "json"): found.file.name for found in inspections}
-    if len(loaders) > 1:
-        notes.append(FileNote(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
-    notes += [
-        FileNote(found.file.name, "it has no rows, so load_dataset may fail")
-        for found in inspections
-        if not found.file.size and not FORMATS[found.file.format].loads_when_empty
-    ]
-    firsts: dict[tuple[str, str], Inspection] = {}
-    for found in inspections:
-        file = found.file
-        if found.columns and file.format in ("parquet", "jsonl", "json", "csv", "tsv"):
-            first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
-            if extra := sorted(_filled_columns(found) - _filled_columns(first)):
-                reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
-                notes.append(FileNote(file.name, reason))
-    return notes
-
-
-def _filled_columns(found: Inspection) -> set[str]:
-    """JSON has no schema, so a column of nulls gives a loader no type for it."""
-    is_typed = found.file.format == "parquet"
-    return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
 
 
 @cache

@@ -12,12 +12,11 @@ import pyarrow as pa
 from audit.core import storage
 from audit.formats import conversion
 from audit.formats.base import DataFile
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_of
 from audit.formats.side_files import with_features
 from audit.formats.streams import raws_of
 from audit.repair.change_log import write_change_log
 from audit.run.piece.context import WorkerContext
-from audit.run.piece.output import ARROW_FORMATS
 from audit.run.piece.parts import read_part
 from audit.run.piece.repair import CHANGES, DROPPED, ROWS
 
@@ -41,7 +40,7 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
     source, output = task.source, task.output
     target = storage.join(task.folder, output.name)
     if not task.pieces:
-        indexes = zip(*(FORMATS[source.format].indexes(path) for path in (source.path, target)), strict=True)
+        indexes = zip(*(format_of(source).indexes(path) for path in (source.path, target)), strict=True)
         for old, new in [(source.path, target), *indexes]:
             storage.copy(old, new)
         return Assembled([output.name], None)
@@ -54,10 +53,10 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
     )
     if any(dropped):
         aside = storage.join(task.folder, ".audit", "dropped", source.name)
-        FORMATS[source.format].write(source, chain.from_iterable(read_part(base + DROPPED) for base in bases), aside)
+        format_of(source).write(source, chain.from_iterable(read_part(base + DROPPED) for base in bases), aside)
     tables: Iterator[pa.RecordBatch] = chain.from_iterable(read_part(base + ROWS) for base in bases)
     if not any(outputs):
-        if task.retyped or not FORMATS[output.format].loads_when_empty:
+        if task.retyped or not format_of(output).loads_when_empty:
             return Assembled([], None)
         tables = iter([next(read_part(bases[0] + DROPPED)).slice(0, 0)])
     if task.schema is not None:
@@ -65,8 +64,8 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
         tables = (conversion.arrow_table(batch, task.schema, source.name) for batch in rows)
     first = next(tables)
     tables, schema = chain([first], tables), first.schema
-    if task.retyped and output.format in ARROW_FORMATS:
+    if task.retyped and format_of(output).is_arrow:
         schema = with_features(schema)
         tables = (table.replace_schema_metadata(schema.metadata) for table in tables)
-    paths = FORMATS[output.format].write(output, tables, target)
+    paths = format_of(output).write(output, tables, target)
     return Assembled([path[len(task.folder) + 1 :] for path in paths], schema if task.retyped else None)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_of
 from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.measure.texts import TextMeasurer
@@ -27,7 +27,7 @@ class PlannedPiece:
 
     def batches(self, whole_rows: bool = False) -> Iterator[Batch]:
         columns: Sequence[str] | None = None if whole_rows else [*self.layout.names, *self.layout.media]
-        return FORMATS[self.piece.file.format].read(self.piece, columns)
+        return format_of(self.piece.file).read(self.piece, columns)
 
 
 @dataclass(frozen=True)

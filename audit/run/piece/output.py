@@ -17,28 +17,28 @@ from audit.formats import conversion
 from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
 from audit.formats.discovery import split_ending
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_named, format_of
 from audit.measure.base import Measurer
 
-ARROW_FORMATS = ("parquet", "arrow")
+_FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
 
 
 def output_file(file: DataFile, settings: FixSettings) -> DataFile:
     """The name, format and dialect that the file's rows are written in."""
-    target = settings.format or file.format
-    if settings.emit == "ids" and not settings.format and not FORMATS[target].holds_lists:
-        target = "parquet"
-    if target == file.format:
+    written = format_named(settings.format or file.format)
+    if settings.emit == "ids" and not written.holds_lists:
+        written = format_named(_FORMAT_FOR_IDS)
+    if written.name == file.format:
         return file
-    dialect = Dialect(variant={"parquet": "snappy", "arrow": "stream", "jsonl": ""}[target])
-    return replace(file, name=f"{split_ending(file.name)[0]}.{target}", format=target, dialect=dialect)
+    name = split_ending(file.name)[0] + written.endings[0]
+    return replace(file, name=name, format=written.name, dialect=Dialect(variant=written.written_variant))
 
 
 class Conversion:
     def __init__(self, file: DataFile, settings: FixSettings, measurer: Measurer) -> None:
         self._name, self._measurer = file.name, measurer
         self._in_kind = output_file(file, settings) == file
-        self._to_arrow = output_file(file, settings).format in ARROW_FORMATS
+        self._to_arrow = format_of(output_file(file, settings)).is_arrow
         self._emits_ids = settings.emit == "ids"
         self._schema: pa.Schema | None = None
 

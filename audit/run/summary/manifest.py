@@ -13,6 +13,7 @@ from audit.core.quoting import listed, shell_command
 from audit.core.records import Json
 from audit.core.settings import FixSettings, as_flags, as_json
 from audit.formats.base import DataFile
+from audit.formats.registry import format_of
 from audit.report.files import FORMAT
 from audit.rules.base import SetupFacts
 from audit.run.piece.output import output_file
@@ -105,10 +106,8 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
     if settings.strategy == "chunk" and not all(layout.can_chunk for layout in layouts):
         notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
     notes += [f"{note.file} was carried over unchecked: {note.reason}." for note in plan.setup.unread[:3]]
-    if settings.format and any(file.dialect.variant in ("key", "field") for file, _ in plan.files):
-        notes.append("Only the rows under one key of the JSON were converted; its other keys are not in the output.")
-    if settings.format and any(file.format in ("csv", "tsv") for file, _ in plan.files):
-        notes.append("CSV cells are text, so every converted column is text, numbers too.")
+    if settings.format:
+        notes += filter(None, dict.fromkeys(format_of(file).conversion_note(file) for file, _ in plan.files))
     if cut_ends and tally.counts["answers_lost"] and "tokens" in shapes:
         notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
     if cut_ends and shapes & {"completion", "kto", "preference", "prompt"}:

@@ -11,7 +11,7 @@ from audit.core import storage
 from audit.core.quoting import shell_command
 from audit.core.records import Json
 from audit.core.settings import as_flags
-from audit.formats.registry import FORMATS
+from audit.formats.registry import format_of
 from audit.report.files import FORMAT
 from audit.rules.base import SEVERITIES, SetupFacts
 from audit.rules.registry import ROW_RULES, error_bits, names_in
@@ -44,7 +44,7 @@ class Tally:
             bare.histograms["length"] = summary.histograms["length"]
             own.add(bare)
         self.splits.setdefault(file.split, Summary()).add(own)
-        about = {"file": file.name, "split": file.split, "format": FORMATS[file.format].describe(file)}
+        about = {"file": file.name, "split": file.split, "format": format_of(file).describe(file)}
         charted = len(self.files) < _MOST_CHARTED_FILES
         self.files.append(about | {"shape": located.planned.layout.shape} | self.part(own, charted))
 
