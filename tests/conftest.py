@@ -1,8 +1,11 @@
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from audit.tokenizing.compiled import Compiled
 
 settings.register_profile(
     "seeded",
@@ -27,6 +30,14 @@ def _own_caches(tmp_path_factory):
     datasets.config.HF_DATASETS_CACHE = folder / "datasets"
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     datasets.disable_progress_bars()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_tokenizer_once():
+    """Every run compiles its own tokenizer, which would take most of the suite's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("audit.tokenizing.engine.Compiled", lru_cache(maxsize=6)(Compiled))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -30,6 +30,7 @@ class SetupFacts:
     loader_notes: list[FileNote] = field(default_factory=list)
     unread: list[FileNote] = field(default_factory=list)
     length_origin: str = "--max-length"  # of `requested_length`
+    token_name: Callable[[int], str | None] = str
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from audit.core.quoting import counted, listed
 from audit.core.records import FileNote
 from audit.rules.base import Problem, SetupFacts, setup_rule
-from audit.tokenizing.engine import engine_for
 
 
 def _about_files(notes: list[FileNote], joint: str) -> Problem | None:
@@ -116,7 +115,7 @@ def tokenizer_exceeds_embedding(setup: SetupFacts) -> Problem | None:
     if not (rows and tokenizer and tokenizer.size > rows):
         return None
     extra = tokenizer.size - rows
-    first = [f"{engine_for(tokenizer).token(index)} = {index}" for index in range(rows, rows + min(extra, 5))]
+    first = [f"{setup.token_name(index)} = {index}" for index in range(rows, rows + min(extra, 5))]
     more = ", …" if extra > len(first) else "."
     return Problem(f"{counted(extra, 'token')} past the embedding's {rows:,} rows: {listed(first)}{more}", extra)
 

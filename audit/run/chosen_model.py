@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from audit.core.records import Bounds
 from audit.core.settings import Settings, resolve
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
-from audit.tokenizing.compiled import start_compiling
+from audit.tokenizing.compiled import Compiled, start_compiling
 from audit.tokenizing.tokenizer import TokenizerSpec, live_tokenizer, load_tokenizer
 
 STAND_IN = "openai-community/gpt2"
@@ -47,6 +48,7 @@ class ChosenModel:
     files: ModelFiles | None = None
     facts: ModelFacts = field(default_factory=ModelFacts)
     stand_in: bool = False
+    compiling: Future[Compiled] | None = None  # the tokenizer, if it was given a head start
 
     @classmethod
     def choose(cls, settings: Settings, dataset_folder: str | None, live: Any) -> ChosenModel:
@@ -177,7 +179,7 @@ def head_start(dataset: Sequence[str], given: Mapping[str, Any]) -> ChosenModel 
         return None  # The dataset decides which tokenizer is needed, or is the first thing to complain of.
     model = ChosenModel.choose(settings, None, None)
     with suppress(AuditError):  # Stored ids can do without one.
-        start_compiling(model.tokenizer)
+        model.compiling = start_compiling(model.tokenizer)
     return model
 
 

@@ -99,7 +99,11 @@ def make_plan(
         )
     templates = model.chat_templates(tokenizer) if tokenizer and chats else {}
     context = WorkerContext(
-        bounds, tokenizer, templates, add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens)
+        bounds,
+        tokenizer,
+        templates,
+        add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens),
+        model.compiling,
     )
 
     identity = _identity(context)
@@ -123,6 +127,7 @@ def make_plan(
         notes_from_first_rows([found for found, _ in chosen]),
         _unread(source, chosen),
         model.length_origin,
+        context.token_name,
     )
     files = [(found.file, layout) for found, layout in chosen]
     return Plan(paths, settings, source, files, pieces, context, setup, model.name, explanation)

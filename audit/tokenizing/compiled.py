@@ -63,16 +63,9 @@ class Compiled:
         return list(self.tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=self._split))
 
 
-_started: dict[str, Future[Compiled]] = {}
-
-
-def start_compiling(spec: TokenizerSpec) -> None:
-    """Compiling releases the GIL, so the caller can do other work until it calls `compiled`."""
+def start_compiling(spec: TokenizerSpec) -> Future[Compiled]:
+    """Compiling releases the GIL, so the caller can do other work meanwhile."""
     pool = ThreadPoolExecutor(1)
-    _started[spec.digest] = pool.submit(Compiled, spec.backend, spec.split_special_tokens)
+    compiling = pool.submit(Compiled, spec.backend, spec.split_special_tokens)
     pool.shutdown(wait=False)
-
-
-def compiled(spec: TokenizerSpec) -> Compiled:
-    started = _started.pop(spec.digest, None)
-    return started.result() if started else Compiled(spec.backend, spec.split_special_tokens)
+    return compiling

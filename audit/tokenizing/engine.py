@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 
 from audit.core.arrays import Ints, Mask, Ragged, offsets_of
-from audit.tokenizing.compiled import IS_FAST, Compiled, Text, compiled
+from audit.tokenizing.compiled import IS_FAST, Compiled, Text
 from audit.tokenizing.tokenizer import TokenizerSpec
 
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
@@ -25,9 +25,11 @@ _WORD_MARKS = re.compile(r"^##(?=.)|</w>$|[▁\s]")
 
 
 class Engine:
-    def __init__(self, spec: TokenizerSpec) -> None:
+    """A run owns its engine, so nothing that one run set up can reach another."""
+
+    def __init__(self, spec: TokenizerSpec, compiled: Compiled | None = None) -> None:
         self.spec = spec
-        self._compiled = compiled(spec)
+        self._compiled = compiled or Compiled(spec.backend, spec.split_special_tokens)
         self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
@@ -153,15 +155,3 @@ def _refusal(text: Text, error: BaseException) -> str:
     if re.search("[\ud800-\udfff]", "".join(text)):
         return "the text holds a lone surrogate, which is half of a character"
     return f"the tokenizer failed: {str(error)[:200]}"
-
-
-_engines: dict[str, Engine] = {}
-
-
-def engine_for(spec: TokenizerSpec) -> Engine:
-    """Compiles a tokenizer once in each process. Only the latest is kept."""
-    key = f"{spec.digest} {spec.special_tokens}"
-    if (engine := _engines.get(key)) is None:
-        _engines.clear()
-        engine = _engines[key] = Engine(spec)
-    return engine

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
@@ -13,7 +14,8 @@ from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.measure.texts import TextMeasurer
 from audit.shapes.base import Formatting, Renderer
-from audit.tokenizing.engine import engine_for
+from audit.tokenizing.compiled import Compiled
+from audit.tokenizing.engine import Engine
 from audit.tokenizing.tokenizer import TokenizerSpec
 
 
@@ -36,10 +38,20 @@ class WorkerContext:
     tokenizer: TokenizerSpec | None
     chat_templates: dict[str, str]
     add_eos: bool
+    compiling: Future[Compiled] | None = field(default=None, compare=False, repr=False)
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
         return WorkerContext, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos)
+
+    @cached_property
+    def engine(self) -> Engine | None:
+        if self.tokenizer is None:
+            return None
+        return Engine(self.tokenizer, self.compiling.result() if self.compiling else None)
+
+    def token_name(self, index: int) -> str | None:
+        return self.engine.token(index) if self.engine else None
 
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:
@@ -47,7 +59,7 @@ class WorkerContext:
         return self._measurers[key]
 
     def _new_measurer(self, layout: Layout) -> Measurer:
-        engine = engine_for(self.tokenizer) if self.tokenizer else None
+        engine = self.engine
         if layout.shape == "tokens":
             return StoredMeasurer(layout, self.bounds, engine)
         assert engine is not None

@@ -18,7 +18,6 @@ from audit.rules.registry import ROW_RULES, error_bits, names_in
 from audit.run.piece.judge import LocatedPiece, Offender, Summary
 from audit.run.plan import Plan
 from audit.run.summary import common, statistics, verdict
-from audit.tokenizing.engine import engine_for
 
 MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
@@ -78,12 +77,8 @@ def scan_report(
     out: str,
 ) -> Json:
     total, bounds = tally.total, plan.context.bounds
-    tokenizer = plan.context.tokenizer
     commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
-    bad_tokens = [
-        {"id": index, "token": tokenizer and engine_for(tokenizer).token(index), "count": count}
-        for index, count in commonest
-    ]
+    bad_tokens = [{"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest]
     findings = [
         {
             "rule": rule.name,
