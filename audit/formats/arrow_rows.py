@@ -148,8 +148,11 @@ class ArrowBatch(Batch):
             self.faults[row] = f"{column} cannot be decoded ({type(error).__name__})"
             return None
 
-    def records(self) -> list[Row]:
-        return self.rows(self.table.schema.names)
+    def column_names(self) -> list[str]:
+        return list(self.table.schema.names)
+
+    def records(self, rows: Sequence[int] | None = None) -> list[Row]:
+        return self.rows(self.column_names(), rows)
 
     def id_lists(self, column: str) -> Ragged:
         array = self.array(column)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,8 @@ class Piece:
 class Batch(ABC):
     """Some consecutive rows of a piece, with the unreadable ones in their places."""
 
+    risky_starts: str = ""  # characters that a cut should not leave at the start of a cell
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.faults: dict[int, str] = {}
@@ -92,8 +95,12 @@ class Batch(ABC):
         """A column's values; None where a row has none. A dotted name reaches into nested columns."""
 
     @abstractmethod
-    def records(self) -> list[Row]:
-        """Every row whole, with its values exactly as stored."""
+    def column_names(self) -> list[str]:
+        """The top-level columns in this batch. A typed format holds only those that `read` was asked for."""
+
+    @abstractmethod
+    def records(self, rows: Sequence[int] | None = None) -> list[Row]:
+        """Those rows whole, or every row, with the values exactly as stored."""
 
     def rewrite(self, edits: Edits) -> pa.RecordBatch:
         """The rows with `edits` applied, in the form that the format's `write` takes."""
@@ -174,8 +181,11 @@ class RowBatch(Batch):
             return [pick(row, column) for row in chosen]
         return [row.get(column) for row in chosen]
 
-    def records(self) -> list[Row]:
-        return self.parsed
+    def column_names(self) -> list[str]:
+        return list(dict.fromkeys(chain.from_iterable(self.parsed)))
+
+    def records(self, rows: Sequence[int] | None = None) -> list[Row]:
+        return self.parsed if rows is None else [self.parsed[row] for row in rows]
 
 
 class RawBatch(RowBatch):

@@ -129,6 +129,8 @@ def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[fl
 
 
 class _DelimitedBatch(RawBatch):
+    risky_starts = "=+-@"  # A spreadsheet runs such a cell as a formula.
+
     def __init__(self, records: list[_Record], dialect: Dialect) -> None:
         super().__init__([record.raw for record in records], dialect)
         self._records = records

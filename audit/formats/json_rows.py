@@ -146,8 +146,8 @@ class JsonBatch(RawBatch):
         pairs = zip(rows, values, strict=True)
         return [pick(self._exact(row), column) if isinstance(v, list | dict) else v for row, v in pairs]
 
-    def records(self) -> list[Row]:
-        return [self._exact(row) for row in range(self.size)]
+    def records(self, rows: Sequence[int] | None = None) -> list[Row]:
+        return [self._exact(row) for row in (range(self.size) if rows is None else rows)]
 
     def column_types(self) -> set[tuple[str, str]]:
         if not self.parsed:

@@ -1,0 +1,32 @@
+"""What a batch tells about its rows, in each format."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from audit.formats.base import ReadOptions
+from audit.formats.discovery import discover
+from audit.formats.inspection import inspect
+from audit.formats.registry import format_of
+
+ROWS = [{"text": "one", "tag": "a"}, {"text": "two", "tag": "b"}, {"text": "three", "tag": "c"}]
+WRITERS = {
+    "jsonl": lambda path: path.write_text("\n".join(map(json.dumps, ROWS))),
+    "json": lambda path: path.write_text(json.dumps(ROWS)),
+    "csv": lambda path: path.write_text("text,tag\none,a\ntwo,b\nthree,c\n"),
+    "tsv": lambda path: path.write_text("text\ttag\none\ta\ntwo\tb\nthree\tc\n"),
+    "parquet": lambda path: pq.write_table(pa.Table.from_pylist(ROWS), path),
+}
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+def test_a_batch_names_its_columns_and_gives_chosen_rows(tmp_path, ending):
+    WRITERS[ending](tmp_path / f"a.{ending}")
+    found = inspect(discover([str(tmp_path)]).files[0], ReadOptions(), 1 << 20)
+    batch = next(format_of(found.file).read(found.pieces[0], None))
+    assert batch.column_names() == ["text", "tag"]
+    assert batch.records() == ROWS
+    assert batch.records([2, 0]) == [ROWS[2], ROWS[0]]
+    assert batch.risky_starts == ("=+-@" if ending in ("csv", "tsv") else "")
