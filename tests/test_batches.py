@@ -13,7 +13,7 @@ from audit.formats.registry import format_of
 
 ROWS = [{"text": "one", "tag": "a"}, {"text": "two", "tag": "b"}, {"text": "three", "tag": "c"}]
 WRITERS = {
-    "jsonl": lambda path: path.write_text("\n".join(map(json.dumps, ROWS))),
+    "jsonl": lambda path: path.write_text("".join(json.dumps(row) + "\n" for row in ROWS)),
     "json": lambda path: path.write_text(json.dumps(ROWS)),
     "csv": lambda path: path.write_text("text,tag\none,a\ntwo,b\nthree,c\n"),
     "tsv": lambda path: path.write_text("text\ttag\none\ta\ntwo\tb\nthree\tc\n"),
