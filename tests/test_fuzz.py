@@ -15,9 +15,9 @@ import pytest
 import audit
 from tests.helpers import GPT2, SMOL, chat, prose
 from tests.test_formats import delimited, write_ipc
-from tests.test_token_files import write_internevo, write_megatron
+from tests.test_token_files import write_internevo, write_llmc, write_megatron
 
-CASES = int(os.environ.get("FUZZ_CASES", 450))
+CASES = int(os.environ.get("FUZZ_CASES", 570))
 ROWS = [{"id": "1", "text": 'say "é", then'}, {"id": "2", "text": prose(40)}, {"id": "3", "text": "end"}]
 IDS = [[1, 2, 3], list(range(5, 45)), [7, 8]]
 PIECES = [
@@ -72,29 +72,41 @@ SEEDS = {
     "megatron.bin": lambda name: write_megatron(name[:-4], IDS, [0, 1, 3]),
     "intern.bin": lambda name: write_internevo(name, IDS),
     "bare.bin": lambda name: np.array([1, 50256, *range(40), 50256, 5], np.uint16).tofile(name),
+    "llmc.bin": lambda name: write_llmc(name, [50256, 1, 50256, *range(400), 50256, 5]),
+    "stream.npy": lambda name: np.save(name, np.array([1, 50256, *range(200), 50256, 5], np.uint16)),
+    "rows.npy": lambda name: np.save(name, np.arange(320, dtype=np.uint16).reshape(-1, 32)),
 }
 
 
 def mutated(content, chance):
+    """Half of the mutants keep their size, since most binary formats notice any other at once."""
+    keeps_size = chance.random() < 0.5
     for _ in range(chance.choice([1, 1, 2, 5])):
         at, size = chance.randrange(len(content) + 1), chance.choice([0, 1, 1, 1, 8])
         new = chance.choice(
             [chance.choice(PIECES), chance.randbytes(size), content[chance.randrange(len(content) + 1) :][:20], b""]
         )
-        content = content[:at] if chance.random() < 0.05 else content[:at] + new + content[at + size :]
+        if keeps_size:
+            content = (content[:at] + new + content[at + len(new) :])[: len(content)]
+        else:
+            content = content[:at] if chance.random() < 0.05 else content[:at] + new + content[at + size :]
     return content
 
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_mutations(name):
     chance = random.Random(name)
-    finished = 0
+    repaired_mutants = 0
     for case in range(CASES // len(SEEDS)):
         shutil.rmtree("in", ignore_errors=True)
         Path("in").mkdir()
         SEEDS[name](f"in/{name}")
         victim = chance.choice(sorted(Path("in").iterdir()))
-        victim.write_bytes(content := mutated(victim.read_bytes(), chance) if case else victim.read_bytes())
+        seed = victim.read_bytes()
+        content = mutated(seed, chance) if case else seed
+        if name.endswith(".gz") and case % 2:  # Its checksum stops every mutant that was made from outside.
+            content = gzip.compress(mutated(gzip.decompress(seed), chance), mtime=0)
+        victim.write_bytes(content)
         options = {
             "model": SMOL if "chat" in name else GPT2,
             "max_length": 45 if "chat" in name else 16,
@@ -106,7 +118,7 @@ def test_mutations(name):
             before = audit.scan("in", **options).report
             result = audit.fix("in", strategy="chunk", overwrite=True, **options)
         except audit.AuditError:
-            assert case, "the unchanged seed must work"
+            assert content != seed, "the unchanged seed must work"
             continue
         assert result.kept + result.changed + result.dropped == before["examples"]
         # Only the main column is named: an optional one may have gone with the rows that were set aside.
@@ -114,5 +126,5 @@ def test_mutations(name):
         after = audit.scan("in-fixed", column=columns, **options).report
         assert (after["examples"], after["examples_with_errors"]) == (result.manifest["output_rows"], 0)
         assert after["tokens"] == result.manifest["tokens_after"]
-        finished += 1
-    assert finished
+        repaired_mutants += content != seed
+    assert repaired_mutants, "every mutant was refused, so the checks above saw only the unchanged seed"

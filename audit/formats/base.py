@@ -49,7 +49,8 @@ class Dialect:
     header: tuple[str, ...] = ()
     delimiter: str = ","
     dtype: str = ""
-    eos_id: int | None = None
+    eos_id: int | None = None  # ends every document of a stream of ids
+    opening_id: int | None = None  # or starts every one
     signed_ids: bool = False  # a negative id is fed as its absolute value, without loss
     is_one_object: bool = False  # the whole file is one row, and so may not be data at all
 
@@ -228,11 +229,24 @@ class Format(ABC):
     holds_lists = True  # whether it can store any columns of ids
     is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
     is_prose = False  # whether such a file may be mere notes, where tables lie beside it
+    is_auxiliary = False  # whether such a file holds no examples of its own, where any other data lies beside it
     written_variant = ""  # of a file that is converted to this format
 
     loader: str | None = None  # the builder that load_dataset reads it with, where that has another name
     loads_when_empty = False  # whether load_dataset passes over a file with no rows
     loads_by_first_file = False  # whether load_dataset fails on a column that the first file lacks
+
+    def recognises(self, file: DataFile, head: bytes) -> bool:
+        """Whether a file with an ending that several formats use, and these first bytes, has this format."""
+        return False
+
+    def file_called(self, path: str) -> str | None:
+        """The data file that a trainer means by `path`, where that is not the file's own name."""
+        return None
+
+    def indexed_by(self, name: str, path: str) -> list[str]:
+        """The names of the data files that this file is the index of. Empty for any other file."""
+        return []
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         """Fills in the file's dialect. It may also find that the file has another format."""

@@ -103,21 +103,25 @@ def _filled_width(cells: Sequence[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
 
 
+def _title_rows(records: list[_Record]) -> int:
+    """How many records stand above the first that is as wide as the table."""
+    if records[0].raw.strip().lower().decode("latin-1") in _LONE_HEADERS:
+        return 0
+    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
+    widest = max(_filled_width(record.cells) for record in records)
+    for index, record in enumerate(records[:_MOST_TITLE_ROWS]):
+        filled = _filled_width(record.cells)
+        if filled > 1 and (len(record.cells) >= usual or filled >= widest) and not record.raw.startswith(b"# "):
+            return index
+    return 0
+
+
 def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, _Record | None]:
     """The header under this delimiter, and the share of the rows below it that have as many cells."""
     records = [r for r in islice(_records(lines, delimiter, newline), 200) if _filled_width(r.cells)]
     if not records:
         return 0.0, None
-    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
-    widest = max(_filled_width(record.cells) for record in records)
-    index = 0
-    if records[0].raw.strip().lower().decode("latin-1") not in _LONE_HEADERS:
-        for index, record in enumerate(records[:_MOST_TITLE_ROWS]):  # noqa: B007
-            filled = _filled_width(record.cells)
-            if filled > 1 and (len(record.cells) >= usual or filled >= widest) and not record.raw.startswith(b"# "):
-                break
-        else:
-            index = 0
+    index = _title_rows(records)
     header, body = records[index], records[index + 1 :]
     width = _filled_width(header.cells)
     fitting = sum(_filled_width(record.cells) <= len(header.cells) and len(record.cells) >= width for record in body)
@@ -192,10 +196,7 @@ class Delimited(Format):
         candidates = usual + _DELIMITERS.replace(usual, "")
         if declared := re.fullmatch(rb"sep=([\t -~])\r?", lines[0]):
             candidates, lines[0] = declared[1].decode(), b""
-        if options.delimiter:
-            candidates = options.delimiter.replace("\\t", "\t")
-            if len(candidates) != 1 or not candidates.isascii() or candidates in '"\r\n':
-                raise AuditError(f"--delimiter takes one ASCII character, not {options.delimiter!r}.")
+        candidates = _named_delimiter(options.delimiter) if options.delimiter else candidates
         found = {delimiter: _find_header(lines, delimiter, newline) for delimiter in candidates}
         delimiter = max(found, key=lambda candidate: found[candidate][0])
         header = found[delimiter][1]
@@ -257,6 +258,13 @@ class Tsv(Delimited):
     name = "tsv"
     endings = (".tsv",)
     usual_delimiter = "\t"
+
+
+def _named_delimiter(given: str) -> str:
+    delimiter = given.replace("\\t", "\t")
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise AuditError(f"--delimiter takes one ASCII character, not {given!r}.")
+    return delimiter
 
 
 def _names(cells: list[str]) -> tuple[str, ...]:

@@ -114,40 +114,49 @@ class _Scanner:
         return self._data[first : first + 1] == b"{"
 
 
-def _as_document(file: DataFile, head: bytes, options: ReadOptions) -> DataFile | None:
-    """The file with its dialect, unless it is JSON Lines."""
+def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
     lines = [line.rstrip() for line in head.splitlines() if line.strip()][:20]
-    whole_lines = [line for line in lines if line.startswith(b"{") and line.endswith(b"}")]
-    if not lines or lines[0].lstrip()[:1] not in b"[{":
-        if lines and not whole_lines and file.format == "json":
-            start = lines[0][:40].decode(errors="replace")
-            raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
-        return None
-    is_array = lines[0].lstrip().startswith(b"[")
-    if is_array:
-        if lines[0].endswith(b"]") and len(lines) > 1:
-            return None
-    elif not options.field:
-        indented = lines[0].strip() == b"{" or lines[0].endswith(b"[")
-        if not indented and (file.format == "jsonl" or (len(lines) > 1 and whole_lines)):
-            return None
-        if len(lines) == 1 and len(head) >= BATCH_BYTES - 4 and _has_second_line(file):
-            return None
+    if not lines:
+        return True
+    opening = lines[0].lstrip()[:1]
+    if opening == b"[":
+        return lines[0].endswith(b"]") and len(lines) > 1
+    if opening == b"{":
+        return not options.field and _objects_are_lines(file, head, lines)
+    if file.format == "json" and not any(map(_is_whole_object, lines)):
+        start = lines[0][:40].decode(errors="replace")
+        raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
+    return True
 
+
+def _is_whole_object(line: bytes) -> bool:
+    return line.startswith(b"{") and line.endswith(b"}")
+
+
+def _objects_are_lines(file: DataFile, head: bytes, lines: list[bytes]) -> bool:
+    indented = lines[0].strip() == b"{" or lines[0].endswith(b"[")
+    if not indented and (file.format == "jsonl" or (len(lines) > 1 and any(map(_is_whole_object, lines)))):
+        return True
+    return len(lines) == 1 and len(head) >= BATCH_BYTES - 4 and _has_second_line(file)
+
+
+def _as_document(file: DataFile, field: str | None) -> DataFile:
+    """The file with the place of its rows."""
     scanner = _Scanner(file)
     scanner.passed = []
-    key = None if is_array else _find_rows(scanner, options.field)
+    is_array = scanner.peek() == b"["
+    key = None if is_array else _find_rows(scanner, field)
     if not is_array and key is None:
-        if options.field:
-            raise AuditError(f"{file.name} has no array under the key {options.field}. Correct --field.")
+        if field:
+            raise AuditError(f"{file.name} has no array under the key {field}. Correct --field.")
         variant = "objects" if _holds_several_values(file) else "object"
-        return replace(file, format="json", dialect=replace(file.dialect, variant=variant))
+        return replace(file, dialect=replace(file.dialect, variant=variant, is_one_object=variant == "object"))
     scanner.expect(b"[")
     scanner.peek()
-    variant = "array" if is_array else "field" if options.field else "key"
+    variant = "array" if is_array else "field" if field else "key"
     dialect = replace(file.dialect, variant=variant, prefix=b"".join(scanner.passed), header=(key or "",))
     notes = () if is_array else (f"its rows lie under a key: pass load_dataset field={key!r}",)
-    return replace(file, format="json", dialect=dialect, loader_notes=file.loader_notes + notes)
+    return replace(file, dialect=dialect, loader_notes=file.loader_notes + notes)
 
 
 def _has_second_line(file: DataFile) -> bool:
@@ -201,17 +210,21 @@ def _walk(file: DataFile, notes: set[str]) -> Generator[tuple[int, bytes], None,
     scanner.passed = [part for part in scanner.passed or () if part != b","]
     scanner.expect(b"]")
     if variant != "array":
-        while scanner.accept(b","):
-            key = scanner.key()
-            if variant == "key" and scanner.opens_rows():
-                raise AuditError(
-                    f"{file.name} has rows under both {file.dialect.header[0]} and {key}. Choose with --field."
-                )
-            scanner.value()
-        scanner.expect(b"}")
+        _pass_other_keys(scanner, file)
     if scanner.peek():
         raise scanner.fault("more follows the end of the document")
     return b"".join(scanner.passed)
+
+
+def _pass_other_keys(scanner: _Scanner, file: DataFile) -> None:
+    while scanner.accept(b","):
+        key = scanner.key()
+        if file.dialect.variant == "key" and scanner.opens_rows():
+            raise AuditError(
+                f"{file.name} has rows under both {file.dialect.header[0]} and {key}. Choose with --field."
+            )
+        scanner.value()
+    scanner.expect(b"}")
 
 
 class JsonDocument(Format):
@@ -222,10 +235,9 @@ class JsonDocument(Format):
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
-        document = _as_document(file, head, options)
-        if document is None:
+        if _is_json_lines(file, head, options):
             return replace(file, format="jsonl")
-        return replace(document, dialect=replace(document.dialect, is_one_object=document.dialect.variant == "object"))
+        return _as_document(replace(file, format=self.name), options.field)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         notes: set[str] = set()

@@ -1,14 +1,25 @@
 """Every format. To add one, write its file and name it here."""
 
+from audit.formats.bare_ids import BareIds
 from audit.formats.base import DataFile, Format
 from audit.formats.delimited import Csv, Tsv
+from audit.formats.internevo import InternEvo
 from audit.formats.ipc import Ipc
 from audit.formats.json_document import JsonDocument
 from audit.formats.json_lines import JsonLines
+from audit.formats.llmc import LlmcShard
+from audit.formats.megatron import Megatron
+from audit.formats.npy import Npy
 from audit.formats.parquet import Parquet
 from audit.formats.plain_text import PlainText
-from audit.formats.token_files import BareIds, InternEvo, Megatron
 
+# A `.bin` is the first of these that recognises it, or else bare ids.
+_BIN_FORMATS: list[Format] = [
+    Megatron(),
+    LlmcShard(),
+    Npy(),
+    InternEvo(),
+]
 FORMATS: list[Format] = [
     Parquet(),
     Ipc(),
@@ -17,9 +28,8 @@ FORMATS: list[Format] = [
     Csv(),
     Tsv(),
     PlainText(),
-    BareIds(),
-    Megatron(),
-    InternEvo(),
+    BareIds(unless=_BIN_FORMATS),
+    *_BIN_FORMATS,
 ]
 
 

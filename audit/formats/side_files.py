@@ -53,11 +53,7 @@ def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
     if not isinstance(about, dict):
         return content
     if base == "state.json" and "_data_files" in about:
-        kept = [outcome.names.get(os.path.join(folder, item["filename"])) for item in about["_data_files"]]
-        about["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
-        about["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
-        if folder in outcome.schemas and about.get("_format_columns"):
-            about["_format_columns"] = outcome.schemas[folder].names
+        _update_state(about, name, outcome)
     elif base == "dataset_dict.json":
         left = {os.path.dirname(file) for file in outcome.names}
         about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
@@ -69,6 +65,15 @@ def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
         for info in about.values():
             _forget_sizes(info, bool(outcome.schemas))
     return json.dumps(about, indent=2).encode()
+
+
+def _update_state(state: Json, name: str, outcome: Outcome) -> None:
+    folder = os.path.dirname(name)
+    kept = [outcome.names.get(os.path.join(folder, item["filename"])) for item in state["_data_files"]]
+    state["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
+    state["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
+    if folder in outcome.schemas and state.get("_format_columns"):
+        state["_format_columns"] = outcome.schemas[folder].names
 
 
 def _forget_sizes(info: Any, features_too: bool) -> None:
@@ -104,9 +109,11 @@ def _renamed(node: Any, names: dict[str, str | None], folder: str = "") -> Any:
     if isinstance(node, list):
         items = [_renamed(item, names, folder) for item in node]
         return [path for item in items for path in (item if isinstance(item, list) else [item])]
-    if not isinstance(node, str):
-        return node
-    now = [names[old] for old in matching(names, folder + node)]
+    return _followed(node, names, folder) if isinstance(node, str) else node
+
+
+def _followed(pattern: str, names: dict[str, str | None], folder: str) -> str | list[str]:
+    now = [names[old] for old in matching(names, folder + pattern)]
     kept = [name for name in now if name]
-    still_matches = not now or (kept and matching(kept, folder + node) == kept)
-    return node if still_matches else [name.removeprefix(folder) for name in kept]
+    still_matches = not now or (kept and matching(kept, folder + pattern) == kept)
+    return pattern if still_matches else [name.removeprefix(folder) for name in kept]

@@ -108,23 +108,9 @@ def read_blocks(file: DataFile, start: int = 0) -> Iterator[bytes]:
 
 def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     """Finds the compression, encoding and line ends. Also returns the first block of content."""
-    magic = storage.read_bytes(file.path, 16)
-    if not magic and file.name.lower().endswith(COMPRESSED_ENDINGS):
-        raise corrupt("compressed data", "the file is empty")
-    compression = next((name for name, pattern in _MAGIC.items() if pattern.match(magic)), None)
-    file = replace(file, dialect=Dialect(compression=compression))
-    blocks = _stored_blocks(file, 0)
-    head = next(blocks, b"")
-    if compression and len(head) == BATCH_BYTES and len(zlib.compress(head, 1)) * 50 < len(head):
-        # So repetitive that it may expand hugely: find out now, before any row is parsed.
-        read = 0
-        for block in blocks:
-            if (read := read + len(block)) > 2 * MAX_ROW_BYTES:
-                break
-
-    bom, encoding = next(((bom, name) for bom, name in _BOMS if head.startswith(bom)), (b"", None))
-    if not bom:
-        encoding = _named_encoding(options.encoding) if options.encoding else _unmarked_utf16(head[:512])
+    compression = compression_of(file)
+    head = _first_block(replace(file, dialect=Dialect(compression)))
+    bom, encoding = _encoding(head, options)
     file = replace(file, dialect=Dialect(compression, bom, encoding))
     head = next(read_blocks(file), b"") if encoding else head[len(bom) :]
     newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
@@ -132,6 +118,33 @@ def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     notes = (f"it is {encoding}, and load_dataset reads UTF-8: pass it encoding=",) if encoding else ()
     dialect = replace(file.dialect, newline=newline, maybe_windows=maybe_windows)
     return replace(file, dialect=dialect, loader_notes=notes), head
+
+
+def compression_of(file: DataFile) -> str | None:
+    magic = storage.read_bytes(file.path, 16)
+    if not magic and file.name.lower().endswith(COMPRESSED_ENDINGS):
+        raise corrupt("compressed data", "the file is empty")
+    return next((name for name, pattern in _MAGIC.items() if pattern.match(magic)), None)
+
+
+def _first_block(file: DataFile) -> bytes:
+    blocks = _stored_blocks(file, 0)
+    head = next(blocks, b"")
+    if file.dialect.compression and len(head) == BATCH_BYTES and len(zlib.compress(head, 1)) * 50 < len(head):
+        # So repetitive that it may expand hugely: find out now, before any row is parsed.
+        read = 0
+        for block in blocks:
+            if (read := read + len(block)) > 2 * MAX_ROW_BYTES:
+                break
+    return head
+
+
+def _encoding(head: bytes, options: ReadOptions) -> tuple[bytes, str | None]:
+    """The byte order mark, and the encoding unless it is UTF-8."""
+    for bom, name in _BOMS:
+        if head.startswith(bom):
+            return bom, name
+    return b"", _named_encoding(options.encoding) if options.encoding else _unmarked_utf16(head[:512])
 
 
 def _has_utf8(head: bytes) -> bool:

@@ -39,16 +39,7 @@ def assemble(
     progress: Progress,
 ) -> dict[str, str | None]:
     """Returns each input file's name in the output, or None where no row of it is left."""
-    shared = _shared_schemas(results)
-    tasks = []
-    for number, (file, _) in enumerate(plan.files):
-        result, output = results.get(file.name), output_file(file, settings)
-        if result is not None or (output == file and settings.emit == "rows"):
-            result = result or FileResult()
-            tasks.append(
-                AssemblyTask(number, file, output, folder.stage, result.pieces, shared.get(file.name), result.retyped)
-            )
-
+    tasks = _tasks(plan, settings, results, folder.stage)
     names: dict[str, str | None] = {file.name: None for file, _ in plan.files}
     written: Counter[str] = Counter()
     schemas: dict[str, pa.Schema] = {}
@@ -69,6 +60,20 @@ def assemble(
     outcome = side_files.Outcome(names, schemas, hashlib.sha256(identity.encode()).hexdigest())
     _carry_side_files(plan, settings, outcome if rewrote or plan.settings.exclude else None, folder.stage)
     return names
+
+
+def _tasks(plan: Plan, settings: FixSettings, results: dict[str, FileResult], stage: str) -> list[AssemblyTask]:
+    """A file with no rows is copied, unless the rest change their form."""
+    shared = _shared_schemas(results)
+    tasks = []
+    for number, (file, _) in enumerate(plan.files):
+        output = output_file(file, settings)
+        if file.name in results or (output == file and settings.emit == "rows"):
+            result = results.get(file.name, FileResult())
+            tasks.append(
+                AssemblyTask(number, file, output, stage, result.pieces, shared.get(file.name), result.retyped)
+            )
+    return tasks
 
 
 def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Outcome | None, stage: str) -> None:

@@ -45,23 +45,13 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
             storage.copy(old, new)
         return Assembled([output.name], None)
 
-    bases, outputs, dropped = zip(*task.pieces, strict=True)
-    before = accumulate(outputs, initial=0)
-    changes = ((rows, table) for base, rows in zip(bases, before, strict=False) for table in read_part(base + CHANGES))
-    write_change_log(
-        source.name, changes, storage.join(task.folder, ".audit", "changes", f"part-{task.number:06}.parquet")
-    )
-    if any(dropped):
-        aside = storage.join(task.folder, ".audit", "dropped", source.name)
-        format_of(source).write(source, chain.from_iterable(read_part(base + DROPPED) for base in bases), aside)
-    tables: Iterator[pa.RecordBatch] = chain.from_iterable(read_part(base + ROWS) for base in bases)
-    if not any(outputs):
-        if task.retyped or not format_of(output).loads_when_empty:
-            return Assembled([], None)
-        tables = iter([next(read_part(bases[0] + DROPPED)).slice(0, 0)])
-    if task.schema is not None:
-        rows = (list(map(json.loads, raws)) for raws in raws_of(tables))
-        tables = (conversion.arrow_table(batch, task.schema, source.name) for batch in rows)
+    _write_records(task)
+    if any(rows for _, rows, _ in task.pieces):
+        tables = _output_rows(task)
+    elif task.retyped or not format_of(output).loads_when_empty:
+        return Assembled([], None)
+    else:
+        tables = iter([next(_parts(task, DROPPED)).slice(0, 0)])
     first = next(tables)
     tables, schema = chain([first], tables), first.schema
     if task.retyped and format_of(output).is_arrow:
@@ -69,3 +59,25 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
         tables = (table.replace_schema_metadata(schema.metadata) for table in tables)
     paths = format_of(output).write(output, tables, target)
     return Assembled([path[len(task.folder) + 1 :] for path in paths], schema if task.retyped else None)
+
+
+def _parts(task: AssemblyTask, kind: str) -> Iterator[pa.RecordBatch]:
+    return chain.from_iterable(read_part(base + kind) for base, _, _ in task.pieces)
+
+
+def _write_records(task: AssemblyTask) -> None:
+    """The change log, and the rows that were set aside."""
+    source, records = task.source, storage.join(task.folder, ".audit")
+    bases, outputs, dropped = zip(*task.pieces, strict=True)
+    before = accumulate(outputs, initial=0)
+    changes = ((rows, table) for base, rows in zip(bases, before, strict=False) for table in read_part(base + CHANGES))
+    write_change_log(source.name, changes, storage.join(records, "changes", f"part-{task.number:06}.parquet"))
+    if any(dropped):
+        format_of(source).write(source, _parts(task, DROPPED), storage.join(records, "dropped", source.name))
+
+
+def _output_rows(task: AssemblyTask) -> Iterator[pa.RecordBatch]:
+    if task.schema is None:
+        return _parts(task, ROWS)
+    batches = (list(map(json.loads, raws)) for raws in raws_of(_parts(task, ROWS)))
+    return (conversion.arrow_table(rows, task.schema, task.source.name) for rows in batches)
