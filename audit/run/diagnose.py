@@ -1,93 +1,28 @@
-"""`audit diagnose`: from a crash log to the scan that would settle it. It claims only what the log shows."""
+"""`audit diagnose`: from a crash log to its likely causes, and the scan that would settle them."""
 
 from __future__ import annotations
 
-import codecs
-import io
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from audit.core.quoting import printable, shortened
 from audit.report.terminal import Style
+from audit.run.diagnosis import clues, facts
+from audit.run.diagnosis.frames import Trace, trace_before
+from audit.run.diagnosis.losses import Losses
+from audit.run.diagnosis.ranking import RankedCause, ranked_causes, scan_command
+from audit.run.diagnosis.search import Hit, Search, batches, log_lines
+from audit.run.diagnosis.tables import LEVELS, SIGNS, Sign
 from audit.run.summary.verdict import UNSEEN
 
-_SCAN = "audit scan DATASET --model MODEL"
-_TRACE_LINES = 80
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_LOOKUPS = {
-    "position": (r"\b(wpe|position_embeddings?|embed_positions|positions_embed)\(", "a row is too long"),
-    "segment": (r"\btoken_type_embeddings\(", "a token_type_ids value is too large"),
-    "token": (r"\b(wte|word_embeddings|embed_tokens|embed_in|tok_embeddings|shared)\(", "a token id is out of range"),
-}
+__all__ = ["Diagnosis", "as_text", "diagnose", "log_lines"]
 
-
-@dataclass(frozen=True)
-class _Sign:
-    name: str
-    pattern: str
-    from_data: str
-    meaning: str
-    flags: str = ""
-    is_lookup: bool = False
-
-
-_EITHER = "A lookup went past the end of a table: a row longer than the position table, or an id past the embedding."
-_SIGNS = (
-    _Sign(
-        "length warning",
-        r"longer than the specified maximum sequence length for this model \((\d+) > (\d+)\)",
-        "yes",
-        "A text had {0} tokens, and the tokenizer's model_max_length is {1}. That is only a warning, and explains no "
-        "crash by itself. It is harmless if the trainer cuts or packs rows afterwards; if it packs, "
-        "add --packed to the scan.",
-    ),
-    _Sign(
-        "index assert",
-        r"srcIndex < srcSelectDimSize|ind < ind_dim_size|idx_dim < index_size",
-        "possibly",
-        _EITHER,
-        is_lookup=True,
-    ),
-    _Sign("index out of range", r"index out of range in self", "possibly", _EITHER, is_lookup=True),
-    _Sign(
-        "position size mismatch",
-        r"(?:size of tensor a|expanded size of the tensor) \((\d+)\) "
-        r"must match the (?:size of tensor b|existing size) \((\d+)\)",
-        "possibly",
-        "Two tensors of sizes {0} and {1} met. If one of these is the model's limit, a row is too long.",
-    ),
-    _Sign(
-        "class-label assert",
-        r"t >= 0 && t < n_classes|cur_target < n_classes|Target -?\d+ is out of bounds",
-        "possibly",
-        "A label was negative, or not below the number of classes (for a language model, the vocabulary's size). "
-        "Either the label or the head's size is wrong.",
-        " --num-labels CLASSES",
-    ),
-    _Sign(
-        "invalid probabilities",
-        r"probability tensor contains either",
-        "not directly",
-        "Sampling met logits that were NaN or infinite. That is no lookup past a table: suspect fp16 overflow, "
-        "diverged weights or the sampling settings. On a GPU it is also reported as a device-side assert.",
-    ),
-    _Sign(
-        "device-side assert",
-        r"device-side assert triggered",
-        "possibly",
-        "A kernel failed a check, and this line does not say which. Data is one cause among several. The "
-        "`Assertion` line names the check; a run on the CPU, or with CUDA_LAUNCH_BLOCKING=1, gives the true trace.",
-        is_lookup=True,
-    ),
-    _Sign(
-        "NCCL error",
-        r"NCCL (?:[Ee]rror|WARN|communicator was aborted|watchdog)|[Nn]ccl\w*Error"
-        r"|NCCL_ERROR_|Watchdog caught collective operation timeout",
-        "not directly",
-        "Communication between GPUs failed. Data causes that only by crashing one rank first, so look for an "
-        "earlier error in every rank's log. Otherwise suspect the network, the driver or a hung rank.",
-    ),
+# A GPU's assert has no trace of its own. Python learns of it at some later call, which fails like this.
+_GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Error|CUDA driver error)"
+_WANTED = (
+    {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
+    | {_GPU_EXCEPTION: 8}
+    | facts.WANTED
+    | clues.WANTED
 )
 
 
@@ -100,69 +35,128 @@ class Diagnosis:
     meaning: str
     lookup: str | None  # position, token or segment, where the trace shows it
     command: str
-
-
-def log_lines(stream: io.BufferedReader) -> Iterable[str]:
-    """PowerShell redirects output as UTF-16."""
-    is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8", "replace", newline="\n")
+    rank: int  # 1 for the sign that says most about why the run failed
+    follows: str | None  # the sign that explains this one
+    causes: tuple[RankedCause, ...]  # the likeliest first
+    named: dict[str, str]  # the trainer, model, dataset, config and limits that the log names
 
 
 def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
     """The first appearance of each known sign, in the log's order."""
-    anything = re.compile("|".join(sign.pattern for sign in _SIGNS)).search
-    lookups = {name: re.compile(pattern).search for name, (pattern, _) in _LOOKUPS.items()}
-    found: dict[str, Diagnosis] = {}
-    lookup, lookup_line = None, 0
-    for number, raw in enumerate(lines, 1):
-        line = _COLOUR.sub("", raw).strip()
-        if "Traceback (most recent call last)" in line:
-            lookup = None
-        elif "(" in line and (name := next((name for name, search in lookups.items() if search(line)), None)):
-            lookup, lookup_line = name, number
-        if not anything(line):
-            continue
-        for sign in _SIGNS:
-            if sign.name not in found and (match := re.search(sign.pattern, line)):
-                seen = lookup if sign.is_lookup and number - lookup_line < _TRACE_LINES else None
-                evidence = printable(shortened(line[max(0, match.start() - 80) :], 240))
-                meaning = sign.meaning.format(*match.groups()) + _about_trace(sign, seen)
-                found[sign.name] = Diagnosis(
-                    sign.name, number, evidence, sign.from_data, meaning, seen, _SCAN + sign.flags
-                )
-    return list(found.values())
+    search, losses = Search(_WANTED), Losses()
+    for batch in batches(lines):
+        losses.read(batch, search.lines_read)
+        search.read(batch)
+    firsts = {name: search.first(wording.pattern for wording in sign.wordings) for name, sign in SIGNS.items()}
+    hits = {name: hit for name, hit in firsts.items() if hit} | losses.signs()
+
+    run = facts.read_facts(search)
+    shared = clues.run_clues(search, run, hits)
+    if losses.began_sound:
+        shared["loss-was-sound"] = "the loss was sound at first"
+    by_weight = sorted(hits, key=lambda name: (LEVELS.index(SIGNS[name].level), hits[name].line))
+    found = {
+        name: _diagnosis(SIGNS[name], hits[name], rank, search, run, shared) for rank, name in enumerate(by_weight, 1)
+    }
+    return sorted((_traced_back(diagnosis, found) for diagnosis in found.values()), key=lambda one: one.line)
 
 
-def _about_trace(sign: _Sign, lookup: str | None) -> str:
-    if lookup is None:
-        return " No trace before it shows which table." if sign.meaning == _EITHER else ""
-    cause = _LOOKUPS[lookup][1]
-    if sign.name == "index out of range":
-        return f" The trace shows that the {lookup} lookup failed, as it does when {cause}."
-    return (
-        f" The trace ends in the {lookup} lookup, which fails when {cause}. CUDA reports errors late, so that "
-        "is certain only if CUDA_LAUNCH_BLOCKING=1 was set."
+def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts, shared: clues.Clues) -> Diagnosis:
+    is_gpu_assert = "Assertion" in hit.evidence or sign.name == "device-side assert"
+    trace = _gpu_trace(hit, search) if is_gpu_assert else trace_before(hit)
+    repeats = [repeat for wording in sign.wordings for repeat in search.hits[wording.pattern]]
+    seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(repeats)
+    causes = ranked_causes(sign, hit.groups, seen, run)
+    lookup = trace.lookup if trace and sign.is_lookup else None
+    meaning = sign.meaning.format(**hit.groups) + (_about_lookup(lookup, is_gpu_assert) if sign.is_lookup else "")
+    command = _first_scan(causes) or scan_command(run, seen, hit.groups)
+    named = ({"trainer": run.trainer.name} if run.trainer else {}) | run.values
+    return Diagnosis(
+        sign.name, hit.line, hit.evidence, sign.from_data, meaning, lookup, command, rank, None, causes, named
     )
+
+
+def _gpu_trace(hit: Hit, search: Search) -> Trace | None:
+    """Of the ranks' traces, the first that ends in a known place."""
+    exceptions = search.hits[_GPU_EXCEPTION] or [hit]
+    traces = [trace for exception in exceptions if (trace := trace_before(exception))]
+    return min(traces, key=lambda trace: trace.place is None, default=None)
+
+
+def _about_lookup(lookup: str | None, is_gpu_assert: bool) -> str:
+    if lookup is None:
+        return " No trace shows which table."
+    if not is_gpu_assert:
+        return f" The trace shows that the {lookup} lookup failed."
+    return (
+        f" The trace ends in the {lookup} lookup. CUDA reports errors late, so that is certain only if "
+        "CUDA_LAUNCH_BLOCKING=1 was set."
+    )
+
+
+def _traced_back(diagnosis: Diagnosis, found: dict[str, Diagnosis]) -> Diagnosis:
+    """A sign that another explains has that sign's causes."""
+    origin = next((found[name] for name in SIGNS[diagnosis.sign].follows if name in found), None)
+    if origin is None:
+        return diagnosis
+    origin = _traced_back(origin, found)
+    return replace(diagnosis, follows=origin.sign, causes=origin.causes, command=origin.command)
+
+
+def _first_scan(causes: Iterable[RankedCause]) -> str | None:
+    return next((cause.command for cause in causes if cause.check == "files"), None)
 
 
 def as_text(found: list[Diagnosis], style: Style) -> str:
     if not found:
-        return (
-            "Nothing in this log is a known sign of a fault in the data. That does not clear the data.\n"
-            f"{style('Next', 'dim')}       {style(_SCAN, 'bold')}"
-        )
-    lines = []
-    for diagnosis in found:
-        lines.append(style(f"{diagnosis.sign}, line {diagnosis.line}", "bold"))
-        for label, text in (
-            ("Log", diagnosis.evidence),
-            ("From data", diagnosis.from_data),
-            ("Meaning", diagnosis.meaning),
-        ):
-            lines += style.labelled(label, text, indent=11)
-        lines.append("")
-    lines += style.labelled(
-        "Caveat", f"A clean scan rules out these causes in the data, and no others. {UNSEEN}", indent=11
-    )
-    command = max((diagnosis.command for diagnosis in found), key=len)
-    return "\n".join([*lines, f"{style('Next', 'dim')}       {style(command, 'bold')}"])
+        advice = "Nothing in this log is a known sign of a fault in the data. That does not clear the data."
+        return f"{advice}\n{_command_line('Next', 'audit scan DATASET --model MODEL', style)}"
+    by_rank = sorted(found, key=lambda diagnosis: diagnosis.rank)
+    causes: dict[str, RankedCause] = {}
+    for diagnosis in by_rank:
+        for cause in diagnosis.causes:
+            causes.setdefault(cause.name, cause)
+    command = _first_scan(causes.values()) or by_rank[0].command
+
+    lines = [line for diagnosis in by_rank for line in _sign_lines(diagnosis, style)]
+    lines += [style("Causes, the likeliest first", "bold"), ""]
+    for number, cause in enumerate(causes.values(), 1):
+        lines += _cause_lines(number, cause, command, style)
+    named = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in found[0].named.items())
+    caveat = f"A clean scan rules out these causes in the data, and no others. {UNSEEN}"
+    lines += _labelled({"Log names": named, "Caveat": caveat}, style)
+    return "\n".join([*lines, _command_line("Next", command, style)])
+
+
+def _sign_lines(diagnosis: Diagnosis, style: Style) -> list[str]:
+    parts = {"Log": diagnosis.evidence, "From data": diagnosis.from_data, "Meaning": diagnosis.meaning}
+    if diagnosis.follows:
+        parts = {"Log": diagnosis.evidence, "Meaning": f"It follows from the sign '{diagnosis.follows}'."}
+    return [style(f"{diagnosis.sign}, line {diagnosis.line}", "bold"), *_labelled(parts, style), ""]
+
+
+def _cause_lines(number: int, cause: RankedCause, next_command: str, style: Style) -> list[str]:
+    checks = {
+        "files": f"In the scan, look for {', '.join(cause.rules)}." if cause.rules else "",
+        "trainer": f"Files cannot show this. Put {cause.command} before trainer.train().",
+        "none": "No scan can see this.",
+    }
+    parts = {
+        "For": "; ".join(cause.reasons),
+        "Against": "; ".join(cause.doubts),
+        "Check": checks[cause.check],
+        "Remedy": cause.remedy,
+    }
+    lines = [style(f"{number}. {cause.title}", "bold"), *_labelled(parts, style)]
+    if cause.check == "files" and cause.command and cause.command != next_command:
+        lines.append(_command_line("Scan", cause.command, style))
+    return [*lines, ""]
+
+
+def _labelled(parts: dict[str, str], style: Style) -> list[str]:
+    return [line for label, text in parts.items() if text for line in style.labelled(label, text, indent=11)]
+
+
+def _command_line(label: str, command: str, style: Style) -> str:
+    """Never wrapped, so that it can be copied."""
+    return f"{style(label, 'dim')}       {style(command, 'bold')}"

@@ -1,0 +1,78 @@
+"""Orders a sign's causes by the clues, and gives each the scan that would settle it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from audit.core.quoting import shell_command
+from audit.run.diagnosis.clues import Clues
+from audit.run.diagnosis.facts import Facts
+from audit.run.diagnosis.tables import CAUSES, Cause, Sign
+
+_LIVE_SCAN = "audit.scan_trainer(trainer)"
+# A cause this many points behind the best is not worth the reader's time.
+_OUT_OF_THE_RUNNING = 7
+
+
+@dataclass(frozen=True)
+class RankedCause:
+    name: str
+    title: str
+    reasons: tuple[str, ...]
+    doubts: tuple[str, ...]
+    remedy: str
+    rules: tuple[str, ...]
+    check: str  # files, trainer or none
+    command: str | None  # a shell command for files, a line of Python for trainer
+
+
+def ranked_causes(sign: Sign, numbers: Mapping[str, str], clues: Clues, facts: Facts) -> tuple[RankedCause, ...]:
+    causes = [CAUSES[name] for name in sign.causes]
+    causes = [cause for cause in causes if not cause.needs or clues.keys() & set(cause.needs)]
+    points = {
+        cause.name: sum(worth for clue, worth in cause.clues.items() if clue in clues) - place
+        for place, cause in enumerate(causes)
+    }
+    cutoff = max(points.values()) - _OUT_OF_THE_RUNNING
+    causes.sort(key=lambda cause: -points[cause.name])
+    return tuple(_explained(cause, numbers, clues, facts) for cause in causes if points[cause.name] > cutoff)
+
+
+def _explained(cause: Cause, numbers: Mapping[str, str], clues: Clues, facts: Facts) -> RankedCause:
+    seen = [(clues[clue], worth) for clue, worth in cause.clues.items() if clue in clues]
+    commands = {"files": scan_command(facts, clues, numbers, cause.name), "trainer": _LIVE_SCAN, "none": None}
+    return RankedCause(
+        cause.name,
+        cause.title,
+        tuple(text for text, worth in seen if worth > 0),
+        tuple(text for text, worth in seen if worth < 0),
+        cause.remedy,
+        tuple(cause.rules),
+        cause.check,
+        commands[cause.check],
+    )
+
+
+def scan_command(facts: Facts, clues: Clues, numbers: Mapping[str, str], cause: str = "") -> str:
+    """A word in capitals stands for a value that the log does not give."""
+    # The failure's own numbers are surer than a setting printed somewhere above it.
+    values = facts.values | {name: number for name, number in numbers.items() if int(number) > 0}
+    trainer = facts.trainer
+    if trainer and (trainer.has_config or (trainer.name == "trl" and "config" in values)):
+        return shell_command(["audit", "scan", values.get("config", "CONFIG.yaml"), "--trainer", trainer.name])
+    words = ["audit", "scan", values.get("dataset", "DATASET"), "--model", values.get("model", "MODEL")]
+    if trainer and trainer.name == "trl":
+        words += ["--trainer", "trl"]
+    return shell_command(words + _limit_flags(cause, values, clues))
+
+
+def _limit_flags(cause: str, values: Mapping[str, str], clues: Clues) -> list[str]:
+    if cause == "position-table":  # The model's own limit is in question, whatever the run's was.
+        return ["--reserve", values.get("new_tokens", "NEW_TOKENS")] if "generating" in clues else []
+    flags = ["--max-length", values["limit"]] if "limit" in values else []
+    if cause == "class-label":
+        flags += ["--num-labels", values.get("classes", "CLASSES")]
+    if "packs" in clues and cause != "over-limit":
+        flags.append("--packed")
+    return flags
