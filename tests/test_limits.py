@@ -128,3 +128,45 @@ def test_a_broken_config_is_named(content):
     Path("config.json").write_text(content)
     with pytest.raises(audit.AuditError, match=r"config\.json"):
         audit.model_limits(".")
+
+
+@pytest.mark.parametrize("spell", [str, float, lambda number: f" {number}.0"])
+def test_quoted_and_float_valued_numbers_are_read(spell):
+    sizes = {
+        "max_position_embeddings": 130,
+        "pad_token_id": 3,
+        "vocab_size": 100,
+        "type_vocab_size": 2,
+        "num_labels": 5,
+    }
+    head = {"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"]}
+    limits_of(**head, **sizes)
+    plain = read_facts(locate("model", False))
+    limits_of(**head, **{key: spell(size) for key, size in sizes.items()})
+    assert read_facts(locate("model", False)) == plain
+    assert (plain.crash_length, plain.limits.embedding_rows, plain.type_rows, plain.num_labels) == (126, 100, 2, 5)
+
+
+@pytest.mark.parametrize("value", ["many", "", "4k", 16.5, -5, True, [16], {"n": 16}, float("nan")])
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [
+        ("config.json", "max_position_embeddings"),
+        ("config.json", "vocab_size"),
+        ("config.json", "pad_token_id"),
+        ("config.json", "type_vocab_size"),
+        ("sentence_bert_config.json", "max_seq_length"),
+        ("adapter_config.json", "num_virtual_tokens"),
+    ],
+)
+def test_an_unusable_limit_names_its_file_and_key(file, key, value):
+    config = {"model_type": "roberta", "max_position_embeddings": 130, "vocab_size": 100}
+    limits_of(**config)
+    Path("model", file).write_text(json.dumps(config | {key: value}))
+    with pytest.raises(audit.AuditError, match=f"^{key} in model.{file} is "):
+        audit.model_limits("model")
+
+
+def test_a_nested_key_is_named_in_full():
+    with pytest.raises(audit.AuditError, match=r"text_config\.rope_scaling\.factor in"):
+        limits_of(text_config={"max_position_embeddings": 8, "rope_scaling": {"type": "yarn", "factor": "x"}})

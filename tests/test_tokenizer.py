@@ -10,7 +10,7 @@ import audit
 from audit.model.files import locate
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.tokenizer import load_tokenizer
-from tests.helpers import BERT, GPT2, copy_model, counts, encode, model_folder, prose, run, scan_rows, write_jsonl
+from tests.helpers import BERT, GPT2, SMOL, copy_model, counts, encode, model_folder, prose, run, scan_rows, write_jsonl
 
 
 def lengths(texts, **options):
@@ -43,6 +43,31 @@ def test_switches_of_tokenizer_config():
     assert scan_rows([{"text": "hello"}], model=spaced).examples["max_id"][0] == encode(GPT2, " hello")[0]
     split = copy_model(GPT2, "split", tokenizer_config={"split_special_tokens": True})
     assert lengths(["<|endoftext|>"], model=split) == [7]
+
+
+def test_a_tokenizer_is_rebuilt_as_its_class_does():
+    assert lengths(["Step  1 and  2 and  3"], model=SMOL) == [12]
+
+
+@pytest.mark.parametrize(
+    ("changes", "remedy"),
+    [
+        ({"tokenizer_class": "CLIPTokenizer"}, "--python"),
+        ({"tokenizer_class": "BertTokenizer"}, "--python"),
+        ({"auto_map": {"AutoTokenizer": ["own.Own", None]}}, "--trust-remote-code"),
+    ],
+)
+def test_a_tokenizer_that_cannot_be_rebuilt_says_so(changes, remedy):
+    assert load_tokenizer(locate(GPT2, True), "none", False).known_difference is None
+    copy_model(GPT2, "model", tokenizer_config=changes)
+    assert remedy in load_tokenizer(locate("model", True), "none", False).known_difference
+
+
+def test_the_tokenizers_own_limit_is_read_like_the_models():
+    copy_model(GPT2, "quoted", tokenizer_config={"model_max_length": "77"})
+    assert load_tokenizer(locate("quoted", True), "none", False).model_max_length == 77
+    with pytest.raises(audit.AuditError, match=r"model_max_length in .*tokenizer_config\.json"):
+        lengths(["a"], model=copy_model(GPT2, "broken", tokenizer_config={"model_max_length": "long"}))
 
 
 @pytest.mark.parametrize("model", [BERT, "google-bert/bert-base-cased"])

@@ -59,9 +59,3 @@ ENCODER_DECODERS = _names("""
     mbart mt5 mvp nllb-moe pegasus pegasus_x plbart prophetnet seamless_m4t seamless_m4t_v2
     switch_transformers t5 t5gemma t5gemma2 umt5
 """)
-
-# These name Llama's tokenizer class, and transformers loads their tokenizer.json as it stands all the same.
-STORED_TOKENIZER = _names("""
-    arctic aria ernie4_5 ernie4_5_moe fuyu h2ovl_chat internlm2 internlm3 jamba llava llava_next minicpm3
-    minicpmv ministral mistral mistral3 mixtral openvla persimmon phi3 phi3_v phimoe stablelm vipllava
-""")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.records import Json
+from audit.model.config import Config
 
 CONFIG_FILES = ("config.json", "adapter_config.json", "sentence_bert_config.json")
 TOKENIZER_FILES = (
@@ -37,24 +37,14 @@ class ModelFiles:
     def path(self, file: str) -> Path | None:
         return next((folder / file for folder in self.folders if (folder / file).is_file()), None)
 
-    def json(self, file: str) -> Json:
-        """The file's content; empty if there is no such file."""
+    def config(self, file: str) -> Config:
+        """Empty if there is no such file."""
         path = self.path(file)
-        return read_json(path) if path else {}
+        return Config.read(path) if path else Config(file)
 
     def tokenizer_folder(self) -> Path | None:
         patterns = ("tokenizer.json", *VOCABULARY_FILES)
         return next((folder for folder in self.folders if any(any(folder.glob(p)) for p in patterns)), None)
-
-
-def read_json(path: Path) -> Json:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise AuditError(f"{path} is not valid JSON ({error}). Download or save it again.") from error
-    if not isinstance(content, dict):
-        raise AuditError(f"{path} does not hold a JSON object. Download or save it again.")
-    return content
 
 
 def locate(name: str, tokenizer: bool, remote_code: bool = False, seen: tuple[str, ...] = ()) -> ModelFiles:
@@ -69,7 +59,7 @@ def locate(name: str, tokenizer: bool, remote_code: bool = False, seen: tuple[st
     else:
         raise AuditError(f"There is no model folder at {name}. Give a folder or a hub name such as org/model.")
     files = ModelFiles(name, (folder,))
-    base = files.json("adapter_config.json").get("base_model_name_or_path")
+    base = files.config("adapter_config.json").text("base_model_name_or_path")
     if not base or files.path("config.json") or base in seen:
         return files
     base = str(folder / base) if (folder / base).is_dir() else base

@@ -12,13 +12,14 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import orjson
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.records import Json
 from audit.model.files import CONFIG_FILES, TOKENIZER_FILES, VOCABULARY_FILES
+from audit.tokenizing.probe import Description
 
 _VERSIONS = "from importlib.metadata import version as v; print(v('transformers'), v('tokenizers'))"
 _TIMEOUT_SECONDS = 300
@@ -77,22 +78,24 @@ def _inspect(python: str) -> Environment | None:
     return Environment(python, transformers, tokenizers)
 
 
-def ask(environment: Environment, folder: Path, remote_code: bool) -> Json:
+def ask(environment: Environment, name: str, folder: Path, remote_code: bool) -> Description:
     """What `probe.describe` says of the folder's tokenizer, cached by file content and library versions."""
     code = Path(__file__).with_name("probe.py").read_text()
-    digest = hashlib.sha256(f"{environment.transformers} {environment.tokenizers} {remote_code} {code}".encode())
+    digest = hashlib.sha256(
+        f"{environment.transformers} {environment.tokenizers} {remote_code} {name!r} {code}".encode()
+    )
     patterns = (*CONFIG_FILES, *TOKENIZER_FILES, *VOCABULARY_FILES, "*.py")
     for path in sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}):
         digest.update(path.name.encode(errors="replace") + hashlib.sha256(path.read_bytes()).digest())
     saved = storage.cache_folder() / "tokenizers" / f"{digest.hexdigest()}.json"
     with suppress(OSError, ValueError):
-        return dict(orjson.loads(saved.read_bytes()))
+        return cast(Description, orjson.loads(saved.read_bytes()))
 
     with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
         output = Path(scratch) / "tokenizer.json"
         trust = "trust" if remote_code else "distrust"
         try:
-            run = _run(environment.python, code, str(folder.absolute()), str(output), trust)
+            run = _run(environment.python, code, name, str(folder.absolute()), str(output), trust)
         except subprocess.TimeoutExpired as error:
             raise AuditError(f"{environment.python} took over {_TIMEOUT_SECONDS} s to load {folder}.") from error
         if run.returncode:
@@ -100,7 +103,7 @@ def ask(environment: Environment, folder: Path, remote_code: bool) -> Json:
         answer = output.read_bytes()
     with suppress(OSError):
         storage.write_bytes(str(saved), answer)
-    return dict(orjson.loads(answer))
+    return cast(Description, orjson.loads(answer))
 
 
 def _failure(environment: Environment, folder: Path, stderr: str) -> str:

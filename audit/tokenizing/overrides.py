@@ -1,14 +1,19 @@
-"""Applies to tokenizer.json what transformers takes from the files beside it."""
+"""Makes of tokenizer.json what AutoTokenizer of transformers 5 makes of it and the files beside it."""
 
 from __future__ import annotations
 
-from typing import Any
+import fnmatch
 
 from audit.core.records import Json
-from audit.model import families
+from audit.model.config import Config
 from audit.model.files import ModelFiles
+from audit.tokenizing import added_tokens, registered, steps
+from audit.tokenizing.classes import CLASSES, Materials, TokenizerClass
+from audit.tokenizing.registered import AS_STORED
+from audit.tokenizing.spec import Traits, templates_by_name
 
-# Older models leave their special tokens to the tokenizer's class; these are the names that classes use.
+_OTHER_NAMES_FOR_STORED = ("PreTrainedTokenizer", "PythonBackend", "BloomTokenizer", "MT5Tokenizer")
+# Where the class is not known, these are the names that classes give their special tokens.
 _CUSTOMARY = {
     "bos_token": ("<s>", "<|endoftext|>"),
     "eos_token": ("</s>", "<|endoftext|>"),
@@ -18,103 +23,108 @@ _CUSTOMARY = {
     "sep_token": ("[SEP]",),
     "mask_token": ("[MASK]", "<mask>"),
 }
-_BERT_SWITCHES = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
-_TOKEN_SWITCHES = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_ASK = "pass --python with the interpreter of your training environment"
 
 
-def apply_overrides(backend: Json, files: ModelFiles) -> Json:
-    """Edits `backend` in place, and returns the rest of what `probe.describe` would."""
-    config = files.json("tokenizer_config.json")
-    if "added_tokens_decoder" not in config:
-        config |= files.json("special_tokens_map.json")
-    named = {role: token for role, token in config.items() if role.endswith("_token") and _content(token)}
-    _add_tokens(backend, config, named, files.json("added_tokens.json"))
-    is_generic = config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend")
-    _apply_prefix_space(backend, config)
-    if not is_generic and files.json("config.json").get("model_type") not in families.STORED_TOKENIZER:
-        _rebuild_as_its_class(backend, config)
+def apply_overrides(backend: Json, files: ModelFiles) -> Traits:
+    """Edits `backend` in place."""
+    config = files.config("tokenizer_config.json")
+    if "added_tokens_decoder" not in config.values:
+        config = Config(config.file, {**config.values, **files.config("special_tokens_map.json").values})
+    name = _class_name(backend, config, files)
+    rebuilt = CLASSES.get(name or "")
+    if rebuilt and rebuilt.model != steps.model_kind(backend):
+        rebuilt = None
+    if rebuilt:
+        config = config.with_defaults(rebuilt.special_tokens)
+    elif name != AS_STORED:
+        config = config.with_defaults(_customary_tokens(backend))
 
-    special = {role: _content(token) for role, token in named.items()}
-    if not is_generic:
-        added = {token["content"] for token in backend["added_tokens"]}
-        for role, names in _CUSTOMARY.items():
-            if role not in config and (name := next((name for name in names if name in added), None)):
-                special[role] = name
-    return {
-        "special_tokens": special,
-        "chat_template": _chat_template(files, config),
-        "model_max_length": config.get("model_max_length", config.get("max_len")),
-        "split_special_tokens": bool(config.get("split_special_tokens")),
-        "feeds_type_ids": "token_type_ids" in config.get("model_input_names", ["token_type_ids"]),
-    }
-
-
-def _content(token: Any) -> str:
-    content = token.get("content") if isinstance(token, dict) else token
-    return content if isinstance(content, str) else ""
-
-
-def vocabulary(backend: Json) -> dict[str, int]:
-    vocab = backend["model"].get("vocab", {})
-    return vocab if isinstance(vocab, dict) else {entry[0]: index for index, entry in enumerate(vocab)}
+    named = added_tokens.named_tokens(config)
+    special = {role: token["content"] for role, token in named.items()}
+    all_special = [*named.values(), *added_tokens.unnamed_tokens(config)]
+    added_tokens.add_tokens(backend, config, files.config("added_tokens.json"), all_special, bool(rebuilt))
+    if rebuilt:
+        _rebuild(backend, rebuilt, config, special)
+    elif name != AS_STORED:
+        _apply_switches(backend, config)
+    inputs = config.texts("model_input_names")
+    return Traits(
+        special_tokens=special,
+        chat_templates=_chat_templates(files, config),
+        model_max_length=config.length("model_max_length" if config.has("model_max_length") else "max_len"),
+        split_special_tokens=config.flag("split_special_tokens"),
+        feeds_type_ids="token_type_ids" in inputs if inputs else not rebuilt or rebuilt.feeds_type_ids,
+        known_difference=_difference(name, rebuilt, config),
+    )
 
 
-def _add_tokens(backend: Json, config: Json, named: Json, legacy: Json) -> None:
-    numbered = {int(index): token for index, token in config.get("added_tokens_decoder", {}).items()}
-    extras, older = config.get("extra_special_tokens") or [], config.get("additional_special_tokens") or []
-    specials = [*named.values(), *([*extras.values(), *older] if isinstance(extras, dict) else extras or older)]
-    if not numbered:
-        special_names = set(map(_content, specials))
-        numbered = {
-            index: {"content": name, "special": name in special_names, "normalized": name not in special_names}
-            for name, index in legacy.items()
-        }
-    added = backend["added_tokens"] = backend.get("added_tokens") or []
-    present = {token["content"]: token for token in added}
-    for token in config.get("added_tokens_decoder", {}).values():
-        if token["content"] in present:
-            present[token["content"]].update({key: token[key] for key in _TOKEN_SWITCHES if key in token})
-
-    wanted = [numbered[index] for index in sorted(numbered)]
-    wanted += [(t if isinstance(t, dict) else {"content": t}) | {"special": True} for t in specials]
-    missing = [token for token in wanted if token["content"] not in present]
-    known = vocabulary(backend) if missing else {}
-    next_id = max([len(known), *(token["id"] + 1 for token in added)])
-    for token in missing:
-        if token["content"] not in present:
-            index = known.get(token["content"], next_id)
-            next_id = max(next_id, index + 1)
-            switches = {key: bool(token.get(key)) for key in _TOKEN_SWITCHES}
-            added.append(present.setdefault(token["content"], {"id": index, "content": token["content"]}))
-            added[-1].update(switches)
+def _class_name(backend: Json, config: Config, files: ModelFiles) -> str | None:
+    """The class that AutoTokenizer picks. None if no file says, as for a bare tokenizer.json."""
+    model = files.config("config.json")
+    declared = config.text("tokenizer_class") or model.text("tokenizer_class")
+    kind = _model_type(model)
+    usual = registered.CLASS_OF_TYPE.get(kind)
+    if any(fnmatch.fnmatch(files.name.lower(), pattern) for pattern in registered.STORED_BY_NAME):
+        return AS_STORED
+    if not declared:
+        return usual or (AS_STORED if kind else None)
+    declared = declared.removesuffix("Fast")
+    if usual and not _has_own_code(config) and (usual == AS_STORED or kind in registered.OVERRULED_TYPES):
+        return usual
+    if declared in _OTHER_NAMES_FOR_STORED or (declared == "LlamaTokenizer" and steps.is_byte_level(backend)):
+        return AS_STORED
+    return declared
 
 
-def _apply_prefix_space(backend: Json, config: Json) -> None:
-    splitter = backend.get("pre_tokenizer") or {}
-    if splitter.get("type") == "ByteLevel" and config.get("add_prefix_space") is not None:
-        splitter["add_prefix_space"] = config["add_prefix_space"]
+def _model_type(model: Config) -> str:
+    encoder = model.section("encoder") if model.text("model_type") == "encoder-decoder" else None
+    return (encoder or model).text("model_type") or ""
 
 
-def _rebuild_as_its_class(backend: Json, config: Json) -> None:
+def _has_own_code(config: Config) -> bool:
+    code = config.values.get("auto_map")
+    return bool(code.get("AutoTokenizer") if isinstance(code, dict) else code)
+
+
+def _difference(name: str | None, rebuilt: TokenizerClass | None, config: Config) -> str | None:
+    if _has_own_code(config):
+        return f"This tokenizer has code of its own, so its ids may differ: {_ASK}, and --trust-remote-code."
+    if rebuilt or name in (None, AS_STORED):
+        return None
+    return f"transformers builds this tokenizer from its class {name}, so its ids may differ: {_ASK}."
+
+
+def _customary_tokens(backend: Json) -> dict[str, str]:
+    added = {token["content"] for token in backend.get("added_tokens") or ()}
+    return {role: name for role, names in _CUSTOMARY.items() for name in reversed(names) if name in added}
+
+
+def _rebuild(backend: Json, rebuilt: TokenizerClass, config: Config, special: dict[str, str]) -> None:
+    ids = {token["content"]: token["id"] for token in backend["added_tokens"]}
+    parts = rebuilt.build(Materials(backend, config, special, ids))
+    backend.update(parts, model=backend["model"] | parts["model"])
+
+
+def _apply_switches(backend: Json, config: Config) -> None:
+    """The settings that nearly every class honours, for one whose own steps are not known."""
     normalizer, splitter = backend.get("normalizer") or {}, backend.get("pre_tokenizer") or {}
+    if splitter.get("type") == "ByteLevel" and config.has("add_prefix_space"):
+        splitter["add_prefix_space"] = config.flag("add_prefix_space")
     if normalizer.get("type") == "BertNormalizer":
-        normalizer.update({ours: config[theirs] for theirs, ours in _BERT_SWITCHES.items() if theirs in config})
-    no_prefix = config.get("add_prefix_space") is False
-    steps = [step.get("type") for step in normalizer.get("normalizers", ())]
-    is_sentencepiece = splitter.get("type") == "Metaspace" or (steps == ["Prepend", "Replace"] and not splitter)
-    if str(config.get("tokenizer_class")).startswith("LlamaTokenizer") and is_sentencepiece:
-        scheme = "never" if no_prefix else "always" if config.get("legacy") else "first"
-        backend["normalizer"] = None
-        backend["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+        names = {
+            "do_lower_case": "lowercase",
+            "strip_accents": "strip_accents",
+            "tokenize_chinese_chars": "handle_chinese_chars",
+        }
+        normalizer.update({ours: config.flag(theirs) for theirs, ours in names.items() if config.has(theirs)})
 
 
-def _chat_template(files: ModelFiles, config: Json) -> Any:
-    extra = sorted(files.folders[0].glob("additional_chat_templates/*.jinja"))
+def _chat_templates(files: ModelFiles, config: Config) -> dict[str, str]:
+    extra = sorted(path for folder in files.folders[:1] for path in folder.glob("additional_chat_templates/*.jinja"))
     templates = {path.stem: path.read_text(encoding="utf-8") for path in extra}
     if path := files.path("chat_template.jinja"):
         templates["default"] = path.read_text(encoding="utf-8")
-    return templates or config.get("chat_template") or files.json("chat_template.json").get("chat_template")
+    return templates or templates_by_name(
+        config.values.get("chat_template") or files.config("chat_template.json").values.get("chat_template")
+    )

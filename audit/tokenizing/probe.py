@@ -5,12 +5,23 @@ This file's source also runs inside the training environment, so it imports noth
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import sys
-from typing import Any
+from typing import Any, TypedDict
 
 
-def describe(tokenizer: Any) -> dict[str, Any]:
+class Description(TypedDict):
+    backend: str  # tokenizer.json
+    special_tokens: dict[str, str]
+    chat_template: object
+    model_max_length: object
+    split_special_tokens: bool
+    feeds_type_ids: bool
+    class_name: str
+
+
+def describe(tokenizer: Any) -> Description:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         raise ValueError(f"{type(tokenizer).__name__} is a Python tokenizer, with no Rust backend to run")
@@ -22,13 +33,22 @@ def describe(tokenizer: Any) -> dict[str, Any]:
         "model_max_length": tokenizer.model_max_length,
         "split_special_tokens": bool(getattr(tokenizer, "split_special_tokens", False)),
         "feeds_type_ids": "token_type_ids" in tokenizer.model_input_names,
-        "class": type(tokenizer).__name__,
+        "class_name": type(tokenizer).__name__,
     }
 
 
-if __name__ == "__main__":
-    from transformers import AutoTokenizer
+def _load(name: str, folder: str, trust: bool) -> Any:
+    import transformers
+    from transformers.models.auto import tokenization_auto
 
-    folder, output, trust = sys.argv[1:]
+    # AutoTokenizer knows a few hub models by a name, which their folder does not show.
+    patterns = getattr(tokenization_auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", ())
+    if any(fnmatch.fnmatch(name.lower(), pattern) for pattern in patterns):
+        return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+
+
+if __name__ == "__main__":
+    name, folder, output, trust = sys.argv[1:]
     with open(output, "w", encoding="utf-8") as stream:
-        json.dump(describe(AutoTokenizer.from_pretrained(folder, trust_remote_code=trust == "trust")), stream)
+        json.dump(describe(_load(name, folder, trust == "trust")), stream)

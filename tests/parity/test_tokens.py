@@ -3,10 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from transformers import CONFIG_MAPPING, AutoTokenizer
+from transformers import AutoTokenizer
 
 import audit
-from audit.model.families import STORED_TOKENIZER
 from tests.helpers import BERT, GPT2, PROJECT, ROBERTA, SMOL, T5, XLMR, chat, copy_model, read_jsonl, write_jsonl
 from tests.parity.tools import TEMPLATES, our_ids, our_measures
 from tests.test_repair_text import TEXTS
@@ -33,7 +32,7 @@ def test_public_folders(data, name):
     assert_same_ids(data / "models" / name, python="none")
 
 
-@pytest.mark.parametrize("kind", ["llama", *sorted(STORED_TOKENIZER & set(CONFIG_MAPPING))])
+@pytest.mark.parametrize("kind", ["llama", "aria", "jamba", "llava", "mistral", "phi3", "stablelm"])
 def test_the_model_type_decides_whether_llamas_class_is_used(data, kind):
     assert_same_ids(copy_model(data / "models/phi-3-mini", "model", {"model_type": kind}), python="none")
 

@@ -1,0 +1,155 @@
+"""The longest input that a config allows, and whether a longer one crashes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from audit.model import families
+from audit.model.config import Config, whole_number
+
+_POSITION_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "context_length",
+    "max_sequence_length",
+    "seq_length",
+    "model_max_length",
+    "n_ctx",
+)
+_OWN_POSITION_KEYS = {"mpt": "max_seq_len", "whisper": "max_target_positions"}
+_MINUS_ONE_IS_NO_LIMIT = ("xlnet", "transfo-xl")
+
+
+class Length(NamedTuple):
+    tokens: int | None
+    hard: bool
+    arithmetic: str
+    assumed: bool = False
+
+
+def declared_length(config: Config, target: bool) -> Length:
+    """With `target`, the length for the decoder of an encoder-decoder."""
+    kind = str(config.text("model_type"))
+    declared = _positions(kind, config, target)
+    if declared is None:
+        return Length(None, False, "config.json declares no length")
+    key, positions = declared
+    if _has_table(kind, config, target):
+        tokens, arithmetic = _table_length(kind, config, positions, target)
+        if tokens < 1:
+            raise config.unusable(key, f"a number that leaves room for a token ({arithmetic})")
+        return Length(tokens, True, f"{arithmetic} ({key}); a longer input crashes")
+    tokens, arithmetic = _trained_length(config, key, positions)
+    if kind in families.UNBOUNDED | families.TABLE | families.AFTER_PADDING:
+        return Length(tokens, False, f"{arithmetic}: the trained context; a longer input does not crash")
+    return Length(tokens, False, f"{arithmetic}: assumed, because the model type {kind} is not known", True)
+
+
+def beside_virtual_tokens(length: Length, adapter: Config) -> Length:
+    """Prompt and prefix tuning put learned tokens before every input."""
+    virtual = adapter.whole("num_virtual_tokens", least=0)
+    if not virtual or not length.tokens:
+        return length
+    if virtual >= length.tokens:
+        raise adapter.unusable("num_virtual_tokens", f"a number below the model's {length.tokens:,} positions")
+    left = length.tokens - virtual
+    how = f"{length.arithmetic}; {length.tokens:,} - the adapter's {virtual:,} virtual tokens = {left:,}"
+    return length._replace(tokens=left, arithmetic=how)
+
+
+def cut_by_sentence_transformers(length: Length, sentence_config: Config) -> Length:
+    cut = sentence_config.length("max_seq_length")
+    if cut is None or (length.tokens and length.tokens <= cut):
+        return length
+    how = f"sentence-transformers cuts at max_seq_length {cut:,}; the model itself: {length.arithmetic}"
+    return Length(cut, False, how)
+
+
+def _positions(kind: str, config: Config, target: bool) -> tuple[str, int] | None:
+    own_table = _OWN_POSITION_KEYS.get(kind) or f"max_{'decoder' if target else 'encoder'}_position_embeddings"
+    for key in (own_table, *_POSITION_KEYS):
+        if kind in _MINUS_ONE_IS_NO_LIMIT and whole_number(config.values.get(key)) == -1:
+            continue
+        if positions := config.length(key):
+            return key, positions
+    return None
+
+
+def _has_table(kind: str, config: Config, target: bool) -> bool:
+    match kind:
+        case "deberta" | "deberta-v2":
+            return config.flag("position_biased_input", True)
+        case "esm":
+            return config.text("position_embedding_type") in (None, "absolute")
+        case "trocr":
+            return config.flag("use_learned_position_embeddings", True)
+        case "tapas":
+            return not config.flag("reset_position_index_per_cell", True)
+        case "prophetnet":
+            return target or not config.flag("is_encoder_decoder", True)
+    # Such a config belongs to remote code that borrows a known type's name.
+    if config.has("auto_map") and config.text("position_embedding_type") in ("rotary", "rope", "alibi"):
+        return False
+    return kind in families.TABLE | families.AFTER_PADDING or kind == "mpnet"
+
+
+def _table_length(kind: str, config: Config, positions: int, target: bool) -> tuple[int, str]:
+    if kind == "mpnet":
+        return positions - 2, f"{positions:,} positions - 2 = {positions - 2:,}"
+    if kind in families.AFTER_PADDING or kind == "prophetnet":
+        return _after_padding(kind, config, positions)
+    if kind == "led" and not target:
+        return _padded(positions, max(config.wholes("attention_window"), default=512))
+    if kind == "big_bird":
+        return _big_bird_length(config, positions)
+    if kind == "reformer":
+        return _reformer_length(config, positions)
+    return _plain(positions)
+
+
+def _after_padding(kind: str, config: Config, positions: int) -> tuple[int, str]:
+    pad = config.whole("pad_token_id", least=-1)
+    if pad is None:
+        pad = 0 if kind in ("prophetnet", "lilt", "markuplm") else 1
+    skipped = 2 if kind == "prophetnet" else 1
+    tokens = positions - pad - skipped
+    return tokens, f"{positions:,} positions - pad id {pad} - {skipped} = {tokens:,}"
+
+
+def _big_bird_length(config: Config, positions: int) -> tuple[int, str]:
+    if config.text("attention_type") not in (None, "block_sparse"):
+        return _plain(positions)
+    block = config.whole("block_size") or 64
+    random_blocks = config.whole("num_random_blocks", least=0)
+    # Short inputs get full attention, which does not pad.
+    longest_short = (5 + 2 * (3 if random_blocks is None else random_blocks)) * block
+    return _padded(positions, block) if positions - positions % block > longest_short else _plain(positions)
+
+
+def _reformer_length(config: Config, positions: int) -> tuple[int, str]:
+    if config.flag("axial_pos_embds", True):
+        positions = min(positions, math.prod(config.wholes("axial_pos_shape") or (64, 64)))
+    chunks = [config.whole(f"{layer}_attn_chunk_length") or 64 for layer in config.texts("attn_layers") or ["lsh"]]
+    return _padded(positions, math.lcm(*chunks)) if positions > min(chunks) else _plain(positions)
+
+
+def _plain(positions: int) -> tuple[int, str]:
+    return positions, f"{positions:,} positions"
+
+
+def _padded(positions: int, multiple: int) -> tuple[int, str]:
+    tokens = positions - positions % multiple
+    return tokens, f"{positions:,} positions, with inputs padded to a multiple of {multiple:,} = {tokens:,}"
+
+
+def _trained_length(config: Config, key: str, positions: int) -> tuple[int, str]:
+    if rope := config.section("rope_scaling") or config.section("rope_parameters"):
+        rope = rope.section("full_attention") or rope
+        scaling = rope.text("rope_type") or rope.text("type")
+        if scaling == "yarn" and (factor := rope.factor("factor")):
+            original = rope.whole("original_max_position_embeddings") or positions
+            tokens = int(factor * original)
+            return tokens, f"YaRN factor {factor:g} x {original:,} original positions = {tokens:,}"
+    return positions, f"{key} {positions:,}"

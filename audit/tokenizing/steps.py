@@ -1,0 +1,63 @@
+"""Parts of a tokenizer.json, written as data, since the two lines of tokenizers share the format but not an API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import orjson
+
+from audit.core.records import Json
+
+
+def byte_level(prefix_space: bool = False, split: bool = True) -> Json:
+    return {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": split}
+
+
+def metaspace(scheme: str, split: bool) -> Json:
+    return {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split}
+
+
+def split_into(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def in_turn(*splitters: Json) -> Json:
+    return {"type": "Sequence", "pretokenizers": list(splitters)}
+
+
+def replace(old: str, new: str, kind: str = "String") -> Json:
+    return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+
+def template(single: str, pair: str, roles: Mapping[str, str], ids: Mapping[str, int]) -> Json:
+    """A word of a template is $A, $B, a role or a token. With ":1" after it, its type id is 1."""
+    parts = {
+        "single": [_part(word, roles) for word in single.split()],
+        "pair": [_part(word, roles) for word in pair.split()],
+    }
+    names = sorted({part["SpecialToken"]["id"] for part in parts["single"] + parts["pair"] if "SpecialToken" in part})
+    tokens = {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in names}
+    return {"type": "TemplateProcessing", **parts, "special_tokens": tokens}
+
+
+def _part(word: str, roles: Mapping[str, str]) -> Json:
+    name, type_id = word.removesuffix(":1"), int(word.endswith(":1"))
+    if name in ("$A", "$B"):
+        return {"Sequence": {"id": name[1], "type_id": type_id}}
+    return {"SpecialToken": {"id": roles.get(name, name), "type_id": type_id}}
+
+
+def vocabulary(backend: Json) -> dict[str, int]:
+    vocab = backend["model"].get("vocab", {})
+    return vocab if isinstance(vocab, dict) else {entry[0]: index for index, entry in enumerate(vocab)}
+
+
+def is_byte_level(backend: Json) -> bool:
+    return b'"ByteLevel"' in orjson.dumps([backend.get("pre_tokenizer"), backend.get("decoder")])
+
+
+def model_kind(backend: Json) -> str:
+    """Older files leave the model's type out."""
+    model = backend["model"]
+    guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordPiece"
+    return str(model.get("type") or guess)
