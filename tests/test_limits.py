@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from audit.model.files import locate
 from audit.model.limits import read_facts
 from audit.run.chosen_model import STAND_IN, STAND_IN_FACTS
 from tests.helpers import GPT2, ROBERTA, T5, run
+
+LINEAR = {"rope_type": "linear", "factor": 8.0}
 
 
 def limits_of(**config):
@@ -44,7 +47,11 @@ def test_every_measured_model_type(data):
         ({"model_type": "mistral", "max_position_embeddings": 32768, "sliding_window": 4096}, 32768, False),
         ({"model_type": "bloom", "max_length": 20}, None, False),
         ({"model_type": "kimi_linear", "model_max_length": 1e30}, None, False),
-        ({"model_type": "gemma3", "max_position_embeddings": 9, "text_config": {"vocab_size": 5}}, None, False),
+        ({"model_type": "gemma3", "max_position_embeddings": 9, "text_config": {"vocab_size": 5}}, 131072, False),
+        ({"model_type": "own", "max_position_embeddings": 9, "text_config": {"vocab_size": 5}}, None, False),
+        ({"model_type": "xlnet", "max_position_embeddings": -1}, None, False),
+        ({"model_type": "llama", "max_position_embeddings": 4096, "rope_scaling": LINEAR}, 32768, False),
+        ({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "rope_scaling": LINEAR}}, 131072, False),
         (
             {
                 "model_type": "qwen2",
@@ -93,7 +100,7 @@ def test_hub_models():
 
 
 def test_the_stand_in_matches_its_real_config():
-    assert read_facts(locate(STAND_IN, tokenizer=False)) == STAND_IN_FACTS
+    assert read_facts(locate(STAND_IN, tokenizer=False)) == replace(STAND_IN_FACTS, stop_ids=(50256,))
 
 
 def test_adapter_takes_its_base_model_and_its_own_resized_embedding():
@@ -170,3 +177,12 @@ def test_an_unusable_limit_names_its_file_and_key(file, key, value):
 def test_a_nested_key_is_named_in_full():
     with pytest.raises(audit.AuditError, match=r"text_config\.rope_scaling\.factor in"):
         limits_of(text_config={"max_position_embeddings": 8, "rope_scaling": {"type": "yarn", "factor": "x"}})
+
+
+def test_generation_stops_on_the_ids_of_its_own_config_first():
+    limits_of(model_type="llava", text_config={"eos_token_id": 2})
+    assert read_facts(locate("model", False)).stop_ids == (2,)
+    Path("model/generation_config.json").write_text('{"do_sample": true}')
+    assert read_facts(locate("model", False)).stop_ids == (2,)
+    Path("model/generation_config.json").write_text('{"eos_token_id": [7, 0]}')
+    assert read_facts(locate("model", False)).stop_ids == (7, 0)

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from audit.model import families
+from audit.model.class_defaults import left_out
 from audit.model.config import Config, whole_number
 
 _POSITION_KEYS = (
@@ -20,6 +21,9 @@ _POSITION_KEYS = (
 )
 _OWN_POSITION_KEYS = {"mpt": "max_seq_len", "whisper": "max_target_positions"}
 _MINUS_ONE_IS_NO_LIMIT = ("xlnet", "transfo-xl")
+_SCALINGS = {"yarn": "YaRN", "linear": "linear RoPE"}
+# These declare the length after linear scaling.
+_ALREADY_SCALED = ("gemma3", "t5gemma2")
 
 
 class Length(NamedTuple):
@@ -32,16 +36,17 @@ class Length(NamedTuple):
 def declared_length(config: Config, target: bool) -> Length:
     """With `target`, the length for the decoder of an encoder-decoder."""
     kind = str(config.text("model_type"))
-    declared = _positions(kind, config, target)
+    declared = _positions(kind, config, target) or _positions(kind, left_out(config), target)
     if declared is None:
         return Length(None, False, "config.json declares no length")
     key, positions = declared
+    origin = key if config.has(key) else f"the class's default {key}"
     if _has_table(kind, config, target):
         tokens, arithmetic = _table_length(kind, config, positions, target)
         if tokens < 1:
             raise config.unusable(key, f"a number that leaves room for a token ({arithmetic})")
-        return Length(tokens, True, f"{arithmetic} ({key}); a longer input crashes")
-    tokens, arithmetic = _trained_length(config, key, positions)
+        return Length(tokens, True, f"{arithmetic} ({origin}); a longer input crashes")
+    tokens, arithmetic = _trained_length(kind, config, origin, positions)
     if kind in families.UNBOUNDED | families.TABLE | families.AFTER_PADDING:
         return Length(tokens, False, f"{arithmetic}: the trained context; a longer input does not crash")
     return Length(tokens, False, f"{arithmetic}: assumed, because the model type {kind} is not known", True)
@@ -144,12 +149,18 @@ def _padded(positions: int, multiple: int) -> tuple[int, str]:
     return tokens, f"{positions:,} positions, with inputs padded to a multiple of {multiple:,} = {tokens:,}"
 
 
-def _trained_length(config: Config, key: str, positions: int) -> tuple[int, str]:
-    if rope := config.section("rope_scaling") or config.section("rope_parameters"):
-        rope = rope.section("full_attention") or rope
-        scaling = rope.text("rope_type") or rope.text("type")
-        if scaling == "yarn" and (factor := rope.factor("factor")):
-            original = rope.whole("original_max_position_embeddings") or positions
-            tokens = int(factor * original)
-            return tokens, f"YaRN factor {factor:g} x {original:,} original positions = {tokens:,}"
-    return positions, f"{key} {positions:,}"
+def _trained_length(kind: str, config: Config, origin: str, positions: int) -> tuple[int, str]:
+    unscaled = positions, f"{origin} {positions:,}"
+    rope = config.section("rope_scaling") or config.section("rope_parameters")
+    if rope is None:
+        return unscaled
+    rope = rope.section("full_attention") or rope
+    scaling = rope.text("rope_type") or rope.text("type")
+    if scaling not in _SCALINGS or (scaling == "linear" and kind.startswith(_ALREADY_SCALED)):
+        return unscaled
+    factor = rope.factor("factor")
+    if factor is None:
+        return unscaled
+    original = rope.whole("original_max_position_embeddings") or positions
+    tokens = int(factor * original)
+    return tokens, f"{_SCALINGS[scaling]} factor {factor:g} x {original:,} original positions = {tokens:,}"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from audit.model import families
+from audit.model.class_defaults import defaults, left_out
 from audit.model.config import Config
 from audit.model.files import ModelFiles
 from audit.model.lengths import Length, beside_virtual_tokens, cut_by_sentence_transformers, declared_length
-from audit.model.weights import stored_embedding_rows
+from audit.model.weights import TokenTables, token_tables
 
 _TEXT_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
 
@@ -41,6 +42,8 @@ class ModelFacts:
     encoder_decoder: bool = False
     causal: bool = True
     special_ids: dict[str, int] = field(default_factory=dict)
+    stop_ids: tuple[int, ...] = ()  # the ids that end generation
+    output_rows: int | None = None  # only where the output table is smaller than the input table
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,21 @@ class _Parts:
         return cls(config, _text_model(encoder) if encoder else writer, writer, kind, encoder_decoder)
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """The sizes of the token tables. Weights know better than the config."""
+
+    input: int | None
+    explanation: str
+    output: int | None = None
+
+    @classmethod
+    def of(cls, files: ModelFiles, parts: _Parts) -> _Rows:
+        declared = _declared_rows(parts.reader, parts.kind)
+        stored = token_tables(files, declared.input, parts.encoder_decoder)
+        return _stored_rows(stored, _target_embedding_rows(parts)) if stored else declared
+
+
 def read_facts(files: ModelFiles) -> ModelFacts:
     parts = _Parts.of(files.config("config.json"))
     length = beside_virtual_tokens(declared_length(parts.reader, target=False), files.config("adapter_config.json"))
@@ -70,8 +88,9 @@ def read_facts(files: ModelFiles) -> ModelFacts:
     heads = " ".join(parts.outer.texts("architectures"))
     tags_tokens = "TokenClassification" in heads
     is_encoder = parts.reader.text("model_type") in families.ENCODERS and not parts.reader.flag("is_decoder")
+    rows = _Rows.of(files, parts)
     return ModelFacts(
-        _limits(files, parts, length),
+        _limits(files, parts, length, rows),
         model_type=parts.kind or None,
         crash_length=crash_length,
         position_rows=crash_length and max(crash_length, parts.reader.length("max_position_embeddings") or 0),
@@ -82,18 +101,19 @@ def read_facts(files: ModelFiles) -> ModelFacts:
         encoder_decoder=parts.encoder_decoder,
         causal=not (parts.encoder_decoder or is_encoder or tags_tokens),
         special_ids=_special_ids(parts.outer) | _special_ids(parts.reader),
+        stop_ids=_stop_ids(files.config("generation_config.json"), parts.outer, parts.writer),
+        output_rows=rows.output,
     )
 
 
-def _limits(files: ModelFiles, parts: _Parts, model_length: Length) -> ModelLimits:
+def _limits(files: ModelFiles, parts: _Parts, model_length: Length, rows: _Rows) -> ModelLimits:
     length = cut_by_sentence_transformers(model_length, files.config("sentence_bert_config.json"))
-    rows, rows_how = stored_embedding_rows(files) or _embedding_rows(parts.reader, parts.kind)
     limits = ModelLimits(
         max_length=length.tokens,
         hard_limit=length.hard,
-        embedding_rows=rows,
+        embedding_rows=rows.input,
         assumed=length.assumed,
-        explanation={"max_length": length.arithmetic, "embedding_rows": rows_how},
+        explanation={"max_length": length.arithmetic, "embedding_rows": rows.explanation},
     )
     if not parts.encoder_decoder:
         return limits
@@ -114,22 +134,28 @@ def _text_model(config: Config) -> Config:
         if key == "decoder" and not isinstance(config.values.get(key), dict):
             continue  # Some configs use this word for a switch or a name.
         if inner := config.section(key):
-            return _text_model(inner.with_defaults({"model_type": kind}))
+            inner_kind = defaults()["text_model_types"].get(kind or "", kind)
+            return _text_model(inner.with_defaults({"model_type": inner_kind}))
     return config
 
 
-def _embedding_rows(config: Config, outer_type: str) -> tuple[int | None, str]:
-    for key in ("src_vocab_size", "padded_vocab_size", "vocab_size"):
-        if size := config.whole(key):
-            break
-    else:
-        return None, "config.json declares no vocab_size"
+def _declared_rows(config: Config, outer_type: str) -> _Rows:
+    key = next((key for key in ("src_vocab_size", "padded_vocab_size") if config.has(key)), "vocab_size")
+    size = config.whole(key) or left_out(config).whole(key)
+    if size is None:
+        return _Rows(None, "config.json declares no vocab_size")
     if outer_type in ("mllama", "mllama_text_model"):
-        return size + 8, f"vocab_size {size:,} + 8 rows for image tokens = {size + 8:,}"
+        return _Rows(size + 8, f"vocab_size {size:,} + 8 rows for image tokens = {size + 8:,}", output=size)
     if outer_type == "cpmant":
         prompts = (config.whole("prompt_types") or 32) * (config.whole("prompt_length") or 32)
-        return size + prompts, f"vocab_size {size:,} + {prompts:,} prompt rows = {size + prompts:,}"
-    return size, f"{key} in config.json"
+        return _Rows(size + prompts, f"vocab_size {size:,} + {prompts:,} prompt rows = {size + prompts:,}")
+    return _Rows(size, f"{key} in config.json" if config.has(key) else f"the default {key} of the text model's class")
+
+
+def _stored_rows(tables: TokenTables, target_rows: int | None) -> _Rows:
+    table, output = tables
+    fewer = output.rows if output and output.rows < (target_rows or table.rows) else None
+    return _Rows(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
 
 
 def _target_embedding_rows(parts: _Parts) -> int | None:
@@ -147,3 +173,7 @@ def _classes(config: Config) -> int:
 def _special_ids(config: Config) -> dict[str, int]:
     found = {role: config.token_ids(f"{role}_token_id") for role in ("bos", "eos", "pad")}
     return {role: ids[0] for role, ids in found.items() if ids}
+
+
+def _stop_ids(*configs: Config) -> tuple[int, ...]:
+    return next((tuple(ids) for config in configs if (ids := config.token_ids("eos_token_id"))), ())
