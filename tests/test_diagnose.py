@@ -2,6 +2,7 @@ import io
 import json
 import random
 import subprocess
+import tomllib
 import tracemalloc
 from pathlib import Path
 
@@ -301,3 +302,11 @@ def test_an_endless_line_is_not_held_in_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [(one.line, one.evidence) for one in found] == [(2, ASSERT), (3, NCCL)] and peak < len(data) / 4
+
+
+PUBLIC = tomllib.loads((Path(__file__).parent / "logs" / "public.toml").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("report", [name for name, entry in PUBLIC.items() if not entry.get("unsolved")])
+def test_public_reports(report):
+    assert causes(PUBLIC[report]["log"])[0] == PUBLIC[report]["cause"]

@@ -18,9 +18,11 @@ __all__ = ["Diagnosis", "as_text", "diagnose", "log_lines"]
 
 # A GPU's assert has no trace of its own. Python learns of it at some later call, which fails like this.
 _GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Error|CUDA driver error)"
+# What Python raises on a value that the code did not expect.
+_VALUE_EXCEPTION = r"(?:(?:Key|Type|Value|Attribute|Index|Assertion|Decode)Error|Arrow[A-Za-z]+)(?::|$)"
 _WANTED = (
     {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
-    | {_GPU_EXCEPTION: 8}
+    | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8}
     | facts.WANTED
     | clues.WANTED
 )
@@ -47,8 +49,7 @@ def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
     for batch in batches(lines):
         losses.read(batch, search.lines_read)
         search.read(batch)
-    firsts = {name: search.first(wording.pattern for wording in sign.wordings) for name, sign in SIGNS.items()}
-    hits = {name: hit for name, hit in firsts.items() if hit} | losses.signs()
+    hits = _first_hits(search) | losses.signs()
 
     run = facts.read_facts(search)
     shared = clues.run_clues(search, run, hits)
@@ -59,6 +60,20 @@ def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
         name: _diagnosis(SIGNS[name], hits[name], rank, search, run, shared) for rank, name in enumerate(by_weight, 1)
     }
     return sorted((_traced_back(diagnosis, found) for diagnosis in found.values()), key=lambda one: one.line)
+
+
+def _first_hits(search: Search) -> dict[str, Hit]:
+    firsts = {name: search.first(wording.pattern for wording in sign.wordings) for name, sign in SIGNS.items()}
+    hits = {name: hit for name, hit in firsts.items() if hit}
+    if any(SIGNS[name].level == "error" for name in hits):
+        return hits
+    known_lines = {hit.line for hit in hits.values()}
+    for hit in search.hits[_VALUE_EXCEPTION]:
+        if hit.line in known_lines:
+            break
+        if (trace := trace_before(hit)) and trace.is_preparing_rows:
+            return hits | {"error while preparing rows": hit}
+    return hits
 
 
 def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts, shared: clues.Clues) -> Diagnosis:

@@ -85,6 +85,8 @@ CRASHES = [
     ("mixed-types", lambda: load('{"a": 1}\n', '{"b": 1}\n')),
     ("broken-file", lambda: load('{"a": 1}\n{"a":\n')),
     ("columns", lambda: datasets.Dataset.from_list([{"a": 1}])["text"]),
+    ("columns", lambda: datasets.Dataset.from_list([{"a": 1}]).map(lambda row: {"b": row["instruction"]})),
+    ("bad-value", lambda: datasets.Dataset.from_list([{"a": None}]).map(lambda row: {"b": row["a"].strip()})),
     ("overflow", lambda: torch.multinomial(torch.tensor([float("nan"), 1.0]), 2, replacement=False)),
 ]
 
@@ -92,6 +94,10 @@ CRASHES = [
 @pytest.mark.parametrize(("cause", "action"), CRASHES, ids=[cause for cause, _ in CRASHES])
 def test_the_true_cause_comes_first(cause, action):
     assert best(crash_log(action)).causes[0].name == cause
+
+
+def test_an_exception_elsewhere_is_not_blamed_on_the_data():
+    assert diagnose(crash_log(lambda: transformers.TrainingArguments(no_such_option=1))) == []
 
 
 def test_the_printed_command_finds_the_prompt_that_crashed_generation():

@@ -55,6 +55,8 @@ def trace_clues(trace: Trace | None) -> Clues:
         clues["language-loss-frame"] = "the loss is a language model's"
     if trace and trace.is_generating:
         clues["generating"] = _MARKS["generating"][1]
+    if trace and trace.missing_key:
+        clues["missing-key"] = f"{trace.missing_key} was looked up and not found"
     return clues
 
 

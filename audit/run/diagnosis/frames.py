@@ -18,6 +18,10 @@ _PLACES = {
 }
 _LANGUAGE_LOSS = re.compile(r"For(Causal|Masked)LMLoss|shift_labels|\b(masked_)?lm_(loss|logits)\b")
 _GENERATING = re.compile(r"\.generate\(|\bin generate\b|generation[/\\_]utils\.py")
+_PREPARING = re.compile(
+    r"\bin (_map_single|apply_function\w*|_generate_tables|_prepare_dataset|apply_chat_template|torch_call)\b"
+    r"|_utils[/\\]fetch\.py|data_collator\.py|prompt_strategies[/\\]|[/\\]template[/\\]base\.py"
+)
 _MODEL_FILE = re.compile(r"\bmodeling_(\w+)\.py")
 _RANK = re.compile(r"\[rank\d+\]:")
 _BOUNDARY = re.compile(r"Traceback \(most recent call last\)|^(\[rank\d+\]: )?[\w.]+(Error|Exception): ")
@@ -29,6 +33,8 @@ class Trace:
     model_files: tuple[str, ...]  # as in modeling_NAME.py, the innermost first
     is_language_loss: bool
     is_generating: bool
+    is_preparing_rows: bool
+    missing_key: str | None
 
     @property
     def lookup(self) -> str | None:
@@ -47,6 +53,8 @@ def trace_before(hit: Hit) -> Trace | None:
         tuple(_MODEL_FILE.findall(text)),
         bool(_LANGUAGE_LOSS.search(text)),
         bool(_GENERATING.search(text)),
+        bool(_PREPARING.search(text)),
+        hit.evidence.partition("KeyError: ")[2] or None,
     )
 
 
