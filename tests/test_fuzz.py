@@ -15,9 +15,10 @@ import pytest
 import audit
 from tests.helpers import GPT2, SMOL, chat, prose
 from tests.test_formats import delimited, write_ipc
+from tests.test_sample_files import write_mds, write_tar
 from tests.test_token_files import write_internevo, write_llmc, write_megatron
 
-CASES = int(os.environ.get("FUZZ_CASES", 570))
+CASES = int(os.environ.get("FUZZ_CASES", 630))
 ROWS = [{"id": "1", "text": 'say "é", then'}, {"id": "2", "text": prose(40)}, {"id": "3", "text": "end"}]
 IDS = [[1, 2, 3], list(range(5, 45)), [7, 8]]
 PIECES = [
@@ -74,6 +75,9 @@ SEEDS = {
     "bare.bin": lambda name: np.array([1, 50256, *range(40), 50256, 5], np.uint16).tofile(name),
     "llmc.bin": lambda name: write_llmc(name, [50256, 1, 50256, *range(400), 50256, 5]),
     "stream.npy": lambda name: np.save(name, np.array([1, 50256, *range(200), 50256, 5], np.uint16)),
+    "text.mds": lambda name: write_mds(name, {"id": "json", "text": "str"}, ROWS),
+    "ids.mds": lambda name: write_mds(name, {"tokens": "ndarray"}, [{"tokens": ids} for ids in IDS]),
+    "a.tar": lambda name: write_tar(name, [{"txt": row["text"].encode(), "cls": b"1"} for row in ROWS]),
     "rows.npy": lambda name: np.save(name, np.arange(320, dtype=np.uint16).reshape(-1, 32)),
 }
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,14 +104,16 @@ def _python_values(array: pa.Array) -> list[Any]:
     return [_convert_json(v, array.type, json.loads) for v in values] if _holds_json(array.type) else values
 
 
-def _path(names: Sequence[str], column: str) -> tuple[str, str]:
+def _path(names: Container[str], column: str) -> tuple[str, str]:
     head, _, rest = (column, "", "") if column in names else column.partition(".")
     return head, rest
 
 
 def top_level(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
-    heads = {_path(schema.names, column)[0] for column in columns}
-    return [name for name in schema.names if name in heads]
+    names = schema.names
+    known = set(names)
+    heads = {_path(known, column)[0] for column in columns}
+    return [name for name in names if name in heads]
 
 
 class ArrowBatch(Batch):
@@ -119,17 +122,22 @@ class ArrowBatch(Batch):
         self.table = table
 
     def array(self, column: str) -> pa.Array:
-        names, arrays = self.table.schema.names, self.table.columns
-        while True:
-            head, column = _path(names, column)
+        head, rest = _path(self._positions, column)
+        if head not in self._positions:
+            return pa.nulls(self.size)
+        array = self.table.column(self._positions[head])
+        while rest:
+            names = [field.name for field in array.type] if pa.types.is_struct(array.type) else []
+            head, rest = _path(names, rest)
             if head not in names:
                 return pa.nulls(self.size)
-            array = arrays[names.index(head)]
-            if not column:
-                return array
-            if not pa.types.is_struct(array.type):
-                return pa.nulls(self.size)
-            names, arrays = [field.name for field in array.type], array.flatten()
+            array = array.flatten()[names.index(head)]
+        return array
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Arrow builds its list of names anew each time, which is slow for a table of thousands of columns."""
+        return {name: index for index, name in reversed(list(enumerate(self.table.schema.names)))}
 
     def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
         array = self.array(column)

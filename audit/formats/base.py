@@ -245,8 +245,12 @@ class Format(ABC):
         return None
 
     def indexed_by(self, name: str, path: str) -> list[str]:
-        """The names of the data files that this file is the index of. Empty for any other file."""
+        """The names of the data files that this file is the index of. Empty for any other. Raises FileFault."""
         return []
+
+    def original_of(self, name: str) -> str | None:
+        """The file that this one is a mere copy of, if both are there."""
+        return None
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         """Fills in the file's dialect. It may also find that the file has another format."""
@@ -262,6 +266,10 @@ class Format(ABC):
     @abstractmethod
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         """Writes rewritten batches in the manner of `file`, and returns the paths of the data files made."""
+
+    def finish(self, names: list[str], source: str, folder: str) -> None:
+        """Writes what describes several files at once, when all of `names` from `source` are in `folder`."""
+        return
 
     def sample(self, piece: Piece) -> Batch | None:
         """The first rows, to detect columns from."""

@@ -60,6 +60,8 @@ def infer_schema(rows: list[Row], file: str) -> pa.Schema:
             level = [inner for kind in level for inner in inner_types(kind)]
         if level:
             raise _refusal(file, "Arrow", f"column {name} is nested more than {_MOST_DEPTH} levels deep")
+        if holds([fields[-1][1]], pa.types.is_binary):
+            raise _refusal(file, "Arrow", f"column {name} holds bytes, which are carried only within one format")
     return pa.schema(fields)
 
 

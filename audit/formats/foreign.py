@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from audit.core import storage
 from audit.core.errors import FileFault
 
 HEAD_BYTES = 1024
@@ -14,7 +18,7 @@ _UNPACK = "Unpack it first."
 _HEADERS = [
     (re.compile(pattern, re.DOTALL).match, what, remedy)
     for pattern, what, remedy in [
-        (rb"GGUF", "a GGUF model", _LEAVE_OUT),
+        (rb"GGUF", "a GGUF model", "Name the training data instead, or leave the file out with --exclude."),
         (rb'.{4}\0{4}\{"[ -~]{4}', "a safetensors file", _LEAVE_OUT),
         (rb"PK\x03\x04.\0", "a zip archive, as torch.save and numpy.savez write", _EXPORT),
         (rb"\x80\x02\x8a\nl\xfc|\x80[\4\5]\x95.{5}\0{3}|\x80[\2\3](c[\w.]+\n|[\]}]q\0)", "a pickle", _EXPORT),
@@ -34,11 +38,62 @@ _HEADERS = [
 _CONTROL_BYTES = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
+class Foreign(NamedTuple):
+    """A dataset that is not read. All its files are passed over, so that its metadata is not taken for rows."""
+
+    what: str
+    remedy: str = _EXPORT
+
+
+_LANCE = Foreign("a Lance dataset", "Export it as Parquet: pyarrow.parquet.write_table(dataset.to_table(), path).")
+_LITDATA = Foreign("a litdata dataset")
+_DATATROVE = Foreign("a token file of datatrove", "Write it with MegatronDocumentTokenizer, or scan the text instead.")
+_STREAMING = Foreign("an MDS shard compressed with Brotli or Snappy", "Write it as MDS: plain, zstd, gz or bz2.")
+# The first group is the dataset, and also the start of the name of each of its files.
+_FOREIGN_NAMES = [
+    (re.compile(pattern).fullmatch, foreign)
+    for pattern, foreign in [
+        (r"((?:.*/)?)(_versions/\d+\.manifest|data/\w+\.lance)", _LANCE),
+        (r"(.*\.lance)", _LANCE),
+        (r"(.*\.ds)(\.(index|metadata|loss))?", _DATATROVE),
+        (r"(.*\.mds\.(br|snappy))", _STREAMING),
+    ]
+]
+_LITDATA_CHUNK = re.compile(r"chunk-\d+-\d+\.bin")
+_LITDATA_INDEX = re.compile(rb'\s*\{\s*"chunks":\s*\[\s*\{\s*"chunk_bytes"')
+
+
+def foreign_datasets(files: Iterable[tuple[str, str]]) -> dict[str, Foreign]:
+    """From each file's name and path: the start of the names of each dataset's files, and what it is."""
+    found: dict[str, Foreign] = {}
+    for name, path in files:
+        if storage.basename(name) == "index.json" and _LITDATA_INDEX.match(_head(path)):
+            found[os.path.join(os.path.dirname(name), "")] = _LITDATA
+        elif _LITDATA_CHUNK.fullmatch(storage.basename(name)) and _starts_with_offsets(_head(path)):
+            found[name] = _LITDATA
+        elif known := next(((start[1], kind) for match, kind in _FOREIGN_NAMES if (start := match(name))), None):
+            found[known[0]] = known[1]
+    folders = tuple(start for start in found if start[-1:] in ("", "/"))
+    return {start: foreign for start, foreign in found.items() if start in folders or not start.startswith(folders)}
+
+
+def _starts_with_offsets(head: bytes) -> bool:
+    """A count, and then so many offsets and one more, of which the first points just past them."""
+    return int.from_bytes(head[4:8], "little") == 4 * int.from_bytes(head[:4], "little") + 8
+
+
+def _head(path: str) -> bytes:
+    try:
+        return storage.read_bytes(path, HEAD_BYTES)
+    except OSError:
+        return b""
+
+
 def refuse_other_content(head: bytes, text_too: bool = False) -> None:
     """Raises FileFault for a file whose first bytes show that it is no stream of ids."""
     for matches, what, remedy in _HEADERS:
         if matches(head):
-            raise FileFault(f"is {what}, and not a file of ids. {remedy}")
+            raise FileFault(f"is {what}, and not data that is read under this name. {remedy}")
     if _has_dated_header(head):
         raise FileFault(
             f"has a header in the manner of llm.c, with the number {int.from_bytes(head[:4], 'little')}, as its "

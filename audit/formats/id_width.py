@@ -20,17 +20,20 @@ def check_width(file: DataFile) -> None:
     """Looks at the start, the middle and the end, since files are often joined and padded."""
     stream, given = IdStream(file), file.dialect.dtype
     for start in sorted({0, stream.length // 2, max(stream.length - _SAMPLE_IDS, 0)}):
-        ids = stream.ids(start - start % 8, _SAMPLE_IDS)
-        if _are_halves(ids):
-            sign = "every second id is 0 or close to it"
-        elif _are_pairs(ids):
-            sign = "most ids are far beyond any vocabulary"
-        else:
-            continue
-        likely = _USUAL_TYPES[_likely_width(ids)]
-        raise FileFault(f"looks like {likely}, not {given}: read as {given}, {sign}. Pass --dtype {likely}.")
+        check_sample(stream.ids(start - start % 8, _SAMPLE_IDS))
     if given == "uint8" and (file.dialect.eos_id or 0) > 255:
         raise FileFault(f"cannot be uint8, which has no room for EOS, id {file.dialect.eos_id}. Check --dtype.")
+
+
+def check_sample(ids: Ints) -> None:
+    if _are_halves(ids):
+        sign = "every second id is 0 or close to it"
+    elif _are_pairs(ids):
+        sign = "most ids are far beyond any vocabulary"
+    else:
+        return
+    likely = _USUAL_TYPES[_likely_width(ids)]
+    raise FileFault(f"looks like {likely}, not {ids.dtype}: read as {ids.dtype}, {sign}. Pass --dtype {likely}.")
 
 
 def _likely_width(ids: Ints) -> int:

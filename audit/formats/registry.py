@@ -8,10 +8,12 @@ from audit.formats.ipc import Ipc
 from audit.formats.json_document import JsonDocument
 from audit.formats.json_lines import JsonLines
 from audit.formats.llmc import LlmcShard
+from audit.formats.mds import Mds
 from audit.formats.megatron import Megatron
 from audit.formats.npy import Npy
 from audit.formats.parquet import Parquet
 from audit.formats.plain_text import PlainText
+from audit.formats.webdataset import WebDataset
 
 # A `.bin` is the first of these that recognises it, or else bare ids.
 _BIN_FORMATS: list[Format] = [
@@ -28,6 +30,8 @@ FORMATS: list[Format] = [
     Csv(),
     Tsv(),
     PlainText(),
+    Mds(),
+    WebDataset(),
     BareIds(unless=_BIN_FORMATS),
     *_BIN_FORMATS,
 ]

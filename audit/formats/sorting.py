@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 
 from audit.core import storage
-from audit.core.errors import AuditError
+from audit.core.errors import AuditError, FileFault
+from audit.core.quoting import shell_command
 from audit.core.records import FileNote
 from audit.formats.base import DataFile, Format
 from audit.formats.card import declared_splits, parse_card
+from audit.formats.foreign import HEAD_BYTES, foreign_datasets, refuse_other_content
 from audit.formats.not_data import NOTES, may_hold_examples, why_skipped
 from audit.formats.registry import FORMATS, format_claiming, known_endings
 from audit.formats.source import Source
@@ -20,7 +22,7 @@ from audit.formats.streams import COMPRESSED_ENDINGS
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
 _SPLIT_WORDS = {name: re.compile(f"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)") for name, words in _SPLITS.items()}
-_DESCRIPTION = re.compile(r"meta|info|stat|manifest|config|param|args|index", re.IGNORECASE)
+_DESCRIPTION = re.compile(r".*(meta|info|stats|sizes|shards|config|params|args|index).*\.(json|txt)", re.IGNORECASE)
 _DESCRIPTION_BYTES = 1 << 20
 _HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
 
@@ -45,24 +47,34 @@ class Sorter:
             if storage.basename(name) == "report.json" and is_report(entry.path)
         )
         self._skips = {name: skip for name in found if (skip := why_skipped(name, reports))}
+        self._foreign = foreign_datasets(
+            (name, entry.path)
+            for name, entry in found.items()
+            if name not in self._skips and not self._is_excluded(name)
+        )
+        self._foreign_starts = tuple(self._foreign)
         candidates = [name for name in found if name not in self._skips]
         self._declared = self._splits_in_the_card(candidates)
         self._notes = self._notes_beside_tables(candidates)
         self._formats = {kind for name in candidates if self._is_main_data(name) and (kind := _claimant(name))}
 
     def sort_out(self) -> None:
+        for start, (what, remedy) in self._foreign.items():
+            name = start.rstrip("/") or storage.basename(self._source.root)
+            way_out = f" Or pass {shell_command(['--exclude', start + '*'])}." if start else ""
+            self._source.faults.append(FileNote(name, f"is {what}, which is not read. {remedy}{way_out}"))
         for name, entry in sorted(self._found.items()):
             if name.encode(errors="ignore").decode() != name:
                 raise AuditError(f"The name of {name} is not UTF-8. Rename the file.")
             if self._is_excluded(name):
                 self._source.skip(name, "excluded by --exclude")
+            elif name.startswith(self._foreign_starts):
+                self._source.skip(name, "part of a dataset that is not read")
             elif name in self._source.named:
                 self._add(name, _claimant(name) or _sniffed_format(entry.path), _split_of(name))
             elif name in self._skips:
                 self._source.skip(name, *self._skips[name])
-            elif indexed := [data for kind in FORMATS for data in kind.indexed_by(name, entry.path)]:
-                self._check_index(name, indexed)
-            else:
+            elif not self._is_index(name, entry.path):
                 self._place(name, entry)
 
     def _place(self, name: str, entry: storage.Entry) -> None:
@@ -72,6 +84,8 @@ class Sorter:
             self._leave_unread(name, "not a format that is read")
         elif kind.is_auxiliary and self._formats - {kind}:
             self._leave_unread(name, "lies beside data of another format; name it to scan it")
+        elif kind.original_of(name) in self._found:
+            source.skip(name, f"a copy of {kind.original_of(name)}")
         elif folder in self._saved and base not in self._saved[folder]:
             source.skip(name, "not listed in state.json, so load_from_disk ignores it")
         elif name in self._notes:
@@ -93,19 +107,26 @@ class Sorter:
         if size and may_hold_examples(name):
             self._source.unread_data.append(name)
 
-    def _check_index(self, name: str, indexed: list[str]) -> None:
+    def _is_index(self, name: str, path: str) -> bool:
+        """Also notes the files that it lists and that are not there."""
+        try:
+            indexed = [data for kind in FORMATS for data in kind.indexed_by(name, path)]
+        except FileFault as fault:
+            self._source.faults.append(FileNote(name, str(fault)))
+            return True
         for data in indexed:
             if data not in self._found and not self._is_excluded(data):
                 self._source.faults.append(FileNote(data, f"is missing, though {name} is its index. Restore it."))
+        return bool(indexed)
 
     def _is_excluded(self, name: str) -> bool:
         return any(fnmatch(name, glob) or fnmatch(storage.basename(name), glob) for glob in self._exclude)
 
     def _is_main_data(self, name: str) -> bool:
-        """A small JSON or text file beside arrays describes them, and does not displace them."""
+        """A small JSON or text file beside arrays or archives describes them, and does not displace them."""
         if self._is_excluded(name) or name in self._notes:
             return False
-        return self._found[name].size > _DESCRIPTION_BYTES or not _DESCRIPTION.search(storage.basename(name))
+        return self._found[name].size > _DESCRIPTION_BYTES or not _DESCRIPTION.fullmatch(storage.basename(name))
 
     def _splits_in_the_card(self, candidates: list[str]) -> dict[str, str]:
         readme = self._found.get("README.md")
@@ -175,8 +196,12 @@ def _is_table(name: str) -> bool:
 
 
 def _sniffed_format(path: str) -> Format:
-    head = storage.read_bytes(path, 64)
+    head = storage.read_bytes(path, HEAD_BYTES)
     for kind in FORMATS:
         if head.lstrip().startswith(kind.signatures):
             return kind
+    try:
+        refuse_other_content(head)
+    except FileFault as fault:
+        raise AuditError(f"{path} {fault}") from None
     raise AuditError(f"The format of {path} is not known. Give it one of the endings {known_endings()}.")

@@ -15,6 +15,8 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.settings import FixSettings
 from audit.formats import conversion, side_files
+from audit.formats.base import Format
+from audit.formats.registry import format_of
 from audit.repair.change_log import write_change_log
 from audit.run.executors import PieceExecutor
 from audit.run.piece.assemble import AssemblyTask, assemble_file
@@ -52,6 +54,7 @@ def assemble(
         schemas |= {} if assembled.schema is None else {os.path.dirname(task.source.name): assembled.schema}
     if clashes := [name for name, count in written.items() if count > 1]:
         raise AuditError(f"The chunks of one file would replace {clashes[0]}. Rename that file.")
+    _finish_formats(tasks, names, plan.source.root, folder.stage)
     rewrote = any(task.pieces for task in tasks)
     if not rewrote:
         write_change_log("", [], storage.join(folder.stage, ".audit", "changes", "part-000000.parquet"))
@@ -74,6 +77,15 @@ def _tasks(plan: Plan, settings: FixSettings, results: dict[str, FileResult], st
                 AssemblyTask(number, file, output, stage, result.pieces, shared.get(file.name), result.retyped)
             )
     return tasks
+
+
+def _finish_formats(tasks: list[AssemblyTask], names: dict[str, str | None], source: str, stage: str) -> None:
+    written: defaultdict[Format, list[str]] = defaultdict(list)
+    for task in tasks:
+        if name := names[task.source.name]:
+            written[format_of(task.output)].append(name)
+    for kind, own in written.items():
+        kind.finish(own, source, stage)
 
 
 def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Outcome | None, stage: str) -> None:
