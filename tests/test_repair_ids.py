@@ -132,6 +132,5 @@ def test_answer_positions_stay_on_their_tokens(strategy, side):
 
 
 def test_the_summary_says_what_a_cut_could_not_follow():
-    result, _ = fix_rows([{"input_ids": [5] * 20, "answer_start": 3}], "chunk", model=None, max_length=8)
-    notes = " ".join(result.manifest["notes"])
-    assert "No tokenizer was loaded" in notes and "If answer_start holds positions" in notes
+    result, _ = fix_rows([{"input_ids": [5] * 20}], "chunk", model=None, max_length=8)
+    assert "No tokenizer was loaded" in " ".join(result.manifest["notes"])

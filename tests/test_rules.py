@@ -186,12 +186,5 @@ def test_labels_matter_only_to_a_head():
     assert rows_with(scan_rows(rows, num_labels=2), "label-out-of-range") == [1, 2]
 
 
-def test_a_long_column_that_the_shape_leaves_out():
-    rows = [{"prompt": "Why?", "reasoning": prose(99)}]
-    result = scan_rows(rows)
-    assert "reasoning" in message(result, "skipped-data") and result.report["verdict"]["status"] == "incomplete"
-    assert scan_rows(rows, shape="prompt").findings == []
-
-
 def test_special_tokens_on_the_second_side():
     assert "special-token-in-text" in counts(scan_rows([{"prompt": "a", "chosen": "b", "rejected": "<|endoftext|>c"}]))

@@ -221,10 +221,13 @@ def test_a_role_that_a_template_cannot_use_is_refused():
         scan_rows([{"a": "x", "b": "y"}], template="{a}", column="chosen=b")
 
 
-@pytest.mark.parametrize("extra", [{"system": "Be brief."}, {"system_prompt": "Be brief."}, {"history": [["a", "b"]]}])
-def test_a_preamble_that_is_left_out_is_never_clean(extra):
+@pytest.mark.parametrize(
+    ("extra", "lead"), [({"system": "Be brief."}, "Be brief.\n"), ({"history": [["a", "b"]]}, "a\nb\n")]
+)
+def test_the_preamble_of_an_alpaca_row_is_measured(extra, lead):
     rows = [{"instruction": "Add", "output": " 3"}] * 99
-    assert counts(scan_rows([*rows, rows[0] | extra])) == {"skipped-data": 1}
+    lengths = scan_rows([*rows, rows[0] | extra]).examples["length"].to_list()
+    assert lengths[-2:] == [len(encode(GPT2, f"{start}Add 3{EOS}")) for start in ("", lead)]
     assert counts(scan_rows([rows[0] | {"system": "", "history": []}])) == {}
 
 

@@ -7,10 +7,13 @@ from typing import Any, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
 Json: TypeAlias = dict[str, Any]
+Message: TypeAlias = dict[str, Any]  # one turn of a chat, as stored
+Path: TypeAlias = tuple[str | int, ...]  # keys and indexes into a row or a value
 Span: TypeAlias = tuple[int, int]
 # For each changed row of a batch, the new cell values of every row that replaces it. No rows: set aside.
 Edits: TypeAlias = dict[int, list[Row]]
 
+EVERY_ITEM = "*"  # in a path: each item of a list
 IGNORED_LABEL = -100
 MISSING_LABEL = -(2**63)
 ANSWER_POSITIONS = ("start_positions", "end_positions")
@@ -72,18 +75,16 @@ class Layout:
     template: str | None = None
     parallel: tuple[str, ...] = ()  # columns with one value for each token
     json_columns: tuple[str, ...] = ()  # lists that are stored as JSON text
+    paths: dict[str, Path] = field(default_factory=dict)  # role -> where its text lies inside its column
     media: tuple[str, ...] = ()
     signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
     terminator: int | None = None  # the id that ends every example of a bare token file
-    # Text columns that are not measured, and those of them that a trainer may well use and the user did not rule out.
-    ignored: tuple[str, ...] = field(default=(), repr=False)
-    overlooked: tuple[str, ...] = field(default=(), repr=False)
-    offsets: tuple[str, ...] = field(default=(), repr=False)  # other columns that seem to point into the example
+    is_detected: bool = False  # the user named no shape or column, so no large share of text may be left out
+    is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
+    ignored: tuple[str, ...] = ()  # text columns that are not measured
 
-    @property
-    def can_chunk(self) -> bool:
-        has_one_answer = self.columns.keys() & {"target_ids", *ANSWER_POSITIONS}
-        return self.shape in ("text", "classification", "chat", "tokens") and not has_one_answer
+    def spelling(self, role: str) -> str:
+        return _spelled(self.columns[role], self.paths.get(role, ()))
 
     @property
     def names(self) -> list[str]:
@@ -96,11 +97,25 @@ class Column:
     """What the first rows of a file show about one of its columns."""
 
     name: str
-    kind: str  # text, ids, messages, message, integer, number, boolean, list, media, null or other
+    kind: str  # text, texts, ids, messages, message, integer, number, boolean, list, media, null or other
     as_json: bool = False
     lengths: tuple[int, ...] = ()  # of the lists in the first rows; -1 where a row has none
     largest_storable: int | None = None  # the largest id that the stored type can hold
     characters: int = 0  # of text in the first rows
+    outline: Any = field(default=None, compare=False)  # the first value, with its lists and strings cut short
+    path: Path = ()  # set where the user named something inside the column
+
+    @property
+    def spelling(self) -> str:
+        return _spelled(self.name, self.path)
+
+
+def _spelled(column: str, path: Path) -> str:
+    """As --column takes it."""
+    steps = path[:-1] if path[-1:] == (EVERY_ITEM,) else path
+    return column + "".join(
+        f"[{step}]" if isinstance(step, int) or step == EVERY_ITEM else f".{step}" for step in steps
+    )
 
 
 @dataclass(frozen=True)

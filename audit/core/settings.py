@@ -11,7 +11,6 @@ from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.core.storage import relative_to_here
 
-SHAPES = ("text", "tokens", "chat", "completion", "prompt", "preference", "kto", "seq2seq", "classification")
 DEFAULT_OUT = "audit-report"
 DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
@@ -62,9 +61,14 @@ class Settings:
     packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
     trainer: str | None = _choice(_LIMITS, ("trl",), "Use a trainer's defaults: 1,024 tokens, EOS appended.")
 
-    shape: str | None = _choice(_EXAMPLES, SHAPES, "Override the detected shape.")
+    shape: str | None = _text(_EXAMPLES, "NAME", "Override the detected shape, as in text, chat, completion or prompt.")
     column: tuple[str, ...] = _option(
-        _EXAMPLES, list, "ROLE=NAME", "Name a column, as in text=body. Repeatable.", (), alias="columns"
+        _EXAMPLES,
+        list,
+        "ROLE=NAME",
+        "Name a column, as in text=body or completion=answers[0]. Repeatable.",
+        (),
+        alias="columns",
     )
     template: str | None = _text(_EXAMPLES, "TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
     chat_template: str | None = _text(_EXAMPLES, "FILE", "A Jinja chat template to use.", path=True)
@@ -92,6 +96,14 @@ class FixSettings:
     side: str = _choice(_REPAIR, ("right", "left"), "The side that truncation removes.", "right")
     overlap: int = _number(_REPAIR, "Tokens that each chunk repeats from the one before.", 0, 0)
     cut_answers: bool = _switch(_REPAIR, "Shorten an answer that cannot fit, instead of setting it aside.")
+    copy_column: tuple[str, ...] = _option(
+        _REPAIR,
+        list,
+        "NAME",
+        "This column or file does not depend on the text: repeat it through a cut. Repeatable.",
+        (),
+    )
+    allow_loss: bool = _switch(_REPAIR, "Go on even if a whole class, or most of the dataset, is set aside.")
     emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
     format: str | None = _choice(_REPAIR, ("parquet", "arrow", "jsonl"), "Convert on the way out.")
 

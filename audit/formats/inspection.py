@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -108,7 +109,7 @@ def _is_message(value: Any) -> bool:
 
 def _kind(value: Any) -> str:
     if isinstance(value, list):
-        return "ids" if type(value[0]) is int else "messages" if _is_message(value[0]) else "list"
+        return "messages" if _is_message(value[0]) else {int: "ids", str: "texts"}.get(type(value[0]), "list")
     if _is_message(value):
         return "message"
     return {str: "text", int: "integer", float: "number", bool: "boolean"}.get(type(value), "other")
@@ -124,21 +125,35 @@ def _decoded(value: Any) -> Any:
     return value
 
 
+def _commonest_kind(values: list[Any]) -> str:
+    kinds = Counter(_kind(value) for value in values if value is not None and value != [])
+    # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
+    return max(kinds, key=lambda kind: (kinds[kind], kind == "text"), default="null")
+
+
 def _column(name: str, stored: list[Any]) -> Column:
     values = list(map(_decoded, stored))
-    kinds = Counter(_kind(value) for value in values if value is not None and value != [])
-    if not kinds:
-        return Column(name, "null")
+    kind = _commonest_kind(values)
+    if kind == "null":
+        return Column(name, kind)
     if name.lower() in _MEDIA_NAMES:
         return Column(name, "media")
-    # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
-    kind = max(kinds, key=lambda kind: (kinds[kind], kind == "text"))
-    as_json = kind in ("ids", "messages") and any(new is not old for new, old in zip(values, stored, strict=True))
+    as_json = kind in ("ids", "messages") and values != stored
     if kind == "ids" and as_json and not re.search("ids|labels|mask|tokens", name.lower()):
         return Column(name, "text")
-    lengths = tuple(len(v) if isinstance(v, list) else -1 for v in values) if kind in ("ids", "list") else ()
-    is_prose = kind in ("text", "messages") or (kind == "list" and lengths and not name.lower().startswith("tools"))
-    return Column(name, kind, as_json, lengths, characters=_characters(values) if is_prose else 0)
+    lengths = tuple(len(v) if isinstance(v, list) else -1 for v in values) if kind in ("ids", "texts", "list") else ()
+    is_prose = kind in ("text", "messages", "texts", "list") and not name.lower().startswith("tools")
+    outline = _outline(next((value for value in values if value), None))
+    return Column(name, kind, as_json, lengths, characters=_characters(values) if is_prose else 0, outline=outline)
+
+
+def _outline(value: Any, depth: int = 4) -> Any:
+    """Small enough to keep for each of many files."""
+    if isinstance(value, dict):
+        return {key: _outline(item, depth - 1) for key, item in islice(value.items(), 32 if depth else 0)}
+    if isinstance(value, list):
+        return [_outline(item, depth - 1) for item in value[: 8 if depth else 0]]
+    return value[:100] if isinstance(value, str | bytes) else value
 
 
 def _characters(value: Any, depth: int = 4) -> int:

@@ -1,93 +1,29 @@
-"""What measuring a batch gives."""
+"""What every measurer does, whether it tokenizes a row or reads its stored ids."""
 
 from __future__ import annotations
 
+import zlib
 from abc import ABC, abstractmethod
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from audit.core.arrays import Ints, Mask, Ragged, outside
+from audit.core.arrays import Ragged, outside
+from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
 from audit.formats.base import Batch, ragged_from_lists
-from audit.shapes.base import Example, unpack_json
+from audit.shapes.builder import Builder
+from audit.shapes.cells import unpack_json
+from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
-
-# Integer arrays with one value a row. None of them depends on the length limit, so they can be saved and
-# judged again. All rows have flags, length, min_id and max_id; the shape decides on the others:
-#   supervised_tokens, answer_start, answer_end   how many tokens have a loss, and the range that they lie in
-#   answers, longest_answer                       separate supervised runs
-#   target_length, target_max_id                  an encoder-decoder's target
-#   chosen_length, rejected_length, divergence    preference pairs, and the first token at which they differ
-#   min_label, max_label, class_label, min_type_id, max_type_id, max_position
-Columns: TypeAlias = dict[str, Ints]
-
-
-class Runs(NamedTuple):
-    """Runs of supervised tokens, in order: run `i` is `starts[i]:stops[i]` of row `rows[i]`."""
-
-    rows: Ints
-    starts: Ints
-    stops: Ints
-
-
-@dataclass
-class Measurements:
-    ids: Ragged
-    columns: Columns
-    details: dict[int, str] = field(default_factory=dict)
-    bad_ids: Counter[int] = field(default_factory=Counter)
-    second: Ragged | None = None  # the rejected side, or the target
-    runs: Runs | None = None
-    examples: list[Example] | None = None
-
-    @classmethod
-    def of(cls, ids: Ragged) -> Measurements:
-        columns = {"flags": np.zeros(len(ids), np.int64), "length": ids.lengths.copy()}
-        return cls(ids, columns | {"min_id": ids.reduce(np.minimum), "max_id": ids.reduce(np.maximum)})
-
-    def flag(self, rows: int | Ints | Mask, flag: int) -> None:
-        self.columns["flags"][rows] |= flag
-
-    def fault(self, faults: dict[int, str], flag: int = Flag.UNREADABLE) -> None:
-        for row, detail in faults.items():
-            self.flag(row, flag)
-            self.details[row] = detail
-
-    def supervise(self, runs: Runs, causal: bool) -> None:
-        # Nothing predicts a causal model's first token.
-        starts = np.maximum(runs.starts, int(causal))
-        real = runs.stops > starts
-        self.runs = rows, starts, stops = Runs(runs.rows[real], starts[real], runs.stops[real])
-        offsets = np.searchsorted(rows, np.arange(len(self.ids) + 1))
-        sizes = Ragged(stops - starts, offsets)
-        self.columns |= {
-            "supervised_tokens": sizes.reduce(np.add),
-            "answer_start": Ragged(starts, offsets).reduce(np.minimum),
-            "answer_end": Ragged(stops, offsets).reduce(np.maximum),
-            "answers": sizes.lengths,
-            "longest_answer": sizes.reduce(np.maximum),
-        }
-
-    def add_target(self, target: Ragged) -> None:
-        self.second = target
-        self.columns |= {"target_length": target.lengths, "target_max_id": target.reduce(np.maximum)}
-
-    def supervised_mask(self) -> Mask:
-        """For each id of the batch, whether it has a loss."""
-        if self.runs is None:
-            return np.ones(len(self.ids.values), bool)
-        edges = np.zeros(len(self.ids.values) + 1, np.int64)
-        np.add.at(edges, self.ids.offsets[self.runs.rows] + self.runs.starts, 1)
-        np.add.at(edges, self.ids.offsets[self.runs.rows] + self.runs.stops, -1)
-        return edges.cumsum()[:-1] > 0
 
 
 class Measurer(ABC):
+    builder: Builder | None = None  # None for stored ids
+
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:
         self.layout = layout
+        self.shape = shape_of(layout)
         self.bounds = bounds
         self.engine = engine
 
@@ -96,9 +32,11 @@ class Measurer(ABC):
 
     def measure(self, batch: Batch) -> Measurements:
         measurements = self._measure(batch)
-        if "label" in self.layout.columns and self.layout.shape != "kto":
-            labels = map(_class_label, batch.values(self.layout.columns["label"]))
-            measurements.columns["class_label"] = np.fromiter(labels, np.int64, batch.size)
+        if "label" in self.layout.columns:
+            labels = batch.values(self.layout.columns["label"])
+            measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
+            if self.shape.label_is_class:
+                measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, batch.size)
         for column in self.layout.media:
             measurements.flag(batch.filled(column), Flag.MEDIA)
         measurements.fault(batch.faults)
@@ -115,15 +53,13 @@ class Measurer(ABC):
         return ragged_from_lists(column, [unpack_json(row, self.layout)[column] for row in batch.rows([column])])
 
     def _count_bad_ids(self, measurements: Measurements) -> None:
-        rows = self.bounds.embedding_rows or np.iinfo(np.int64).max
-        sides = [(measurements.ids, measurements.columns["max_id"], rows)]
-        if measurements.second is not None:
-            largest = measurements.columns.get("target_max_id", measurements.columns["max_id"])
-            sides.append((measurements.second, largest, self.bounds.target_embedding_rows or rows))
-        for ids, largest, bound in sides:
-            if largest.max(initial=0) >= bound or measurements.columns["min_id"].min(initial=0) < 0:
-                values = ids.values.astype(np.int64)
-                bad, counts = np.unique(values[outside(values, bound)], return_counts=True)
+        columns, input_rows = measurements.columns, self.bounds.embedding_rows or np.iinfo(np.int64).max
+        for sequence in measurements.sequences:
+            rows = (self.bounds.target_embedding_rows or input_rows) if sequence.is_target else input_rows
+            largest = columns["target_max_id" if sequence.is_target else "max_id"].max(initial=0)
+            if largest >= rows or columns["min_id"].min(initial=0) < 0:
+                values = sequence.ids.values.astype(np.int64)
+                bad, counts = np.unique(values[outside(values, rows)], return_counts=True)
                 measurements.bad_ids.update(dict(zip(bad.tolist(), counts.tolist(), strict=True)))
 
     def _flag_double_bos(self, measurements: Measurements, padded: bool = False) -> None:
@@ -131,6 +67,15 @@ class Measurer(ABC):
         bos = special.get("bos", special.get("cls"))
         if bos is not None and not (padded and bos in (special.get("pad"), special.get("eos"))):
             measurements.flag((measurements.ids.at(0) == bos) & (measurements.ids.at(1) == bos), Flag.DOUBLE_BOS)
+
+
+def class_key(label: Any) -> int:
+    """A number that rows of one class share. It is 0 for what is no class: a score, a list, or a missing label."""
+    if type(label) is int:
+        return label + 1 if 0 <= label < 2**32 else 0
+    if type(label) is bool or (type(label) is str and label and not label.startswith("-")):
+        return 2**33 + zlib.crc32(str(label).encode(errors="replace"))
+    return 0
 
 
 def _class_label(value: Any) -> int:

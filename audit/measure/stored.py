@@ -7,10 +7,11 @@ import re
 import numpy as np
 
 from audit.core.arrays import Mask, Ragged
+from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
-from audit.measure.base import Measurements, Measurer, Runs
-from audit.shapes.base import unpack_json
+from audit.measure.base import Measurer
+from audit.shapes.cells import unpack_json
 from audit.tokenizing.engine import Engine
 
 _ID_ROLES = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
@@ -27,21 +28,7 @@ class StoredMeasurer(Measurer):
         measurements.fault(stored.faults)
         measurements.flag(self._without_own_tokens(ids), Flag.EMPTY)
 
-        beside = {role: self.id_lists(batch, roles[role]) for role in (*_ID_ROLES, "target_ids") if role in roles}
-        known = {roles[role]: lists.lengths for role, lists in beside.items()}
-        for role, lists in beside.items():
-            # Masks and weights may be floats. They are only checked for length.
-            if role in ("labels", "target_ids", "token_type_ids"):
-                measurements.fault(lists.faults)
-            elif lists.faults:
-                beside[role] = self._truth(batch, roles[role])
-                known[roles[role]] = beside[role].lengths
-        for column in self.layout.parallel:
-            lengths = known[column] if column in known else self._lengths(batch, column)
-            ragged = np.flatnonzero(lengths != ids.lengths).tolist()
-            detail = "{} has {:,} values for {:,} ids"
-            measurements.fault({r: detail.format(column, lengths[r], ids.lengths[r]) for r in ragged}, Flag.RAGGED)
-
+        beside = self._companions(batch, measurements)
         self._add_labels(measurements, stored, beside)
         if "token_type_ids" in beside:
             measurements.columns["min_type_id"] = beside["token_type_ids"].reduce(np.minimum)
@@ -49,17 +36,29 @@ class StoredMeasurer(Measurer):
         if "position_ids" in beside:
             measurements.columns["max_position"] = beside["position_ids"].reduce(np.maximum)
         if "decoder_input_ids" in roles:
-            fed = measurements.second = self.id_lists(batch, roles["decoder_input_ids"])
-            measurements.fault(fed.faults)
-            measurements.columns["target_max_id"] = fed.reduce(np.maximum)
-            measurements.columns["min_id"] = np.minimum(measurements.columns["min_id"], fed.reduce(np.minimum, 2**62))
-            measurements.columns["target_length"] = np.maximum(
-                fed.lengths, measurements.columns.get("target_length", 0)
-            )
+            measurements.add(SequenceIds("target", self.id_lists(batch, roles["decoder_input_ids"]), is_target=True))
         self._flag_double_bos(measurements, padded=True)
         if self.engine and "text" in roles:
             measurements.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
         return measurements
+
+    def _companions(self, batch: Batch, measurements: Measurements) -> dict[str, Ragged]:
+        """The lists beside the ids, by role. A row where one has another length is flagged."""
+        roles, ids = self.layout.columns, measurements.ids
+        beside = {role: self.id_lists(batch, roles[role]) for role in (*_ID_ROLES, "target_ids") if role in roles}
+        for role, lists in beside.items():
+            # Masks and weights may be floats. They are only checked for length.
+            if role in ("labels", "target_ids", "token_type_ids"):
+                measurements.fault(lists.faults)
+            elif lists.faults:
+                beside[role] = self._truth(batch, roles[role])
+        known = {roles[role]: lists.lengths for role, lists in beside.items()}
+        for column in self.layout.parallel:
+            lengths = known[column] if column in known else self._lengths(batch, column)
+            for row in np.flatnonzero(lengths != ids.lengths).tolist():
+                detail = f"{column} has {lengths[row]:,} values for {ids.lengths[row]:,} ids"
+                measurements.fault({row: detail}, Flag.RAGGED)
+        return beside
 
     def _truth(self, batch: Batch, column: str) -> Ragged:
         values = batch.values(column)

@@ -4,62 +4,85 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from audit.core.arrays import Ints, Ragged
+from audit.core.arrays import Ints, Ragged, offsets_of
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
+from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.quoting import any_of
-from audit.core.records import Bounds, Flag, Layout, Span
+from audit.core.records import Bounds, Flag, Layout
 from audit.formats.base import Batch
-from audit.measure.base import Measurements, Measurer, Runs
-from audit.shapes.base import Example, Formatting, unpack_json
-from audit.shapes.messages import holds_media
-from audit.shapes.registry import shape_for
+from audit.measure.answers import answer_runs
+from audit.measure.base import Measurer
+from audit.shapes.builder import Builder, Example, Loss
+from audit.shapes.cells import unpack_json
+from audit.shapes.parts.messages import holds_media
 from audit.tokenizing.engine import Engine
 
 _CONTROL, _UNKNOWN = 1, 2
-_CONTEXT_CHARACTERS = 48
 _FAULT_FLAGS = {EmptyRow: Flag.EMPTY, TemplateFault: Flag.TEMPLATE_ERROR, RowFault: Flag.UNREADABLE}
 
 
 class TextMeasurer(Measurer):
     engine: Engine
+    builder: Builder
 
-    def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, formatting: Formatting) -> None:
+    def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> None:
         super().__init__(layout, bounds, engine)
-        self.shape = shape_for(layout, formatting)
+        self.builder = builder
         self.adds_special = not layout.conversational  # A chat template writes its own.
-        self._is_pair = "text_pair" in layout.columns
-        self._is_text = layout.shape in ("text", "classification") and not layout.template
-        self._appends_eos = self._is_text and not self._is_pair and formatting.add_eos
 
     def _measure(self, batch: Batch) -> Measurements:
-        if self._is_text and not self._is_pair:
-            texts = batch.values(self.layout.columns["text"])
+        builder = self.builder
+        if builder.plain_column:
+            texts = batch.values(builder.plain_column)
             if set(map(type, texts)) == {str}:
-                # The common case builds no object for each row.
-                texts = list(map(self.shape.with_eos, texts)) if self._appends_eos else texts
+                texts = list(map(builder.with_eos, texts)) if builder.appends_eos else texts
                 measurements = Measurements.of(self.engine.encode(texts))
-                self._review_ids(measurements)
+                self._review_first(measurements)
+                self._flag_odd_tokens(measurements, measurements.ids)
                 return measurements
 
         examples = self.build(batch)
-        measurements = Measurements.of(self.engine.encode([example.text for example in examples], self.adds_special))
-        measurements.examples = examples
+        measurements = self._encode_sequences(examples)
+        if builder.loss is Loss.ANSWERS:
+            measurements.supervise(answer_runs(self.engine, measurements.ids, examples), self.bounds.causal)
+        elif builder.loss is Loss.AFTER_PROMPT:
+            self._supervise_after_prompt(measurements, examples)
+        if target := measurements.target:
+            measurements.columns["supervised_tokens"] = target.ids.lengths
+            measurements.flag(target.ids.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
+        if builder.is_pair and self.engine.spec.feeds_type_ids:
+            measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
+        builder.review(measurements)
+        return measurements
+
+    def _encode_sequences(self, examples: list[Example]) -> Measurements:
+        kinds = self.builder.sequences
+        first = self.engine.encode([example.texts[0] for example in examples], self.adds_special)
+        measurements = Measurements.of(first, kinds[0].name)
         measurements.columns["flags"] = np.fromiter((example.flags for example in examples), np.int64, len(examples))
         measurements.details = {row: example.detail for row, example in enumerate(examples) if example.detail}
-        self._review_ids(measurements)
-        if self.layout.shape == "chat":
-            measurements.supervise(self._answer_runs(measurements, examples), self.bounds.causal)
-        elif "target" in self.layout.columns:
-            self._add_target(measurements, examples)
-        elif self.layout.shape in ("completion", "kto", "preference"):
-            self._add_answers(measurements, examples)
-        if self._is_pair and self.engine.spec.feeds_type_ids:
-            measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
+        self._review_first(measurements)
+        for index in range(1, max(len(kinds), *(len(example.texts) for example in examples))):
+            name, is_target = kinds[min(index, len(kinds) - 1)]
+            measurements.add(SequenceIds(name, self._encode_at(examples, index), is_target))
+        # A template writes control tokens of its own, so only the row's words can show a stray one.
+        is_formatted = self.layout.conversational or bool(self.layout.template)
+        for sequence in measurements.sequences:
+            self._flag_odd_tokens(measurements, sequence.ids, control_too=not is_formatted)
+        if is_formatted:
+            marked = [row for row, example in enumerate(examples) if self.control_pattern.search(example.own_text)]
+            measurements.flag(np.array(marked, np.int64), Flag.SPECIAL_IN_TEXT)
         return measurements
+
+    def _encode_at(self, examples: list[Example], index: int) -> Ragged:
+        rows = [row for row, example in enumerate(examples) if index < len(example.texts)]
+        ids = self.engine.encode([examples[row].texts[index] for row in rows], self.adds_special)
+        lengths = np.zeros(len(examples), np.int64)
+        lengths[rows] = ids.lengths
+        return Ragged(ids.values, offsets_of(lengths), {rows[at]: fault for at, fault in ids.faults.items()})
 
     def build(self, batch: Batch) -> list[Example]:
         """A row that cannot be built becomes an empty example that carries the fault."""
@@ -67,9 +90,9 @@ class TextMeasurer(Measurer):
         for row in batch.rows(self.layout.names):
             row = unpack_json(row, self.layout) if self.layout.json_columns else row
             try:
-                example = self.shape.build(row)
+                example = self.builder.build(row)
             except RowFault as fault:
-                example = Example("", flags=_FAULT_FLAGS[type(fault)], detail=str(fault))
+                example = Example(("",), flags=_FAULT_FLAGS[type(fault)], detail=str(fault))
             if self.layout.conversational and any(map(holds_media, row.values())):
                 example = example._replace(flags=example.flags | Flag.MEDIA)
             examples.append(example)
@@ -82,7 +105,7 @@ class TextMeasurer(Measurer):
 
     @cached_property
     def _pair_separators(self) -> int:
-        return len(self.engine.encode([("", "")])[0]) - sum(self._frame) if self._is_pair else 0
+        return len(self.engine.encode([("", "")])[0]) - sum(self._frame) if self.builder.is_pair else 0
 
     @cached_property
     def _pair_type_id(self) -> int:
@@ -102,23 +125,19 @@ class TextMeasurer(Measurer):
         tokens = [] if self.engine.spec.split_special_tokens else self.engine.spec.control_tokens
         return re.compile(any_of(tokens))
 
-    def _review_ids(self, measurements: Measurements) -> None:
+    def _review_first(self, measurements: Measurements) -> None:
         ids = measurements.ids
         measurements.fault(ids.faults)
-        overhead = sum(self._frame) + self._pair_separators + self._appends_eos
+        overhead = sum(self._frame) + self._pair_separators + self.builder.appends_eos
         measurements.flag(ids.lengths <= overhead, Flag.EMPTY)
         self._flag_double_bos(measurements)
-        self._flag_odd_tokens(measurements, ids)
 
-    def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged) -> None:
+    def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged, control_too: bool = True) -> None:
         kinds = self._token_kinds.take(ids.values)
         positions = np.flatnonzero(kinds.view(bool))
         rows, kinds = ids.rows_of(positions), kinds[positions]
         measurements.flag(rows[kinds == _UNKNOWN], Flag.UNKNOWN_TOKENS)
-        if measurements.examples and (self.layout.conversational or self.layout.template):
-            search = self.control_pattern.search
-            marked = [row for row, example in enumerate(measurements.examples) if search(example.own_text)]
-            measurements.flag(np.array(marked, np.int64), Flag.SPECIAL_IN_TEXT)
+        if not control_too:
             return
         # A text may well begin with its own BOS and end with its own EOS.
         special, values = self.engine.spec.special_ids, ids.values[positions]
@@ -128,75 +147,14 @@ class TextMeasurer(Measurer):
         inside &= from_end >= (values == special.get("eos", -1))
         measurements.flag(np.bincount(rows[inside], minlength=len(ids)) > self._pair_separators, Flag.SPECIAL_IN_TEXT)
 
-    def _encode(self, measurements: Measurements, texts: list[str | None]) -> Ragged:
-        ids = self.engine.encode([text or "" for text in texts], self.adds_special)
-        measurements.fault(ids.faults)
-        return ids
-
-    def _add_target(self, measurements: Measurements, examples: list[Example]) -> None:
-        target = self._encode(measurements, [example.target for example in examples])
-        measurements.add_target(target)
-        measurements.columns["supervised_tokens"] = target.lengths
-        measurements.flag(target.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
-        self._flag_odd_tokens(measurements, target)
-
-    def _add_answers(self, measurements: Measurements, examples: list[Example]) -> None:
+    def _supervise_after_prompt(self, measurements: Measurements, examples: list[Example]) -> None:
         """As TRL does it: the answer starts where the prompt's own ids and the whole example's part."""
-        ids, columns = measurements.ids, measurements.columns
-        prompts = self._encode(measurements, [example.prompt for example in examples])
-        starts = ids.common_prefix(prompts)
-        if self.layout.shape != "preference":
-            measurements.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
-            return
-        rejected = measurements.second = self._encode(measurements, [example.rejected for example in examples])
-        self._flag_odd_tokens(measurements, rejected)
-        starts = np.minimum(starts, rejected.common_prefix(prompts))
-        measurements.supervise(Runs(np.arange(len(ids)), starts, ids.lengths), self.bounds.causal)
-        longest, divergence = np.maximum(ids.lengths, rejected.lengths), ids.common_prefix(rejected)
-        measurements.flag(divergence == longest, Flag.SAME_SIDES)
-        columns |= {
-            "length": longest,
-            "answer_end": longest,
-            "longest_answer": longest - starts,
-            "chosen_length": ids.lengths,
-            "rejected_length": rejected.lengths,
-            "divergence": divergence,
-            "min_id": np.minimum(columns["min_id"], rejected.reduce(np.minimum)),
-            "max_id": np.maximum(columns["max_id"], rejected.reduce(np.maximum)),
-        }
-
-    def _answer_runs(self, measurements: Measurements, examples: list[Example]) -> Runs:
-        """From the characters of each answer to every token that overlaps them."""
-        ids = measurements.ids
-        found = [(row, *span) for row, e in enumerate(examples) if row not in ids.faults for span in e.answers or ()]
-        rows, first, last = np.array(found, np.int64).reshape(-1, 3).T
-        ends = np.append(0, self.engine.widths(ids.values).cumsum())
-        origins = ends[ids.offsets]
-        starts = np.searchsorted(ends, origins[rows] + first, "right") - 1
-        stops = np.searchsorted(ends, origins[rows] + last, "right") - 1
-        stops += ends[stops] < origins[rows] + last
-        starts, stops = (np.minimum(at - ids.offsets[rows], ids.lengths[rows]) for at in (starts, stops))
-
-        sizes = np.fromiter((len(example.text) for example in examples), np.int64, len(examples))
-        exact = (np.diff(origins) == sizes) & self.engine.spec.byte_level
-        for row in dict.fromkeys(rows[~exact[rows]].tolist()):
-            own = slice(*np.searchsorted(rows, [row, row + 1]))
-            starts[own], stops[own] = self._count_to(str(examples[row].text), examples[row].answers or [], ids[row])
-        return Runs(rows, starts, stops)
-
-    def _count_to(self, text: str, spans: list[Span], ids: Ints) -> tuple[Ints, Ints]:
-        """For tokenizers whose tokens do not spell out the text: encodes the stretches between the marks.
-
-        Each stretch is counted with and without a little of the text before it, which cancels whatever the
-        tokenizer does at the start of a text, and keeps the work in proportion to the length.
-        """
-        marks = [0, *(mark for span in spans for mark in span), len(text)]
-        leads = [max(0, start - _CONTEXT_CHARACTERS) for start in marks[:-1]]
-        stretches = [text[lead:stop] for lead, (_, stop) in zip(leads, pairwise(marks), strict=True)]
-        contexts = [text[lead:start] for lead, start in zip(leads, marks, strict=False)]
-        longer, shorter = self.engine.encode(stretches, False), self.engine.encode(contexts, False)
-        counts = (longer.lengths - shorter.lengths).cumsum()
-        # Where the last token before a mark merges with what follows, it belongs to the answer.
-        merged = shorter.lengths - longer.common_prefix(shorter)
-        starts, stops = counts[:-1:2] - merged[1::2], counts[1::2]
-        return np.clip(starts, 0, len(ids)), np.clip(stops, 0, len(ids))
+        prompts = self.engine.encode([example.prompt or "" for example in examples], self.adds_special)
+        measurements.fault(prompts.faults)
+        rows = np.arange(len(examples))
+        starts = np.min([sequence.ids.common_prefix(prompts) for sequence in measurements.sequences], axis=0)
+        measurements.supervise(Runs(rows, starts, measurements.ids.lengths), self.bounds.causal)
+        for sequence in measurements.sequences[1:]:
+            sequence.runs = Runs(rows, starts, sequence.ids.lengths)
+            longest = measurements.columns["length"]
+            measurements.columns |= {"answer_end": longest, "longest_answer": longest - starts}

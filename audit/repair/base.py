@@ -1,7 +1,7 @@
 """A repair is a generator: it yields candidate rows, and is sent what measuring them showed.
 
 That keeps each repair a plain sequence of steps, while the candidates of many rows share one call of the
-tokenizer. A repair can only return rows that it has had measured, which is what proves that they fit.
+tokenizer. The driver accepts only the very rows that it measured and found sound, which proves that they fit.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from audit.core.records import Row
 
 Result = TypeVar("Result")
 
+ANSWER_TOO_LONG = "the answer alone does not fit; --cut-answers would shorten it"
+
 
 class Verdict(NamedTuple):
     length: int
@@ -22,13 +24,12 @@ class Verdict(NamedTuple):
     errors: tuple[str, ...]  # the error rules that it would break at any limit
 
     @property
-    def fits(self) -> bool:
-        measured = "template-error" not in self.errors and "unreadable-row" not in self.errors
-        return measured and self.excess <= 0 and self.target_excess <= 0
+    def is_short_enough(self) -> bool:
+        return self.excess <= 0 and self.target_excess <= 0
 
     @property
     def ok(self) -> bool:
-        return self.excess <= 0 and self.target_excess <= 0 and not self.errors
+        return self.is_short_enough and not self.errors
 
 
 Steps: TypeAlias = Generator[list[Row], list[Verdict], Result]
@@ -65,6 +66,11 @@ class Outcome:
     outputs: list[Output] = field(default_factory=list)
     answers_lost: int = 0
     sample: Sample | None = None
+
+
+def smallest_tail(limit: int) -> int:
+    """The last chunk gets at least this many tokens, which still leaves the one before it 90% full."""
+    return max(2, limit // 12)
 
 
 def set_aside(reason: str) -> Outcome:

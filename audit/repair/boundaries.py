@@ -24,6 +24,7 @@ _FIRST = [
     for pattern in (r"\n[ \t\r]*\n", rf"{_SENTENCE}\s+|{_WIDE_SENTENCE}", r"\n", r"\s(?=\S)|[，、；：]", r"\s")
 ]
 _WORD_LEVEL = 3
+_VISIBLE = re.compile(r"\S").search
 # No grapheme spans two of these characters.
 _SIMPLE = "[\n\t -~\u00c0-\u024f\u0400-\u0481\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff\uac00-\ud7a3]"
 _SIMPLE_PAIR = re.compile(_SIMPLE * 2).match
@@ -49,23 +50,36 @@ def grapheme_around(text: str, position: int, floor: int = 0) -> tuple[int, int]
     return position, position
 
 
-def last_boundary(text: str, start: int, word_low: int, low: int, high: int) -> int:
+def _is_risky(text: str, position: int, risky_starts: str) -> bool:
+    """Whether the part that begins here would begin with one of these characters."""
+    first = _VISIBLE(text, position) if risky_starts else None
+    return first is not None and first[0] in risky_starts
+
+
+def last_boundary(text: str, start: int, word_low: int, low: int, high: int, risky_starts: str = "") -> int:
     """The best place to end `text[start:]`: from `low` to `high`, or from `word_low` to spare a word.
 
     It is `start` itself only if the first grapheme reaches past `high`.
     """
     for level, match in enumerate(_LAST):
-        found = match(text, max((low if level < _WORD_LEVEL else word_low) - 1, start), high + 1)
+        least = max((low if level < _WORD_LEVEL else word_low) - 1, start)
+        found = match(text, least, high + 1)
+        while found and _is_risky(text, found.end(), risky_starts):
+            found = match(text, least, found.end())
         if found and start < found.end() <= high and grapheme_around(text, found.end(), start)[0] == found.end():
             return found.end()
-    return grapheme_around(text, high, start)[0]
+    safe = (at for at in range(high, start, -1) if not _is_risky(text, at, risky_starts))
+    return grapheme_around(text, next(safe, high), start)[0]
 
 
-def first_boundary(text: str, floor: int, low: int, high: int, word_high: int) -> int:
+def first_boundary(text: str, floor: int, low: int, high: int, word_high: int, risky_starts: str = "") -> int:
     """The best place to begin: from `low` to `high`, or up to `word_high` to spare a word."""
     for level, search in enumerate(_FIRST):
         most = high if level < _WORD_LEVEL else word_high
         found = search(text, max(low - 1, 0), most + 1)
+        while found and _is_risky(text, found.end(), risky_starts):
+            found = search(text, found.end(), most + 1)
         if found and low <= found.end() <= most and grapheme_around(text, found.end(), floor)[0] == found.end():
             return found.end()
-    return grapheme_around(text, low, floor)[1]
+    safe = (at for at in range(low, len(text)) if not _is_risky(text, at, risky_starts))
+    return grapheme_around(text, next(safe, low), floor)[1]

@@ -1,29 +1,30 @@
-"""Truncates, chunks or sets aside the rows that have errors."""
+"""Chooses the repair for each row, measures what the repairs propose, and lets nothing else out."""
 
 from __future__ import annotations
 
-import re
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from audit.core.measurements import Columns
 from audit.core.records import Bounds, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
-from audit.measure.base import Columns, Measurer
-from audit.measure.texts import TextMeasurer
+from audit.measure.base import Measurer
 from audit.repair.base import Outcome, Steps, Verdict, set_aside
-from audit.repair.strings import Cutter
-from audit.repair.turns import Conversation, shorten_prompt
+from audit.repair.cutter import Cutter
+from audit.repair.shorten import shorten
+from audit.repair.split import split
+from audit.repair.ties.guard import Guard
+from audit.repair.turns import Conversation
 from audit.repair.windows import Windows
 from audit.rules.registry import error_bits, judge, names_in
-from audit.shapes.base import pack_json, unpack_json
+from audit.shapes.cells import pack_json, unpack_json
 
 # A cut may happen to remove the offending token. It mends no other error.
 _CUT_MAY_MEND = frozenset({"id-out-of-range", "label-out-of-range"})
-_MEDIA_PLACEHOLDER = re.compile(r"<\|?(image|audio|video)\w*\|?>|'type': '(image|audio|video)'")
 
 
 def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
@@ -36,75 +37,113 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
     return list(map(Verdict, lengths.tolist(), *(e.tolist() for e in excesses), map(names.__getitem__, errors)))
 
 
-def _placeholders(row: Row) -> int:
-    """A processor pairs these, in order, with the items of a column that no repair changes."""
-    return len(_MEDIA_PLACEHOLDER.findall(repr(row)))
+@dataclass
+class _Running:
+    """One row's repair, and each of its candidates that proved sound."""
+
+    steps: Steps[Outcome]
+    reply: list[Verdict] | None = None
+    # By identity, and holding the row so that no other takes that identity. The copy shows a later edit.
+    _sound: dict[int, tuple[Row, Row, Verdict]] = field(default_factory=dict)
+
+    def advance(self) -> list[Row] | Outcome:
+        try:
+            return next(self.steps) if self.reply is None else self.steps.send(self.reply)
+        except StopIteration as end:
+            outcome: Outcome = end.value
+        for output in outcome.outputs:
+            if self._sound.get(id(output.row)) != (output.row, output.row, output.verdict):
+                raise RuntimeError("a repair returned a row that was not measured and found to fit")
+        return outcome
+
+    def answer(self, candidates: list[Row], verdicts: list[Verdict]) -> None:
+        self.reply = verdicts
+        for row, verdict in zip(candidates, verdicts, strict=True):
+            if verdict.ok:
+                self._sound[id(row)] = row, dict(row), verdict
+
+
+def drive(repairs: dict[int, Steps[Outcome]], measurer: Measurer) -> dict[int, Outcome]:
+    """Advances every repair by one step at a time, and measures all their candidates together."""
+    running = {row: _Running(steps) for row, steps in repairs.items()}
+    outcomes: dict[int, Outcome] = {}
+    while True:
+        candidates: list[Row] = []
+        asked: dict[int, slice] = {}
+        for row, repair in running.items():
+            step = repair.advance()
+            if isinstance(step, Outcome):
+                outcomes[row] = step
+            else:
+                asked[row] = slice(len(candidates), len(candidates) + len(step))
+                candidates += step
+        if not asked:
+            return outcomes
+        verdicts = verdicts_of(measurer.measure(RowBatch(candidates)).columns, measurer.bounds)
+        running = {row: running[row] for row in asked}
+        for row, own in asked.items():
+            running[row].answer(candidates[own], verdicts[own])
 
 
 class Repairer:
     def __init__(self, measurer: Measurer, settings: FixSettings) -> None:
         self._measurer, self._settings = measurer, settings
         self._layout = measurer.layout
+        self._chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(self._layout)
 
-    def repair(self, batch: Batch, rows: Sequence[int], verdicts: Sequence[Verdict]) -> dict[int, Outcome]:
-        """An outcome for each of `rows`, whose outputs hold only the cells that changed."""
-        outcomes: dict[int, Outcome] = {}
-        wanted: dict[int, Verdict] = {}
-        for row, verdict in zip(rows, verdicts, strict=True):
-            too_long = verdict.excess > 0 or verdict.target_excess > 0
-            if too_long and self._settings.strategy != "drop" and _CUT_MAY_MEND.issuperset(verdict.errors):
-                wanted[row] = verdict
-            else:
-                outcomes[row] = set_aside(", ".join((*(["too-long"] if too_long else []), *verdict.errors)))
-        stored = batch.rows(self._layout.names, list(wanted)) if wanted else []
+    def repair(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
+        """An outcome for each row that has a verdict, whose outputs hold only the cells that changed.
+
+        `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
+        """
+        wanted = [row for row, verdict in verdicts.items() if self._may_be_cut(verdict)]
+        outcomes = {row: set_aside(_errors_of(verdict)) for row, verdict in verdicts.items()}
+        if not wanted:
+            return outcomes
+        stored = batch.rows(self._layout.names, wanted)
         sources = {row: unpack_json(values, self._layout) for row, values in zip(wanted, stored, strict=True)}
-        running = {row: self._steps(sources[row], verdict, batch.tidy) for row, verdict in wanted.items()}
-        for row, outcome in self._drive(running).items():
-            if self._layout.media and any(_placeholders(o.row) != _placeholders(sources[row]) for o in outcome.outputs):
-                outcome = set_aside("a cut would part its images or audio from their placeholders")
-            outcomes[row] = outcome
-            if wanted[row].errors and not outcome.outputs:
-                outcome.reason = ", ".join(("too-long", *wanted[row].errors))
-            for index, output in enumerate(outcome.outputs):
-                changed = {name: value for name, value in output.row.items() if value is not sources[row][name]}
-                outcome.outputs[index] = output._replace(row=pack_json(changed, self._layout))
-        return dict(sorted(outcomes.items()))
-
-    def _drive(self, running: dict[int, Steps[Outcome]]) -> dict[int, Outcome]:
-        """Advances every repair by one step at a time, and measures all their candidates together."""
-        outcomes: dict[int, Outcome] = {}
-        replies: dict[int, list[Verdict] | None] = dict.fromkeys(running)
-        while replies:
-            candidates: list[Row] = []
-            asked: dict[int, slice] = {}
-            for row, reply in replies.items():
-                try:
-                    rows = next(running[row]) if reply is None else running[row].send(reply)
-                except StopIteration as end:
-                    outcomes[row] = end.value
-                else:
-                    asked[row] = slice(len(candidates), len(candidates) + len(rows))
-                    candidates += rows
-            if not asked:
-                break
-            verdicts = verdicts_of(self._measurer.measure(RowBatch(candidates)).columns, self._measurer.bounds)
-            replies = {row: verdicts[own] for row, own in asked.items()}
+        guard = Guard(batch, self._measurer, sources, lengths, self._settings.copy_column)
+        repairs = {row: self._steps(sources[row], verdicts[row], batch, guard.judge(row)) for row in wanted}
+        for row, outcome in sorted(drive(repairs, self._measurer).items()):
+            if outcome.outputs:
+                outcomes[row] = self._as_patches(guard.checked(row, outcome), sources[row])
+            elif not verdicts[row].errors:
+                outcomes[row] = outcome
         return outcomes
 
-    def _steps(self, row: Row, verdict: Verdict, tidy: Callable[[str], str]) -> Steps[Outcome]:
+    def _may_be_cut(self, verdict: Verdict) -> bool:
+        cuts = self._settings.strategy != "drop"
+        return cuts and not verdict.is_short_enough and _CUT_MAY_MEND.issuperset(verdict.errors)
+
+    def _as_patches(self, outcome: Outcome, source: Row) -> Outcome:
+        for index, output in enumerate(outcome.outputs):
+            changed = {name: value for name, value in output.row.items() if value is not source[name]}
+            outcome.outputs[index] = output._replace(row=pack_json(changed, self._layout))
+        return outcome
+
+    def _steps(self, row: Row, verdict: Verdict, batch: Batch, judge: str | None) -> Steps[Outcome]:
         measurer, settings = self._measurer, self._settings
-        chunk = settings.strategy == "chunk"
         options = settings.side, settings.overlap, settings.cut_answers
-        if not isinstance(measurer, TextMeasurer):
-            windows = Windows(self._layout, measurer.bounds, measurer.engine, chunk, *options)
+        if measurer.builder is None or measurer.engine is None:
+            windows = Windows(self._layout, measurer.bounds, measurer.engine, self._chunks, *options)
             return (yield from windows.repair(row, verdict))
-        cutter = Cutter(measurer.shape, measurer.engine, measurer.bounds.max_length or 0, tidy, *options)
-        if self._layout.shape == "chat":
-            conversation = Conversation(row, cutter)
-            return (yield from conversation.chunk() if chunk else conversation.truncate())
-        if chunk and self._layout.can_chunk and (outcome := (yield from cutter.split(row, verdict))):
-            return outcome
-        outcome = yield from shorten_prompt(row, verdict, cutter)
-        if chunk and outcome.outputs:
+        cutter = Cutter(measurer.builder, measurer.engine, batch, measurer.bounds.max_length or 0, *options)
+        dialogue = measurer.builder.dialogue(row)
+        if dialogue is None:
+            outcome = (yield from split(cutter, row, verdict)) if self._chunks else None
+            return outcome or self._instead_of_chunks((yield from shorten(cutter, row, verdict)))
+        conversation = Conversation(row, dialogue, cutter)
+        if dialogue.is_prompt:
+            return self._instead_of_chunks((yield from conversation.shorten_prompt(verdict)))
+        if judge:
+            return (yield from conversation.keep_judged_answer(judge))
+        return (yield from conversation.chunk() if self._chunks else conversation.truncate())
+
+    def _instead_of_chunks(self, outcome: Outcome) -> Outcome:
+        if self._settings.strategy == "chunk" and outcome.outputs:
             outcome.reason += " (truncated, because this example cannot be chunked)"
         return outcome
+
+
+def _errors_of(verdict: Verdict) -> str:
+    return ", ".join(verdict.errors if verdict.is_short_enough else ("too-long", *verdict.errors))

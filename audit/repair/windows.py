@@ -8,8 +8,17 @@ from typing import Any
 
 from audit.core.quoting import counted
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Bounds, Layout, Row, Span
-from audit.repair.base import Kept, Outcome, Output, Steps, Verdict, set_aside, still_broken
-from audit.repair.strings import ANSWER_TOO_LONG, smallest_tail
+from audit.repair.base import (
+    ANSWER_TOO_LONG,
+    Kept,
+    Outcome,
+    Output,
+    Steps,
+    Verdict,
+    set_aside,
+    smallest_tail,
+    still_broken,
+)
 from audit.tokenizing.engine import Engine
 
 _WINDOWS_AT_ONCE = 512
@@ -26,18 +35,16 @@ class Windows:
     cut_answers: bool
 
     def repair(self, row: Row, verdict: Verdict) -> Steps[Outcome]:
-        column = self.layout.columns["input_ids"]
         cuts_target = verdict.target_excess > self._target_padding(row)
+        if cuts_target and not self.cut_answers:
+            return set_aside(ANSWER_TOO_LONG)
         if verdict.target_excess > 0:
-            if cuts_target and not self.cut_answers:
-                return set_aside(ANSWER_TOO_LONG)
             row = self._with_target_cut(row)
+        column = self.layout.columns["input_ids"]
         ids, limit = row[column], self.bounds.max_length or len(row[column])
         first, stop = self._without_padding(row) if len(ids) > limit else (0, len(ids))
         before, after = self._frame(ids[first:stop])
-        # The last document of a bare file may lack its terminator, which each of its chunks will need.
-        closing = self.layout.terminator
-        added = [closing] if closing is not None and ids[-1] != closing else []
+        added = self._missing_terminator(ids)
         room = limit - before - after - len(added)
         if room <= self.overlap:
             return set_aside("the limit leaves no room between the framing tokens")
@@ -53,10 +60,19 @@ class Windows:
                 if not measured.ok:
                     return still_broken(measured)
                 outputs.append(Output(window, measured, [Kept(column, "tokens", *span)]))
+        return self._outcome(row, body, spans, outputs, cuts_target)
+
+    def _missing_terminator(self, ids: list[int]) -> list[int]:
+        """The last document of a bare file may lack it, and each of its chunks will need one."""
+        closing = self.layout.terminator
+        return [closing] if closing is not None and ids[-1] != closing else []
+
+    def _outcome(self, row: Row, body: Span, spans: list[Span], outputs: list[Output], cuts_target: bool) -> Outcome:
+        column = self.layout.columns["input_ids"]
         if not outputs:
             return set_aside("no supervised token is left after the cut")
         if len(spans) > 1:
-            idle = len(spans) - len(useful)
+            idle = len(spans) - len(outputs)
             note = f"; set aside {counted(idle, 'window')} with nothing supervised" if idle else ""
             return Outcome("chunked", f"split {column}{note}", outputs)
         removed = [(body[0], spans[0][0]), (spans[0][1], body[1])]
@@ -66,7 +82,7 @@ class Windows:
 
     def _spans(self, body: Span, room: int, limit: int) -> list[Span]:
         start, stop = body
-        if not (self.chunk and self.layout.can_chunk) or stop - start <= room:
+        if not self.chunk or stop - start <= room:
             keeps_start = self.side == "right" or self._answer_columns  # The question comes first.
             return [(start, min(stop, start + room)) if keeps_start else (max(start, stop - room), stop)]
         spans: list[Span] = []

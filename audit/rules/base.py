@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from audit.core.arrays import Mask
+from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote
-from audit.measure.base import Columns
 from audit.model.limits import ModelFacts
 from audit.tokenizing.tokenizer import TokenizerSpec
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from audit.core.arrays import Ints
+from audit.core.measurements import Columns
 from audit.core.records import Bounds
-from audit.measure.base import Columns
 from audit.rules import rows, setup  # noqa: F401  Importing a file of rules registers them.
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, Rule
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from audit.core.arrays import Mask
+from audit.core.measurements import Columns
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag
-from audit.measure.base import Columns
 from audit.rules.base import row_rule
 
 

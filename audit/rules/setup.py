@@ -82,21 +82,30 @@ def narrow_id_type(setup: SetupFacts) -> Problem | None:
     advice="Set `max_length` in the trainer, or `tokenizer.model_max_length`, to the limit shown or less.",
 )
 def misleading_max_length(setup: SetupFacts) -> Problem | None:
-    limits, hard = setup.model.limits, setup.model.crash_length
-    hard_target = limits.max_target_length if limits.hard_target_limit else None
     if setup.stand_in:
         return None
+    return _asks_past_a_hard_limit(setup) or _tokenizer_lets_too_much_through(setup)
+
+
+def _asks_past_a_hard_limit(setup: SetupFacts) -> Problem | None:
+    limits = setup.model.limits
+    hard_target = limits.max_target_length if limits.hard_target_limit else None
     for flag, asked, most in (
-        (setup.length_origin, setup.requested_length, hard),
+        (setup.length_origin, setup.requested_length, setup.model.crash_length),
         ("--max-target-length", setup.requested_target_length, hard_target),
     ):
         if asked and most and asked > most:
             return Problem(f"{flag} {asked:,} is above the hard limit of {most:,}, which applies.", 1, "error")
-    if not (setup.tokenizer and setup.tokenizes and limits.max_length):
+    return None
+
+
+def _tokenizer_lets_too_much_through(setup: SetupFacts) -> Problem | None:
+    limit, hard = setup.model.limits.max_length, setup.model.crash_length
+    if not (setup.tokenizer and setup.tokenizes and limit):
         return None
     declared = setup.tokenizer.model_max_length
     if declared is None and (hard or not setup.requested_length):
-        return Problem(f"The tokenizer sets no model_max_length; the model takes {hard or limits.max_length:,}.")
+        return Problem(f"The tokenizer sets no model_max_length; the model takes {hard or limit:,}.")
     if declared and hard and declared > hard:
         return Problem(f"The tokenizer's model_max_length is {declared:,}; the model crashes past {hard:,}.")
     return None
@@ -135,12 +144,10 @@ def loader_mismatch(setup: SetupFacts) -> Problem | None:
 @setup_rule(
     name="skipped-data",
     severity="warning",
-    title="a file or column that looks like data was not measured",
+    title="a file that looks like data was not measured",
     happens="If the trainer reads it, its examples are unchecked, and `audit fix` copies them unrepaired.",
-    why="A file is an archive or has another format that is not read; or the detected shape leaves out a column "
-    "that holds a system prompt, earlier turns, or more text than those it uses.",
-    advice="Unpack or convert the file, or leave it out with `--exclude`. For a column, say what the trainer uses "
-    "with `--column`, `--shape` or `--template`.",
+    why="The file is an archive, or has another format that is not read.",
+    advice="Unpack or convert the file, or leave it out with `--exclude`.",
 )
 def skipped_data(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.unread, ": ")

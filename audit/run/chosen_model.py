@@ -13,7 +13,6 @@ from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.records import Bounds
 from audit.core.settings import Settings, resolve
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
@@ -21,7 +20,6 @@ from audit.tokenizing.compiled import Compiled, start_compiling
 from audit.tokenizing.tokenizer import TokenizerSpec, live_tokenizer, load_tokenizer
 
 STAND_IN = "openai-community/gpt2"
-TRL_MAX_LENGTH = 1024
 # The stand-in's config, so that stored ids can be scanned with no download at all.
 STAND_IN_FACTS = ModelFacts(
     ModelLimits(
@@ -110,64 +108,9 @@ class ChosenModel:
             )
         return tokenizer.chat_templates
 
-    @property
-    def requested_length(self) -> int | None:
-        return self.settings.max_length or (TRL_MAX_LENGTH if self.settings.trainer == "trl" else None)
-
-    @property
-    def length_origin(self) -> str:
-        return "--max-length" if self.settings.max_length else "TRL's default of"
-
-    def bounds(self, tokenizer: TokenizerSpec | None) -> tuple[Bounds, dict[str, str]]:
-        """The bounds, and how each was worked out."""
-        settings, facts, limits = self.settings, self.facts, self.facts.limits
-        how = {"max_length": "no config.json", "embedding_rows": "no config.json"} | limits.explanation
-        declared, crash, asked = limits.max_length, facts.crash_length, self.requested_length
-        if declared is None and tokenizer and tokenizer.model_max_length:
-            declared = tokenizer.model_max_length
-            how["max_length"] += f", so the tokenizer's model_max_length of {declared:,} is assumed"
-        if self.stand_in and asked and asked > (crash or 0):
-            declared = crash = None  # The user's limit says more about their model than a stand-in's does.
-        length = min(asked, crash or asked) if asked else declared
-        if asked and asked == length:
-            own = f". The model's own: {how['max_length']}" if declared else ""
-            how["max_length"] = f"{self.length_origin} {asked:,}{own}"
-
-        def reserved(value: int | None) -> int | None:
-            return None if value is None else value - settings.reserve
-
-        if length is not None and settings.reserve:
-            if length <= settings.reserve:
-                raise AuditError(f"--reserve {settings.reserve:,} leaves none of {length:,} positions. Lower it.")
-            how["max_length"] += f"; {length:,} - {settings.reserve:,} reserved = {length - settings.reserve:,}"
-        target_crash = limits.max_target_length if limits.hard_target_limit else None
-        target = limits.max_target_length or (declared if facts.encoder_decoder else None)
-        if asked_target := settings.max_target_length:
-            target = min(asked_target, target_crash or asked_target)
-            how |= {"max_target_length": f"--max-target-length {target:,}"} if target == asked_target else {}
-        if settings.vocab_size:
-            how["embedding_rows"] = "--vocab-size"
-        bounds = Bounds(
-            max_length=reserved(length),
-            max_target_length=target,
-            crash_length=reserved(crash),
-            trained_length=reserved(declared),
-            target_crash_length=target_crash,
-            embedding_rows=settings.vocab_size or limits.embedding_rows,
-            target_embedding_rows=facts.target_embedding_rows and (settings.vocab_size or facts.target_embedding_rows),
-            type_rows=facts.type_rows,
-            position_rows=crash and facts.position_rows,
-            num_labels=settings.num_labels or facts.num_labels,
-            labels_are_classes=facts.labels_are_classes or bool(settings.num_labels),
-            causal=facts.causal,
-            packed=settings.packed,
-            cut_by_trainer=bool(asked) or declared != facts.crash_length is not None,
-        )
-        return bounds, how
-
-    def for_stored_ids(self) -> ChosenModel:
+    def for_stored_ids(self, requested_length: int | None) -> ChosenModel:
         """With both limits given, stored ids need no model at all."""
-        if self.stand_in and self.settings.vocab_size and self.requested_length:
+        if self.stand_in and self.settings.vocab_size and requested_length:
             return replace(self, name=None, facts=ModelFacts(), stand_in=False)
         return self
 

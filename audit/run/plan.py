@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -21,13 +21,18 @@ from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.loader_notes import notes_from_first_rows
-from audit.formats.registry import format_of
 from audit.rules.base import SetupFacts
+from audit.run.bounds import RequestedLength, work_out_bounds
 from audit.run.chosen_model import ChosenModel
+from audit.run.layouts import LaidOut, lay_out
 from audit.run.piece.context import PlannedPiece, WorkerContext
-from audit.shapes.detection.detect import detect
-from audit.shapes.detection.roles import NoShape, Request, find_column, parse_columns
+from audit.shapes.detection.detect import parse_columns
+from audit.shapes.detection.header import Request
+from audit.shapes.registry import shape_named, shape_of
 from audit.tokenizing import compiled
+from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.trainers.base import Trainer
+from audit.trainers.registry import trainer_named
 
 _SMALLEST_PIECE = 1 << 19
 # Pieces grow with the data, in steps: so many of them, until each has so many bytes.
@@ -71,66 +76,57 @@ def make_plan(
     model: ChosenModel | None = None,
 ) -> Plan:
     source = discover(paths, settings.exclude)
-    request = Request(settings.shape, parse_columns(settings.column), settings.template)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
     model = model or ChosenModel.choose(settings, folder, live_tokenizer)
-    facts = model.facts
-    classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
-    request = replace(request, encoder_decoder=facts.encoder_decoder, classifies=classifies)
-
-    inspections = _inspect_all(list(filter(only, source.files)), settings, model)
-    source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
-    chosen = _layouts([found for found in inspections if not found.fault], request, source)
-    if not chosen:
+    laid_out = _read_first_rows(list(filter(only, source.files)), source, model)
+    if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
 
-    layouts = [layout for _, layout in chosen]
-    tokenizes = any(layout.shape != "tokens" for layout in layouts)
+    shapes = [shape_of(layout) for _, layout in laid_out]
+    tokenizes = any(shape.tokenizes for shape in shapes)
+    trainer = trainer_named(settings.trainer)
+    requested = RequestedLength.of(settings, trainer)
     tokenizer = model.tokenizer if tokenizes else model.tokenizer_if_any()
-    model = model if tokenizes else model.for_stored_ids()
-    chats = tokenizer and any(layout.conversational for layout in layouts)
-    add_eos = settings.add_eos or settings.trainer == "trl"
-    if settings.add_eos and tokenizes and tokenizer and "eos_token" not in tokenizer.special_tokens:
-        raise AuditError("--add-eos was given, and the tokenizer has no EOS token. Leave the flag out.")
-    bounds, explanation = model.bounds(tokenizer)
-    if not model.facts.encoder_decoder and bounds.max_target_length is None:
-        bounds = replace(
-            bounds, max_target_length=bounds.max_length if "seq2seq" in (x.shape for x in layouts) else None
-        )
-    templates = model.chat_templates(tokenizer) if tokenizer and chats else {}
+    model = model if tokenizes else model.for_stored_ids(requested.tokens)
+    bounds, explanation = work_out_bounds(model, tokenizer, requested, any(shape.has_target for shape in shapes))
     context = WorkerContext(
         bounds,
         tokenizer,
-        templates,
-        add_eos and bool(tokenizer and "eos_token" in tokenizer.special_tokens),
+        _chat_templates(model, tokenizer, laid_out),
+        _adds_eos(settings, trainer, tokenizer if tokenizes else None),
+        trainer,
         model.compiling,
     )
-
-    identity = _identity(context)
-    pieces = []
-    for found, layout in chosen:
-        file = found.file
-        about = f"{identity} {file.path} {file.stamp or os.urandom(8).hex()} {file.format} {file.dialect} {layout}"
-        for piece in found.pieces:
-            key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
-            pieces.append(PlannedPiece(piece, layout, key[:32]))
     setup = SetupFacts(
-        bounds,
-        model.facts,
-        tokenizer,
-        tokenizes,
-        model.stand_in,
-        model.requested_length,
-        settings.max_target_length,
-        _largest_storable(chosen),
-        source.faults,
-        notes_from_first_rows([found for found, _ in chosen]),
-        _unread(source, chosen),
-        model.length_origin,
-        context.token_name,
+        bounds=bounds,
+        model=model.facts,
+        tokenizer=tokenizer,
+        tokenizes=tokenizes,
+        stand_in=model.stand_in,
+        requested_length=requested.tokens,
+        requested_target_length=settings.max_target_length,
+        largest_storable=_largest_storable(laid_out),
+        faults=source.faults,
+        loader_notes=notes_from_first_rows([found for found, _ in laid_out]),
+        unread=[FileNote(name, "its format is not read") for name in source.unread_data],
+        length_origin=requested.origin,
+        token_name=context.token_name,
     )
-    files = [(found.file, layout) for found, layout in chosen]
-    return Plan(paths, settings, source, files, pieces, context, setup, model.name, explanation)
+    files = [(found.file, layout) for found, layout in laid_out]
+    return Plan(paths, settings, source, files, _pieces(laid_out, context), context, setup, model.name, explanation)
+
+
+def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel) -> list[LaidOut]:
+    settings, facts = model.settings, model.facts
+    classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
+    request = Request(
+        settings.shape, parse_columns(settings.column), settings.template, facts.encoder_decoder, classifies
+    )
+    if settings.shape:
+        shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
+    inspections = _inspect_all(files, settings, model)
+    source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
+    return lay_out([found for found in inspections if not found.fault], request, source)
 
 
 def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) -> list[Inspection]:
@@ -150,70 +146,39 @@ def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) 
         return list(pool.map(lambda file: inspect(file, options, size), files))
 
 
-def _layouts(inspections: list[Inspection], request: Request, source: Source) -> list[tuple[Inspection, Layout]]:
-    def has_named_columns(found: Inspection) -> bool:
-        return any(find_column(found.columns, name) for name in request.columns.values())
+def _chat_templates(model: ChosenModel, tokenizer: TokenizerSpec | None, laid_out: list[LaidOut]) -> dict[str, str]:
+    has_chats = any(layout.conversational for _, layout in laid_out)
+    return model.chat_templates(tokenizer) if tokenizer and has_chats else {}
 
-    # Files may differ in columns: --column speaks for those that have its names, and the rest are detected.
-    some_have_them = any(map(has_named_columns, inspections))
-    layouts: dict[str, Layout] = {}
-    known: dict[object, Layout] = {}
-    strays: list[tuple[DataFile, NoShape]] = []
-    for found in inspections:
+
+def _adds_eos(settings: Settings, trainer: Trainer, tokenizer: TokenizerSpec | None) -> bool:
+    if tokenizer is None:
+        return False
+    has_eos = "eos_token" in tokenizer.special_tokens
+    if settings.add_eos and not has_eos:
+        raise AuditError("--add-eos was given, and the tokenizer has no EOS token. Leave the flag out.")
+    return has_eos and (settings.add_eos or trainer.appends_eos)
+
+
+def _pieces(laid_out: list[LaidOut], context: WorkerContext) -> list[PlannedPiece]:
+    identity = _identity(context)
+    pieces = []
+    for found, layout in laid_out:
         file = found.file
-        if not found.columns:
-            continue
-        own = replace(request, columns={}, shape=None) if some_have_them and not has_named_columns(found) else request
-        try:
-            if found.columns not in known:
-                known[found.columns] = detect(file.name, found.columns, own)
-            layout = known[found.columns]
-        except NoShape as error:
-            if not file.dialect.is_one_object or file.name in source.named:
-                raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
-            strays.append((file, error))
-            continue
-        if file.dialect.is_one_object and len(inspections) > 1 and _is_guess(layout) and file.name not in source.named:
-            strays.append((file, NoShape(f"{file.name} is one JSON object, not rows.")))
-        else:
-            layouts[file.name] = replace(layout, signed_ids=file.dialect.signed_ids, terminator=file.dialect.eos_id)
-    if strays and not layouts:
-        raise AuditError(str(strays[0][1]))
-    for file, _ in strays:
-        source.skip(file.name, "one JSON object, not rows", copied=True)
-    skipped = {file.name for file, _ in strays}
-    # A file with no readable row shows no columns. Its bad rows must still be reported.
-    usual = next(iter(layouts.values()), Layout("tokens", {"input_ids": "input_ids"}))
-    return [(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in skipped]
+        about = f"{identity} {file.path} {file.stamp or os.urandom(8).hex()} {file.format} {file.dialect} {layout}"
+        for piece in found.pieces:
+            key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
+            pieces.append(PlannedPiece(piece, layout, key[:32]))
+    return pieces
 
 
-def _way_out(file: DataFile, error: NoShape, files: int) -> str:
-    if "\n" not in str(error):
-        return " Or leave the file out with --exclude." if files > 1 else ""
-    hint = format_of(file).header_hint(file)
-    return f"\n  {hint}" if hint else ""
-
-
-def _is_guess(layout: Layout) -> bool:
-    return layout.shape == "text" and layout.columns.get("text") != "text"
-
-
-def _largest_storable(chosen: list[tuple[Inspection, Layout]]) -> dict[str, int]:
+def _largest_storable(laid_out: list[LaidOut]) -> dict[str, int]:
     return {
         found.file.name: column.largest_storable
-        for found, layout in chosen
+        for found, layout in laid_out
         for column in found.columns
         if column.name == layout.columns.get("input_ids") and column.largest_storable
     }
-
-
-def _unread(source: Source, chosen: list[tuple[Inspection, Layout]]) -> list[FileNote]:
-    notes = [FileNote(name, "its format is not read") for name in source.unread_data]
-    for found, layout in chosen:
-        if layout.overlooked:
-            reason = f"the text in {listed(layout.overlooked)} was not measured, though a trainer may use it"
-            notes.append(FileNote(found.file.name, reason))
-    return notes
 
 
 @cache
@@ -236,6 +201,7 @@ def _identity(context: WorkerContext) -> str:
         context.chat_templates,
         dated and date.today(),
         context.add_eos,
+        context.trainer.fingerprint(),
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -12,6 +12,7 @@ from audit.core.settings import FixSettings
 from audit.run.piece.output import output_file
 from audit.run.plan import Plan
 from audit.run.summary.manifest import FixTally
+from audit.shapes.registry import shape_of
 
 
 def check_settings(plan: Plan, settings: FixSettings) -> None:
@@ -22,15 +23,20 @@ def check_settings(plan: Plan, settings: FixSettings) -> None:
     if limit is None and settings.strategy != "drop":
         raise AuditError("The model declares no length limit, so there is nothing to cut to. Pass --max-length.")
     if limit is not None and settings.overlap:
-        tokenizer = plan.context.measurer(plan.files[0][1]).engine
-        room = limit - (sum(map(len, tokenizer.frame)) if tokenizer else 0) - plan.context.add_eos
-        if settings.overlap >= room:
-            raise AuditError(f"--overlap {settings.overlap:,} leaves no room in a chunk of {room:,} tokens. Lower it.")
-    if settings.emit == "ids" and any(layout.shape in ("preference", "kto") for _, layout in plan.files):
-        raise AuditError("--emit ids writes one sequence a row, and preference trainers need the text. Leave it out.")
+        _check_overlap(plan, settings.overlap, limit)
+    for _, layout in plan.files if settings.emit == "ids" else ():
+        if why := shape_of(layout).why_no_ids:
+            raise AuditError(f"--emit ids writes one sequence a row, and {why}. Leave it out.")
     names = Counter(output_file(file, settings).name for file, _ in plan.files)
     if clashes := [name for name, count in names.items() if count > 1]:
         raise AuditError(f"Several files would be converted to {clashes[0]}. Rename one, or leave out --format.")
+
+
+def _check_overlap(plan: Plan, overlap: int, limit: int) -> None:
+    engine = plan.context.engine
+    room = limit - (sum(map(len, engine.frame)) if engine else 0) - plan.context.add_eos
+    if overlap >= room:
+        raise AuditError(f"--overlap {overlap:,} leaves no room in a chunk of {room:,} tokens. Lower it.")
 
 
 def refuse_faults(faults: list[FileNote]) -> None:

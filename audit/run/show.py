@@ -10,8 +10,9 @@ import numpy as np
 from audit.core import storage
 from audit.core.arrays import Ints, Mask, outside
 from audit.core.errors import AuditError
+from audit.core.measurements import Measurements
 from audit.core.quoting import counted, printable
-from audit.core.records import Flag, Json
+from audit.core.records import Bounds, Flag, Json
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import Batch, RowBatch
 from audit.formats.discovery import root_of
@@ -19,7 +20,7 @@ from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
 from audit.run.piece.context import PlannedPiece
 from audit.run.plan import Plan, make_plan
-from audit.shapes.registry import DESCRIPTIONS
+from audit.run.summary.verdict import doubts
 from audit.tokenizing.engine import Engine
 
 _SHOWN_AROUND = 200  # tokens near the start, the limit, each of the first bad ids, and the end
@@ -35,36 +36,40 @@ def show(address: str, given: Mapping[str, Any], last: Json | None, style: Style
     single = RowBatch(batch.rows(planned.layout.names, [place]))
     single.faults = {0: batch.faults[place]} if place in batch.faults else {}
     measurements = measurer.measure(single)
-    figures = {key: int(values[0]) for key, values in measurements.columns.items()}
-
     where = f"{name}:{number}" + (f" (line {line})" if line else "")
-    lines = style.labelled("Example", f"{where}, read as {DESCRIPTIONS[planned.layout.shape]}")
+    lines = style.labelled("Example", f"{where}, read as {measurer.shape.description}")
     lines += style.labelled("Model", (plan.model_name or "none") + (", as a stand-in" if plan.setup.stand_in else ""))
+    for doubt in doubts(plan).values():
+        lines += style.labelled("warning", doubt, "warning")
+    lines += _finding_lines(measurements, bounds, style)
+    if measurements.columns["flags"][0] & Flag.UNMEASURED:
+        return "\n".join(lines)
+    painter = _Painter(measurer.engine, bounds.embedding_rows, style, ids, whole)
+    lines += _token_lines(measurements, bounds, painter, style)
+    return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
+
+
+def _finding_lines(measurements: Measurements, bounds: Bounds, style: Style) -> list[str]:
+    lines = []
+    findings = judge(measurements.columns, bounds)[0]
     for rule in ROW_RULES:
-        if judge(measurements.columns, bounds)[0] & bit_of(rule):
+        if findings & bit_of(rule):
             severity = rule.severity_under(bounds)
             lines += style.labelled(severity, f"{rule.name}: {rule.title}", severity)
-    lines += style.labelled("Detail", measurements.details[0]) if measurements.details else []
-    if figures["flags"] & Flag.UNMEASURED:
-        return "\n".join(lines)
+    return lines + (style.labelled("Detail", measurements.details[0]) if measurements.details else [])
+
+
+def _token_lines(measurements: Measurements, bounds: Bounds, painter: _Painter, style: Style) -> list[str]:
+    figures = {key: int(values[0]) for key, values in measurements.columns.items()}
     supervised = f", {figures['supervised_tokens']:,} supervised" if "supervised_tokens" in figures else ""
     limit = f"; the limit is {bounds.max_length:,}" if bounds.max_length else ""
-    lines += style.labelled("Length", f"{counted(figures['length'], 'token')}{supervised}{limit}")
-
-    learned = measurements.supervised_mask() & (measurements.runs is not None)
-    sequences = [("chosen" if "divergence" in figures else "", measurements.ids[0], learned, bounds.max_length)]
-    if measurements.second is not None:
-        second, is_target = measurements.second[0], "target_length" in figures
-        answer = np.arange(len(second)) >= (0 if is_target else figures["answer_start"])
-        sequences.append(
-            ("target", second, answer, bounds.max_target_length)
-            if is_target
-            else ("rejected", second, answer, bounds.max_length)
-        )
-    painter = _Painter(measurer.engine, bounds.embedding_rows, style, ids, whole)
-    for title, *sequence in sequences:
-        lines += ["", *([style(title, "bold")] if title else []), *painter.lines(*sequence)]  # type: ignore[arg-type]
-    return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
+    lines = style.labelled("Length", f"{counted(figures['length'], 'token')}{supervised}{limit}")
+    for sequence in measurements.sequences:
+        learned = sequence.supervised_mask() & (sequence.runs is not None or sequence.is_target)
+        lines += ["", style(sequence.name, "bold")] if len(measurements.sequences) > 1 else [""]
+        own_limit = bounds.max_target_length if sequence.is_target else bounds.max_length
+        lines += painter.lines(sequence.ids[0], learned, own_limit)
+    return lines
 
 
 def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
@@ -113,19 +118,21 @@ class _Painter:
         text += f"={index}" if token is not None and (self._ids or bad) else ""
         return f"«!{text}»" if bad else text
 
+    def _shown(self, size: int, bad: Mask, limit: int | None) -> list[int]:
+        shown = np.full(size, self._whole or size <= 10 * _SHOWN_AROUND)
+        for centre in (0, limit or 0, size, *np.flatnonzero(bad)[:5].tolist()):
+            shown[max(0, centre - _SHOWN_AROUND) : centre + _SHOWN_AROUND] = True
+        return list(np.flatnonzero(shown).tolist())
+
     def lines(self, ids: Ints, learned: Mask, limit: int | None) -> Iterator[str]:
         ids = ids.astype(np.int64)
         bad = outside(ids, self._rows)
-        shown = np.full(len(ids), self._whole or len(ids) <= 10 * _SHOWN_AROUND)
-        for centre in (0, limit or 0, len(ids), *np.flatnonzero(bad)[:5].tolist()):
-            shown[max(0, centre - _SHOWN_AROUND) : centre + _SHOWN_AROUND] = True
         edges = np.diff(learned.astype(np.int8), prepend=0, append=0)
         line, width, previous, style = "", 0, -1, self._style
-        for at in np.flatnonzero(shown).tolist():
+        for at in self._shown(len(ids), bad, limit):
             text = self._spelling(int(ids[at]), bad[at])
             text = ("⟦" if edges[at] > 0 else "") + text + ("⟧" if edges[at + 1] < 0 else "")
-            breaks = [f"… {counted(at - previous - 1, 'token')}; --all shows them …"] if at > previous + 1 else []
-            breaks += [f"──── limit: {limit:,} tokens. What follows does not fit. ────"] if at == limit else []
+            breaks = _breaks_before(at, previous, limit)
             if line and (breaks or width + len(text) >= min(style.width, 110)):
                 yield line
                 line, width = "", 0
@@ -133,3 +140,8 @@ class _Painter:
             kind = "error" if bad[at] else "over" if at >= (limit or len(ids)) else "good" if learned[at] else ""
             line, width, previous = line + style(text, kind) + style("|", "dim"), width + len(text) + 1, at
         yield line
+
+
+def _breaks_before(at: int, previous: int, limit: int | None) -> list[str]:
+    breaks = [f"… {counted(at - previous - 1, 'token')}; --all shows them …"] if at > previous + 1 else []
+    return breaks + ([f"──── limit: {limit:,} tokens. What follows does not fit. ────"] if at == limit else [])

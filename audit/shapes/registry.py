@@ -1,36 +1,38 @@
-"""A row to the strings that a model sees. Stored token ids need no such step, and have no shape class."""
+"""Every shape. To add one, write its file and name it here."""
 
+from audit.core.errors import AuditError
 from audit.core.records import Layout
-from audit.shapes.base import Formatting, Shape
-from audit.shapes.conversations import Chat, ChatPrompt
-from audit.shapes.strings import Completion, Preference, Prompt, Seq2Seq, Templated, Text
+from audit.shapes.base import Shape
+from audit.shapes.chat import Chat
+from audit.shapes.classification import Classification
+from audit.shapes.completion import Completion
+from audit.shapes.kto import Kto
+from audit.shapes.preference import Preference
+from audit.shapes.prompt import Prompt
+from audit.shapes.seq2seq import Seq2Seq
+from audit.shapes.text import Text
+from audit.shapes.tokens import Tokens
 
-_OF_STRINGS: dict[str, type[Shape]] = {
-    "text": Text,
-    "classification": Text,
-    "prompt": Prompt,
-    "completion": Completion,
-    "kto": Completion,
-    "preference": Preference,
-    "seq2seq": Seq2Seq,
-}
-
-DESCRIPTIONS = {
-    "text": "plain text",
-    "tokens": "stored token ids",
-    "chat": "chat",
-    "completion": "prompt and completion",
-    "prompt": "prompts alone",
-    "preference": "preference pairs",
-    "kto": "KTO rows",
-    "seq2seq": "source and target",
-    "classification": "classification",
-}
+# Where the columns suggest several, the first wins.
+SHAPES: list[Shape] = [
+    Tokens(),
+    Preference(),
+    Seq2Seq(),
+    Kto(),
+    Completion(),
+    Chat(),
+    Classification(),
+    Text(),
+    Prompt(),
+]
 
 
-def shape_for(layout: Layout, formatting: Formatting) -> Shape:
-    if layout.template:
-        return Templated(layout, formatting)
-    if layout.conversational:
-        return (Chat if layout.shape == "chat" else ChatPrompt)(layout, formatting)
-    return _OF_STRINGS[layout.shape](layout, formatting)
+def shape_named(name: str) -> Shape:
+    for shape in SHAPES:
+        if shape.name == name:
+            return shape
+    raise AuditError(f"--shape takes one of {', '.join(shape.name for shape in SHAPES)}; not {name!r}.")
+
+
+def shape_of(layout: Layout) -> Shape:
+    return shape_named(layout.shape)

@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 import audit
 from tests.helpers import BERT, GPT2, PROJECT, ROBERTA, SMOL, T5, XLMR, chat, copy_model, read_jsonl, write_jsonl
-from tests.parity.tools import TEMPLATES, our_ids, our_measures
+from tests.parity.tools import TEMPLATES, our_examples, our_ids
 from tests.test_repair_text import TEXTS
 
 SAMPLES = [text[:600] for text in TEXTS.values()] + [
@@ -142,20 +142,20 @@ CONVERSATIONS = [
 @pytest.mark.parametrize("template", sorted(path.stem for path in TEMPLATES.glob("*.jinja")))
 def test_rendering_equals_apply_chat_template(template, tokenizer):
     source = (TEMPLATES / f"{template}.jinja").read_text()
-    found = our_measures(
+    found = our_examples(
         write_jsonl("a.jsonl", CONVERSATIONS),
         model=SMOL,
         tokenizer=None,
         python="none",
         chat_template=TEMPLATES / f"{template}.jinja",
     )
-    for row, (measures, place) in zip(CONVERSATIONS, found, strict=True):
+    for row, example in zip(CONVERSATIONS, found, strict=True):
         more = row.get("chat_template_kwargs", {}) | {"tools": TOOLS if "tools" in row else None}
         try:
             expected = tokenizer.apply_chat_template(row["messages"], chat_template=source, tokenize=False, **more)
         except Exception:
             expected = ""
-        assert measures.examples[place].text == expected
+        assert example.texts[0] == expected
 
 
 @pytest.fixture(scope="module")
@@ -198,13 +198,12 @@ def test_supervised_tokens_equal_the_assistant_mask(model, template):
 )
 def test_only_answers_are_supervised(template):
     rows = [*CONVERSATIONS[:3], {"messages": [*CONVERSATIONS[3]["messages"], *chat(1, 1, 2, 2)[2:]], "tools": TOOLS}]
-    found = our_measures(
+    found = our_examples(
         write_jsonl("a.jsonl", rows), model=SMOL, python="none", chat_template=TEMPLATES / f"{template}.jinja"
     )
-    for row, (measures, place) in zip(rows, found, strict=True):
-        example = measures.examples[place]
-        answers = [example.text[start:stop] for start, stop in example.answers or ()]
+    for row, example in zip(rows, found, strict=True):
+        answers = [example.texts[0][start:stop] for start, stop in example.answers or ()]
         assert not any(answer.rfind("<") > answer.rfind(">") for answer in answers), answers
         for message in row["messages"]:
-            if message["content"] and message["content"] in example.text:
+            if message["content"] and message["content"] in example.texts[0]:
                 assert (message["content"] in "".join(answers)) == (message["role"] == "assistant"), answers

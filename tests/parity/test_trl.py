@@ -77,7 +77,7 @@ def assert_equals_dpo(rows):
         trainer.train_dataset, our_measures(write_jsonl("a.jsonl", rows), model=SMOL), strict=True
     ):
         assert measures.ids[row].tolist() == theirs["prompt_ids"] + theirs["chosen_ids"]
-        assert measures.second[row].tolist() == theirs["prompt_ids"] + theirs["rejected_ids"]
+        assert measures.sequences[1].ids[row].tolist() == theirs["prompt_ids"] + theirs["rejected_ids"]
         assert measures.columns["supervised_tokens"][row] == len(theirs["chosen_ids"])
 
 

@@ -12,13 +12,22 @@ TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 torch.set_num_threads(1)
 
 
-def our_measures(path, **options):
-    """Each row's Measures and its place in them, with the tokenizer as this environment loads it."""
+def _batches(path, options):
+    """With the tokenizer as this environment loads it."""
     plan = make_plan([str(Path(path).absolute())], resolve({"python": sys.executable} | options)[0])
     for planned in plan.pieces:
-        for batch in planned.batches():
-            measurements = plan.context.measurer(planned.layout).measure(batch)
-            yield from ((measurements, row) for row in range(batch.size))
+        yield from ((plan.context.measurer(planned.layout), batch) for batch in planned.batches())
+
+
+def our_measures(path, **options):
+    """Each row's Measurements and its place in them."""
+    for measurer, batch in _batches(path, options):
+        measurements = measurer.measure(batch)
+        yield from ((measurements, row) for row in range(batch.size))
+
+
+def our_examples(path, **options):
+    return [example for measurer, batch in _batches(path, options) for example in measurer.build(batch)]
 
 
 def our_ids(path, **options):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
 from audit.formats.registry import format_of
 from audit.measure.base import Measurer
-from audit.measure.stored import StoredMeasurer
-from audit.measure.texts import TextMeasurer
-from audit.shapes.base import Formatting, Renderer
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.trainers.base import Toolkit, Trainer
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +26,9 @@ class PlannedPiece:
     key: str  # changes with anything that could change the piece's measurements
 
     def batches(self, whole_rows: bool = False) -> Iterator[Batch]:
-        columns: Sequence[str] | None = None if whole_rows else [*self.layout.names, *self.layout.media]
-        return format_of(self.piece.file).read(self.piece, columns)
+        layout = self.layout
+        needed = [*layout.names, *layout.media, *(layout.ignored if layout.is_detected else ())]
+        return format_of(self.piece.file).read(self.piece, None if whole_rows else needed)
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,12 @@ class WorkerContext:
     tokenizer: TokenizerSpec | None
     chat_templates: dict[str, str]
     add_eos: bool
+    trainer: Trainer
     compiling: Future[Compiled] | None = field(default=None, compare=False, repr=False)
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return WorkerContext, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos)
+        return WorkerContext, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos, self.trainer)
 
     @cached_property
     def engine(self) -> Engine | None:
@@ -53,24 +53,11 @@ class WorkerContext:
     def token_name(self, index: int) -> str | None:
         return self.engine.token(index) if self.engine else None
 
+    @cached_property
+    def _toolkit(self) -> Toolkit:
+        return Toolkit(self.bounds, self.engine, self.chat_templates, self.add_eos)
+
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:
-            self._measurers[key] = self._new_measurer(layout)
+            self._measurers[key] = self.trainer.measurer(layout, self._toolkit)
         return self._measurers[key]
-
-    def _new_measurer(self, layout: Layout) -> Measurer:
-        engine = self.engine
-        if layout.shape == "tokens":
-            return StoredMeasurer(layout, self.bounds, engine)
-        assert engine is not None
-        special = engine.spec.special_tokens
-        chat = _chat(tuple(self.chat_templates.items()), tuple(special.items())) if layout.conversational else None
-        formatting = Formatting(special.get("eos_token", ""), self.add_eos, chat, tuple(engine.spec.control_tokens))
-        return TextMeasurer(layout, self.bounds, engine, formatting)
-
-
-@lru_cache(maxsize=4)
-def _chat(sources: tuple[tuple[str, str], ...], special_tokens: tuple[tuple[str, str], ...]) -> Renderer:
-    from audit.tokenizing.chat import ChatTemplate
-
-    return ChatTemplate(dict(sources), dict(special_tokens))

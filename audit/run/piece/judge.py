@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from audit.core import storage
 from audit.core.arrays import Ints, Mask, list_array, number_array, offsets_of, string_array
 from audit.core.histogram import Histogram
+from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
 from audit.formats.streams import KeptOpen
-from audit.measure.base import Columns
 from audit.repair.costs import strategy_costs
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long

@@ -12,7 +12,8 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.arrays import number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
-from audit.measure.base import Columns
+from audit.core.measurements import Columns
+from audit.measure.left_out import refuse_left_out_text
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.piece.parts import part_writer, read_part, read_receipt, write_receipt
 
@@ -71,6 +72,8 @@ def _measure(
             result.lines = batch.lines_read
             notes |= batch.loader_notes
             if batch.size:
+                if planned.layout.is_detected:
+                    refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
                 measurements = context.measurer(planned.layout).measure(batch)
                 result.rows += batch.size
                 types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from audit.core.arrays import Ragged, list_array, number_array
 from audit.core.errors import Refusal
+from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Edits, Row
 from audit.core.settings import FixSettings
 from audit.formats import conversion
@@ -19,6 +20,7 @@ from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_
 from audit.formats.discovery import split_ending
 from audit.formats.registry import format_named, format_of
 from audit.measure.base import Measurer
+from audit.measure.texts import TextMeasurer
 
 _FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
 
@@ -64,40 +66,34 @@ class Conversion:
         return None if self._schema is None else str(self._schema.serialize().hex().decode())
 
     def _ids(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
-        layout, engine = self._measurer.layout, self._measurer.engine
-        roles = layout.columns
-        rows = RowBatch(_edited(batch.rows(layout.names), edits))
-        measurements = self._measurer.measure(rows)
-        ids = measurements.ids
-
-        def lists(ragged: Ragged) -> pa.Array:
-            return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
-
-        columns = {"input_ids": lists(ids)}
+        measurer, roles = self._measurer, self._measurer.layout.columns
+        rows = RowBatch(_edited(batch.rows(measurer.layout.names), edits))
+        measurements = measurer.measure(rows)
+        columns = {"input_ids": _lists(measurements.ids)}
         for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
             if role in roles:
-                columns[role] = lists(self._measurer.id_lists(rows, roles[role]))
-        if (
-            "text_pair" in roles
-            and engine
-            and self._measurer.bounds.type_rows
-            and "max_type_id" in measurements.columns
-        ):
-            pairs = engine.type_ids([example.text for example in measurements.examples or ()])
-            columns["token_type_ids"] = lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
-        if stored := roles.get("labels", roles.get("target_ids")):
-            columns["labels"] = lists(self._measurer.id_lists(rows, stored))
-        elif "label" in roles:
-            columns["labels"] = self._class_labels(rows.values(roles["label"]), measurements.columns["class_label"])
-        elif "target" in roles and measurements.second is not None:
-            columns["labels"] = lists(measurements.second)
-        elif layout.shape not in ("prompt", "seq2seq"):
-            learned = measurements.supervised_mask()
-            if "attention_mask" in roles:
-                learned &= self._measurer.id_lists(rows, roles["attention_mask"]).values != 0
-            labels = np.where(learned, ids.values.astype(np.int64), IGNORED_LABEL)
-            columns["labels"] = lists(Ragged(labels, ids.offsets))
+                columns[role] = _lists(measurer.id_lists(rows, roles[role]))
+        if isinstance(measurer, TextMeasurer) and measurer.bounds.type_rows and "max_type_id" in measurements.columns:
+            pairs = measurer.engine.type_ids([example.texts[0] for example in measurer.build(rows)])
+            columns["token_type_ids"] = _lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
+        if (labels := self._labels(rows, measurements)) is not None:
+            columns["labels"] = labels
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _labels(self, rows: RowBatch, measurements: Measurements) -> pa.Array | None:
+        measurer, roles = self._measurer, self._measurer.layout.columns
+        if stored := roles.get("labels", roles.get("target_ids")):
+            return _lists(measurer.id_lists(rows, stored))
+        if "label" in roles:
+            return self._class_labels(rows.values(roles["label"]), measurements.columns["class_label"])
+        if "target" in roles and measurements.target:
+            return _lists(measurements.target.ids)
+        if not measurer.shape.learns_its_tokens:
+            return None
+        ids, learned = measurements.ids, measurements.sequences[0].supervised_mask()
+        if "attention_mask" in roles:
+            learned &= measurer.id_lists(rows, roles["attention_mask"]).values != 0
+        return _lists(Ragged(np.where(learned, ids.values.astype(np.int64), IGNORED_LABEL), ids.offsets))
 
     def _class_labels(self, values: list[object], numbers: np.ndarray) -> pa.Array:
         """Class numbers; or floats, for regression scores and several labels at once."""
@@ -111,6 +107,10 @@ class Conversion:
                     "Number the classes first, or leave out --emit ids."
                 )
         return number_array(numbers)
+
+
+def _lists(ragged: Ragged) -> pa.Array:
+    return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
 
 
 def _edited(rows: list[Row], edits: Edits) -> list[Row]:

@@ -16,6 +16,7 @@ from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.rules.registry import names_in
 from audit.run.piece.context import PlannedPiece, WorkerContext
+from audit.tokenizing.engine import Engine
 
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
@@ -69,37 +70,46 @@ def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
 
 
 def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Json:
-    example = measurer.build(RowBatch([values]))[0]
-    engine, bounds = measurer.engine, measurer.bounds
-    main = " ".join(example.text) if isinstance(example.text, tuple) else example.text
-    sides = [(main, bounds.max_length), (example.rejected, bounds.max_length)]
-    sides.append((example.target, bounds.max_target_length))
-    overhead = sum(map(len, engine.frame)) if measurer.adds_special else 0
-    for text, limit in sides:
-        if not text or "unreadable-row" in findings:
-            continue
-        only_length = "too-long" in findings and "id-out-of-range" not in findings
-        # Only the start of a huge row is needed to find the limit.
-        head = text[: (limit or 0) * 8 + 1000] if only_length else text
-        ids = engine.encode([head], False)[0]
-        if len(head) < len(text) and len(ids) <= (limit or 0) + 16:
-            head, ids = text, engine.encode([text], False)[0]
-        ends = np.append(0, engine.token_ends(head, ids)).data
-        token = _first_bad(ids, bounds) if "id-out-of-range" in findings else None
-        if token is None and "too-long" in findings:
-            if limit and len(ids) + overhead > limit:
-                return _excerpt(text, ends[max(limit - overhead, 0)], len(text), "lost")
-            continue
-        if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
-            token = ids.tolist().index(engine.spec.unknown_id)
-        if token is not None:
-            name = engine.token(int(ids[token])) or ""
-            found = text.find(name, max(0, ends[token] - len(name))) if len(name) > 3 else -1
-            start, stop = (found, found + len(name)) if found >= 0 else ends[token : token + 2]
-            return _excerpt(text, start, stop, "token")
+    example, kinds, bounds = measurer.build(RowBatch([values]))[0], measurer.builder.sequences, measurer.bounds
+    texts = [text if isinstance(text, str) else " ".join(text) for text in example.texts]
+    for index, text in enumerate(texts if "unreadable-row" not in findings else ()):
+        limit = bounds.max_target_length if kinds[min(index, len(kinds) - 1)].is_target else bounds.max_length
+        if text and (excerpt := _quote_sequence(measurer, text, limit, findings)):
+            return excerpt
     if "special-token-in-text" in findings and (match := measurer.control_pattern.search(example.own_text)):
         return _excerpt(example.own_text, *match.span(), "token")
-    return _excerpt(main or repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+    return _excerpt(texts[0] or repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+
+
+def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Json | None:
+    """A bad id comes first, then the limit, then an unknown token."""
+    engine = measurer.engine
+    has_bad_id, is_long = "id-out-of-range" in findings, "too-long" in findings
+    head, ids = _encode_enough(engine, text, limit if is_long and not has_bad_id else None)
+    ends = np.append(0, engine.token_ends(head, ids)).tolist()
+    token = _first_bad(ids, measurer.bounds) if has_bad_id else None
+    if token is None and is_long:
+        overhead = sum(map(len, engine.frame)) if measurer.adds_special else 0
+        is_this_one = limit is not None and len(ids) + overhead > limit
+        return _excerpt(text, ends[max((limit or 0) - overhead, 0)], len(text), "lost") if is_this_one else None
+    if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
+        token = ids.tolist().index(engine.spec.unknown_id)
+    return None if token is None else _quote_token(text, engine.token(int(ids[token])) or "", *ends[token : token + 2])
+
+
+def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, Ints]:
+    """Only the start of a huge row is needed to find the limit."""
+    if limit is not None and len(head := text[: limit * 8 + 1000]) < len(text):
+        ids = engine.encode([head], False)[0]
+        if len(ids) > limit + 16:
+            return head, ids
+    return text, engine.encode([text], False)[0]
+
+
+def _quote_token(text: str, name: str, start: int, stop: int) -> Json:
+    """A token's place is an estimate, which its own spelling can correct."""
+    found = text.find(name, max(0, start - len(name))) if len(name) > 3 else -1
+    return _excerpt(text, found, found + len(name), "token") if found >= 0 else _excerpt(text, start, stop, "token")
 
 
 def _spelled(measurer: Measurer, ids: Ints) -> str:
@@ -128,19 +138,18 @@ def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Json:
 def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str, str]]:
     """The example as the model reads it, in stretches that are `plain`, `supervised` or a `heading`."""
     measurements = measurer.measure(RowBatch([values]))
-    ids = measurements.ids[0][:most]
-    learned = measurements.supervised_mask()[: len(ids)] & (measurements.runs is not None)
-    edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
-    parts = [
-        ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
-        for start, stop in pairwise(edges)
-        if start < stop
-    ]
-    parts = _clipped(parts, most, len(ids) < len(measurements.ids[0]))
-    if measurements.second is not None:
-        is_target = "target_length" in measurements.columns
-        second = [("supervised" if is_target else "plain", _spelled(measurer, measurements.second[0][:most]))]
-        parts += [("heading", "target" if is_target else "rejected"), *_clipped(second, most, False)]
+    parts = []
+    for index, sequence in enumerate(measurements.sequences):
+        ids = sequence.ids[0][:most]
+        learned = sequence.supervised_mask()[: len(ids)] & (sequence.runs is not None or sequence.is_target)
+        edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
+        stretches = [
+            ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
+            for start, stop in pairwise(edges)
+            if start < stop
+        ]
+        parts += [("heading", sequence.name)] if index else []
+        parts += _clipped(stretches, most, len(ids) < len(sequence.ids[0]))
     return parts
 
 

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from audit.core.errors import AuditError, FileFault
-from audit.core.histogram import Histogram
-from audit.core.records import Flag, Json
+from audit.core.errors import AuditError, FileFault, Refusal
+from audit.core.measurements import Columns
+from audit.core.quoting import shell_command
 from audit.core.settings import FixSettings
 from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Batch
-from audit.measure.base import Columns
-from audit.repair.base import Outcome
+from audit.repair.base import Verdict
 from audit.repair.change_log import change_table
-from audit.repair.costs import answers_in
 from audit.repair.driver import Repairer, verdicts_of
+from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
 from audit.run.piece.judge import LocatedPiece
 from audit.run.piece.measure import saved_measurements
 from audit.run.piece.output import Conversion
 from audit.run.piece.parts import part_writer, read_receipt, write_receipt
+from audit.run.piece.repair_tally import PieceTally, Repaired
 
 ROWS, DROPPED, CHANGES = ".rows.arrow", ".dropped.arrow", ".changes.arrow"
-_SAMPLES = 6
 
 
 class RepairTask(NamedTuple):
@@ -38,18 +36,6 @@ class RepairTask(NamedTuple):
     base: str  # the start of the paths of this piece's parts
     converts: bool
     rewrites: bool  # false if the whole file can simply be copied
-
-
-@dataclass
-class Repaired:
-    counts: dict[str, int] = field(default_factory=dict)
-    reasons: dict[str, int] = field(default_factory=dict)  # of the rows set aside
-    before: list[list[int]] = field(default_factory=list)  # lengths, and how many rows have each
-    after: list[list[int]] = field(default_factory=list)
-    samples: list[Json] = field(default_factory=list)
-    schema: str | None = None  # of rows that go from JSON to Arrow
-    retyped: bool = False
-    reused: bool = False
 
 
 def count_errors(context: WorkerContext, located: LocatedPiece) -> int:
@@ -83,10 +69,11 @@ class _Saved:
 def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
     if saved := read_receipt(task.base):
         return replace(Repaired(**saved), reused=True)
-    tally = _Tally(task.located)
+    tally = PieceTally(task.located)
     if not task.rewrites:
         for columns, _ in saved_measurements(task.located.saved):
             tally.add(columns, {}, [])
+            tally.add_classes(columns, {})
         return tally.result()
 
     measurer = context.measurer(task.located.planned.layout)
@@ -99,13 +86,14 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
         part_writer(task.base + CHANGES) as write_changes,
     ):
         for batch, columns, details in _batches(task.located):
-            broken = np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
-            verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
-            outcomes = repairer.repair(batch, broken.tolist(), verdicts)
+            first = task.located.first_row + tally.counts["rows"]
+            try:
+                outcomes = repairer.repair(batch, _verdicts_on_errors(columns, context), columns["length"].tolist())
+            except TiedColumn as tied:
+                raise _refusal(task.located.planned.piece.file.name, first + tied.row, tied) from None
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
             if outcomes:
-                first = task.located.first_row + tally.counts["rows"]
                 lines = columns["line"] + task.located.first_line if "line" in columns else None
                 write_changes(change_table(outcomes, first, tally.counts["output_rows"], lines, columns, details))
             edits = {row: [output.row for output in outcome.outputs] for row, outcome in outcomes.items()}
@@ -114,10 +102,27 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
             if batch.size > len(dropped):
                 write_rows(conversion.apply(loosened, edits))
             tally.add(columns, outcomes, details)
+            if label := task.located.planned.layout.columns.get("label"):
+                tally.add_classes(columns, dict(zip(dropped, batch.values(label, dropped), strict=True)))
     result = tally.result()
     result.schema, result.retyped = conversion.schema_text(), retyped
     write_receipt(task.base, [ROWS, DROPPED, CHANGES], vars(result))
     return result
+
+
+def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, Verdict]:
+    broken = np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
+    verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
+    return dict(zip(broken.tolist(), verdicts, strict=True))
+
+
+def _refusal(file: str, row: int, tied: TiedColumn) -> Refusal:
+    column = tied.tie.column
+    return Refusal(
+        f"{file}:{row} is too long, and its column {column} {tied.tie.why}, which a cut would leave wrong. "
+        "Nothing was written. Use --strategy drop; or if that column does not depend on the text, "
+        f"add {shell_command(['--copy-column', column])}."
+    )
 
 
 def _loosened(batch: Batch, context: WorkerContext, task: RepairTask) -> Batch:
@@ -136,54 +141,6 @@ def _batches(located: LocatedPiece) -> Iterator[tuple[Batch, Columns, list[str |
                 yield batch, *saved.take(batch.size)
     except FileFault as fault:
         raise AuditError(f"{located.planned.piece.file.name} {fault}") from fault
-
-
-class _Tally:
-    def __init__(self, located: LocatedPiece) -> None:
-        self._placed = located
-        self.counts: Counter[str] = Counter()
-        self._reasons: Counter[str] = Counter()
-        self._before, self._after = Histogram(), Histogram()
-        self._samples: dict[str, list[Json]] = {}
-
-    def add(self, columns: Columns, outcomes: dict[int, Outcome], details: list[str | None]) -> None:
-        lengths, measured = columns["length"], columns["flags"] & Flag.UNMEASURED == 0
-        kept = np.delete(lengths, list(outcomes))
-        written = [output.verdict.length for outcome in outcomes.values() for output in outcome.outputs]
-        self._before.add(Histogram.of(lengths[measured]))
-        self._after.add(Histogram.of(np.concatenate([kept, np.array(written, np.int64)])))
-        answers = answers_in(columns)
-        for row, outcome in outcomes.items():
-            self.counts[outcome.action] += 1
-            self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
-            if not outcome.outputs:
-                self._reasons[outcome.reason] += 1
-            samples = self._samples.setdefault("cut" if outcome.outputs else outcome.reason, [])
-            if len(samples) < _SAMPLES:
-                samples.append(self._sample(row, outcome, columns, details[row]))
-        self.counts.update(rows=len(lengths), kept=len(kept), output_rows=len(kept) + len(written))
-        self.counts["answers"] += int(answers.sum())
-
-    def _sample(self, row: int, outcome: Outcome, columns: Columns, detail: str | None) -> Json:
-        return {
-            "file": self._placed.planned.piece.file.name,
-            "row": self._placed.first_row + self.counts["rows"] + row,
-            "line": int(columns["line"][row]) + self._placed.first_line if "line" in columns else None,
-            "action": outcome.action,
-            "reason": outcome.reason,
-            "detail": detail,
-            "length": None if columns["flags"][row] & Flag.UNMEASURED else int(columns["length"][row]),
-            "output_rows": len(outcome.outputs),
-            "output_lengths": [output.verdict.length for output in outcome.outputs[:8]],
-            "text": outcome.sample and [outcome.sample.kept, outcome.sample.across],
-            "removed_first": bool(outcome.sample and outcome.sample.across_first),
-            "next_chunk": bool(outcome.sample and outcome.sample.across_kept),
-        }
-
-    def result(self) -> Repaired:
-        before, after = ([side.tolist() for side in lengths.arrays()] for lengths in (self._before, self._after))
-        samples = [sample for group in self._samples.values() for sample in group]
-        return Repaired(dict(self.counts), dict(self._reasons), before, after, samples)
 
 
 def schema_from_text(text: str) -> pa.Schema:

@@ -14,7 +14,7 @@ from audit.core.version import __version__
 from audit.rules.base import SetupFacts
 from audit.rules.registry import SETUP_RULES
 from audit.run.plan import Plan
-from audit.shapes.registry import DESCRIPTIONS
+from audit.shapes.registry import shape_of
 from audit.tokenizing import compiled
 
 
@@ -49,8 +49,8 @@ def shapes(plan: Plan) -> list[Json]:
     return [
         {
             "shape": layout.shape,
-            "description": DESCRIPTIONS[layout.shape],
-            "columns": {role: name for role, name in layout.columns.items() if not role.startswith("{")},
+            "description": shape_of(layout).description,
+            "columns": {role: layout.spelling(role) for role in layout.columns if not role.startswith("{")},
             "template": layout.template,
             "files": files[key],
         }

@@ -17,9 +17,11 @@ from audit.formats.registry import format_of
 from audit.report.files import FORMAT
 from audit.rules.base import SetupFacts
 from audit.run.piece.output import output_file
-from audit.run.piece.repair import Repaired
+from audit.run.piece.repair_tally import MOST_CLASSES, Repaired
 from audit.run.plan import Plan
 from audit.run.summary import common, statistics
+from audit.run.summary.verdict import doubts
+from audit.shapes.registry import shape_of
 
 _SAMPLES = 12
 
@@ -32,6 +34,9 @@ class FixTally:
         self.file_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.before, self.after = Histogram(), Histogram()
         self.samples: defaultdict[str | None, list[Json]] = defaultdict(list)  # by reason; None for cuts
+        self.classes: Counter[int] = Counter()  # rows, by class key
+        self.classes_lost: Counter[int] = Counter()
+        self.class_names: dict[int, str] = {}
         self.reused = 0
 
     def add(self, file: DataFile, repaired: Repaired) -> None:
@@ -42,6 +47,10 @@ class FixTally:
         self.reused += repaired.reused
         for histogram, sides in ((self.before, repaired.before), (self.after, repaired.after)):
             histogram.add(Histogram(*(np.array(side, np.int64) for side in sides)))
+        for key, rows, lost in repaired.classes if len(self.classes) <= MOST_CLASSES else ():
+            self.classes[key] += rows
+            self.classes_lost[key] += lost
+        self.class_names |= {int(key): name for key, name in repaired.class_names.items()}
         for sample in repaired.samples:
             group = self.samples[sample["reason"] if sample["action"] == "dropped" else None]
             group += [sample][: _SAMPLES - len(group)]
@@ -97,34 +106,44 @@ def fix_manifest(
 
 
 def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
-    notes = []
-    layouts = [layout for _, layout in plan.files]
-    shapes, changed = {layout.shape for layout in layouts}, _counts(tally.counts)["changed"]
+    emptied = [name for name, rows in tally.file_rows.items() if not rows]
+    notes = [
+        (plan.setup.stand_in, f"No model was named, so {plan.model_name} was used as a stand-in."),
+        *((True, f"{note.file} was carried over unchecked: {note.reason}.") for note in plan.setup.unread[:3]),
+        *((True, doubt) for doubt in doubts(plan).values()),
+        *_notes_on_cuts(plan, settings, tally),
+        (emptied, f"Every row of {listed(emptied, 3)} was set aside."),
+        (plan.context.bounds.packed, "With --packed, long rows are no error, and were left as they are."),
+        (any(layout.media for _, layout in plan.files), "The tokens of images and audio were not counted."),
+        *((settings.format, format_of(file).conversion_note(file)) for file, _ in plan.files),
+        (
+            not settings.format and any(output_file(file, settings) != file for file, _ in plan.files),
+            "The input's format cannot hold lists of ids, so the output is Parquet.",
+        ),
+    ]
+    return list(dict.fromkeys(note for applies, note in notes if applies and note))
+
+
+def _notes_on_cuts(plan: Plan, settings: FixSettings, tally: FixTally) -> list[tuple[object, str | None]]:
+    """Each note with whether it applies."""
+    shapes = {shape_of(layout) for _, layout in plan.files}
     cut_ends = settings.side == "right" and tally.counts["truncated"]
-    if plan.setup.stand_in:
-        notes.append(f"No model was named, so {plan.model_name} was used as a stand-in.")
-    if settings.strategy == "chunk" and not all(layout.can_chunk for layout in layouts):
-        notes.append("Examples of this shape cannot be chunked, so long ones were truncated instead.")
-    notes += [f"{note.file} was carried over unchecked: {note.reason}." for note in plan.setup.unread[:3]]
-    if settings.format:
-        notes += filter(None, dict.fromkeys(format_of(file).conversion_note(file) for file, _ in plan.files))
-    if cut_ends and tally.counts["answers_lost"] and "tokens" in shapes:
-        notes.append("Stored ids are cut at the limit whatever their labels. --side left would keep their ends.")
-    if cut_ends and shapes & {"completion", "kto", "preference", "prompt"}:
-        notes.append("Prompts were cut from the end. If theirs hold the question or a cue, use --side left.")
-    if changed and "tokens" in shapes and plan.context.tokenizer is None:
-        notes.append("No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.")
-    if changed and (offsets := {name for layout in layouts for name in layout.offsets}):
-        notes.append(f"If {listed(sorted(offsets))} holds positions in the example, they do not follow the cuts.")
-    if emptied := [name for name, rows in tally.file_rows.items() if not rows]:
-        notes.append(f"Every row of {listed(emptied, 3)} was set aside.")
-    if plan.context.bounds.packed:
-        notes.append("With --packed, long rows are no error, and were left as they are.")
-    if any(layout.media for layout in layouts):
-        notes.append("The tokens of images and audio were not counted.")
-    if not settings.format and any(output_file(file, settings) != file for file, _ in plan.files):
-        notes.append("The input's format cannot hold lists of ids, so the output is Parquet.")
-    return notes
+    has_stored_ids = not all(shape.tokenizes for shape in shapes)
+    return [
+        (
+            settings.strategy == "chunk" and not all(shape_of(layout).can_chunk(layout) for _, layout in plan.files),
+            "Examples of this shape cannot be chunked, so long ones were truncated instead.",
+        ),
+        (
+            cut_ends and tally.counts["answers_lost"] and has_stored_ids,
+            "Stored ids are cut at the limit whatever their labels. --side left would keep their ends.",
+        ),
+        *((cut_ends, shape.note_on_cut_ends) for shape in shapes),
+        (
+            _counts(tally.counts)["changed"] and has_stored_ids and plan.context.tokenizer is None,
+            "No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.",
+        ),
+    ]
 
 
 def _rescan(plan: Plan, settings: FixSettings, output: str) -> str:

@@ -117,7 +117,7 @@ def scan_report(
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
     }
-    report["verdict"] = verdict.verdict(report)
+    report["verdict"] = verdict.verdict(report, verdict.doubts(plan))
     report["recommendation"] = verdict.recommendation(report, plan)
     # Where the work ran says nothing about its result.
     flags = as_flags(replace(plan.settings, workers=None, ray=None))

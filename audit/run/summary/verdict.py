@@ -8,7 +8,9 @@ from audit.rules.base import RowRule
 from audit.rules.rows import answer_cut_off, id_out_of_range, too_long
 from audit.run.piece.judge import Summary
 from audit.run.plan import Plan
+from audit.shapes.registry import shape_of
 
+_GAPS = {"skipped-data": "some files", "not-measured": "images and audio"}  # by the warning that shows each
 UNSEEN = (
     "A scan cannot see tokens added by the training script, stale trainer caches, collator bugs, fp16 overflow, "
     "sharded-loading faults or faulty GPU links."
@@ -48,16 +50,28 @@ def _too_long(total: Summary, bounds: Bounds) -> str:
     return "; ".join(parts) + "."
 
 
+def doubts(plan: Plan) -> dict[str, str]:
+    """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
+    bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
+    found = {}
+    if bounds.max_length is None:
+        found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
+    if bounds.embedding_rows is None:
+        found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
+    if tokenizer and tokenizer.known_difference and plan.setup.tokenizes:
+        found["the trainer's exact ids"] = tokenizer.known_difference
+    return found
+
+
 def not_checked(plan: Plan, total: Summary) -> list[str]:
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     layouts = [layout for _, layout in plan.files]
     ignored = dict.fromkeys(name for layout in layouts for name in layout.ignored)
     unmeasured = total.counts["examples"] - total.histograms["length"].count
-    has_labels = any("label" in layout.columns and layout.shape != "kto" for layout in layouts)
+    has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [
         (plan.setup.stand_in, f"Your own model: {plan.model_name} stood in for it. Pass --model."),
-        (bounds.max_length is None, "Lengths: the model declares no limit. Pass --max-length."),
-        (bounds.embedding_rows is None, "Large ids: the embedding's size is unknown. Pass --vocab-size."),
+        *((True, doubt) for doubt in doubts(plan).values()),
         (has_labels and not bounds.num_labels, "Large class labels: the head's size is unknown. Pass --num-labels."),
         (
             plan.setup.model.encoder_decoder and not total.histograms["target_length"].count,
@@ -78,70 +92,58 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
     return [note for applies, note in notes if applies] + [UNSEEN]
 
 
-def verdict(report: Json) -> Json:
-    limits, examples, bad = report["limits"], report["examples"], report["examples_with_errors"]
-    by_severity = {
-        s: [f["rule"] for f in report["findings"] if f["severity"] == s] for s in ("error", "warning", "note")
-    }
-    gaps = [
-        name
-        for name, applies in (
-            ("lengths", limits["max_length"] is None),
-            ("large ids", limits["embedding_rows"] is None),
-            ("some files or columns", "skipped-data" in by_severity["warning"]),
-            ("images and audio", "not-measured" in by_severity["warning"]),
-        )
-        if applies
-    ]
-    if report["unreadable_files"]:
-        status, text = (
-            "errors",
-            f"Do not train yet: {counted(len(report['unreadable_files']), 'file')} cannot be read.",
-        )
-    elif bad:
-        verb = "has an error" if bad == 1 else "have errors"
-        status, text = "errors", f"Do not train yet: {bad:,} of {counted(examples, 'example')} {verb}."
-    elif by_severity["error"]:
-        status, text = (
-            "errors",
-            f"Do not train yet: the rows fit, but the set-up is wrong ({by_severity['error'][0]}).",
-        )
+def verdict(report: Json, doubted: dict[str, str]) -> Json:
+    """The doubts are named even beside errors, since mending those would not settle them."""
+    warned = [finding["rule"] for finding in report["findings"] if finding["severity"] == "warning"]
+    gaps = [*doubted, *(words for rule, words in _GAPS.items() if rule in warned)]
+    examples = counted(report["examples"], "example")
+    if why := _why_not_to_train(report):
+        status, text = "errors", f"Do not train yet: {why}."
     elif gaps:
-        status, text = (
-            "incomplete",
-            f"No errors in {counted(examples, 'example')}, but {' and '.join(gaps)} were not checked.",
-        )
+        status, text = "incomplete", f"No errors in {examples}, but {' and '.join(gaps)} were not checked."
     else:
-        warnings = len(by_severity["warning"])
-        status = "warnings" if warnings else "clean"
-        fit = "once packed, no row exceeds" if "too-long" in by_severity["note"] else "no row exceeds"
+        status = "warnings" if warned else "clean"
+        is_packed = any(finding["rule"] == "too-long" for finding in report["findings"])
         opening = "No errors" if report["model"]["stand_in"] else "Ready to train"
-        text = f"{opening}: {fit} these limits in {counted(examples, 'example')}"
-        text += f", with {counted(warnings, 'warning')} to read." if warnings else "."
+        text = f"{opening}: {'once packed, ' if is_packed else ''}no row exceeds these limits in {examples}"
+        text += f", with {counted(len(warned), 'warning')} to read." if warned else "."
+    text = " ".join([text, *doubted.values()])
     if report["model"]["stand_in"]:
         text += f" No model was named, so {report['model']['name']} was used as a stand-in."
     return {"status": status, "text": text}
 
 
+def _why_not_to_train(report: Json) -> str | None:
+    if files := report["unreadable_files"]:
+        return f"{counted(len(files), 'file')} cannot be read"
+    if bad := report["examples_with_errors"]:
+        return f"{bad:,} of {counted(report['examples'], 'example')} {'has an error' if bad == 1 else 'have errors'}"
+    errors = [finding["rule"] for finding in report["findings"] if finding["severity"] == "error"]
+    return f"the rows fit, but the set-up is wrong ({errors[0]})" if errors else None
+
+
 def recommendation(report: Json, plan: Plan) -> Json | None:
     if not report["examples_with_errors"]:
         return None
-    options, tokens = report["strategies"], report["tokens"]
-    layouts = [layout for _, layout in plan.files]
-    if not any(f["rule"] == "too-long" and f["severity"] == "error" for f in report["findings"]):
+    too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
+    if not too_long:
         return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
-    if any(layout.can_chunk and layout.shape != "classification" for layout in layouts):
+    layouts = [layout for _, layout in plan.files]
+    if any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in layouts):
+        options, tokens = report["strategies"], report["tokens"]
         kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
         reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
-    saved = options["truncate"]["examples"] - options["drop"]["examples"]
+    return _truncate_or_drop(report, too_long[0], shape_of(layouts[0]).why_not_chunk or "this shape cannot be chunked")
+
+
+def _truncate_or_drop(report: Json, too_long: int, why_not_chunk: str) -> Json:
+    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
     limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
     remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
     if not saved:
         return {"strategy": "drop", "reason": f"These answers {remedy}"}
-    why = "a chunk may not show its label" if layouts[0].shape == "classification" else "this shape cannot be chunked"
-    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why}."
-    too_long = next(f["count"] for f in report["findings"] if f["rule"] == "too-long")
+    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why_not_chunk}."
     if report["statistics"]["answers"] and too_long > 2 * saved:
         reason += f" Most of the long examples are still lost: their answers {remedy}"
     return {"strategy": "truncate", "reason": reason}

@@ -1,40 +1,136 @@
-"""Works out a file's shape and the role of each column, or says which flag would settle it."""
+"""Asks each shape in turn, and says which flag would settle it where none or several answer."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from audit.core.errors import AuditError
 from audit.core.records import Column, Layout
+from audit.shapes.base import Shape
 from audit.shapes.detection.advice import advice, reads_as_row
-from audit.shapes.detection.by_names import suggested_layout
-from audit.shapes.detection.roles import NoShape, Request, is_bookkeeping, named_column, plain_name
-from audit.shapes.detection.templated import templated_layout
+from audit.shapes.detection.header import Found, Header, NoShape, Request, as_text
+from audit.shapes.detection.roles import CHAT_EXTRAS, Role, is_bookkeeping
+from audit.shapes.parts.template import field_role, parse_template
+from audit.shapes.registry import SHAPES, shape_named, shape_of
 
-_PREAMBLES = ("system", "system_prompt", "system_message", "history")
-_OFFSET = re.compile(r"(.*[_.])?(start|end|offsets?|spans?)(_(pos|positions?|idx|index|char|mapping))?")
+# The role of a column that is known by its values alone, from the most telling kind to the least.
+_ROLE_OF_KIND = {"messages": "messages", "text": "text", "ids": "input_ids"}
+
+
+def _all_roles() -> list[Role]:
+    return [role for shape in SHAPES for role in (*shape.needs, *shape.may_have)]
+
+
+def parse_columns(pairs: Sequence[str]) -> dict[str, str]:
+    known = dict.fromkeys(role.name for role in _all_roles())
+    roles = {}
+    for pair in pairs:
+        role, equals, name = pair.partition("=")
+        role, name = (role.strip(), name) if equals else ("text", pair)
+        if role not in known:
+            raise AuditError(f"--column {pair}: there is no role {role}. The roles are {', '.join(known)}.")
+        roles[role] = name
+    return roles
 
 
 def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
-    given = {role: named_column(file, columns, name, "--column") for role, name in request.columns.items()}
-    layout = (templated_layout if request.template else suggested_layout)(file, columns, request, given)
-    if not (given or request.template) and any(map(reads_as_row, layout.names)):
-        raise NoShape(advice(file, columns, request))
-    others = [column for column in columns if column.name not in layout.names]
-    measured = sum(column.characters for column in columns if column.name in layout.names)
-    was_told = bool(given or request.shape or request.template or layout.shape == "tokens")
+    header = Header(file, columns, request)
+    header = replace(header, given=_given(header))
+    layout = _from_template(header, request.template) if request.template else _from_columns(header)
+    if unused := [role for role, column in header.given.items() if column.name not in layout.names]:
+        raise AuditError(f"The shape {layout.shape} has no role {unused[0]}. Correct --column or --shape.")
+    if not (header.given or request.template) and any(map(reads_as_row, layout.names)):
+        raise NoShape(advice(header))
+    return _with_other_columns(layout, header)
+
+
+def _with_other_columns(layout: Layout, header: Header) -> Layout:
+    others = [column for column in header.columns if column.name not in layout.names]
+    was_told = bool(header.given or header.request.shape or header.request.template)
     return replace(
         layout,
-        overlooked=() if was_told else tuple(c.name for c in others if _may_be_fed(c, measured, layout)),
         media=tuple(column.name for column in others if column.kind == "media"),
-        ignored=tuple(c.name for c in others if (c.kind == "text" or c.characters) and not is_bookkeeping(c)),
-        offsets=tuple(c.name for c in others if c.kind != "text" and _OFFSET.fullmatch(plain_name(c.name))),
+        ignored=tuple(column.name for column in others if _holds_text(column)),
+        is_detected=not was_told and shape_of(layout).tokenizes,
     )
 
 
-def _may_be_fed(column: Column, measured: int, layout: Layout) -> bool:
-    """Short columns are titles and tags, however short the example is."""
-    if column.characters and plain_name(column.name) in _PREAMBLES and layout.shape not in ("text", "classification"):
-        return True
-    return column.characters > max(measured, 200) and not is_bookkeeping(column)
+def _holds_text(column: Column) -> bool:
+    return (column.kind == "text" or column.characters > 0) and not is_bookkeeping(column)
+
+
+def _given(header: Header) -> Found:
+    takes_lists = {role.name for role in _all_roles() if "texts" in role.kinds}
+    given = {}
+    for role, spelling in header.request.columns.items():
+        column = header.resolve(spelling, "--column")
+        given[role] = column if role in takes_lists else as_text(column)
+    if set(given) == {"text"}:  # `--column NAME` says which column, and leaves its role open.
+        return {_ROLE_OF_KIND.get(given["text"].kind, "text"): given["text"]}
+    return given
+
+
+def _from_template(header: Header, template: str) -> Layout:
+    fields = {}
+    for _, name in parse_template(template):
+        if name:
+            column = as_text(header.resolve(name, "--template"))
+            fields[field_role(column.spelling)] = column
+            template = template.replace(field_role(name), field_role(column.spelling))
+    header = replace(header, reserved=list(fields.values()))
+    if header.request.shape:
+        return shape_named(header.request.shape).template_layout(header, fields, template)
+    suitable = next(shape for shape in SHAPES if shape.suits_template(header, fields))
+    return suitable.template_layout(header, fields, template)
+
+
+def _from_columns(header: Header) -> Layout:
+    if header.request.shape:
+        return _as_shape(header, shape_named(header.request.shape))
+    if layout := _suggested(header):
+        return layout
+    closest = max(SHAPES, key=lambda shape: len(header.told(*shape.needs)) / len(shape.needs))
+    if header.told(*closest.needs).keys() - {"label"}:
+        return _as_shape(header, closest)  # So that the error names the column that is missing.
+    for kind, role in _ROLE_OF_KIND.items():
+        column = header.lone(kind)
+        if column and (layout := _suggested(replace(header, assumed={role: column}))):
+            return replace(layout, is_guess=kind == "text")
+        if any(column.kind == kind and not is_bookkeeping(column) for column in header.columns):
+            break
+    raise NoShape(advice(header))
+
+
+def _suggested(header: Header) -> Layout | None:
+    extras = header.told(*CHAT_EXTRAS)
+    wanted = [column for role, column in header.given.items() if role not in extras]
+    matches = []
+    for shape in SHAPES:
+        found = shape.find(header)
+        if shape.is_suggested(header, found) and all(column in found.values() for column in wanted):
+            matches.append((shape, found))
+    if not matches:
+        return None
+    shape, found = matches[0]
+    for rival, own in matches[1:] if shape.is_easily_mistaken and not header.given else ():
+        if rival.is_easily_mistaken and own[rival.needs[0].name] not in found.values():
+            plainer, other = sorted((shape, rival), key=lambda each: len(each.needs))
+            raise NoShape(
+                f"{header.file} could be read as {plainer.description} or as {other.description}. Its columns are "
+                f"{header.listing}. Say which your trainer uses: --shape {plainer.name}, or --shape {other.name}."
+            )
+    return shape.layout(header, found)
+
+
+def _as_shape(header: Header, shape: Shape) -> Layout:
+    found, first = shape.find(header), shape.needs[0]
+    if len(shape.needs) == 1 and first.name not in found and (column := header.lone(first.kinds[0])):
+        found = shape.find(replace(header, assumed={first.name: column}))
+    for role in shape.needs:
+        if role.name not in found:
+            raise NoShape(
+                f"{header.file} has no {role.name} column for the shape {shape.name}. "
+                f"Its columns are {header.listing}. Name it with --column {role.name}=NAME."
+            )
+    return shape.layout(header, found)

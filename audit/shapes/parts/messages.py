@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from audit.core.errors import EmptyRow, RowFault
-from audit.core.records import Flag, Json, Row
-from audit.shapes.base import Passage, Path, Place, Renderer, Shape
+from audit.core.records import Flag, Json, Message, Path, Row
+from audit.shapes.annotations import holds_annotations
+from audit.shapes.builder import Builder, Passage, Renderer
+from audit.shapes.cells import Place
+from audit.shapes.dialogue import SYSTEM_ROLES, Turn
 
 _SHAREGPT_ROLES = {
     "human": "user",
@@ -22,46 +25,60 @@ _SHAREGPT_ROLES = {
     "observation": "tool",
     "function_response": "tool",
 }
-RESULT_ROLES = ("tool", "function", "ipython")
-SYSTEM_ROLES = ("system", "developer")
+# Trainers differ in the key that marks an answer as not to be learnt.
+_WEIGHTS = frozenset({"weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask"})
 _REASONING = ("reasoning_content", "thinking", "reasoning")
+_FED_KEYS = ("content", "value", "tool_calls", "function_call", "functions", "tools", "turn")
 _WORD = re.compile("[A-Za-z0-9]+")
 
 
-def role_of(message: Json) -> str:
+def role_of(message: Message) -> str:
     role = message.get("role")
     return str(role) if role is not None else str(_SHAREGPT_ROLES.get(message["from"], message["from"]))
+
+
+def is_trained(message: Message) -> bool:
+    return _WEIGHTS.isdisjoint(message) or all(message.get(key) != 0 for key in _WEIGHTS)
+
+
+def turns_of(messages: list[Message]) -> list[Turn]:
+    return [
+        Turn(role_of(message), str(message.get("content") or message.get("value") or ""), is_trained(message))
+        for message in messages
+    ]
 
 
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, dict) else value
 
 
-def read_messages(value: Any, column: str) -> list[Json]:
+def read_messages(value: Any, column: str) -> list[Message]:
     """As transformers hands them to a template: without null fields, and with reasoning under both its names."""
     if value is None or value == []:
         raise EmptyRow(f"{column} is null, missing or empty")
     if not isinstance(value, list | dict):
         raise RowFault(f"{column} is {type(value).__name__}, not a list of messages")
-    messages = []
-    for message in as_list(value):
-        if not isinstance(message, dict):
-            raise RowFault(f"{column} holds {type(message).__name__} where a message should be")
-        if None in message.values():
-            message = {key: item for key, item in message.items() if item is not None}
-        if "role" not in message and isinstance(message.get("from"), str):
-            others = {"content" if key == "value" else key: item for key, item in message.items() if key != "from"}
-            message = {"role": role_of(message), **others}
-        if not isinstance(message.get("role"), str):
-            raise RowFault(f"a message in {column} has no role")
-        if not message.keys().isdisjoint(_REASONING):
-            reasoning = next(message[key] for key in _REASONING if key in message)
-            message = {"thinking": reasoning} | message | {"reasoning_content": reasoning}
-        messages.append(message)
-    return messages
+    return [_read_message(message, column) for message in as_list(value)]
 
 
-def texts_of(message: Json) -> list[str]:
+def _read_message(stored: Any, column: str) -> Message:
+    if not isinstance(stored, dict):
+        raise RowFault(f"{column} holds {type(stored).__name__} where a message should be")
+    message: Message = stored
+    if None in message.values():
+        message = {key: item for key, item in message.items() if item is not None}
+    if "role" not in message and isinstance(message.get("from"), str):
+        others = {"content" if key == "value" else key: item for key, item in message.items() if key != "from"}
+        message = {"role": role_of(message), **others}
+    if not isinstance(message.get("role"), str):
+        raise RowFault(f"a message in {column} has no role")
+    if not message.keys().isdisjoint(_REASONING):
+        reasoning = next(message[key] for key in _REASONING if key in message)
+        message = {"thinking": reasoning} | message | {"reasoning_content": reasoning}
+    return message
+
+
+def texts_of(message: Message) -> list[str]:
     content = message.get("content")
     if isinstance(content, str):
         return [content]
@@ -69,31 +86,40 @@ def texts_of(message: Json) -> list[str]:
     return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
 
 
-def says_something(message: Json) -> bool:
+def says_something(message: Message) -> bool:
     others = ("tool_calls", "function_call", "reasoning_content")
     return any(map(str.strip, texts_of(message))) or any(map(message.get, others)) or holds_media([message])
 
 
 def message_passages(
     value: Any, column: str, rendered: str, first: int = 0, stop: int | None = None
-) -> Iterator[tuple[Json, Passage]]:
+) -> Iterator[tuple[Message, Passage]]:
     """Each string of content in the stored messages, and any reasoning that was `rendered`, with its message."""
     for index, message in list(enumerate(as_list(value)))[first:stop]:
-        key = "content" if message.get("role") is not None else "value"
-        path: Path = (column, key) if isinstance(value, dict) else (column, index, key)
-        reasoning = next((message[name] for name in _REASONING if message.get(name) is not None), None)
-        if isinstance(reasoning, str) and reasoning.strip() in rendered:
-            copies = (Place((*path[:-1], name)) for name in _REASONING if message.get(name) == reasoning)
-            yield message, Passage(reasoning, tuple(copies))
-        content = message.get(key)
-        if isinstance(content, str):
-            yield message, Passage(content, (Place(path),))
-        for number, part in enumerate(content if isinstance(content, list) else ()):
-            if isinstance(part, dict) and isinstance(part.get("text"), str):
-                yield message, Passage(part["text"], (Place((*path, number, "text")),))
+        if not _is_annotated(message):
+            path: Path = (column,) if isinstance(value, dict) else (column, index)
+            yield from ((message, passage) for passage in _passages_of(message, path, rendered))
 
 
-class ConversationalShape(Shape):
+def _passages_of(message: Message, path: Path, rendered: str) -> Iterator[Passage]:
+    reasoning = next((message[name] for name in _REASONING if message.get(name) is not None), None)
+    if isinstance(reasoning, str) and reasoning.strip() in rendered:
+        yield Passage(reasoning, tuple(Place((*path, name)) for name in _REASONING if message.get(name) == reasoning))
+    key = "content" if message.get("role") is not None else "value"
+    content = message.get(key)
+    if isinstance(content, str):
+        yield Passage(content, (Place((*path, key)),))
+    for number, part in enumerate(content if isinstance(content, list) else ()):
+        if isinstance(part, dict) and isinstance(part.get("text"), str) and not _is_annotated(part):
+            yield Passage(part["text"], (Place((*path, key, number, "text")),))
+
+
+def _is_annotated(message: Message) -> bool:
+    """Such a message is kept whole or left out whole."""
+    return holds_annotations({key: value for key, value in message.items() if key not in _FED_KEYS})
+
+
+class MessagesBuilder(Builder):
     """The parts that all shapes made of messages share."""
 
     @property
@@ -106,12 +132,12 @@ class ConversationalShape(Shape):
             example = self.build(row)
         except RowFault:
             return ""
-        return f"{example.text}{example.rejected or ''}"
+        return "".join(map(str, example.texts))
 
-    def conversation(self, row: Row, role: str) -> list[Json]:
+    def conversation(self, row: Row, role: str) -> list[Message]:
         return self.with_system(row, read_messages(row[self.columns[role]], self.columns[role]))
 
-    def with_system(self, row: Row, messages: list[Json]) -> list[Json]:
+    def with_system(self, row: Row, messages: list[Message]) -> list[Message]:
         system = self.text(row, "system", required=False) if "system" in self.columns else ""
         if system and messages[0]["role"] not in SYSTEM_ROLES:
             return [{"role": "system", "content": system}, *messages]
@@ -134,7 +160,7 @@ class ConversationalShape(Shape):
                 raise RowFault(f"{column} is {type(value).__name__}, not an object")
         return variables
 
-    def review(self, messages: list[Json], variables: Json, rendered: str) -> tuple[str, int, str]:
+    def what_was_rendered(self, messages: list[Message], variables: Json, rendered: str) -> tuple[str, int, str]:
         """The messages' own words, and the flags and detail for whatever the template left out."""
         texts, flags, detail = [], 0, ""
         if variables.get("tools") and not self.chat.shows_tools:

@@ -1,0 +1,61 @@
+"""What every repair of text works with. Text is always sliced from the original, never decoded from ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from audit.core.records import Row, Span
+from audit.formats.base import Batch
+from audit.repair.base import Kept, Sample
+from audit.repair.tokenized import TokenizedText
+from audit.shapes.builder import Builder, Cut, Passage
+from audit.tokenizing.engine import Engine
+
+SAMPLE_CHARACTERS = 120
+
+
+class TokenizedPassage(NamedTuple):
+    passage: Passage
+    tokens: TokenizedText
+
+
+@dataclass(frozen=True)
+class Cutter:
+    builder: Builder
+    engine: Engine
+    batch: Batch  # whose format says how a cell reads back
+    limit: int
+    side: str = "right"
+    overlap: int = 0
+    cut_answers: bool = False
+
+    def passages(self, row: Row) -> list[TokenizedPassage]:
+        return [
+            TokenizedPassage(passage, TokenizedText(passage.text, self.engine, self.batch.risky_starts))
+            for passage in self.builder.passages(row)
+            if passage.text
+        ]
+
+    def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
+        return self.as_stored(self.builder.cut(row, cuts), row)
+
+    def as_stored(self, changed: Row, source: Row) -> Row:
+        """`changed` as it would read back from the file."""
+        return {
+            name: self.batch.tidy(value) if isinstance(value, str) and value is not source[name] else value
+            for name, value in changed.items()
+        }
+
+
+def kept_part(cut: Cut) -> Kept:
+    path, start = cut.passage.places[0]
+    return Kept(".".join(map(str, path)), "characters", start + cut.kept[0], start + cut.kept[1])
+
+
+def sample_of(text: str, kept: Span) -> Sample:
+    start, stop = kept
+    if stop < len(text):
+        return Sample(text[max(start, stop - SAMPLE_CHARACTERS) : stop], text[stop : stop + SAMPLE_CHARACTERS])
+    return Sample(text[start : start + SAMPLE_CHARACTERS], text[max(0, start - SAMPLE_CHARACTERS) : start], True)

@@ -1,0 +1,111 @@
+"""Shortens the passages of a row until it fits: the longest first, and answers only where that is allowed."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+
+from audit.core.records import Row, Span
+from audit.repair.base import ANSWER_TOO_LONG, Outcome, Output, Steps, Verdict, ask, set_aside, still_broken
+from audit.repair.boundaries import grapheme_around
+from audit.repair.cutter import Cutter, TokenizedPassage, kept_part, sample_of
+from audit.repair.tokenized import FILL
+from audit.shapes.builder import Cut, Loss
+
+_LEAST_TOKENS = 4  # A shortened prompt or answer keeps at least this many.
+_MOST_ATTEMPTS = 40
+_FIXED_TOO_LONG = "what is never cut does not fit: special tokens, the template's own text, tools and tool calls"
+
+
+def shorten(cutter: Cutter, row: Row, verdict: Verdict, may_cut_answers: bool = True) -> Steps[Outcome]:
+    passages = cutter.passages(row)
+    context = [own for own in passages if own.passage.role == "context"]
+    answers = [own for own in passages if own.passage.role != "context"]
+    outcome = None
+    if verdict.target_excess <= 0:
+        outcome = yield from _level(cutter, row, verdict, context)
+    if outcome is None and answers and cutter.cut_answers and may_cut_answers:
+        outcome = yield from _level(cutter, row, verdict, context + answers)
+    return outcome or set_aside(_why_not(passages, verdict, bool(answers) and not cutter.cut_answers))
+
+
+def _why_not(passages: list[TokenizedPassage], verdict: Verdict, spared_answers: bool) -> str:
+    spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for passage, tokens in passages if passage.role != "target")
+    if verdict.excess > spare:
+        return _FIXED_TOO_LONG
+    return ANSWER_TOO_LONG if spared_answers else "no cut makes it fit"
+
+
+def _level(cutter: Cutter, row: Row, verdict: Verdict, passages: list[TokenizedPassage]) -> Steps[Outcome | None]:
+    """Cuts every passage down to one size, which is lowered until the row fits. Index 0 is the input, 1 the target."""
+    needs = [max(verdict.excess, 0), max(verdict.target_excess, 0)]
+    best: Outcome | None = None
+    for attempt in range(_MOST_ATTEMPTS):
+        caps = _caps(passages, needs)
+        cuts = _cuts(cutter, passages, caps)
+        candidate = cutter.cut(row, cuts)
+        verdict = yield from ask(candidate)
+        if verdict.ok and cuts:
+            best = _shortened(candidate, verdict, cuts)
+            if attempt or not needs[0] or verdict.length >= (FILL - 0.05) * cutter.limit:
+                return best
+            needs[0] = max(1, needs[0] + verdict.excess)  # The estimate took too much: try once more.
+        elif best or verdict.is_short_enough:
+            return best or still_broken(verdict)
+        else:
+            for index, excess in enumerate((verdict.excess, verdict.target_excess)):
+                if excess > 0 and caps[index] <= _LEAST_TOKENS:
+                    return None
+                needs[index] += max(excess, 0) * 2 ** max(attempt - 1, 0)
+    return best
+
+
+def _caps(passages: list[TokenizedPassage], needs: list[int]) -> tuple[int, int]:
+    inputs = [(str(passage.role), tokens.count) for passage, tokens in passages if passage.role != "target"]
+    targets = [("context", tokens.count) for passage, tokens in passages if passage.role == "target"]
+    return _cap(inputs, needs[0]), _cap(targets, needs[1])
+
+
+def _cap(sizes: list[tuple[str, int]], need: int) -> int:
+    """The largest size for every passage that saves `need` tokens. Of a pair's two answers, the longer counts."""
+
+    def total(cap: int) -> int:
+        sums = dict.fromkeys(("context", "answer", "rejected"), 0)
+        for role, size in sizes:
+            sums[role] += min(size, cap)
+        return sums["context"] + max(sums["answer"], sums["rejected"])
+
+    largest = max((size for _, size in sizes), default=0)
+    if not need:
+        return max(largest, _LEAST_TOKENS + 1)
+    cap = bisect_right(range(largest + 1), total(largest) - need, key=total) - 1
+    return max(cap, _LEAST_TOKENS if len(sizes) > 1 or cap < 1 else 1)
+
+
+def _cuts(cutter: Cutter, passages: list[TokenizedPassage], caps: tuple[int, int]) -> list[Cut]:
+    cuts = []
+    for own in passages:
+        cap = caps[own.passage.role == "target"]
+        if own.tokens.count > cap:
+            cuts.append(Cut(own.passage, _kept_span(cutter, own, cap)))
+    return cuts
+
+
+def _kept_span(cutter: Cutter, own: TokenizedPassage, cap: int) -> Span:
+    is_context, text = own.passage.role == "context", own.passage.text
+    if is_context and cutter.side == "left":
+        return own.tokens.tail(cap)
+    start, stop = own.tokens.head(cap)
+    # A prompt that ended with a space or newline keeps one, so that the answer is not glued to it.
+    is_prompt = is_context and cutter.builder.loss is Loss.AFTER_PROMPT
+    if is_prompt and text[-1].isspace() and text[stop:].startswith((" ", "\n")) and not text[stop - 1].isspace():
+        stop = grapheme_around(text, stop + 1)[0]
+    return start, stop
+
+
+def _shortened(row: Row, verdict: Verdict, cuts: list[Cut]) -> Outcome:
+    kept = list(map(kept_part, cuts))
+    reason = f"shortened {', '.join(dict.fromkeys(part.column.split('.')[0] for part in kept))}"
+    answers = sum(cut.passage.role != "context" for cut in cuts)
+    return Outcome(
+        "truncated", reason, [Output(row, verdict, kept)], answers, sample_of(cuts[0].passage.text, cuts[0].kept)
+    )

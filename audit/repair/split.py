@@ -1,0 +1,146 @@
+"""Splits the longest text of a row into chunks that fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from audit.core.records import Row, Span
+from audit.repair.base import Outcome, Output, Steps, Verdict, ask, set_aside, smallest_tail, still_broken
+from audit.repair.boundaries import first_boundary, grapheme_around
+from audit.repair.cutter import Cutter, kept_part, sample_of
+from audit.repair.tokenized import FILL, TokenizedText
+from audit.shapes.builder import Cut
+
+_MOST_TRIES = 40
+
+
+class _Chunk(NamedTuple):
+    span: Span
+    row: Row
+    verdict: Verdict
+
+
+class _Aim(NamedTuple):
+    """How the next chunk is to be tried."""
+
+    start: int
+    budget: int  # in estimated tokens
+    ceiling: int  # the character that it must end by
+    tries: int = 0
+
+
+def split(cutter: Cutter, row: Row, verdict: Verdict) -> Steps[Outcome | None]:
+    """None if the rest of the row leaves too little room for chunks."""
+    passages = cutter.passages(row)
+    if not passages:
+        return None
+    passage, tokens = max(passages, key=lambda own: own.tokens.count)
+    budget = tokens.count - verdict.excess
+    if budget <= cutter.overlap or (len(passages) > 1 and budget * 3 < cutter.limit):
+        return None
+    chunks = yield from _Splitter(cutter, tokens, budget, lambda span: cutter.cut(row, [Cut(passage, span)])).run()
+    if isinstance(chunks, Outcome):
+        return chunks
+    outputs = [Output(chunk.row, chunk.verdict, [kept_part(Cut(passage, chunk.span))]) for chunk in chunks]
+    sample = sample_of(passage.text, chunks[0].span)._replace(across_kept=True)
+    return Outcome("chunked", f"split {outputs[0].kept[0].column}", outputs, 0, sample)
+
+
+class _Splitter:
+    """Plans many chunks from the estimate, has them measured together, and plans again from the first misfit."""
+
+    def __init__(self, cutter: Cutter, tokens: TokenizedText, budget: int, candidate: Callable[[Span], Row]) -> None:
+        self._tokens, self._limit, self._overlap = tokens, cutter.limit, cutter.overlap
+        self._budget, self._candidate = budget, candidate
+        self._size = len(tokens.text)
+        # A cut can change the tokens beside it. A little slack saves most second tries.
+        self._slack = 0 if budget < 48 else 1 if cutter.engine.spec.byte_level else 1 + budget // 100
+        self._spare = int(cutter.limit * (1 - FILL))
+
+    def run(self) -> Steps[list[_Chunk] | Outcome]:
+        done: list[_Chunk] = []
+        aim, ahead = self._fresh(0), 64
+        while True:
+            plan = self._plan(aim, ahead)
+            if plan[0][1] > aim.ceiling:
+                return set_aside("a single character is longer than the limit")
+            rows = list(map(self._candidate, plan))
+            for index, chunk in enumerate(map(_Chunk, plan, rows, (yield rows))):
+                aim = self._fresh(chunk.span[0]) if index else aim
+                ahead = min(2 * index + 4, 512)
+                if better := self._better_aim(aim, chunk):
+                    aim = better
+                    break
+                if not chunk.verdict.ok:
+                    return (yield from self._last_resort(done, chunk))
+                done.append(chunk)
+                if chunk.span[1] == self._size:
+                    return done
+            else:
+                aim = self._fresh(self._next_start(*plan[-1]))
+
+    def _fresh(self, start: int) -> _Aim:
+        return _Aim(start, self._budget, self._size)
+
+    def _plan(self, aim: _Aim, most: int) -> list[Span]:
+        stop = self._stop(aim)
+        if stop <= aim.start:
+            stop = grapheme_around(self._tokens.text, aim.start + 1, aim.start)[1]
+        plan = [(aim.start, stop)]
+        while len(plan) < most and plan[-1][1] < self._size:
+            start = self._next_start(*plan[-1])
+            if (stop := self._stop(self._fresh(start))) <= start:
+                break
+            plan.append((start, stop))
+        return plan
+
+    def _stop(self, aim: _Aim) -> int:
+        tokens = self._tokens
+        first = tokens.before(aim.start)
+        if first + aim.budget >= tokens.count and aim.ceiling == self._size:
+            return self._size
+        most = max(1, aim.budget - self._slack)
+        if first < tokens.visible and 2 * (leaving := tokens.visible - smallest_tail(self._limit) - first) >= most:
+            most = min(most, leaving)
+        least = min(most, aim.budget - self._spare)
+        return tokens.stop(aim.start, first, least, most, min(aim.ceiling, self._size - 1))
+
+    def _next_start(self, start: int, stop: int) -> int:
+        if not self._overlap:
+            return stop
+        tokens = self._tokens
+        # One token is held back: a word can take one more at the start of a text.
+        first = tokens.before(stop) - self._overlap + (self._overlap > 4)
+        low = min(max(tokens.position(first), start + 1), stop)
+        word_high = max(low, (low + stop) // 2)
+        return min(first_boundary(tokens.text, start, low, low - 1, word_high, tokens.risky_starts), stop)
+
+    def _better_aim(self, aim: _Aim, chunk: _Chunk) -> _Aim | None:
+        """Another try at this chunk, if it is too long, empty, or much shorter than it could be."""
+        (start, stop), verdict = chunk.span, chunk.verdict
+        is_last = stop == self._size
+        if verdict.ok and (is_last or aim.tries or verdict.length >= FILL * self._limit):
+            return None
+        estimate = max(1, self._tokens.before(stop) - self._tokens.before(start))
+        real = self._budget + verdict.excess
+        again = aim._replace(tries=aim.tries + 1)
+        if verdict.excess > 0:
+            return again._replace(budget=max(1, estimate * self._budget // real), ceiling=stop - 1)
+        if _is_empty(verdict) and not is_last and aim.tries < _MOST_TRIES:
+            return again._replace(budget=max(aim.budget * 2, 2))
+        if verdict.ok and real + 1 < estimate:
+            return again._replace(budget=estimate * self._budget // max(real, 1))
+        return None
+
+    def _last_resort(self, done: list[_Chunk], broken: _Chunk) -> Steps[list[_Chunk] | Outcome]:
+        """Where the text ends with characters that give no tokens, they join the chunk before them."""
+        if not (_is_empty(broken.verdict) and broken.span[1] == self._size and done):
+            return still_broken(broken.verdict)
+        span = done[-1].span[0], self._size
+        verdict = yield from ask(row := self._candidate(span))
+        return [*done[:-1], _Chunk(span, row, verdict)] if verdict.ok else still_broken(verdict)
+
+
+def _is_empty(verdict: Verdict) -> bool:
+    return verdict.errors == ("empty-example",)

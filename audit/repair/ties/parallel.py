@@ -1,0 +1,92 @@
+"""Finds lists that have one value for each word, token or turn of the example."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from audit.core.records import EVERY_ITEM
+from audit.repair.ties.evidence import Evidence, Site, Tie, last_name
+from audit.shapes.dialogue import SYSTEM_ROLES
+
+# Short lists under these names describe the whole row, even where their length happens to agree.
+_ORDINARY = re.compile(
+    r"(.*_)?(tags|keywords|categories|topics|authors|urls|sources|languages|licenses|images|embeddings?)"
+)
+_TOO_LONG_FOR_CHANCE = 12
+_PIECES = re.compile(r"\w+|[^\w\s]")
+_SENTENCE_ENDS = re.compile(r"(?<=[.!?。！？])\s*(?=[^\s.!?])")
+_SUBWORD_MARKS = re.compile(r"\s|##|[▁Ġ]")
+
+
+class _Sized(NamedTuple):
+    size: int
+    units: frozenset[str]  # of which the example has just so many
+
+
+def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
+    sizes: defaultdict[Site, list[_Sized]] = defaultdict(list)
+    for row in rows:
+        lists = [(site, items) for site, value in row.values if EVERY_ITEM not in site and (items := _items(value))]
+        counts = _counts(row) if lists else {}
+        for site, items in lists:
+            if _spells_the_text(items, row):
+                yield Tie(site, "spells out the example piece by piece")
+            flat = sum(len(item) if isinstance(item, list) else 1 for item in items)
+            units = {unit for unit, found in counts.items() if len(items) in found or flat in found}
+            sizes[site].append(_Sized(len(items), frozenset(units)))
+    for site, own in sizes.items():
+        if unit := _unit_of(site, own):
+            yield Tie(site, f"has a value for each {unit} of the example")
+
+
+def _items(value: Any) -> list[Any]:
+    """A list; or tags in one string, as in `O O B-PER` or `0010`."""
+    if isinstance(value, str) and len(value) >= _TOO_LONG_FOR_CHANCE:
+        parts = value.replace(",", " ").split()
+        parts = parts if len(parts) > 1 else list(value)
+        return parts if Counter(parts).most_common(1)[0][1] * 5 >= len(parts) > 5 else []
+    return value if isinstance(value, list) else []
+
+
+def _counts(row: Evidence) -> dict[str, set[int]]:
+    """For each unit, the numbers of it that the example has, by one way of counting or another."""
+    speakers = [turn.speaker for turn in row.turns]
+    spoken = sum(speaker not in SYSTEM_ROLES for speaker in speakers)
+    texts = [*row.texts, " ".join(row.texts)] if len(row.texts) > 1 else row.texts
+    return {
+        "turn": {len(speakers), spoken, speakers.count("assistant"), speakers.count("user")},
+        "item": set(row.list_sizes),
+        "word": {len(words) for text in texts for words in (text.split(), text.split(" "), _PIECES.findall(text))},
+        # With or without special tokens, and shifted or not.
+        "token": set(range(row.tokens - 3, row.tokens + 2)) if row.tokens > _TOO_LONG_FOR_CHANCE else {row.tokens},
+        "character": {size for text in texts for size in (len(text), len("".join(text.split())))},
+        "line": {len(lines) for text in texts for lines in _lines(text)},
+        "sentence": {len(_SENTENCE_ENDS.split(text)) for text in texts},
+    }
+
+
+def _lines(text: str) -> tuple[list[str], ...]:
+    return text.split("\n"), [line for line in text.splitlines() if line.strip()], text.strip().split("\n\n")
+
+
+def _spells_the_text(items: list[Any], row: Evidence) -> bool:
+    if len(items) < 4 or not all(isinstance(item, str | int) for item in items):
+        return False
+    spelt = _SUBWORD_MARKS.sub("", "".join(map(str, items))).lower()
+    return any(spelt == _SUBWORD_MARKS.sub("", text).lower() for text in row.texts if len(text) >= len(spelt))
+
+
+def _unit_of(site: Site, lists: list[_Sized]) -> str | None:
+    """Lengths that agree by chance do so in few rows, and only while they are small."""
+    for unit, agreeing in Counter(unit for own in lists for unit in sorted(own.units)).most_common():
+        sizes = {own.size for own in lists if unit in own.units}
+        is_telling = max(sizes) >= _TOO_LONG_FOR_CHANCE and (len(sizes) > 1 or agreeing * 2 > len(lists))
+        if is_telling and agreeing * 4 > len(lists) and not last_name(site).endswith(("embedding", "embeddings")):
+            return unit
+        is_ordinary = _ORDINARY.fullmatch(last_name(site)) and len(sizes) < 3
+        if agreeing >= 0.9 * len(lists) and max(sizes) > 1 and not is_ordinary:
+            return unit
+    return None

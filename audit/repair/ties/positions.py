@@ -1,0 +1,145 @@
+"""Finds numbers that point into the example: by their names, by what they quote, or by where they fall."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from audit.core.records import EVERY_ITEM
+from audit.repair.ties.evidence import Evidence, Site, Tie, last_name, snake
+from audit.shapes.annotations import POSITION_NAME
+
+# Numbers under these names may well be small and in order, and still point at nothing.
+_ORDINARY = re.compile(
+    r"(.*_)?(ids?|uid|year|years|month|day|date|time|timestamp|version|size|shape|dims?|resolution|width|height|page"
+    r"|pages|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count)"
+)
+_MOST = 0.9  # of the values: a few wrong annotations do not make the rest independent of the text
+_LONGEST_QUOTE = 300
+# How unlikely it must be that numbers fall on word boundaries by chance: one series, or a start with its end.
+_CHANCE_ALONE, _CHANCE_OF_A_PAIR = 0.002, 0.06
+
+
+class _Number(NamedTuple):
+    value: int
+    row: Evidence
+
+
+class _Group(NamedTuple):
+    """The whole numbers that lie directly in one object or short list."""
+
+    numbers: dict[str | int, int]
+    row: Evidence
+
+
+def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
+    numbers: defaultdict[Site, list[_Number]] = defaultdict(list)
+    groups: defaultdict[Site, list[_Group]] = defaultdict(list)
+    for row in rows:
+        for site, value in row.values:
+            if type(value) is int and value >= 0:  # A negative one says that there is no answer.
+                numbers[site].append(_Number(value, row))
+            elif site and value and isinstance(value, dict | list):
+                groups[site].append(_Group(_numbers_in(value), row))
+    for site, own in numbers.items():
+        if _are_in_range(own) and (_is_named_so(site) or _quote_the_text(site, own) or _fall_on_words(site, own)):
+            yield Tie(site, "holds positions in the example")
+    for site, members in groups.items():
+        if _are_spans(site, members):
+            yield Tie(site, "holds spans of the example")
+
+
+def _numbers_in(container: dict[str, Any] | list[Any]) -> dict[str | int, int]:
+    if isinstance(container, list):
+        return {at: item for at, item in enumerate(container) if type(item) is int} if len(container) <= 8 else {}
+    return {
+        key: item for key, item in container.items() if type(item) is int and not _ORDINARY.fullmatch(snake(str(key)))
+    }
+
+
+def _mostly(results: list[bool]) -> bool:
+    return bool(results) and sum(results) >= _MOST * len(results)
+
+
+def _are_in_range(numbers: list[_Number]) -> bool:
+    return _mostly([value <= row.bound for value, row in numbers])
+
+
+def _is_named_so(site: Site) -> bool:
+    return POSITION_NAME.fullmatch(last_name(site)) is not None
+
+
+def _quote_the_text(site: Site, numbers: list[_Number]) -> bool:
+    """Whether a string beside each number stands in the text at that character, or at that word."""
+    quotes: dict[int, set[str]] = {}
+    found = []
+    for value, row in numbers[:200]:
+        if id(row) not in quotes:
+            near = (item for at, item in row.values if isinstance(item, str) and (len(at) == 1 or at[0] == site[0]))
+            quotes[id(row)] = {item for item in near if 1 < len(item) <= _LONGEST_QUOTE}
+        found.append(any(_stands_at(text, value, quotes[id(row)]) for text in row.texts))
+        if found.count(False) > 20:
+            return False
+    return _mostly(found) and any(value for value, _ in numbers)
+
+
+def _stands_at(text: str, position: int, quotes: set[str]) -> bool:
+    if not quotes or position > len(text):
+        return False
+    from_word = "".join(text.split(maxsplit=position)[position:])
+    return any(text.startswith(q, position) or text.endswith(q, 0, position) or from_word.startswith(q) for q in quotes)
+
+
+def _chance(numbers: list[_Number], are_starts: bool) -> float:
+    """How likely it is that so many unrelated numbers all begin a word, or all end one. 1 if these do not."""
+    shares: dict[int, float] = {}
+    hits = []
+    for value, row in numbers[:200]:
+        text = next((text for text in row.texts if _is_edge(text, value, are_starts)), None)
+        hits.append(text is not None)
+        if text and value:
+            shares[value] = len(text[:2000].split()) / len(text[:2000])
+    return math.prod(shares.values()) if _mostly(hits) else 1.0
+
+
+def _is_edge(text: str, position: int, is_start: bool) -> bool:
+    before, after = text[position - 1 : position] if position else "", text[position : position + 1]
+    inside, outside = (after, before) if is_start else (before, after)
+    return bool(inside.strip()) and not (outside.isalnum() and inside.isalnum())
+
+
+def _fall_on_words(site: Site, numbers: list[_Number]) -> bool:
+    if _ORDINARY.fullmatch(last_name(site)):
+        return False
+    return min(_chance(numbers, True), _chance(numbers, False)) < _CHANCE_ALONE
+
+
+def _are_spans(site: Site, groups: list[_Group]) -> bool:
+    """Whether two of the numbers are, in every group, a start and an end."""
+    keys = [key for key in groups[0].numbers if _mostly([key in group.numbers for group in groups])][:8]
+    for first, second in combinations(keys, 2):
+        full = [group for group in groups if first in group.numbers and second in group.numbers]
+        for start, end in ((first, second), (second, first))[: 1 if isinstance(first, int) else 2]:
+            if _mostly([0 <= g.numbers[start] <= g.numbers[end] <= g.row.bound for g in full]) and _is_a_span(
+                site, full, start, end
+            ):
+                return True
+    return False
+
+
+def _is_a_span(site: Site, groups: list[_Group], start: str | int, end: str | int) -> bool:
+    """In a list, the form is enough. A lone pair or object is as often metadata, and needs more."""
+    if site[-1] == EVERY_ITEM:
+        return "box" not in last_name(site)
+    if isinstance(start, int):
+        if _ORDINARY.fullmatch(last_name(site)) or any(len(group.numbers) != 2 for group in groups):
+            return False
+        if len({(group.numbers[start], group.numbers[end]) for group in groups}) > 2:
+            return True
+    starts, ends = ([_Number(group.numbers[key], group.row) for group in groups] for key in (start, end))
+    chances = _chance(starts, are_starts=True), _chance(ends, are_starts=False)
+    return max(chances) < 1 and math.prod(chances) < _CHANCE_OF_A_PAIR

@@ -1,0 +1,95 @@
+"""The figures and samples that the repair of one piece reports."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from audit.core.histogram import Histogram
+from audit.core.measurements import Columns
+from audit.core.records import Flag, Json
+from audit.repair.base import Outcome
+from audit.repair.costs import answers_in
+from audit.run.piece.judge import LocatedPiece
+
+_SAMPLES = 6
+MOST_CLASSES = 10_000  # With more distinct labels than this, they are not classes.
+
+
+@dataclass
+class Repaired:
+    counts: dict[str, int] = field(default_factory=dict)
+    reasons: dict[str, int] = field(default_factory=dict)  # of the rows set aside
+    before: list[list[int]] = field(default_factory=list)  # lengths, and how many rows have each
+    after: list[list[int]] = field(default_factory=list)
+    samples: list[Json] = field(default_factory=list)
+    classes: list[list[int]] = field(default_factory=list)  # each class key, its rows, and those set aside
+    class_names: dict[str, str] = field(default_factory=dict)  # by key, of the classes that lost a row
+    schema: str | None = None  # of rows that go from JSON to Arrow
+    retyped: bool = False
+    reused: bool = False
+
+
+class PieceTally:
+    def __init__(self, located: LocatedPiece) -> None:
+        self._placed = located
+        self.counts: Counter[str] = Counter()
+        self._reasons: Counter[str] = Counter()
+        self._before, self._after = Histogram(), Histogram()
+        self._classes: Counter[int] = Counter()
+        self._classes_lost: Counter[int] = Counter()
+        self._class_names: dict[str, str] = {}
+        self._samples: dict[str, list[Json]] = {}
+
+    def add(self, columns: Columns, outcomes: dict[int, Outcome], details: list[str | None]) -> None:
+        lengths, measured = columns["length"], columns["flags"] & Flag.UNMEASURED == 0
+        kept = np.delete(lengths, list(outcomes))
+        written = [output.verdict.length for outcome in outcomes.values() for output in outcome.outputs]
+        self._before.add(Histogram.of(lengths[measured]))
+        self._after.add(Histogram.of(np.concatenate([kept, np.array(written, np.int64)])))
+        answers = answers_in(columns)
+        for row, outcome in outcomes.items():
+            self.counts[outcome.action] += 1
+            self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
+            if not outcome.outputs:
+                self._reasons[outcome.reason] += 1
+            samples = self._samples.setdefault("cut" if outcome.outputs else outcome.reason, [])
+            if len(samples) < _SAMPLES:
+                samples.append(self._sample(row, outcome, columns, details[row]))
+        self.counts.update(rows=len(lengths), kept=len(kept), output_rows=len(kept) + len(written))
+        self.counts["answers"] += int(answers.sum())
+
+    def add_classes(self, columns: Columns, lost: dict[int, object]) -> None:
+        """`lost` has the label of each row that was set aside."""
+        if "class_key" not in columns or len(self._classes) > MOST_CLASSES:
+            return
+        keys, counts = np.unique(columns["class_key"], return_counts=True)
+        self._classes.update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
+        for row, label in lost.items():
+            key = int(columns["class_key"][row])
+            self._classes_lost[key] += 1
+            self._class_names[str(key)] = str(label)[:80]
+
+    def _sample(self, row: int, outcome: Outcome, columns: Columns, detail: str | None) -> Json:
+        return {
+            "file": self._placed.planned.piece.file.name,
+            "row": self._placed.first_row + self.counts["rows"] + row,
+            "line": int(columns["line"][row]) + self._placed.first_line if "line" in columns else None,
+            "action": outcome.action,
+            "reason": outcome.reason,
+            "detail": detail,
+            "length": None if columns["flags"][row] & Flag.UNMEASURED else int(columns["length"][row]),
+            "output_rows": len(outcome.outputs),
+            "output_lengths": [output.verdict.length for output in outcome.outputs[:8]],
+            "text": outcome.sample and [outcome.sample.kept, outcome.sample.across],
+            "removed_first": bool(outcome.sample and outcome.sample.across_first),
+            "next_chunk": bool(outcome.sample and outcome.sample.across_kept),
+        }
+
+    def result(self) -> Repaired:
+        before, after = ([side.tolist() for side in lengths.arrays()] for lengths in (self._before, self._after))
+        samples = [sample for group in self._samples.values() for sample in group]
+        classes = [[key, rows, self._classes_lost[key]] for key, rows in self._classes.items() if key]
+        return Repaired(dict(self.counts), dict(self._reasons), before, after, samples, classes, self._class_names)

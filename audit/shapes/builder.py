@@ -1,0 +1,150 @@
+"""A row to the texts that a model is fed, and to the passages that a repair may cut."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from audit.core.errors import EmptyRow, RowFault
+from audit.core.measurements import Measurements
+from audit.core.records import Flag, Json, Layout, Message, Row, Span
+from audit.shapes import cells
+from audit.shapes.cells import Place
+from audit.shapes.dialogue import Dialogue
+
+Text: TypeAlias = str | tuple[str, str]  # one text, or a pair that the tokenizer joins
+PassageRole: TypeAlias = Literal["context", "answer", "rejected", "target"]
+
+
+class Renderer(Protocol):
+    def render(self, messages: list[Message], variables: Json, prompt: bool = False) -> str: ...
+
+    def render_with_answers(self, messages: list[Message], variables: Json) -> tuple[str, list[Span]]: ...
+
+    @property
+    def shows_tools(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Formatting:
+    """What the trainer and the model add to a row."""
+
+    eos: str = ""
+    add_eos: bool = False
+    chat: Renderer | None = None
+    control_tokens: tuple[str, ...] = ()
+
+
+class SequenceKind(NamedTuple):
+    name: str
+    is_target: bool = False  # fed to a decoder, against the target's limit
+
+
+class Loss(Enum):
+    """Which tokens of an example are supervised."""
+
+    UNMARKED = auto()
+    AFTER_PROMPT = auto()
+    ANSWERS = auto()
+
+
+class Example(NamedTuple):
+    texts: tuple[Text, ...]  # one for each of the builder's sequences, of which the last may repeat
+    own_text: str = ""  # the row's own words, without the markers that formatting adds
+    prompt: str | None = None  # for Loss.AFTER_PROMPT: the start of each text that is not supervised
+    answers: list[Span] | None = None  # for Loss.ANSWERS: the characters of the first text that are
+    flags: int = 0
+    detail: str = ""
+
+    def flagged(self, flag: int, detail: str) -> Example:
+        return self._replace(flags=self.flags | flag, detail=detail)
+
+    def unanswered(self) -> Example:
+        return self.flagged(Flag.EMPTY_ANSWER, "the answer is empty")
+
+
+class Passage(NamedTuple):
+    """Text that a repair may shorten. A copy of it lies in each of `places`."""
+
+    text: str
+    places: tuple[Place, ...]
+    role: PassageRole = "context"
+
+    def part(self, start: int, stop: int) -> Passage:
+        places = tuple(Place(place.path, place.start + start) for place in self.places)
+        return Passage(self.text[start:stop], places, self.role)
+
+
+class Cut(NamedTuple):
+    passage: Passage
+    kept: Span
+
+
+class Builder(ABC):
+    """`row` maps each of the layout's columns to its value."""
+
+    sequences: tuple[SequenceKind, ...] = (SequenceKind("text"),)
+    loss = Loss.UNMARKED
+    is_pair = False
+    appends_eos = False  # to a text that would otherwise be fed as it is
+    # Where the example is one column as it stands, it is measured with no object for each row.
+    plain_column: str | None = None
+
+    def __init__(self, layout: Layout, formatting: Formatting) -> None:
+        self.layout = layout
+        self.columns = layout.columns
+        self.formatting = formatting
+
+    @abstractmethod
+    def build(self, row: Row) -> Example:
+        """Raises RowFault."""
+
+    @abstractmethod
+    def passages(self, row: Row) -> list[Passage]:
+        """What may be cut."""
+
+    def dialogue(self, row: Row) -> Dialogue | None:
+        """The row's turns, where a repair should leave out whole ones before it cuts inside any."""
+        return None
+
+    def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
+        """A copy of `row` that keeps only these parts. A shape whose other columns follow a cut moves them here."""
+        removals = [
+            (place.path, (place.start + start, place.start + stop))
+            for passage, kept in cuts
+            for place in passage.places
+            for start, stop in ((0, kept[0]), (kept[1], len(passage.text)))
+        ]
+        return cells.without(row, removals)
+
+    def review(self, measurements: Measurements) -> None:  # noqa: B027
+        """Adds the figures and flags that only this shape has, once a batch is encoded."""
+
+    def text(self, row: Row, role: str, required: bool = True) -> str:
+        column = self.columns.get(role)
+        value = row[column] if column else None
+        if role in self.layout.paths:
+            value = cells.read(value, self.layout.paths[role])
+        if isinstance(value, str):
+            return value
+        if value is not None:
+            raise RowFault(f"{self.layout.spelling(role)} is {type(value).__name__}, not text")
+        if required:
+            raise EmptyRow(f"{self.layout.spelling(role)} is null or missing")
+        return ""
+
+    def cell_passages(self, row: Row, roles: dict[str, PassageRole]) -> list[Passage]:
+        """One passage for each of these column roles that holds text."""
+        passages = []
+        for column_role, role in roles.items():
+            if column_role in self.columns:
+                path = (self.columns[column_role], *self.layout.paths.get(column_role, ()))
+                if isinstance(text := cells.read(row, path), str) and text:
+                    passages.append(Passage(text, (Place(path),), role))
+        return passages
+
+    def with_eos(self, text: str) -> str:
+        return text if text.endswith(self.formatting.eos) else text + self.formatting.eos

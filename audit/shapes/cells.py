@@ -1,0 +1,85 @@
+"""Reads and shortens the strings inside a row, however deep they lie."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from audit.core.records import EVERY_ITEM, Layout, Path, Row, Span
+
+_JOINT = " "  # between the strings of a list that is read as one text
+
+
+class Place(NamedTuple):
+    """A cell, or a string inside one, that holds a passage's text from the character `start`."""
+
+    path: Path
+    start: int = 0
+
+
+def read(value: Any, path: Path) -> Any:
+    """What lies at `path`, or None. The strings that EVERY_ITEM reaches are joined."""
+    if not path or value is None:
+        return value
+    step, rest = path[0], path[1:]
+    if step == EVERY_ITEM and isinstance(value, list):
+        items = [read(item, rest) for item in value]
+        return _JOINT.join(items) if all(isinstance(item, str) for item in items) else items
+    if isinstance(step, int) and isinstance(value, list):
+        return read(value[step], rest) if -len(value) <= step < len(value) else None
+    return read(value.get(step), rest) if isinstance(value, dict) else None
+
+
+def without(row: Row, removals: Iterable[tuple[Path, Span]]) -> Row:
+    """A copy of `row` that lacks these characters. Nothing in `row` is modified."""
+    by_path: defaultdict[Path, list[Span]] = defaultdict(list)
+    for path, span in removals:
+        by_path[path].append(span)
+    for path, spans in by_path.items():
+        row = _without(row, path, sorted(spans))
+    return row
+
+
+def _without(value: Any, path: Path, removed: list[Span]) -> Any:
+    if not path:
+        starts, stops = [0, *(stop for _, stop in removed)], [*(start for start, _ in removed), len(value)]
+        return "".join(value[start:stop] for start, stop in zip(starts, stops, strict=True))
+    if path[0] == EVERY_ITEM and isinstance(value, list):
+        return _items_without(value, path[1:], removed)
+    copy = value.copy()
+    copy[path[0]] = _without(value[path[0]], path[1:], removed)
+    return copy
+
+
+def _items_without(items: list[Any], path: Path, removed: list[Span]) -> list[Any]:
+    """`removed` counts in the joined text. An item that loses all its text is left out."""
+    kept, origin = [], 0
+    for item in items:
+        size = len(read(item, path))
+        own = [(max(start - origin, 0), min(stop - origin, size)) for start, stop in removed]
+        own = [(start, stop) for start, stop in own if start < stop]
+        if sum(stop - start for start, stop in own) < size:
+            kept.append(_without(item, path, own) if own else item)
+        origin += size + len(_JOINT)
+    return kept
+
+
+def unpack_json(row: Row, layout: Layout) -> Row:
+    """The row with its JSON text cells decoded. One that is not JSON is left, and fails where it is used."""
+    unpacked = dict(row)
+    for column in layout.json_columns:
+        if isinstance(row.get(column), str):
+            try:
+                unpacked[column] = json.loads(row[column]) if row[column] else None
+            except (ValueError, RecursionError):
+                continue
+    return unpacked
+
+
+def pack_json(patch: Row, layout: Layout) -> Row:
+    return {
+        column: json.dumps(value, ensure_ascii=False) if column in layout.json_columns else value
+        for column, value in patch.items()
+    }

@@ -1,0 +1,129 @@
+"""A file's columns with what the user said about them: all that a shape looks at to recognise itself."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from audit.core.errors import AuditError
+from audit.core.quoting import listed
+from audit.core.records import EVERY_ITEM, Column, Path
+from audit.shapes import cells
+from audit.shapes.detection.roles import LABEL, Role, is_bookkeeping, plain_name
+
+Found: TypeAlias = dict[str, Column]  # by the name of the role
+
+_TEXT_NAMES = ("content", "sentence", "body", "document", "code", "tweet", "review")
+_STEP = re.compile(r"\[(-?\d+|\*?)\]|\.([^.\[\]]+)")
+
+
+class NoShape(AuditError):
+    """The columns suggest no shape, or more than one."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the shape, and what the model is like."""
+
+    shape: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    template: str | None = None
+    encoder_decoder: bool = False
+    classifies: bool = False  # the model is an encoder, or has a classification head
+
+
+@dataclass(frozen=True)
+class Header:
+    file: str
+    columns: Sequence[Column]
+    request: Request
+    given: Found = field(default_factory=dict)  # by --column
+    assumed: Found = field(default_factory=dict)  # for being the only column of its kind
+    reserved: Sequence[Column] = ()  # the fields of a template
+
+    @cached_property
+    def free(self) -> list[Column]:
+        taken = {column.name for column in (*self.given.values(), *self.assumed.values(), *self.reserved)}
+        return [column for column in self.columns if column.name not in taken]
+
+    @property
+    def listing(self) -> str:
+        return listed((f"{column.name} ({column.kind})" for column in self.columns), 30)
+
+    @property
+    def is_classified(self) -> bool:
+        return "label" in self.given or (self.request.classifies and self.usual(LABEL) is not None)
+
+    def named(self, name: str, *kinds: str) -> Column | None:
+        return find_column([column for column in self.free if not kinds or column.kind in kinds], name)
+
+    def usual(self, role: Role) -> Column | None:
+        """The free column with one of the role's usual names."""
+        fitting = next(filter(None, (self.named(name, *role.kinds) for name in role.usual_names)), None)
+        return fitting or (self.named(role.name) if role.owns_its_name else None)
+
+    def told(self, *roles: Role) -> Found:
+        return {role.name: self.given[role.name] for role in roles if role.name in self.given}
+
+    def find(self, *roles: Role) -> Found:
+        known = self.assumed | self.given
+        return {role.name: column for role in roles if (column := known.get(role.name) or self.usual(role))}
+
+    def lone(self, kind: str) -> Column | None:
+        """The only column of its kind that may hold the example."""
+        likely = [column for column in self.free if column.kind == kind and not is_bookkeeping(column)]
+        if kind == "ids":
+            likely = [column for column in likely if re.search("ids?$|token", plain_name(column.name))]
+        # A title beside a body could be part of the example, so that is left to the user.
+        elif len(likely) > 1 and not find_column(likely, "title") and not find_column(likely, "summary"):
+            likely = [column for column in likely if plain_name(column.name) in _TEXT_NAMES]
+        return likely[0] if len(likely) == 1 else None
+
+    def resolve(self, spelling: str, flag: str) -> Column:
+        """The column that the user names, or the text inside one, as in `answers.text[0]`."""
+        located = locate(self.columns, spelling)
+        if located is None:
+            raise NoShape(f"{self.file} has no column {spelling}. Its columns are {self.listing}. Correct {flag}.")
+        column, path = located
+        if path and isinstance(cells.read(column.outline, path), list):
+            path = (*path, EVERY_ITEM)
+        return (
+            replace(column, kind="text", path=path, as_json=column.as_json or column.kind == "text") if path else column
+        )
+
+
+def find_column(columns: Sequence[Column], name: str) -> Column | None:
+    exact = (column for column in columns if column.name == name)
+    return next(exact, None) or next((c for c in columns if plain_name(c.name) == plain_name(name)), None)
+
+
+def as_text(column: Column) -> Column:
+    """A list of strings is read as one text."""
+    return replace(column, kind="text", path=(EVERY_ITEM,)) if column.kind == "texts" else column
+
+
+def locate(columns: Sequence[Column], spelling: str) -> tuple[Column, Path] | None:
+    """The longest start of `spelling` that names a column, and the indexes and keys after it."""
+    ends = [len(spelling), *(step.start() for step in reversed(list(_STEP.finditer(spelling))))]
+    for end in ends:
+        column, rest = find_column(columns, spelling[:end]), spelling[end:]
+        if column and not _STEP.sub("", rest):
+            return _inside(column, tuple(_step(key or index) for index, key in _STEP.findall(rest)))
+    return None
+
+
+def _inside(column: Column, path: Path) -> tuple[Column, Path] | None:
+    if not path or column.kind in ("message", "other"):
+        return column, path
+    is_a_key = isinstance(path[0], str) and path[0] != EVERY_ITEM
+    if column.kind in ("texts", "list", "messages"):
+        return column, ((EVERY_ITEM, *path) if is_a_key else path)
+    # A CSV file holds its lists as JSON text.
+    return (column, path) if column.kind == "text" and not is_a_key else None
+
+
+def _step(spelt: str) -> str | int:
+    return int(spelt) if spelt.removeprefix("-").isdecimal() else spelt or EVERY_ITEM

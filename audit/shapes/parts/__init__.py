@@ -1,0 +1,1 @@
+"""What several shapes share: messages, prompts, templates, and chats written out in one string."""

@@ -1,0 +1,86 @@
+"""A prompt whose cells are plain strings, alone or with its answers."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import Any
+
+from audit.core.errors import RowFault
+from audit.core.records import Path, Row
+from audit.shapes.builder import Builder, Example, Passage
+from audit.shapes.cells import Place
+from audit.shapes.dialogue import Dialogue, Turn, list_keeper
+from audit.shapes.parts.written_chat import WrittenChats
+
+# What tells the model that its turn has come: a short last line or a last word that ends in a colon or an
+# arrow, or an opening tag.
+_CUE = re.compile(
+    r"(?:(?:\s*\n[^\n]{0,40}|\s\S{0,20}|(?<=[。！？])\S{1,8})(?:[:：]|[=-]>|###)"
+    r"|\s*(?:<[^<>/\s]{1,30}>|\[[A-Z_ ]{1,20}\]))\s*\Z"
+)
+_LONGEST_CUE = 80
+
+
+class StringPrompt(Builder):
+    def build(self, row: Row) -> Example:
+        prompt = self.prompt(row)
+        return Example((prompt,), prompt)
+
+    def prompt(self, row: Row) -> str:
+        """Alpaca's fields are joined by line breaks."""
+        prompt = self.text(row, "prompt")
+        if self.columns.keys().isdisjoint(("input", "system", "history")):
+            return prompt
+        earlier = [passage.text for passage in self._history(row)]
+        parts = self.text(row, "system", required=False), *earlier, prompt, self.text(row, "input", required=False)
+        return "\n".join(filter(None, parts))
+
+    def _history(self, row: Row) -> list[Passage]:
+        column = self.columns.get("history")
+        return _strings_in(row[column], (column,)) if column and row[column] else []
+
+    @cached_property
+    def written_chats(self) -> WrittenChats:
+        return WrittenChats(self.formatting.control_tokens)
+
+    def prompt_passage(self, row: Row) -> Passage | None:
+        return next(iter(self.cell_passages(row, {"prompt": "context"})), None)
+
+    def context_in(self, prompt: Passage) -> list[Passage]:
+        """All but the markers of a chat, and the cue that the prompt closes with."""
+        cue = _CUE.search(prompt.text, max(len(prompt.text) - _LONGEST_CUE, 1))
+        parts = self.written_chats.between_markers(prompt)
+        if cue is None:
+            return parts
+        end = prompt.places[0].start + cue.start()
+        return [part.part(0, end - part.places[0].start) for part in parts if part.places[0].start < end]
+
+    def passages(self, row: Row) -> list[Passage]:
+        cells = self.cell_passages(row, {"system": "context", "prompt": "context", "input": "context"})
+        context = [words for cell in cells for words in self.context_in(cell)]
+        answers = self.cell_passages(row, {"completion": "answer", "chosen": "answer", "rejected": "rejected"})
+        return self._history(row) + context + answers
+
+    def dialogue(self, row: Row) -> Dialogue | None:
+        column = self.columns.get("history")
+        if column and row[column]:
+            items = row[column]
+            # An item is a whole exchange, or one of its two turns.
+            step = 1 if isinstance(items[0], list) else 2
+            marks = [*range(0, len(items), step), len(items), len(items)]
+            turns = [Turn("user", "") for _ in items]
+            return Dialogue(column, turns, marks, list_keeper(row, [column], len(items)), is_prompt=True)
+        prompt = self.prompt_passage(row)
+        return prompt and self.written_chats.dialogue(row, prompt, is_prompt=True)
+
+
+def _strings_in(value: Any, path: Path) -> list[Passage]:
+    """Earlier turns are stored as pairs of strings, as single strings, or as messages."""
+    if isinstance(value, list) and len(path) < 3:
+        return [passage for index, item in enumerate(value) for passage in _strings_in(item, (*path, index))]
+    if isinstance(value, dict) and (key := next((key for key in ("content", "value") if key in value), None)):
+        value, path = value[key], (*path, key)
+    if not isinstance(value, str) or len(path) == 1:
+        raise RowFault(f"{path[0]} is not a list of earlier turns")
+    return [Passage(value, (Place(path),))]

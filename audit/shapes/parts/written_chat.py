@@ -1,0 +1,89 @@
+"""A conversation that was already rendered into one string. It is cut turn by turn, and keeps its markers."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+
+from audit.core.quoting import any_of
+from audit.core.records import Row, Span
+from audit.shapes import cells
+from audit.shapes.builder import Passage
+from audit.shapes.dialogue import Dialogue, Turn, exchange_marks, prompt_marks
+
+_SPEAKERS = {
+    "system": ("system", "developer"),
+    "user": ("user", "human", "instruction", "inst"),
+    "assistant": ("assistant", "model", "response", "/inst"),
+    "tool": ("tool", "ipython", "observation"),
+}
+_SPEAKER_OF = {word: speaker for speaker, words in _SPEAKERS.items() for word in words}
+_WORDS = "|".join(word for word in _SPEAKER_OF if "inst" not in word)
+_TOKEN = r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos)>|<</?SYS>>"
+# A document that quotes a chat far into its text is still a document.
+_LATEST_FIRST_MARKER = 1000
+
+
+class WrittenChats:
+    def __init__(self, control_tokens: tuple[str, ...]) -> None:
+        token = f"{any_of(control_tokens)}|{_TOKEN}"
+        # Each form captures the word that names the speaker.
+        header = "|".join(
+            [
+                rf"<[|｜]((?i:{_WORDS}))[|｜]>",
+                r"(?:<s>\s?)?\[(/?INST)\]",
+                rf"(?:{token})({_WORDS})\b",
+                r"\n*### ?(System|Human|User|Instruction|Assistant|Response)(?::|(?=\n))",
+                r"(?:^|\n+)(System|Human|User|Assistant):",
+                r"\s?\b(SYSTEM|USER|HUMAN|ASSISTANT):",
+            ]
+        )
+        self._header = re.compile(header)
+        self._markers = re.compile(rf"(?:(?:{header}|{token}|\n*### ?Input:)\s{{0,2}})+")
+
+    def _turns(self, text: str) -> tuple[list[Turn], list[int]]:
+        """The turns, and the characters that they lie between. Text before the first is a system prompt."""
+        headers = [
+            (found.start(), _SPEAKER_OF[found[found.lastindex or 0].lower()]) for found in self._header.finditer(text)
+        ]
+        if not headers or headers[0][0]:
+            headers.insert(0, (0, "system"))
+        edges = [*(start for start, _ in headers), len(text)]
+        turns = [Turn(speaker, text[a:b]) for (_, speaker), (a, b) in zip(headers, pairwise(edges), strict=True)]
+        return turns, edges
+
+    def is_chat(self, text: str) -> bool:
+        """Whether a text is a whole chat: a request, and later an answer."""
+        if not self._markers.search(text, 0, _LATEST_FIRST_MARKER):
+            return False
+        speakers = [turn.speaker for turn in self._turns(text)[0]]
+        return "user" in speakers and "assistant" in speakers[speakers.index("user") :]
+
+    def between_markers(self, passage: Passage) -> list[Passage]:
+        edges = [0, *(edge for found in self._markers.finditer(passage.text) for edge in found.span())]
+        edges.append(len(passage.text))
+        return [passage.part(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
+
+    def passages(self, chat: Passage) -> list[Passage]:
+        """The words of each turn, with the assistant's as answers."""
+        turns, edges = self._turns(chat.text)
+        return [
+            words._replace(role="answer") if turn.is_answer else words
+            for turn, span in zip(turns, pairwise(edges), strict=True)
+            for words in self.between_markers(chat.part(*span))
+        ]
+
+    def dialogue(self, row: Row, chat: Passage, is_prompt: bool) -> Dialogue:
+        turns, edges = self._turns(chat.text)
+
+        def keeping(runs: list[Span]) -> Row:
+            gaps = zip([0, *(stop for _, stop in runs)], [*(start for start, _ in runs), len(turns)], strict=True)
+            removals = [
+                (place.path, (place.start + edges[start], place.start + edges[stop]))
+                for start, stop in gaps
+                for place in chat.places
+            ]
+            return cells.without(row, removals)
+
+        marks = prompt_marks(turns) if is_prompt else exchange_marks(turns)
+        return Dialogue(str(chat.places[0].path[0]), turns, marks, keeping, is_prompt, edges)

@@ -1,0 +1,92 @@
+"""An encoder-decoder's source and target, each with a limit of its own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from audit.core.records import Column, Layout, Row
+from audit.shapes.base import Shape, layout_of
+from audit.shapes.builder import Builder, Example, Formatting, Passage, SequenceKind
+from audit.shapes.detection.header import Found, Header
+from audit.shapes.detection.roles import (
+    COMPLETION,
+    INPUT,
+    LABEL,
+    SOURCE,
+    TARGET,
+    TEXT,
+    Role,
+)
+from audit.shapes.parts.prompt_columns import prompt_columns
+from audit.shapes.parts.template import TemplateBuilder
+
+
+class Seq2Seq(Shape):
+    name = "seq2seq"
+    description = "source and target"
+    needs = (SOURCE,)
+    may_have = (TARGET, INPUT)
+    has_target = True
+    learns_its_tokens = False
+
+    def find(self, header: Header) -> Found:
+        found = header.find(SOURCE, TARGET)
+        if not (header.request.shape or header.request.encoder_decoder):
+            return found | header.told(INPUT) if header.told(SOURCE, TARGET) else {}
+        prompted = prompt_columns(header)
+        if "source" not in found and "target" in found and (text := header.usual(TEXT)):
+            found = {"source": text} | found
+        if prompted.keys() >= {"prompt", "completion"} and prompted["prompt"].kind == "text":
+            found = {"source": prompted["prompt"], "target": prompted["completion"]} | header.told(SOURCE, TARGET)
+        if "input" in prompted and prompted["input"] != found.get("source"):
+            found["input"] = prompted["input"]
+        return found
+
+    def is_suggested(self, header: Header, found: Found) -> bool:
+        return "source" in found and ("target" in found or "source" in header.given)
+
+    def suits_template(self, header: Header, fields: Found) -> bool:
+        has_head = bool(header.find(LABEL)) and header.request.classifies
+        return "target" in header.given or (header.request.encoder_decoder and not has_head)
+
+    def template_layout(self, header: Header, fields: Found, template: str) -> Layout:
+        last_role, last = list(fields.items())[-1]
+        ends_with_a_field = len(fields) > 1 and last.kind == "text" and template.rstrip().endswith(last_role)
+        target = header.given.get("target") or header.given.get("completion") or _usual_target(header)
+        if target is None and ends_with_a_field:
+            target = _usual_target(replace(header, columns=[last], reserved=()))
+        if target is None:
+            return layout_of(self.name, fields, template=template)
+        if ends_with_a_field and target == last:  # The source is what comes before it.
+            template = template.rpartition(last_role)[0]
+        return layout_of(self.name, fields | {"target": target}, template=template)
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        if layout.template:
+            return TemplateBuilder(layout, formatting, ends_with_eos=False)
+        return Seq2SeqBuilder(layout, formatting)
+
+
+def _usual_target(header: Header) -> Column | None:
+    names = (*TARGET.usual_names, *COMPLETION.usual_names, "answer")
+    return header.usual(Role("target", names, ("text",)))
+
+
+class Seq2SeqBuilder(Builder):
+    def __init__(self, layout: Layout, formatting: Formatting) -> None:
+        super().__init__(layout, formatting)
+        if "target" in self.columns:
+            self.sequences = (SequenceKind("source"), SequenceKind("target", is_target=True))
+
+    def build(self, row: Row) -> Example:
+        source = self.text(row, "source")
+        if extra := self.text(row, "input", required=False):
+            source = f"{source}\n{extra}"
+        if "target" not in self.columns:
+            return Example((source,), source)
+        target = self.text(row, "target")
+        example = Example((source, target), f"{source}\n{target}")
+        return example if target else example.unanswered()
+
+    def passages(self, row: Row) -> list[Passage]:
+        return self.cell_passages(row, {"source": "context", "input": "context", "target": "target"})
