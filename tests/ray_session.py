@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from tests.servers import s3_server
@@ -14,16 +15,46 @@ RAY = str(Path(sys.executable).with_name("ray"))
 ADDRESS = "127.0.0.1:6379"
 
 
+NODE = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
+HAS_CLIENT = find_spec("grpc") is not None
+
+
 def start_cluster():
     """The nodes have no model cache and no hub, so the tokenizer must come from the driver."""
     subprocess.run([RAY, "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)
     from ray.cluster_utils import Cluster
 
-    node = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
-    head = {"gcs_server_port": 6379, "include_dashboard": False}
-    cluster = Cluster(initialize_head=True, head_node_args=node | head)
-    cluster.add_node(**node)
-    return cluster
+    head = {"gcs_server_port": 6379, "include_dashboard": False, "num_cpus": 0}
+    client = {"ray_client_server_port": 10001} if HAS_CLIENT else {}
+    return Cluster(initialize_head=True, head_node_args=NODE | head | client)
+
+
+def scale_up_under(cluster, *arguments):
+    """The workers come only once the run is waiting for them."""
+    command = [sys.executable, "-m", "audit", *arguments, "--ray", ADDRESS]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        said = next((line for line in process.stderr if "no worker" in line), "")
+        for _ in range(2):
+            cluster.add_node(**NODE)
+        said += process.stderr.read()
+    return {"status": process.returncode, "stderr": said}
+
+
+def count_tasks(context, _):
+    context.append(None)
+    return len(context)
+
+
+def tasks_seen_by_a_context():
+    """For each of two runs, how many tasks had used a context by the end of each task."""
+    from audit.runtime.cluster import ray_executor
+    from tests.ray_session import count_tasks  # By this name a worker can import it.
+
+    runs = []
+    for _ in range(2):
+        with ray_executor(ADDRESS, [], 1) as executor:
+            runs.append(list(executor.map(count_tasks, range(12))))
+    return runs
 
 
 def busy_workers():
@@ -36,8 +67,8 @@ def busy_workers():
             continue
 
 
-def on_ray(*arguments, kill_after=None):
-    command = [sys.executable, "-m", "audit", *arguments, "--ray", ADDRESS]
+def on_ray(*arguments, kill_after=None, address=ADDRESS):
+    command = [sys.executable, "-m", "audit", *arguments, "--ray", address]
     nodes, killed = set(), False
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None:
@@ -55,6 +86,11 @@ if __name__ == "__main__":
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     results = {"no cluster": on_ray("scan", "d", *options, "--out", "unused")}
     cluster = start_cluster()
+    results["from none"] = scale_up_under(cluster, "scan", "d", *options, "--out", "grown-report")
+    for _ in range(3):  # Now and then Ray fails to start its own server for a client.
+        results["client"] = on_ray("scan", "d", *options, "--out", "client-report", address="ray://127.0.0.1:10001")
+        if "Starting Ray client server failed" not in results["client"]["stderr"]:
+            break
     results["scan"] = on_ray("scan", "d", *options, "--out", "ray-report", kill_after="ray-report/*/measures/*.json")
     results["fix"] = on_ray(
         "fix", "--strategy", "chunk", "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json"
@@ -63,6 +99,8 @@ if __name__ == "__main__":
         s3.put("d", "bucket/d", recursive=True)
         results["s3 scan"] = on_ray("scan", "s3://bucket/d", *options, "--out", "s3://bucket/report")
         results["s3 fix"] = on_ray("fix", "--strategy", "chunk", "--out", "s3://bucket/report")
+        assert results["s3 fix"]["status"] == 0, results
         s3.get("bucket/d-fixed", "s3-fixed", recursive=True)
     Path("results.json").write_text(json.dumps(results))
+    Path("contexts.json").write_text(json.dumps(tasks_seen_by_a_context()))
     cluster.shutdown()

@@ -12,9 +12,10 @@ import polars as pl
 import pytest
 
 import audit
-from audit.api import Options, scan_with
+from audit.api import Options
 from audit.core.progress import Progress
 from audit.core.settings import Settings
+from audit.run.calls import scan_with
 from audit.tokenizing.compiled import IS_FAST
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, SMOL, chat, digest, prose, run, write_jsonl
 
@@ -240,3 +241,34 @@ def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_the_fast_one(monkey
     progress = type("Listener", (Progress,), {"note": lambda _, text: notes.append(text)})()
     scan_with(write_jsonl("a.jsonl", ROWS), None, {}, progress)
     assert ["tokenizers 1.x" in note for note in notes] == ([] if IS_FAST else [True])
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_python_and_commands_share_the_report_folder(source, monkeypatch):
+    if source == "variable":
+        monkeypatch.setenv("AUDIT_OUT", "elsewhere")
+    else:
+        Path("audit.toml").write_text('out = "elsewhere"')
+    assert Path(audit.scan(write_jsonl("a.jsonl", ROWS), max_length=16).out).name == "elsewhere"
+    assert json.loads(run("fix", "--strategy", "drop", "--dry-run", "--json").stdout)["dropped"] == 1
+    assert audit.fix(strategy="drop").dropped == 1 and not Path("audit-report").exists()
+    assert Path(audit.scan("a.jsonl", out="audit-report").out).name == "audit-report"
+
+
+def test_python_follows_the_last_scan_unless_it_names_a_model(caplog):
+    write_jsonl("b.jsonl", ROWS)
+    audit.scan(write_jsonl("a.jsonl", ROWS), model=BERT, max_length=16)
+
+    def limit(*dataset, **options):
+        caplog.clear()
+        return audit.fix(*dataset, strategy="drop", dry_run=True, **options).manifest["limits"]["max_length"]
+
+    assert [limit(), limit("a.jsonl", max_length=9), limit("b.jsonl"), limit("a.jsonl", out=None)] == [
+        16,
+        9,
+        1024,
+        1024,
+    ]
+    assert limit("a.jsonl") == 16 and f"takes model='{BERT}', max_length=16" in caplog.text
+    assert limit("a.jsonl", model=BERT) == 512 and "does not take max_length=16" in caplog.text
+    assert limit("a.jsonl", model=BERT, max_length=16) == 16 and not caplog.text

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # Runs the command in a forked child that is killed just before its Nth change to the file system.
 KILL_AT_EACH_STEP = """
 import os, signal, sys
-import audit.fixing, audit.api
+import audit.run.fix, audit.api
 from audit.cli import main
 for line in sys.stdin:
     remaining = int(line)

@@ -12,15 +12,26 @@ import pytest
 import audit
 from audit.runtime.executor import Executor
 from tests.helpers import GPT2, PROJECT, digest, model_folder, need_tool, prose, write_jsonl
+from tests.ray_session import HAS_CLIENT
 from tests.servers import s3_variables
 
 
 def test_tasks_in_flight_are_bounded():
     started = []
-    executor = Executor(lambda function, task: started.append(task) or (lambda: task), 2, 8)
+    executor = Executor(lambda function, task: started.append(task) or (lambda: task), lambda: 2, 4)
     for done in executor.map(None, range(100)):
         assert len(started) <= done + 8
     assert started == list(range(100))
+
+
+def test_more_tasks_are_started_as_a_cluster_grows():
+    started, workers = [], [1]
+    results = Executor(lambda _, task: started.append(task) or (lambda: task), lambda: workers[0], 4).map(
+        None, range(99)
+    )
+    assert (next(results), len(started)) == (0, 4)
+    workers[0] = 10
+    assert (next(results), len(started)) == (1, 41)
 
 
 def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
@@ -48,6 +59,8 @@ def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
     results = json.loads(Path("results.json").read_text())
     assert {name: result["status"] for name, result in results.items()} == {
         "no cluster": 2,
+        "from none": 1,
+        "client": 1 if HAS_CLIENT else 2,
         "scan": 1,
         "fix": 0,
         "s3 scan": 1,
@@ -59,3 +72,11 @@ def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
     assert all(on_ray[key] == local[key] for key in ("findings", "offenders", "statistics"))
     assert digest("ray-report/examples") == digest("audit-report/examples")
     assert digest("ray-fixed") == digest("s3-fixed") == digest("fixed")
+    assert "no worker" in results["from none"]["stderr"]
+    assert digest("grown-report/examples") == digest("audit-report/examples")
+    if HAS_CLIENT:
+        assert digest("client-report/examples") == digest("audit-report/examples")
+    else:
+        assert "ray[client]" in results["client"]["stderr"]
+    for run in json.loads(Path("contexts.json").read_text()):
+        assert run[0] == 1 and max(run) > 1

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -12,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import audit
+from audit.core import storage
 from audit.runtime.output_folder import OutputFolder
 from tests.helpers import GPT2, digest, model_folder, prose, run, write_jsonl
 from tests.servers import free_port, s3_server, s3_variables
@@ -60,7 +63,7 @@ def test_a_round_trip_through_s3(s3):
 def test_on_s3_the_manifest_comes_last(s3, monkeypatch):
     write_jsonl("d/a.jsonl", ROWS)
     options = {"strategy": "chunk", "max_length": 64, "output": "s3://bucket/fixed"}
-    copy, published = audit.storage.copy, []
+    copy, published = storage.copy, []
 
     def failing(source, target):
         if target.endswith("fixed/.audit/manifest.json"):
@@ -78,7 +81,7 @@ def test_on_s3_the_manifest_comes_last(s3, monkeypatch):
 
 def test_on_s3_an_overtaken_run_does_not_publish(s3):
     with OutputFolder("s3://bucket/x", False).held() as first, OutputFolder("s3://bucket/x", False).held():
-        audit.storage.write_bytes(f"{first.stage}/a.jsonl", b"{}")
+        storage.write_bytes(f"{first.stage}/a.jsonl", b"{}")
         with pytest.raises(audit.AuditError, match="Another run"):
             first.publish()
     assert not s3.find("bucket/x")
@@ -129,3 +132,30 @@ def test_a_hub_dataset():
     assert done.returncode == 1, done.stderr
     assert json.loads(done.stdout)["findings"] == scanned.report["findings"]
     assert fixed.returncode == 0 and digest("logs-fixed") == digest("expected")
+
+
+# Before 2025.3.2, fsspec had no hook for a fork.
+WITH_NO_HOOK = """
+import os, unittest.mock
+import asyncio, concurrent.futures.thread, fsspec
+with unittest.mock.patch("os.register_at_fork"):
+    import fsspec.asyn
+from audit.cli import main
+main()
+"""
+
+
+def test_forked_workers_leave_the_parents_event_loop_alone(s3):
+    for name in "ab":
+        s3.put(str(write_jsonl(f"{name}.jsonl", ROWS)), f"bucket/d/{name}.jsonl")
+    command = [sys.executable, "-c", WITH_NO_HOOK, "scan", "s3://bucket/d", "--workers", "2", "--json"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=120).stdout)
+    assert (report["examples"], report["run"]["workers"]) == (120, 2)
+
+
+def test_an_object_that_is_replaced_during_a_fix(s3, monkeypatch):
+    s3.put(str(write_jsonl("a.jsonl", ROWS)), "bucket/d/a.jsonl")
+    monkeypatch.setattr("audit.run.fix.refuse_faults", lambda _: s3.pipe("bucket/d/a.jsonl", b'{"text": "new"}'))
+    with pytest.raises(audit.AuditError, match=r"a\.jsonl changed during the run"):
+        audit.fix("s3://bucket/d", strategy="chunk", max_length=64, output="fixed")
+    assert not Path("fixed").exists()

@@ -6,7 +6,7 @@ import pytest
 import audit
 from audit.runtime.local import available_cpus
 from audit.tokenizing.engine import Engine
-from tests.helpers import GPT2, SMOL, chat, copy_model, prose, write_jsonl
+from tests.helpers import BERT, GPT2, SMOL, chat, copy_model, prose, write_jsonl
 
 
 @pytest.fixture
@@ -85,3 +85,11 @@ def test_the_pool_respects_a_quota(files, most, tmp_path):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(content)
     assert available_cpus(tmp_path, tmp_path / "membership") == (most or available_cpus(tmp_path / "none"))
+
+
+def test_two_scans_whose_tokenizers_differ_only_in_feeding_type_ids():
+    write_jsonl("a.jsonl", [{"sentence1": "fog", "sentence2": "reef", "label": 0}])
+    for name, inputs in (("fed", ["input_ids", "token_type_ids"]), ("unfed", ["input_ids"])):
+        copy_model(BERT, name, {"type_vocab_size": 1}, {"model_input_names": inputs})
+    results = [audit.scan("a.jsonl", model=name) for name in ("fed", "unfed", "fed")]
+    assert [result.ok for result in results] == [False, True, False]

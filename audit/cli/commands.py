@@ -13,13 +13,13 @@ from typing import Annotated, Any
 import typer
 
 from audit.cli.options import with_options
+from audit.cli.status import CLEAN, FAILED, FINDINGS
 from audit.core.errors import AuditError, explained_failures
 from audit.core.progress import Progress
 from audit.core.quoting import printable
 from audit.core.settings import FixSettings, Settings, default_out
 from audit.core.version import __version__
 
-CLEAN, FINDINGS, FAILED, INTERRUPTED = 0, 1, 2, 130
 _PANEL = "Running and reporting"
 
 Out = Annotated[
@@ -74,9 +74,6 @@ def _running() -> Iterator[Progress]:
                 yield bar
         finally:
             bar.clear()
-    except KeyboardInterrupt:
-        print("Interrupted. Finished pieces are saved: run the same command to go on.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
     except Exception as error:
         if os.environ.get("AUDIT_DEBUG"):
             raise
@@ -122,11 +119,11 @@ def scan(
         from audit.run.chosen_model import head_start
 
         target = head_start(dataset, options)
-        from audit import api
         from audit.core import storage
         from audit.report import terminal
+        from audit.run import calls
 
-        result = api.scan_with(dataset, out or default_out(), options, progress, target)
+        result = calls.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     if as_json:
         _print_json(result.report)
@@ -172,16 +169,11 @@ def fix(
 ) -> None:
     """Write a copy of the dataset in which every example fits. Exit 0 only if it would scan without errors."""
     with _running() as progress:
-        from audit import api
         from audit.core import storage
         from audit.report import terminal
+        from audit.run import calls
 
-        out = out or default_out()
-        last = api.scan_to_follow(out, dataset or [], options["model"])
-        if last:
-            scanned = ", ".join(map(storage.relative_to_here, last["dataset"][:3]))
-            progress.note(f"Repairing {scanned} with the settings of the scan in {out}.")
-        result = api.fix_with(dataset or None, output, out, options, last, overwrite, dry_run, progress)
+        result = calls.fix_with(dataset or None, output, out or default_out(), options, overwrite, dry_run, progress)
     if as_json:
         _print_json(result.manifest)
     else:
@@ -223,12 +215,12 @@ def show(
 ) -> None:
     """Show one example as the model sees it, with the last scan's settings."""
     with _running():
-        from audit import api
         from audit.report.terminal import Style
         from audit.run import show as showing
+        from audit.run.inheritance import last_scan
 
         text = showing.show(
-            example, options, api.last_scan(out or default_out(), required=False), Style.of(sys.stdout), ids, whole
+            example, options, last_scan(out or default_out(), required=False), Style.of(sys.stdout), ids, whole
         )
     print(text)
 
@@ -259,7 +251,7 @@ def diagnose(
         from audit.report.terminal import Style
         from audit.run import diagnose as signs
 
-        if log == "-" and sys.stdin.isatty():
+        if log == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise AuditError("Name a log file, or pipe a log in.")
         with open(sys.stdin.fileno() if log == "-" else log, "rb", closefd=log != "-") as stream:
             found = signs.diagnose(signs.log_lines(stream))

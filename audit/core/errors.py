@@ -33,6 +33,15 @@ class TemplateFault(RowFault):
     """The chat template raised on this row."""
 
 
+def warn(message: str) -> None:
+    """Says on stderr, or in the calling program's log, what the user should know of a run that goes on."""
+    import logging  # Too slow to import for every start.
+
+    from audit.core.quoting import printable
+
+    logging.getLogger("audit").warning("%s", printable(message))
+
+
 @contextmanager
 def explained_failures() -> Iterator[None]:
     """Turns the system's errors into ones that name the cause and the remedy."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,7 +32,7 @@ def is_remote(path: str) -> bool:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/")
 
 
 def relative_to_here(path: str) -> str:
@@ -56,7 +57,7 @@ def basename(path: str) -> str:
 
 def contains(folder: str, path: str) -> bool:
     """Whether `path` is `folder` or lies below it, once links are followed."""
-    folder, path = (name if is_remote(name) else os.path.realpath(name) for name in (folder, path))
+    folder, path = (name if is_remote(name) else os.path.realpath(name).replace(os.sep, "/") for name in (folder, path))
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -73,6 +74,12 @@ def _remote(url: str) -> tuple[Any, str]:
     except ValueError as error:
         raise AuditError(f"Cannot open {url}: {error}. Check the URL's scheme.") from error
     return system, path
+
+
+def forget_event_loop() -> None:
+    """For a forked child, where the thread that ran the loop is gone. fsspec does this itself from 2025.3.2 on."""
+    if loops := sys.modules.get("fsspec.asyn"):
+        loops.reset_lock()
 
 
 @contextmanager
@@ -137,10 +144,11 @@ def _walk_local(folder: str, above: frozenset[str]) -> Iterator[Entry]:
     if real in above:
         return
     for child in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        path = join(folder, child.name)
         if child.is_dir() and not child.name.startswith("."):
-            yield from _walk_local(child.path, above | {real})
+            yield from _walk_local(path, above | {real})
         else:
-            yield stat(child.path) if child.is_file() else Entry(child.path, -1, None)
+            yield stat(path) if child.is_file() else Entry(path, -1, None)
 
 
 def matches(pattern: str) -> list[str]:
@@ -199,6 +207,16 @@ def copy(source: str, target: str) -> None:
         return
     with open_read(source) as reader, open_write(target) as writer:
         shutil.copyfileobj(reader, writer, 1 << 20)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """For a file that is only ever replaced whole, never changed in place."""
+    if not is_remote(source) and not is_remote(target):
+        with suppress(OSError):
+            os.makedirs(parent(target), exist_ok=True)
+            os.link(source, target)
+            return
+    copy(source, target)
 
 
 def remove(path: str) -> None:

@@ -17,8 +17,10 @@ from audit.formats.registry import format_of
 from audit.report import files
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
-from audit.run.measure_all import MeasuredDataset, check_unchanged, measure_all
+from audit.run.input_watch import InputWatch
+from audit.run.measure_all import MeasuredDataset, measure_all
 from audit.run.piece.output import output_file
+from audit.run.piece.parts import adopt
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.run.plan import Plan
 from audit.run.refusals import check_settings, refuse_empty, refuse_faults
@@ -54,12 +56,14 @@ def _run(
     dry_run: bool,
     progress: Progress,
 ) -> Json:
-    saved = (folder.measures, *([ReportFolder(out).measures] if out else []))
-    with folder.held():
+    watch = InputWatch(plan, side_files=True)
+    with folder.held(), watch.explaining_failures():
         folder.recover()
         try:
             with executor_for(plan) as executor:
-                dataset = measure_all(plan, executor, saved, progress)
+                if out:
+                    _adopt_measurements(plan, ReportFolder(out), folder, executor)
+                dataset = measure_all(plan, executor, (folder.measures,), progress)
                 refuse_faults(dataset.setup.faults)
                 tally, results = _repair(plan, settings, dataset, folder, executor, progress)
                 refuse_empty(plan, settings, tally)
@@ -74,6 +78,7 @@ def _run(
             "reused_repairs": tally.reused,
         }
         if names is None:
+            watch.check()
             folder.discard()
             return manifest
         manifest["emptied_files"] = [name for name in names if not tally.file_rows[name]]
@@ -83,9 +88,17 @@ def _run(
                 f"{listed(missing)} did not reach {output}. Put --output on storage that every node shares."
             )
         files.write_fix_report(manifest, folder.stage, MANIFEST)
-        check_unchanged(plan)
+        watch.check()
         folder.publish()
     return manifest
+
+
+def _adopt_measurements(plan: Plan, report: ReportFolder, folder: OutputFolder, executor: PieceExecutor) -> None:
+    """A fix does not lock the report folder, so another scan may replace what is saved there."""
+    keys = (planned.key for planned in plan.pieces)
+    list(
+        executor.map(adopt, ((storage.join(report.measures, key), storage.join(folder.measures, key)) for key in keys))
+    )
 
 
 def _repair(

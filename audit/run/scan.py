@@ -12,10 +12,12 @@ from audit.core.progress import Progress
 from audit.core.records import Json
 from audit.report import files, html
 from audit.run.executors import PieceExecutor, executor_for
-from audit.run.measure_all import check_unchanged, measure_all
+from audit.run.input_watch import InputWatch
+from audit.run.measure_all import measure_all
 from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, judge_piece
 from audit.run.piece.quote import quote_piece
 from audit.run.plan import Plan
+from audit.run.results import ScanResult
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
 from audit.runtime.output_folder import MANIFEST, default_output
 from audit.runtime.report_folder import MARKER, ReportFolder
@@ -24,7 +26,7 @@ from audit.runtime.report_folder import MARKER, ReportFolder
 _MOST_QUOTED_PIECES = 48
 
 
-def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
+def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
     folder = ReportFolder(out)
     if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.paths):
         raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
@@ -34,7 +36,8 @@ def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
         compiled = pool.submit(plan.compile)
         html.load_templates()
         compiled.result()
-    with folder.held():
+    watch = InputWatch(plan, side_files=False)
+    with folder.held(), watch.explaining_failures():
         with executor_for(plan) as executor:
             dataset = measure_all(plan, executor, (folder.measures,), progress)
             tally = judge_all(
@@ -42,16 +45,21 @@ def run_scan(plan: Plan, out: str, progress: Progress) -> Json:
             )
             offenders = listed_offenders(tally.total)
             quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
+            workers = executor.count_workers()
         if len(folder.staged()) != len(dataset.pieces):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         report = scan_report(plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out)
         if (report["next_command"] or "").startswith("audit fix") and _was_fixed_before(plan):
             report["next_command"] += " --overwrite"
-        report["run"] = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": executor.workers}
+        report["run"] = {
+            "pieces": len(plan.pieces),
+            "reused_pieces": dataset.reused,
+            "workers": workers,
+        }
         files.write_scan_report(report, folder.stage, MARKER)
-        check_unchanged(plan)
+        watch.check()
         folder.publish({planned.key for planned in plan.pieces})
-    return report
+        return ScanResult(report, out, scratch)  # It reads the folder, so no other scan may have it yet.
 
 
 def _was_fixed_before(plan: Plan) -> bool:

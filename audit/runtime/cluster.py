@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-from audit.core.errors import AuditError
+from audit.core.errors import AuditError, warn
 from audit.core.version import __version__
 from audit.runtime.executor import Context, Executor
 from audit.tokenizing import compiled
@@ -17,9 +20,25 @@ from audit.tokenizing import compiled
 _RETRIES = 3
 _TASKS_AHEAD = 4
 _CONNECT_SECONDS = 5
+_RECOUNT_SECONDS = 1
+_MOST_RUNS = 2
+
+# In a worker: the contexts of its latest runs, so that it compiles a run's tokenizer once and not for each task.
+_contexts: dict[str, Any] = {}
 
 
-def _run(function: Callable[[Context, Any], Any], context: Context, task: Any, versions: tuple[str, str]) -> Any:
+def _context_of(run: str, reference: Any) -> Any:
+    import ray
+
+    if run not in _contexts:
+        if len(_contexts) == _MOST_RUNS:
+            del _contexts[next(iter(_contexts))]
+        _contexts[run] = ray.get(reference)
+    return _contexts[run]
+
+
+def _run(function: Callable[[Any, Any], Any], task: Any, run: str, shared: list[Any], versions: tuple[str, str]) -> Any:
+    """`shared` holds the context's reference. Ray would fetch and unpickle a bare one for every task."""
     if versions != (__version__, compiled.VERSION):
         raise AuditError(
             f"A Ray worker has audit {__version__} and tokenizers {compiled.VERSION}; the driver has "
@@ -27,7 +46,7 @@ def _run(function: Callable[[Context, Any], Any], context: Context, task: Any, v
         )
     try:
         with compiled.encoding_threads(1):
-            return function(context, task)
+            return function(_context_of(run, shared[0]), task)
     except FileNotFoundError as error:
         raise AuditError(
             f"A Ray worker cannot see {error.filename or error}. Keep the input, --out and --output on storage "
@@ -36,6 +55,8 @@ def _run(function: Callable[[Context, Any], Any], context: Context, task: Any, v
 
 
 def _connect(ray: Any, address: str) -> None:
+    if address.startswith("ray://") and not find_spec("grpc"):
+        raise AuditError(f"{address} needs Ray's client: pip install 'ray[client]'.")
     advice = "Start one with `ray start --head`, and pass its HOST:PORT."
     host, _, port = address.removeprefix("ray://").rpartition(":")
     try:
@@ -44,9 +65,28 @@ def _connect(ray: Any, address: str) -> None:
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
-        raise AuditError(f"No Ray cluster answers at {address} ({error}). {advice}") from error
+        reason = str(error).strip().rpartition("\n")[2]  # Ray's client puts its server's traceback first.
+        raise AuditError(f"No Ray cluster answers at {address} ({reason}). {advice}") from error
     except ray.exceptions.RayError as error:
         raise AuditError(f"The Ray cluster at {address} refused the connection: {error}") from error
+
+
+class _Cpus:
+    """The size of a cluster that may scale. It grows only while more tasks wait than it can run."""
+
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        self._recount()
+        if not self._count:
+            warn("The Ray cluster has no worker with a CPU yet. Waiting for it to start one.")
+
+    def _recount(self) -> None:
+        self._count, self._counted_at = int(self._ray.cluster_resources().get("CPU", 0)), time.monotonic()
+
+    def __call__(self) -> int:
+        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._recount()
+        return max(self._count, 1)
 
 
 @contextmanager
@@ -61,7 +101,7 @@ def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iter
         _connect(ray, address)
     running: set[Any] = set()
     try:
-        shared = ray.put(context)
+        run, shared = os.urandom(8).hex(), [ray.put(context)]
         remote = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
 
         def wait(reference: Any) -> Any:
@@ -70,11 +110,11 @@ def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iter
             return result
 
         def submit(function: Callable[[Context, Any], Any], task: Any) -> Callable[[], Any]:
-            running.add(reference := remote.remote(function, shared, task, (__version__, compiled.VERSION)))
+            running.add(reference := remote.remote(function, task, run, shared, (__version__, compiled.VERSION)))
             return partial(wait, reference)
 
-        cpus = max(int(ray.cluster_resources().get("CPU", 0)), 1)
-        yield Executor(submit, most_tasks or cpus, most_tasks or _TASKS_AHEAD * cpus)
+        cpus = _Cpus(ray)
+        yield Executor(submit, lambda: most_tasks, 1) if most_tasks else Executor(submit, cpus, _TASKS_AHEAD)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None)
         if isinstance(cause, AuditError | OSError):

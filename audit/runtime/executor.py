@@ -17,15 +17,15 @@ class Executor(Generic[Context]):
     """`submit` starts a task, and returns a function that waits for its result."""
 
     submit: Callable[[Callable[[Context, Any], Any], Any], Callable[[], Any]]
-    workers: int
-    in_flight: int
+    count_workers: Callable[[], int]  # asked again and again, since a cluster may grow
+    tasks_a_worker: int
 
     def map(self, function: Callable[[Context, Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """`tasks` is read only as far ahead as `in_flight`, so a plan of any size fits in memory."""
+        """`tasks` is read only a little ahead of the workers, so a plan of any size fits in memory."""
         waiting: deque[Callable[[], Result]] = deque()
         for task in tasks:
             waiting.append(self.submit(function, task))
-            if len(waiting) >= self.in_flight:
+            while len(waiting) >= self.count_workers() * self.tasks_a_worker:
                 yield waiting.popleft()()
         while waiting:
             yield waiting.popleft()()

@@ -2,6 +2,9 @@
 
 On Linux the workers are forked, so they share the compiled tokenizer and start at once. Elsewhere they are
 threads: the tokenizer releases the GIL, and a user's script needs no `__main__` guard.
+
+A fork copies no thread but its own. So a worker uses neither the tokenizer's thread pool nor the event loop of
+the parent's remote file systems, and starts what threads it needs itself.
 """
 
 from __future__ import annotations
@@ -17,11 +20,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from audit.core import storage
 from audit.core.errors import AuditError
 from audit.formats.parquet import forget_cursor
 from audit.runtime.executor import Context, Executor
@@ -29,7 +34,8 @@ from audit.tokenizing.compiled import encoding_threads
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _TASKS_AHEAD = 8
-_contexts: list[Any] = []  # in a worker: the one job of its run
+_contexts: list[Any] = []  # in a worker: the one context of its run
+_until_exit = ExitStack()
 
 
 def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
@@ -51,30 +57,40 @@ def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
 
 @contextmanager
 def local_executor(context: Context, workers: int, cpus: int) -> Iterator[Executor[Context]]:
-    # With fewer pieces than CPUs, the tokenizer's own threads use the rest.
-    with encoding_threads(cpus // workers):
+    """With fewer workers than `cpus`, the rest help them to encode."""
+    with encoding_threads(cpus):
         if workers == 1:
             try:
-                yield Executor(lambda function, task: partial(function, context, task), 1, 1)
+                yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
             finally:
                 forget_cursor()
         elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
-            with _processes(context, workers) as executor:
+            with _processes(context, workers, math.ceil(cpus / workers)) as executor:
                 yield executor
         else:
-            pool = ThreadPoolExecutor(workers)
-            try:
-                yield Executor(
-                    lambda run, task: pool.submit(run, context, task).result, workers, _TASKS_AHEAD * workers
-                )
-            finally:
-                pool.shutdown(cancel_futures=True)
+            with _threads(context, workers) as executor:
+                yield executor
 
 
 @contextmanager
-def _processes(context: Context, workers: int) -> Iterator[Executor[Context]]:
+def _threads(context: Context, workers: int) -> Iterator[Executor[Context]]:
+    pool = ThreadPoolExecutor(workers)
+    variables = copy_context()  # These lead a worker to the threads that help it to encode.
+
+    def submit(function: Callable[[Context, Any], Any], task: Any) -> Callable[[], Any]:
+        return pool.submit(variables.copy().run, function, context, task).result
+
+    try:
+        yield Executor(submit, lambda: workers, _TASKS_AHEAD)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _processes(context: Context, workers: int, threads: int) -> Iterator[Executor[Context]]:
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (context, os.getpid()))
+    fork = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(workers, fork, _start_worker, (context, os.getpid(), threads))
     own: set[multiprocessing.process.BaseProcess] = set()
     try:
         # The first task forks every worker. They ignore Ctrl-C, which must not reach them before they do.
@@ -86,7 +102,7 @@ def _processes(context: Context, workers: int) -> Iterator[Executor[Context]]:
             own = set(multiprocessing.active_children()) - others
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        yield Executor(lambda function, task: pool.submit(_run, function, task).result, workers, _TASKS_AHEAD * workers)
+        yield Executor(lambda function, task: pool.submit(_run, function, task).result, lambda: workers, _TASKS_AHEAD)
     except BrokenProcessPool as error:
         raise AuditError(
             "A worker process died, most often for lack of memory. Finished pieces are saved: "
@@ -100,7 +116,7 @@ def _processes(context: Context, workers: int) -> Iterator[Executor[Context]]:
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(context: Context, parent: int) -> None:
+def _start_worker(context: Context, parent: int, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # An orphan would hold the run's lock for ever.
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
@@ -109,6 +125,8 @@ def _start_worker(context: Context, parent: int) -> None:
     # Rows make no cycles, and collecting would touch, and so copy, every page shared with the parent.
     gc.freeze()
     gc.set_threshold(100_000)
+    storage.forget_event_loop()
+    _until_exit.enter_context(encoding_threads(threads, forked=True))
     _contexts.append(context)
 
 

@@ -84,6 +84,7 @@ class OutputFolder(Workspace):
             os.rename(self._previous, self.destination)
 
     def publish(self) -> None:
+        self._confirm_owner()
         self.check()
         with uninterrupted():
             if storage.is_remote(self.destination):
@@ -98,10 +99,11 @@ class OutputFolder(Workspace):
 
     def discard(self) -> None:
         """Removes the saved work. The lock goes last, so that no other run starts among the remains."""
-        for name in ("measures", "repairs", "stage", "previous", PUBLISHING, "lock"):
+        for name in ("measures", "repairs", "stage", "previous", PUBLISHING):
             storage.remove(storage.join(self.folder, name))
-        if not storage.is_remote(self.folder):
-            with suppress(OSError):
+        with suppress(OSError):  # Windows cannot remove a file that is open.
+            storage.remove(self._lock)
+            if not storage.is_remote(self.folder):
                 os.rmdir(self.folder)
 
 

@@ -50,6 +50,7 @@ class ReportFolder(Workspace):
 
     def publish(self, keys: Collection[str]) -> None:
         """`keys` names the saved work that is still current."""
+        self._confirm_owner()
         self.check()
         for entry in storage.walk(self.measures):
             if storage.basename(entry.path).partition(".")[0] not in keys:

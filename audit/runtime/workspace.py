@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import fcntl
 import os
 import signal
-import time
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from audit.core import storage
-from audit.core.errors import AuditError
+from audit.core.errors import AuditError, warn
+from audit.runtime import lock
 
-_WAIT_SECONDS = 1.0  # The workers of a killed run take a moment to let go.
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 
 
@@ -24,7 +24,8 @@ class Workspace:
         self.measures = storage.join(folder, "measures")
         self._lock = storage.join(folder, "lock")
         self._owner = os.urandom(8).hex()
-        # On an object store an earlier run may still be writing, so each run builds under its own name.
+        self._is_locked = False
+        # Without a lock an earlier run may still be writing, so each run builds under its own name.
         self.stage = storage.join(folder, "stage", self._owner)
 
     def _busy(self) -> AuditError:
@@ -33,37 +34,48 @@ class Workspace:
     @contextmanager
     def held(self) -> Iterator[Workspace]:
         if storage.is_remote(self.folder):
-            storage.write_bytes(self._lock, self._owner.encode())
-            storage.remove(storage.parent(self.stage))
+            self._take_over()
             yield self
-            return
-        descriptor = self._acquire()
+        elif lock.has_locks(self.folder):
+            with self._locked(), self._staging():
+                yield self
+        else:
+            warn(f"The file system of {self.destination} has no locks. Do not aim another run at it meanwhile.")
+            self._take_over()
+            with self._staging():
+                yield self
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        held = lock.acquire(self._lock)
+        if held is None:
+            raise self._busy()
+        self._is_locked = True
         try:
             storage.remove(storage.parent(self.stage))
+            yield
+        finally:
+            self._is_locked = False
+            held.release()
+
+    def _take_over(self) -> None:
+        storage.write_bytes(self._lock, self._owner.encode())
+        storage.remove(storage.parent(self.stage))
+
+    @contextmanager
+    def _staging(self) -> Iterator[None]:
+        try:
             os.makedirs(self.stage)
-            yield self
+            yield
         finally:
             with suppress(OSError):
-                storage.remove(storage.parent(self.stage))
-            os.close(descriptor)
-
-    def _acquire(self) -> int:
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while True:
-            os.makedirs(self.folder, exist_ok=True)
-            descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
-            with suppress(BlockingIOError, FileNotFoundError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The run before may have removed the file between our opening and locking it.
-                if os.path.samestat(os.fstat(descriptor), os.stat(self._lock)):
-                    return descriptor
-            os.close(descriptor)
-            if time.monotonic() > deadline:
-                raise self._busy()
-            time.sleep(0.05)
+                storage.remove(self.stage)
+                os.rmdir(storage.parent(self.stage))
 
     def _confirm_owner(self) -> None:
-        """An object store has no locks. The later run takes over, and the earlier one must not publish."""
+        """Where there are no locks, the later run takes over, and the earlier one must not publish."""
+        if self._is_locked:
+            return
         with suppress(FileNotFoundError):
             if storage.read_bytes(self._lock) == self._owner.encode():
                 return
@@ -94,7 +106,7 @@ def names_below(folder: str) -> list[str]:
     if storage.is_remote(folder):
         return [entry.path[len(folder) + 1 :] for entry in storage.walk(folder)]
     return [
-        os.path.relpath(os.path.join(parent, name), folder)
+        os.path.relpath(os.path.join(parent, name), folder).replace(os.sep, "/")
         for parent, folders, files in os.walk(folder)
         for name in (*files, *(name for name in folders if os.path.islink(os.path.join(parent, name))))
     ]
@@ -102,15 +114,23 @@ def names_below(folder: str) -> list[str]:
 
 def exchange(first: str, second: str) -> bool:
     """Swaps two folders in one step. False where the system or the file system cannot."""
-    swap = getattr(ctypes.CDLL(None), "renameat2", None)
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     paths = os.fsencode(first), os.fsencode(second)
     return swap is not None and swap(_CURRENT_FOLDER, paths[0], _CURRENT_FOLDER, paths[1], _EXCHANGE) == 0
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    """Puts off Ctrl-C and a request to terminate until the block is over."""
+    arrived: list[int] = []
+    # Python gives signals to the main thread alone, and cannot put back a handler that it did not set.
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(number) is not None]
+    handlers = {number: signal.signal(number, lambda sent, _: arrived.append(sent)) for number in numbers}
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for sent in arrived:
+            signal.raise_signal(sent)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import chain
 from typing import Any, TypeAlias
 
 import tokenizers
@@ -17,11 +20,34 @@ Text: TypeAlias = str | tuple[str, str]
 
 VERSION: str = tokenizers.__version__
 IS_FAST: bool = hasattr(tokenizers.Tokenizer, "compile")
+POOL_SURVIVES_A_FORK = IS_FAST  # 1.x notices a fork, and encodes serially in the child.
+
+
+_SLICES_A_THREAD = 4  # Texts differ in length, so equal slices are not equal work.
+_FEWEST_TO_SHARE = 8_000  # characters in a batch
+
+_helpers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("helpers", default=None)
 
 
 @contextmanager
-def encoding_threads(count: int) -> Iterator[None]:
-    """Sets how many threads one call may use. The setting is process-wide, so it is put back afterwards."""
+def encoding_threads(count: int, forked: bool = False) -> Iterator[None]:
+    """Shares each batch among so many threads: the library's own where that is safe, or else Python's.
+
+    The library's pool belongs to the process, and a fork copies it without its threads. On 0.2x a child that uses
+    it waits for ever, and the calling program may itself be such a child, so there it is never used.
+    """
+    own_pool = POOL_SURVIVES_A_FORK and not forked
+    with _own_threads(count if own_pool else 1), ThreadPoolExecutor(count) as pool:
+        before = _helpers.set(None if own_pool or count == 1 else (pool, count))
+        try:
+            yield
+        finally:
+            _helpers.reset(before)
+
+
+@contextmanager
+def _own_threads(count: int) -> Iterator[None]:
+    """The setting is process-wide, so it is put back afterwards."""
     if IS_FAST:
         before = tokenizers.get_max_threads()
         tokenizers.set_max_threads(count)
@@ -31,7 +57,7 @@ def encoding_threads(count: int) -> Iterator[None]:
             tokenizers.set_max_threads(before)
         return
     setting = os.environ.get("TOKENIZERS_PARALLELISM")
-    os.environ["TOKENIZERS_PARALLELISM"] = str(count > 1).lower()
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     try:
         yield
     finally:
@@ -56,11 +82,24 @@ class Compiled:
             ) from error
 
     def encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
+        helpers = _helpers.get()
+        if helpers is None or len(texts) == 1 or sum(map(_characters, texts)) < _FEWEST_TO_SHARE:
+            return self._encode(texts, special)
+        pool, count = helpers
+        step = math.ceil(len(texts) / (count * _SLICES_A_THREAD))
+        slices = pool.map(lambda start: self._encode(texts[start : start + step], special), range(0, len(texts), step))
+        return list(chain.from_iterable(slices))
+
+    def _encode(self, texts: Sequence[Text], special: bool) -> list[Any]:
         if not IS_FAST:
             for text in texts:  # Raises on a lone surrogate, which 0.20 would replace without a word.
                 (text if isinstance(text, str) else "".join(text)).encode()
             return list(self.tokenizer.encode_batch_fast(texts, add_special_tokens=special))
         return list(self.tokenizer.encode_batch(texts, add_special_tokens=special, encode_special_tokens=self._split))
+
+
+def _characters(text: Text) -> int:
+    return len(text) if isinstance(text, str) else len(text[0]) + len(text[1])
 
 
 def start_compiling(spec: TokenizerSpec) -> Future[Compiled]:

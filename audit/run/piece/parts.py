@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
 
@@ -47,3 +47,16 @@ def read_receipt(base: str) -> Json | None:
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return receipt["content"] if whole else None
+
+
+def adopt(_: object, task: tuple[str, str]) -> None:
+    """Gives a run its own copy of another run's saved work, which that one is free to delete at any moment."""
+    theirs, ours = task
+    if read_receipt(ours) is not None:
+        return
+    # Work that is missing or damaged is simply done again.
+    with suppress(FileNotFoundError, PermissionError, ValueError, KeyError, TypeError):
+        receipt = storage.read_bytes(f"{theirs}.json")
+        for ending in json.loads(receipt)["sizes"]:
+            storage.link_or_copy(theirs + ending, ours + ending)
+        storage.write_bytes(f"{ours}.json", receipt)

@@ -1,0 +1,3 @@
+"""The exit statuses."""
+
+CLEAN, FINDINGS, FAILED, INTERRUPTED = 0, 1, 2, 130
