@@ -23,6 +23,7 @@ TOKENIZER_FILES = (
     "additional_chat_templates/*.jinja",
 )
 VOCABULARY_FILES = ("vocab.txt", "vocab.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json")
+TIKTOKEN_NAMES = ("r50k_base", "p50k_base", "p50k_edit", "cl100k_base", "o200k_base", "o200k_harmony")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -52,6 +53,8 @@ def locate(
 
     `revision` is a branch, tag or commit. A local folder has none, so there it is passed over, as transformers does.
     """
+    if name in TIKTOKEN_NAMES and not Path(name).exists():
+        return ModelFiles(name, ())  # tiktoken fetches these itself.
     wanted = _Wanted(tokenizer, remote_code, _inside("--subfolder", subfolder or ""))
     snapshots = [_find(name, revision, wanted)]
     bases: list[str] = []

@@ -12,10 +12,10 @@ from audit.core.records import Json
 from audit.model.config import Config
 from audit.tokenizing import steps
 
-_QWEN2_WORDS = (
+QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_QWEN3_5_WORDS = _QWEN2_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_QWEN3_5_WORDS = QWEN2_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _NFC = {"type": "NFC"}
 _PLAIN_BPE = {
     "unk_token": None,
@@ -85,7 +85,7 @@ def _whisper(given: Materials) -> Json:
     return _gpt2(given) | {"post_processor": given.frame(f"{start} $A eos", f"{start} $A $B:1 eos:1")}
 
 
-def _qwen2(given: Materials, words: str = _QWEN2_WORDS) -> Json:
+def _qwen2(given: Materials, words: str = QWEN2_WORDS) -> Json:
     splitter = steps.in_turn(steps.split_into(words), steps.byte_level(given.prefix_space(), split=False))
     return {"model": _PLAIN_BPE, "normalizer": _NFC, "pre_tokenizer": splitter}
 

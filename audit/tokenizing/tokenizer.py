@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,31 @@ import orjson
 
 from audit.core.errors import AuditError
 from audit.model.config import Config
-from audit.model.files import ModelFiles
+from audit.model.files import TIKTOKEN_NAMES, ModelFiles
 from audit.tokenizing import probe
 from audit.tokenizing.environment import ask, find_environment
+from audit.tokenizing.native.conversion import checked
+from audit.tokenizing.native.pieces import from_sentencepiece
+from audit.tokenizing.native.ranks import from_tekken, from_tiktoken_file, from_tiktoken_name
 from audit.tokenizing.overrides import apply_overrides
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec, templates_by_name
 
 __all__ = ["TokenizerSpec", "live_tokenizer", "load_tokenizer"]
 
+_TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
+_SENTENCEPIECE_START = re.compile(rb"\n.\n", re.DOTALL)  # the tags of its first piece and of that piece's text
+
 
 def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> TokenizerSpec:
-    named = Path(files.name)
+    if files.name in TIKTOKEN_NAMES and not files.folders:
+        return checked(from_tiktoken_name(files.name), files.name)
+    named = Path(files.name).expanduser()
     if named.is_file() and named.name not in ("tokenizer.json", "config.json", "tokenizer_config.json"):
-        return _from_files(named, ModelFiles(files.name, ()), f"{named.name} alone")
+        return _from_file(named, ModelFiles(files.name, ()), f"{named.name} alone")
     folder = files.tokenizer_folder()
     if folder is None:
-        raise AuditError(f"{files.name} has no tokenizer files. Name the tokenizer with --tokenizer.")
+        remedy = files.caveat or "Name the tokenizer with --tokenizer."
+        raise AuditError(f"{files.name} has no tokenizer files. {remedy}")
     own = ModelFiles(files.name, (folder,))
     path = own.path("tokenizer.json")
     source = "tokenizer.json with the overrides of tokenizer_config.json; no training environment was asked"
@@ -43,11 +53,17 @@ def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> 
                 raise AuditError(f"The vocabulary in {folder} did not load. Pass --tokenizer a whole tokenizer.")
             return spec
     if path is None:
-        raise AuditError(
-            f"{files.name} has no tokenizer.json, and only transformers can build one from its other files. "
-            "Pass --python with the interpreter of your training environment."
-        )
-    return _from_files(path, own, source)
+        raise AuditError(_no_tokenizer_json(files.name, folder))
+    return _from_file(path, own, source)
+
+
+def _no_tokenizer_json(name: str, folder: Path) -> str:
+    natives = [path for pattern in ("tekken.json", "*.model", "*.tiktoken") for path in sorted(folder.glob(pattern))]
+    other_way = f" If your trainer reads {natives[0].name} itself, pass --tokenizer {natives[0]}." if natives else ""
+    return (
+        f"{name} has no tokenizer.json, and only transformers can build one from its other files. "
+        f"Pass --python with the interpreter of your training environment.{other_way}"
+    )
 
 
 def live_tokenizer(tokenizer: Any) -> TokenizerSpec:
@@ -68,10 +84,18 @@ def live_tokenizer(tokenizer: Any) -> TokenizerSpec:
     return make_spec(backend, apply_overrides(backend, ModelFiles("", ())), source)
 
 
-def _from_files(path: Path, files: ModelFiles, source: str) -> TokenizerSpec:
+def _from_file(path: Path, files: ModelFiles, source: str) -> TokenizerSpec:
+    """The content says which format it is: tokenizer.model is SentencePiece for Llama 2, and tiktoken for Llama 3."""
+    content = path.read_bytes()
     try:
-        backend = orjson.loads(path.read_bytes())
-        return make_spec(backend, apply_overrides(backend, files), source)
+        if _TIKTOKEN_LINE.match(content):
+            return checked(from_tiktoken_file(content, str(path)), str(path))
+        if _SENTENCEPIECE_START.match(content) and not content.lstrip().startswith(b"{"):
+            return checked(from_sentencepiece(content, str(path)), str(path))
+        stored = orjson.loads(content)
+        if "config" in stored and "vocab" in stored:
+            return checked(from_tekken(stored, str(path)), str(path))
+        return make_spec(stored, apply_overrides(stored, files), source)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise AuditError(
             f"{path} is not a whole tokenizer ({type(error).__name__}: {error}). Download or save it again."
