@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -92,7 +92,7 @@ def _open_page(path: str) -> None:
         print(f"No browser could open {printable(path)}. Copy it to a machine that has one.", file=sys.stderr)
 
 
-def _print_json(content: dict[str, Any]) -> None:
+def _print_json(content: Mapping[str, object]) -> None:
     print(json.dumps(content, indent=2))
 
 

@@ -132,7 +132,7 @@ def default_out() -> str:
     return os.environ.get("AUDIT_OUT") or str(_file_table()[0].get("out", DEFAULT_OUT))
 
 
-def resolve(given: Mapping[str, Any], last_scan: Json | None = None) -> tuple[Settings, FixSettings]:
+def resolve(given: Mapping[str, Any], last_scan: Mapping[str, Any] | None = None) -> tuple[Settings, FixSettings]:
     """Arguments win over variables and the file. So does the last scan, unless those have changed since."""
     values = around = ambient()
     if last_scan:
@@ -144,7 +144,7 @@ def resolve(given: Mapping[str, Any], last_scan: Json | None = None) -> tuple[Se
     return Settings(**shared), FixSettings(**values)
 
 
-def is_same_model(last_scan: Json, model: str | None) -> bool:
+def is_same_model(last_scan: Mapping[str, Any], model: str | None) -> bool:
     return model is None or _checked(OPTIONS["model"], model, "--model") == last_scan["settings"]["model"]
 
 

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from audit.core.records import Json
+from audit.report.schema.common import Distribution, StoredHistogram
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Axis:
     log: bool
 
     @classmethod
-    def covering(cls, lengths: Json, limit: int | None) -> Axis:
+    def covering(cls, lengths: Distribution, limit: int | None) -> Axis:
         """A limit far beyond the longest example is left off, or it would squeeze the bars to nothing."""
         high = max(lengths["max"], limit if limit and limit <= 64 * lengths["max"] else 0, 1)
         log = high > 10 * max(lengths["percentiles"]["50"], 4)
@@ -82,7 +82,7 @@ def heights(counts: list[int]) -> tuple[list[float], bool]:
     return [100 * (math.log1p(count) / math.log1p(tallest) if log else count / tallest) for count in counts], log
 
 
-def chart(histogram: Json, axis: Axis, limit: int | None, bars: int) -> Chart:
+def chart(histogram: StoredHistogram, axis: Axis, limit: int | None, bars: int) -> Chart:
     edges = axis.edges(bars, limit)
     running = [0, *accumulate(histogram["counts"])]
     within = [0, *(running[bisect_right(histogram["lengths"], edge)] for edge in edges[1:])]

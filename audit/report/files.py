@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import json
 import re
+from typing import cast
 
 import orjson
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.records import Json
 from audit.report import html, markdown
+from audit.report.schema.common import FORMAT
+from audit.report.schema.fix import Manifest
+from audit.report.schema.scan import ScanReport
 
-FORMAT = 1
 _NUMBER_LIST = re.compile(rb"\[\n[\d\s,]+\]")
 
 
-def as_json(content: Json) -> bytes:
+def as_json(content: ScanReport | Manifest) -> bytes:
     """Indented, except that each list of numbers keeps to one line."""
     try:
         text = orjson.dumps(content, option=orjson.OPT_INDENT_2)
@@ -25,18 +27,18 @@ def as_json(content: Json) -> bytes:
     return _NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), text) + b"\n"
 
 
-def write_scan_report(report: Json, folder: str, name: str) -> None:
+def write_scan_report(report: ScanReport, folder: str, name: str) -> None:
     storage.write_bytes(storage.join(folder, "report.html"), html.scan_page(report).encode())
     storage.write_bytes(storage.join(folder, "summary.md"), markdown.scan_markdown(report).encode())
     storage.write_bytes(storage.join(folder, name), as_json(report))
 
 
-def write_fix_report(manifest: Json, folder: str, name: str) -> None:
+def write_fix_report(manifest: Manifest, folder: str, name: str) -> None:
     storage.write_bytes(storage.join(folder, ".audit", "report.html"), html.fix_page(manifest).encode())
     storage.write_bytes(storage.join(folder, name), as_json(manifest))
 
 
-def read_report(folder: str) -> Json | None:
+def read_report(folder: str) -> ScanReport | None:
     path = storage.join(folder, "report.json")
     try:
         report = json.loads(storage.read_bytes(path))
@@ -46,4 +48,4 @@ def read_report(folder: str) -> Json | None:
         return None
     if report.get("format") != FORMAT:
         raise AuditError(f"{path} has format {report.get('format')}, from a newer audit. Upgrade, or scan again.")
-    return report
+    return cast(ScanReport, report)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from audit.core import storage
 from audit.core.quoting import counted, printable, share, shortened
-from audit.core.records import Json
 from audit.report import charts, terminal
+from audit.report.schema.fix import Manifest
+from audit.report.schema.scan import ScanReport
 from audit.rules.registry import RULES
 
 if TYPE_CHECKING:
@@ -83,14 +84,15 @@ def _page(template: str, **content: Any) -> str:
         most //= 2
 
 
-def scan_page(report: Json) -> str:
+def scan_page(report: ScanReport) -> str:
     statistics = report["statistics"]
-    steps = dict(zip(*statistics["largest_id_fortieths"].values(), strict=True))
+    fortieths = statistics["largest_id_fortieths"]
+    steps = dict(zip(fortieths["steps"], fortieths["counts"], strict=True))
     counts = [steps.get(step, 0) for step in range(41)]
     id_bars = list(zip(counts, charts.heights(counts)[0], strict=True))
     files = sorted(statistics["files"], key=lambda file: -file["with_errors"])
     return _page("scan.html", report=report, stats=statistics, limits=report["limits"], id_bars=id_bars, files=files)
 
 
-def fix_page(manifest: Json) -> str:
+def fix_page(manifest: Manifest) -> str:
     return _page("fix.html", fix=manifest, limits=manifest["limits"], sentence=terminal.fix_sentence(manifest))

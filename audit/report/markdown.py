@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from audit.core.quoting import printable
-from audit.core.records import Json
+from audit.report.schema.scan import ScanReport
 from audit.report.terminal import place, shape_words
 from audit.rules.registry import RULES
 
@@ -17,9 +17,10 @@ def _text(text: str) -> str:
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
 
 
-def scan_markdown(report: Json) -> str:
+def scan_markdown(report: ScanReport) -> str:
     limits, lengths = report["limits"], report["statistics"]["length"]
-    figures = (report["examples"], report["tokens"], lengths and lengths["max"], limits["max_length"])
+    figures = (report["examples"], report["tokens"], lengths["max"] if lengths else None, limits["max_length"])
+    shapes = "; ".join(map(shape_words, report["shapes"][:4]))
     lines = [
         f"## audit: {_text(report['verdict']['text'])}",
         "",
@@ -27,7 +28,7 @@ def scan_markdown(report: Json) -> str:
         "|---:|---:|---:|---:|---|---|",
         "| "
         + " | ".join("unknown" if figure is None else f"{figure:,}" for figure in figures)
-        + f" | {_text(report['model']['name'] or 'none')} | {_text(shape_words(report['shapes'][0]))} |",
+        + f" | {_text(report['model']['name'] or 'none')} | {_text(shapes)} |",
     ]
     if report["findings"]:
         lines += ["", "| severity | rule | found |", "|---|---|---|"]

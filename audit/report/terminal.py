@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import IO
 
 from audit.core.quoting import counted, printable, shortened
-from audit.core.records import Json
 from audit.report.charts import Axis, chart
+from audit.report.schema.common import Distribution, Finding, Place, ShapeInUse
+from audit.report.schema.fix import Manifest
+from audit.report.schema.scan import OffendingRow, ScanReport
 
 _CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;34", "good": "1;32", "over": "31"}
 _STATUS = {"errors": "error", "warnings": "good", "incomplete": "warning", "clean": "good"}
@@ -40,16 +42,16 @@ class Style:
         return [self(label, kind) + " " * max(1, indent - len(label)) + first, *(" " * indent + line for line in rest)]
 
 
-def shape_words(shape: Json) -> str:
+def shape_words(shape: ShapeInUse) -> str:
     columns = ", ".join(name if role == name else f"{role}={name}" for role, name in shape["columns"].items())
     return f"{shape['description']} ({shape['template'] or columns})"
 
 
-def place(row: Json) -> str:
+def place(row: Place) -> str:
     return f"{row['file']}:{row['row']}" + (f" (line {row['line']})" if row["line"] else "")
 
 
-def _limit_lines(result: Json, style: Style) -> list[str]:
+def _limit_lines(result: ScanReport | Manifest, style: Style) -> list[str]:
     limits, how = result["limits"], result["limits"]["explanation"]
     size = f"{limits['max_length']:,} tokens" if limits["max_length"] else "none"
     lines = style.labelled("Model", result["model"]["name"] or "none")
@@ -59,7 +61,7 @@ def _limit_lines(result: Json, style: Style) -> list[str]:
     return lines
 
 
-def _histogram(lengths: Json, limit: int | None, style: Style) -> list[str]:
+def _histogram(lengths: Distribution, limit: int | None, style: Style) -> list[str]:
     bars = chart(lengths["histogram"], Axis.covering(lengths, limit), limit, 7).bars
     filled = [index for index, bar in enumerate(bars) if bar.count]
     bars = bars[filled[0] : filled[-1] + 1]
@@ -74,40 +76,52 @@ def _histogram(lengths: Json, limit: int | None, style: Style) -> list[str]:
     return lines
 
 
-def scan_summary(report: Json, page: str | None, style: Style) -> str:
-    statistics, lengths = report["statistics"], report["statistics"]["length"]
-    files = statistics["files"]
+def _data_lines(report: ScanReport, style: Style) -> list[str]:
+    files, splits = report["statistics"]["files"], report["statistics"]["splits"]
     size = f"{counted(report['examples'], 'example')}, {counted(report['tokens'], 'token')}"
     formats = "; ".join(dict.fromkeys(file["format"] for file in files))
     lines = style.labelled("Data", f"{size} in {counted(len(files), 'file')} ({formats})")
     lines += style.labelled("Shape", "; ".join(map(shape_words, report["shapes"][:4])))
-    if len(statistics["splits"]) > 1:
-        splits = (
-            f"{s['split']} {s['examples']:,} ({s['with_errors']:,} with errors)" for s in statistics["splits"][:6]
-        )
-        lines += style.labelled("Splits", ", ".join(splits))
+    if len(splits) > 1:
+        sizes = (f"{s['split']} {s['examples']:,} ({s['with_errors']:,} with errors)" for s in splits[:6])
+        lines += style.labelled("Splits", ", ".join(sizes))
     if skipped := report["skipped"]:
         more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
         lines += style.labelled("Skipped", ", ".join(f"{s['file']} ({s['reason']})" for s in skipped[:3]) + more)
-    lines += _limit_lines(report, style)
-    if lengths:
-        marks = lengths["percentiles"]
-        lines += style.labelled(
-            "Lengths", f"median {marks['50']:,}, 99% within {marks['99']:,}, longest {lengths['max']:,}"
-        )
-        lines += ["", *_histogram(lengths, report["limits"]["max_length"], style)]
+    return lines
 
+
+def _length_lines(report: ScanReport, style: Style) -> list[str]:
+    lengths = report["statistics"]["length"]
+    if lengths is None:
+        return []
+    marks = lengths["percentiles"]
+    lines = style.labelled("Lengths", f"median {marks['50']:,}, 99% within {marks['99']:,}, longest {lengths['max']:,}")
+    return [*lines, "", *_histogram(lengths, report["limits"]["max_length"], style)]
+
+
+def _about_row(row: OffendingRow, rule: str) -> str:
+    if row["detail"] and rule not in ("too-long", "answer-cut-off"):
+        return shortened(row["detail"], 160)
+    target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
+    return counted(row["length"] or 0, "token") + target
+
+
+def _finding_lines(finding: Finding, offenders: list[OffendingRow], style: Style) -> list[str]:
+    rule, severity = finding["rule"], finding["severity"]
+    lines = style.labelled(severity, f"{rule}: {finding['message']}", severity)
+    rows = [row for row in offenders if rule in row["findings"]]
+    if rule == "too-long":
+        rows.sort(key=lambda row: -(row["length"] or 0))
+    shown = rows[: _ROWS_SHOWN if severity == "error" else 1]
+    return lines + [" " * 11 + style(f"{place(row)}: {_about_row(row, rule)}", "dim") for row in shown]
+
+
+def scan_summary(report: ScanReport, page: str | None, style: Style) -> str:
+    lines = _data_lines(report, style) + _limit_lines(report, style) + _length_lines(report, style)
     lines += [""] if report["findings"] else []
     for finding in report["findings"]:
-        lines += style.labelled(finding["severity"], f"{finding['rule']}: {finding['message']}", finding["severity"])
-        rows = [row for row in report["offenders"] if finding["rule"] in row["findings"]]
-        if finding["rule"] == "too-long":
-            rows.sort(key=lambda row: -(row["length"] or 0))
-        for row in rows[: _ROWS_SHOWN if finding["severity"] == "error" else 1]:
-            is_about_length = finding["rule"] in ("too-long", "answer-cut-off") or not row["detail"]
-            target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
-            about = counted(row["length"] or 0, "token") + target if is_about_length else shortened(row["detail"], 160)
-            lines.append(" " * 11 + style(f"{place(row)}: {about}", "dim"))
+        lines += _finding_lines(finding, report["offenders"], style)
 
     lines += ["", style(report["verdict"]["text"], _STATUS[report["verdict"]["status"]])]
     if report["verdict"]["status"] != "errors":
@@ -118,16 +132,16 @@ def scan_summary(report: Json, page: str | None, style: Style) -> str:
     return "\n".join(lines)
 
 
-def fix_sentence(manifest: Json) -> str:
+def fix_sentence(manifest: Manifest) -> str:
     verb = "Would write" if manifest["dry_run"] else "Wrote"
     rows, limit = counted(manifest["output_rows"], "row"), manifest["limits"]["max_length"]
-    longest = manifest["statistics"]["after"]["max"]
-    within = f", none over {limit:,} tokens" if limit and longest <= limit else ""
+    after = manifest["statistics"]["after"]
+    within = f", none over {limit:,} tokens" if limit and after and after["max"] <= limit else ""
     rest = " The set-up still has errors, which no repair of rows can mend." if manifest["remaining_errors"] else ""
     return f"{verb} {rows}{within}.{rest}"
 
 
-def fix_summary(manifest: Json, output: str, style: Style) -> str:
+def fix_summary(manifest: Manifest, output: str, style: Style) -> str:
     counts = f"{manifest['kept']:,} kept, {manifest['changed']:,} changed, {manifest['dropped']:,} set aside"
     lines = _limit_lines(manifest, style)
     lines += style.labelled("Rows", f"{manifest['rows']:,} in: {counts}")

@@ -18,6 +18,7 @@ from audit.formats import in_memory
 from audit.formats.discovery import data_path
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
+from audit.report.schema.scan import ScanReport
 from audit.run.chosen_model import ChosenModel
 from audit.run.inheritance import PathLike, last_scan, report_folder, scan_to_follow
 from audit.run.plan import make_plan
@@ -75,7 +76,9 @@ def scan_with(
             return run_scan(plan, folder, progress, scratch)
 
 
-def _scan_to_inherit(dataset: Any, out: PathLike | None, given: Mapping[str, Any], from_python: bool) -> Json | None:
+def _scan_to_inherit(
+    dataset: Any, out: PathLike | None, given: Mapping[str, Any], from_python: bool
+) -> ScanReport | None:
     if dataset is None:
         return last_scan(out or default_out(), required=True)
     paths, live_tokenizer = _paths_of(dataset), _split_off_tokenizer(given)[1]

@@ -11,10 +11,10 @@ from audit.core import storage
 from audit.core.errors import AuditError, Refusal
 from audit.core.progress import Progress
 from audit.core.quoting import listed
-from audit.core.records import Json
 from audit.core.settings import FixSettings
 from audit.formats.registry import format_of
 from audit.report import files
+from audit.report.schema.fix import Manifest
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
@@ -31,7 +31,7 @@ from audit.runtime.report_folder import ReportFolder
 
 def run_fix(
     plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
-) -> Json:
+) -> Manifest:
     check_settings(plan, settings)
     if settings.emit == "ids" and any(layout.shape != "prompt" for _, layout in plan.files):
         plan = replace(plan, context=replace(plan.context, bounds=replace(plan.context.bounds, writes_labels=True)))
@@ -55,7 +55,7 @@ def _run(
     out: str | None,
     dry_run: bool,
     progress: Progress,
-) -> Json:
+) -> Manifest:
     watch = InputWatch(plan, side_files=True)
     with folder.held(), watch.explaining_failures():
         folder.recover()

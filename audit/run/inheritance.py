@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 from audit.core import storage
 from audit.core.errors import AuditError, warn
-from audit.core.records import Json
 from audit.core.settings import DEFAULT_OUT, default_out, is_same_model, resolve
 from audit.formats.discovery import base_folder, is_pattern
 from audit.report.files import read_report
+from audit.report.schema.scan import ScanReport
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ def report_folder(out: PathLike | None) -> PathLike | None:
     return default_out() if out is USUAL_OUT else out
 
 
-def last_scan(out: PathLike, required: bool) -> Json | None:
+def last_scan(out: PathLike, required: bool) -> ScanReport | None:
     report = read_report(storage.absolute(out))
     if report and report["dataset"]:
         return report
@@ -39,7 +39,9 @@ def last_scan(out: PathLike, required: bool) -> Json | None:
     return None
 
 
-def scan_to_follow(out: PathLike, paths: Sequence[str], given: Mapping[str, Any], from_python: bool) -> Json | None:
+def scan_to_follow(
+    out: PathLike, paths: Sequence[str], given: Mapping[str, Any], from_python: bool
+) -> ScanReport | None:
     """The last scan, if it covered `paths` and the call names no other model."""
     # A program that names its data and its model relies on getting the same result, whatever was scanned before.
     stands_alone = from_python and bool(given.get("model") or given.get("tokenizer"))
@@ -61,12 +63,12 @@ def scan_to_follow(out: PathLike, paths: Sequence[str], given: Mapping[str, Any]
     return None if stands_alone else last
 
 
-def _covers(last: Json, paths: Sequence[str]) -> bool:
+def _covers(last: ScanReport, paths: Sequence[str]) -> bool:
     scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
     return all(any(storage.contains(own, path) for own in scanned) for path in paths)
 
 
-def _inherited_settings(last: Json, given: Mapping[str, Any]) -> list[str]:
+def _inherited_settings(last: ScanReport, given: Mapping[str, Any]) -> list[str]:
     """The settings that following the scan would change, but for those that have no bearing on the output."""
     alone = resolve(given)[0]
     following = replace(resolve(given, last)[0], workers=alone.workers, fail_on=alone.fail_on)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from audit.core import storage
 from audit.core.errors import AuditError, FindingsError
 from audit.core.quoting import printable
-from audit.core.records import Json
 from audit.report import html as pages
 from audit.report import markdown, terminal
+from audit.report.schema.fix import Manifest
+from audit.report.schema.scan import ScanReport
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,7 +52,7 @@ def _framed(page: str) -> str:
 class ScanResult:
     """`report` is the content of report.json, and `out` the folder that holds it."""
 
-    def __init__(self, report: Json, out: str, scratch: Any = None) -> None:
+    def __init__(self, report: ScanReport, out: str, scratch: Any = None) -> None:
         self.report = report
         self.out = out
         self._scratch = scratch  # A temporary report folder lives as long as its result.
@@ -100,7 +101,7 @@ class ScanResult:
 class FixResult:
     """`manifest` is the content of .audit/manifest.json. The three counts are of input rows, and add up."""
 
-    def __init__(self, manifest: Json) -> None:
+    def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self.output: str = manifest["output"]
         self.kept: int = manifest["kept"]

@@ -9,13 +9,13 @@ from itertools import groupby
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
-from audit.core.records import Json
 from audit.report import files, html
+from audit.report.schema.scan import ScanRun
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
 from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, judge_piece
-from audit.run.piece.quote import quote_piece
+from audit.run.piece.quote import Quote, quote_piece
 from audit.run.plan import Plan
 from audit.run.results import ScanResult
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
@@ -48,14 +48,10 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             workers = executor.count_workers()
         if len(folder.staged()) != len(dataset.pieces):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
-        report = scan_report(plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out)
-        if (report["next_command"] or "").startswith("audit fix") and _was_fixed_before(plan):
-            report["next_command"] += " --overwrite"
-        report["run"] = {
-            "pieces": len(plan.pieces),
-            "reused_pieces": dataset.reused,
-            "workers": workers,
-        }
+        run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
+        report = scan_report(plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out, run)
+        if (command := report["next_command"]) and command.startswith("audit fix") and _was_fixed_before(plan):
+            report["next_command"] = f"{command} --overwrite"
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()
         folder.publish({planned.key for planned in plan.pieces})
@@ -84,7 +80,7 @@ def judge_all(pieces: list[LocatedPiece], executor: PieceExecutor, folder: str, 
 
 def _quote(
     pieces: list[LocatedPiece], offenders: list[Offender], tally: Tally, executor: PieceExecutor
-) -> dict[tuple[int, int] | None, Json]:
+) -> dict[tuple[int, int] | None, Quote]:
     """Excerpts by piece and row; under None, the example that the report shows as rendered."""
     wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
     for offender in offenders:
@@ -94,7 +90,7 @@ def _quote(
     if tally.total.example:
         piece, row = tally.total.example
         requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
-    quotes: dict[tuple[int, int] | None, Json] = {}
+    quotes: dict[tuple[int, int] | None, Quote] = {}
     results = executor.map(quote_piece, ((pieces[piece].planned, rows) for piece, rows in requests))
     for (piece, rows), found in zip(requests, results, strict=True):
         for row, quote in found.items():

@@ -12,10 +12,11 @@ from audit.core.arrays import Ints, Mask, outside
 from audit.core.errors import AuditError
 from audit.core.measurements import Measurements
 from audit.core.quoting import counted, printable
-from audit.core.records import Bounds, Flag, Json
+from audit.core.records import Bounds, Flag
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import Batch, RowBatch
 from audit.formats.discovery import root_of
+from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
 from audit.run.piece.context import PlannedPiece
@@ -26,7 +27,7 @@ from audit.tokenizing.engine import Engine
 _SHOWN_AROUND = 200  # tokens near the start, the limit, each of the first bad ids, and the end
 
 
-def show(address: str, given: Mapping[str, Any], last: Json | None, style: Style, ids: bool, whole: bool) -> str:
+def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style: Style, ids: bool, whole: bool) -> str:
     name, _, number = address.rpartition(":")
     if not name or not number.isdecimal():
         raise AuditError(f"Give the example as FILE:ROW, with rows counted from 0; not {address}.")
@@ -72,7 +73,7 @@ def _token_lines(measurements: Measurements, bounds: Bounds, painter: _Painter, 
     return lines
 
 
-def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
+def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> Plan:
     """A file of the last scan's dataset is read with that scan's settings, and may be named as its report does."""
     path = storage.absolute(name)
     last = last if last and is_same_model(last, given.get("model")) else None
@@ -82,7 +83,7 @@ def _plan_for(name: str, given: Mapping[str, Any], last: Json | None) -> Plan:
         if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
             return make_plan(last["dataset"], resolve(given, last)[0], only=lambda file: file.path == found)
         # Another file shares the model and its limits, but need not share the columns.
-        last = last | {"settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
+        last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
     if storage.is_folder(path):
         raise AuditError(f"{name} is a folder. Name one of its files, as the report does.")
     return make_plan([path], resolve(given, last)[0])

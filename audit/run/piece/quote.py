@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from audit.core.arrays import Ints, outside
 from audit.core.errors import FileFault
-from audit.core.records import Bounds, Json, Row
+from audit.core.records import Bounds, Row
 from audit.formats.base import Batch, RawBatch, RowBatch
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
+from audit.report.schema.scan import Excerpt
 from audit.rules.registry import names_in
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.tokenizing.engine import Engine
@@ -21,6 +23,11 @@ from audit.tokenizing.engine import Engine
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
 _EXAMPLE_CHARACTERS = 1600
+
+
+class Quote(NamedTuple):
+    excerpt: Excerpt | None = None
+    parts: list[tuple[str, str]] | None = None  # of the example that the report shows as rendered
 
 
 def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
@@ -34,7 +41,7 @@ def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int,
         first += batch.size
 
 
-def quote_piece(context: WorkerContext, task: tuple[PlannedPiece, dict[int, int | None]]) -> dict[int, Json]:
+def quote_piece(context: WorkerContext, task: tuple[PlannedPiece, dict[int, int | None]]) -> dict[int, Quote]:
     """`task` gives each row's findings; None asks for the row as the report's rendered example."""
     planned, wanted = task
     measurer, quotes = context.measurer(planned.layout), {}
@@ -44,17 +51,17 @@ def quote_piece(context: WorkerContext, task: tuple[PlannedPiece, dict[int, int 
             findings = wanted[row]
             if place in batch.faults:
                 raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
-                quotes[row] = _excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND)
+                quotes[row] = Quote(_excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND))
             elif findings is None:
-                quotes[row] = {"parts": rendered_parts(measurer, values, _EXAMPLE_CHARACTERS)}
+                quotes[row] = Quote(parts=rendered_parts(measurer, values, _EXAMPLE_CHARACTERS))
             elif isinstance(measurer, TextMeasurer):
-                quotes[row] = _quote_text(measurer, values, names_in(findings))
+                quotes[row] = Quote(_quote_text(measurer, values, names_in(findings)))
             else:
-                quotes[row] = _quote_ids(measurer, values, names_in(findings))
+                quotes[row] = Quote(_quote_ids(measurer, values, names_in(findings)))
     return quotes
 
 
-def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> Json:
+def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> Excerpt:
     """`kind` says what the marked part is: `lost` to the limit, an offending `token`, or nothing."""
     stop = min(stop, start + around)
     after = "" if kind == "lost" else text[stop : stop + around]
@@ -69,7 +76,7 @@ def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
     return int(bad[0]) if len(bad) else None
 
 
-def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Json:
+def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Excerpt:
     example, kinds, bounds = measurer.build(RowBatch([values]))[0], measurer.builder.sequences, measurer.bounds
     texts = [text if isinstance(text, str) else " ".join(text) for text in example.texts]
     for index, text in enumerate(texts if "unreadable-row" not in findings else ()):
@@ -81,7 +88,7 @@ def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Jso
     return _excerpt(texts[0] or repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
 
 
-def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Json | None:
+def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Excerpt | None:
     """A bad id comes first, then the limit, then an unknown token."""
     engine = measurer.engine
     has_bad_id, is_long = "id-out-of-range" in findings, "too-long" in findings
@@ -106,7 +113,7 @@ def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, I
     return text, engine.encode([text], False)[0]
 
 
-def _quote_token(text: str, name: str, start: int, stop: int) -> Json:
+def _quote_token(text: str, name: str, start: int, stop: int) -> Excerpt:
     """A token's place is an estimate, which its own spelling can correct."""
     found = text.find(name, max(0, start - len(name))) if len(name) > 3 else -1
     return _excerpt(text, found, found + len(name), "token") if found >= 0 else _excerpt(text, start, stop, "token")
@@ -119,7 +126,7 @@ def _spelled(measurer: Measurer, ids: Ints) -> str:
     return "".join(f" {index}" for index in ids.tolist())
 
 
-def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Json:
+def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Excerpt:
     ids = measurer.measure(RowBatch([values])).ids[0].astype(np.int64)
     start, limit = _first_bad(ids, measurer.bounds), measurer.bounds.max_length
     if start is not None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
-from audit.core.records import Flag, Json
+from audit.core.records import Flag
 from audit.repair.base import Outcome
 from audit.repair.costs import answers_in
+from audit.report.schema.fix import SampleChange
 from audit.run.piece.judge import LocatedPiece
 
 _SAMPLES = 6
@@ -24,7 +25,7 @@ class Repaired:
     reasons: dict[str, int] = field(default_factory=dict)  # of the rows set aside
     before: list[list[int]] = field(default_factory=list)  # lengths, and how many rows have each
     after: list[list[int]] = field(default_factory=list)
-    samples: list[Json] = field(default_factory=list)
+    samples: list[SampleChange] = field(default_factory=list)
     classes: list[list[int]] = field(default_factory=list)  # each class key, its rows, and those set aside
     class_names: dict[str, str] = field(default_factory=dict)  # by key, of the classes that lost a row
     schema: str | None = None  # of rows that go from JSON to Arrow
@@ -41,7 +42,7 @@ class PieceTally:
         self._classes: Counter[int] = Counter()
         self._classes_lost: Counter[int] = Counter()
         self._class_names: dict[str, str] = {}
-        self._samples: dict[str, list[Json]] = {}
+        self._samples: dict[str, list[SampleChange]] = {}
 
     def add(self, columns: Columns, outcomes: dict[int, Outcome], details: list[str | None]) -> None:
         lengths, measured = columns["length"], columns["flags"] & Flag.UNMEASURED == 0
@@ -72,7 +73,7 @@ class PieceTally:
             self._classes_lost[key] += 1
             self._class_names[str(key)] = str(label)[:80]
 
-    def _sample(self, row: int, outcome: Outcome, columns: Columns, detail: str | None) -> Json:
+    def _sample(self, row: int, outcome: Outcome, columns: Columns, detail: str | None) -> SampleChange:
         return {
             "file": self._placed.planned.piece.file.name,
             "row": self._placed.first_row + self.counts["rows"] + row,
@@ -83,7 +84,7 @@ class PieceTally:
             "length": None if columns["flags"][row] & Flag.UNMEASURED else int(columns["length"][row]),
             "output_rows": len(outcome.outputs),
             "output_lengths": [output.verdict.length for output in outcome.outputs[:8]],
-            "text": outcome.sample and [outcome.sample.kept, outcome.sample.across],
+            "text": [outcome.sample.kept, outcome.sample.across] if outcome.sample else None,
             "removed_first": bool(outcome.sample and outcome.sample.across_first),
             "next_chunk": bool(outcome.sample and outcome.sample.across_kept),
         }

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Iterable
 
 import pyarrow as pa
 
 from audit.core import storage
-from audit.core.records import Json
+from audit.core.records import FileNote
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
+from audit.report.schema.common import FileReason, Finding, Limits, Provenance, ShapeInUse
 from audit.rules.base import SetupFacts
 from audit.rules.registry import SETUP_RULES
 from audit.run.plan import Plan
@@ -18,7 +20,7 @@ from audit.shapes.registry import shape_of
 from audit.tokenizing import compiled
 
 
-def setup_findings(setup: SetupFacts) -> list[Json]:
+def setup_findings(setup: SetupFacts) -> list[Finding]:
     problems = ((rule, rule.check(setup)) for rule in SETUP_RULES)
     return [
         {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
@@ -27,7 +29,11 @@ def setup_findings(setup: SetupFacts) -> list[Json]:
     ]
 
 
-def limits(plan: Plan) -> Json:
+def file_reasons(notes: Iterable[FileNote]) -> list[FileReason]:
+    return [{"file": note.file, "reason": note.reason} for note in notes]
+
+
+def limits(plan: Plan) -> Limits:
     bounds, model = plan.context.bounds, plan.setup.model.limits
     return {
         "max_length": bounds.max_length,
@@ -43,7 +49,7 @@ def limits(plan: Plan) -> Json:
     }
 
 
-def shapes(plan: Plan) -> list[Json]:
+def shapes(plan: Plan) -> list[ShapeInUse]:
     distinct = {repr(layout): layout for _, layout in plan.files}
     files = Counter(repr(layout) for _, layout in plan.files)
     return [
@@ -58,7 +64,7 @@ def shapes(plan: Plan) -> list[Json]:
     ]
 
 
-def provenance(plan: Plan) -> Json:
+def provenance(plan: Plan) -> Provenance:
     tokenizer = plan.context.tokenizer
     return {
         "dataset": [] if plan.in_memory else list(plan.paths),
@@ -69,7 +75,7 @@ def provenance(plan: Plan) -> Json:
             "tokenizer": tokenizer.source if tokenizer else None,
         },
         "shapes": shapes(plan),
-        "skipped": [{"file": note.file, "reason": note.reason} for note in plan.source.skipped],
+        "skipped": file_reasons(plan.source.skipped),
         "settings": as_json(plan.settings),
         "ambient_settings": ambient(),
         "versions": {

@@ -10,11 +10,11 @@ import numpy as np
 from audit.core import storage
 from audit.core.histogram import Histogram
 from audit.core.quoting import listed, shell_command
-from audit.core.records import Json
 from audit.core.settings import FixSettings, as_flags, as_json
 from audit.formats.base import DataFile
 from audit.formats.registry import format_of
-from audit.report.files import FORMAT
+from audit.report.schema.common import FORMAT
+from audit.report.schema.fix import Manifest, RowCounts, SampleChange
 from audit.rules.base import SetupFacts
 from audit.run.piece.output import output_file
 from audit.run.piece.repair_tally import MOST_CLASSES, Repaired
@@ -33,7 +33,7 @@ class FixTally:
         self.file_rows: Counter[str] = Counter()  # in the output
         self.file_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.before, self.after = Histogram(), Histogram()
-        self.samples: defaultdict[str | None, list[Json]] = defaultdict(list)  # by reason; None for cuts
+        self.samples: defaultdict[str | None, list[SampleChange]] = defaultdict(list)  # by reason; None for cuts
         self.classes: Counter[int] = Counter()  # rows, by class key
         self.classes_lost: Counter[int] = Counter()
         self.class_names: dict[int, str] = {}
@@ -56,7 +56,7 @@ class FixTally:
             group += [sample][: _SAMPLES - len(group)]
 
 
-def _counts(counts: Counter[str]) -> Json:
+def _counts(counts: Counter[str]) -> RowCounts:
     return {
         "rows": counts["rows"],
         "kept": counts["kept"],
@@ -66,13 +66,16 @@ def _counts(counts: Counter[str]) -> Json:
     }
 
 
+def _shown(samples: list[SampleChange], with_text: bool) -> list[SampleChange]:
+    return samples if with_text else [{**sample, "text": None, "detail": None} for sample in samples]
+
+
 def fix_manifest(
     plan: Plan, settings: FixSettings, setup: SetupFacts, tally: FixTally, output: str, dry_run: bool
-) -> Json:
+) -> Manifest:
     limit = plan.context.bounds.max_length
     reasons = sum(tally.file_reasons.values(), Counter[str]())
-    hidden = {} if plan.settings.excerpts else {"text": None, "detail": None}
-    samples = {reason: [sample | hidden for sample in group] for reason, group in tally.samples.items()}
+    samples = {reason: _shown(group, plan.settings.excerpts) for reason, group in tally.samples.items()}
     provenance = common.provenance(plan)
     return {
         "tool": "audit",
@@ -90,13 +93,13 @@ def fix_manifest(
         "tokens_after": tally.after.total,
         "answers": tally.counts["answers"],
         "answers_lost": tally.counts["answers_lost"],
-        "splits": [{"split": name} | _counts(counts) for name, counts in tally.splits.items()],
+        "splits": [{"split": name, **_counts(counts)} for name, counts in tally.splits.items()],
         "set_aside": [
             {"reason": reason, "count": count, "samples": samples[reason]} for reason, count in reasons.most_common()
         ],
         "sample_cuts": samples.get(None, []),
         "next_command": None if plan.in_memory else _rescan(plan, settings, output),
-        **provenance,
+        **provenance,  # type: ignore[typeddict-item]  # The run adds the keys that are not required.
         "settings": provenance["settings"] | as_json(settings),
         "statistics": {
             "before": statistics.distribution(tally.before, limit),

@@ -9,20 +9,31 @@ from itertools import chain, zip_longest
 
 from audit.core import storage
 from audit.core.quoting import shell_command
-from audit.core.records import Json
 from audit.core.settings import as_flags
 from audit.formats.registry import format_of
-from audit.report.files import FORMAT
+from audit.report.schema.common import FORMAT, Finding
+from audit.report.schema.scan import (
+    BadId,
+    FileFigures,
+    OffendingRow,
+    PartFigures,
+    RenderedExample,
+    ScanFacts,
+    ScanReport,
+    ScanRun,
+    Statistics,
+    StrategyFigures,
+)
 from audit.rules.base import SEVERITIES, SetupFacts
 from audit.rules.registry import ROW_RULES, error_bits, names_in
 from audit.run.piece.judge import LocatedPiece, Offender, Summary
+from audit.run.piece.quote import Quote
 from audit.run.plan import Plan
 from audit.run.summary import common, statistics, verdict
 
 MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
 _MOST_CHARTED_FILES = 2000
-_STRATEGY_FIGURES = ("examples", "rows", "tokens", "answers_lost")
 
 
 class Tally:
@@ -31,7 +42,7 @@ class Tally:
     def __init__(self, limit: int | None) -> None:
         self.total = Summary()
         self.splits: dict[str, Summary] = {}
-        self.files: list[Json] = []
+        self.files: list[FileFigures] = []
         self.limit = limit
 
     def add_file(self, summaries: Iterable[tuple[LocatedPiece, Summary]]) -> None:
@@ -43,11 +54,18 @@ class Tally:
             bare.histograms["length"] = summary.histograms["length"]
             own.add(bare)
         self.splits.setdefault(file.split, Summary()).add(own)
-        about = {"file": file.name, "split": file.split, "format": format_of(file).describe(file)}
         charted = len(self.files) < _MOST_CHARTED_FILES
-        self.files.append(about | {"shape": located.planned.layout.shape} | self.part(own, charted))
+        self.files.append(
+            {
+                "file": file.name,
+                "split": file.split,
+                "format": format_of(file).describe(file),
+                "shape": located.planned.layout.shape,
+                **self.part(own, charted),
+            }
+        )
 
-    def part(self, summary: Summary, charted: bool = True) -> Json:
+    def part(self, summary: Summary, charted: bool = True) -> PartFigures:
         lengths = summary.histograms["length"]
         return {
             "examples": summary.counts["examples"],
@@ -72,14 +90,17 @@ def scan_report(
     pieces: list[LocatedPiece],
     tally: Tally,
     offenders: list[Offender],
-    quotes: dict[tuple[int, int] | None, Json],
+    quotes: dict[tuple[int, int] | None, Quote],
     bad_ids: Counter[int],
     out: str,
-) -> Json:
+    run: ScanRun,
+) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
     commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
-    bad_tokens = [{"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest]
-    findings = [
+    bad_tokens: list[BadId] = [
+        {"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest
+    ]
+    findings: list[Finding] = [
         {
             "rule": rule.name,
             "severity": rule.severity_under(bounds),
@@ -88,28 +109,22 @@ def scan_report(
         }
         for rule in ROW_RULES
         if (count := total.broken[rule.name])
-    ] + common.setup_findings(setup)
+    ]
+    findings += common.setup_findings(setup)
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
-    report: Json = {
-        "tool": "audit",
-        "format": FORMAT,
-        "verdict": None,
+    facts: ScanFacts = {
         "examples": total.counts["examples"],
         "tokens": total.histograms["length"].total,
         "examples_with_errors": total.counts["with_errors"],
         "examples_with_findings": total.counts["with_findings"],
         "limits": common.limits(plan),
         "findings": findings,
-        "unreadable_files": [{"file": note.file, "reason": note.reason} for note in setup.faults],
-        "loader_notes": [{"file": note.file, "reason": note.reason} for note in setup.loader_notes],
+        "unreadable_files": common.file_reasons(setup.faults),
+        "loader_notes": common.file_reasons(setup.loader_notes),
         "not_checked": verdict.not_checked(plan, total),
         **common.provenance(plan),
-        "strategies": {
-            name: {figure: total.counts[f"{name}.{figure}"] for figure in _STRATEGY_FIGURES}
-            | {"estimate": name != "drop" and total.broken["too-long"] > 0}
-            for name in ("truncate", "chunk", "drop")
-        },
+        "strategies": {name: _strategy(name, total) for name in ("truncate", "chunk", "drop")},
         "statistics": _statistics(tally, plan, bad_tokens),
         "example": _example(pieces, total, quotes.get(None)),
         "offenders": [
@@ -117,44 +132,60 @@ def scan_report(
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
     }
-    report["verdict"] = verdict.verdict(report, verdict.doubts(plan))
-    report["recommendation"] = verdict.recommendation(report, plan)
+    advice = verdict.recommendation(facts, plan)
     # Where the work ran says nothing about its result.
     flags = as_flags(replace(plan.settings, workers=None, ray=None))
     scan = ["audit", "scan", *map(storage.relative_to_here, plan.paths), *flags, *common.out_flag(out)]
-    report["command"] = None if plan.in_memory else shell_command(scan)
-    report["next_command"] = verdict.next_command(report, scan, common.out_flag(out), plan.in_memory)
-    return report
+    return {
+        "tool": "audit",
+        "format": FORMAT,
+        "verdict": verdict.verdict(facts, verdict.doubts(plan)),
+        **facts,
+        "recommendation": advice,
+        "command": None if plan.in_memory else shell_command(scan),
+        "next_command": verdict.next_command(facts, advice, scan, common.out_flag(out), plan.in_memory),
+        "run": run,
+    }
 
 
-def _statistics(tally: Tally, plan: Plan, bad_tokens: list[Json]) -> Json:
+def _strategy(name: str, total: Summary) -> StrategyFigures:
+    return {
+        "examples": total.counts[f"{name}.examples"],
+        "rows": total.counts[f"{name}.rows"],
+        "tokens": total.counts[f"{name}.tokens"],
+        "answers_lost": total.counts[f"{name}.answers_lost"],
+        "estimate": name != "drop" and total.broken["too-long"] > 0,
+    }
+
+
+def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId]) -> Statistics:
     total, bounds = tally.total, plan.context.bounds
     histograms = total.histograms
     steps, counts = histograms["max_id"].arrays()
-    answers = {name: statistics.stored(histograms[f"answer_{name}"], bounds.max_length) for name in ("start", "end")}
+    start, end = (statistics.stored(histograms[name], bounds.max_length) for name in ("answer_start", "answer_end"))
     return {
         "length": statistics.distribution(histograms["length"], bounds.max_length),
         "target_length": statistics.distribution(histograms["target_length"], bounds.max_target_length),
         "target_tokens": histograms["target_length"].total,
         "supervised_tokens": total.counts.get("supervised_tokens"),
         "answers": total.counts["answers"],
-        "answer_positions": answers if histograms["answer_end"].count else None,
+        "answer_positions": {"start": start, "end": end} if histograms["answer_end"].count else None,
         "largest_id": total.largest_id,
         "largest_id_fortieths": {"steps": steps.tolist(), "counts": counts.tolist()},
         "bad_ids": bad_tokens,
-        "splits": [{"split": name} | tally.part(summary) for name, summary in tally.splits.items()],
+        "splits": [{"split": name, **tally.part(summary)} for name, summary in tally.splits.items()],
         "files": tally.files,
     }
 
 
-def _example(pieces: list[LocatedPiece], total: Summary, quote: Json | None) -> Json | None:
-    if not (quote and total.example and "parts" in quote):
+def _example(pieces: list[LocatedPiece], total: Summary, quote: Quote | None) -> RenderedExample | None:
+    if not (quote and total.example and quote.parts is not None):
         return None
     piece, row = total.example
-    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in quote["parts"]]}
+    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in quote.parts]}
 
 
-def _offender(offender: Offender, pieces: list[LocatedPiece], excerpt: Json | None, with_text: bool) -> Json:
+def _offender(offender: Offender, pieces: list[LocatedPiece], quote: Quote | None, with_text: bool) -> OffendingRow:
     names = names_in(offender.findings)
     return {
         "file": pieces[offender.piece].planned.piece.file.name,
@@ -165,5 +196,5 @@ def _offender(offender: Offender, pieces: list[LocatedPiece], excerpt: Json | No
         "max_id": offender.max_id,
         "findings": names,
         "detail": offender.detail if with_text or "template-error" not in names else None,
-        "excerpt": excerpt if with_text else None,
+        "excerpt": quote.excerpt if quote and with_text else None,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from audit.core.histogram import Histogram
-from audit.core.records import Json
+from audit.report.schema.common import Distribution, LengthFigures, StoredHistogram
 
 _PERCENTS = (50, 90, 95, 99, 99.9)
 _MOST_EXACT = 12_000
@@ -13,7 +13,7 @@ _ALWAYS_EXACT_TO = 8192
 _STEP = 1.004
 
 
-def figures(histogram: Histogram) -> Json | None:
+def figures(histogram: Histogram) -> LengthFigures | None:
     values, _ = histogram.arrays()
     if not len(values):
         return None
@@ -22,7 +22,7 @@ def figures(histogram: Histogram) -> Json | None:
     return {"min": int(values[0]), "max": int(values[-1]), "mean": mean, "percentiles": percentiles}
 
 
-def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> Json:
+def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> StoredHistogram:
     """Every distinct length, unless there are too many: then the long ones are rounded up by under 0.4%."""
     values, counts = histogram.arrays()
     if len(values) <= most:
@@ -40,12 +40,12 @@ def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> 
     }
 
 
-def distribution(histogram: Histogram, limit: int | None) -> Json | None:
+def distribution(histogram: Histogram, limit: int | None) -> Distribution | None:
     summary = figures(histogram)
-    return summary and summary | {"histogram": stored(histogram, limit)}
+    return {**summary, "histogram": stored(histogram, limit)} if summary else None
 
 
-def coarse(histogram: Histogram, limit: int | None) -> Json:
+def coarse(histogram: Histogram, limit: int | None) -> StoredHistogram:
     """In eighths of an octave, for the small charts of splits and files. No step straddles the limit."""
     values, counts = histogram.arrays()
     rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 8) / 8)).astype(np.int64)

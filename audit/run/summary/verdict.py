@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from audit.core.quoting import counted, listed, share, shell_command
-from audit.core.records import Bounds, Json
+from audit.core.records import Bounds
+from audit.report.schema.scan import BadId, Recommendation, ScanFacts, Verdict
 from audit.rules.base import RowRule
 from audit.rules.rows import answer_cut_off, id_out_of_range, too_long
 from audit.run.piece.judge import Summary
@@ -17,7 +18,7 @@ UNSEEN = (
 )
 
 
-def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_tokens: list[Json]) -> str:
+def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_tokens: list[BadId]) -> str:
     start = f"{counted(count, 'example')} ({share(count, total.counts['examples'])})"
     if rule is too_long:
         return f"{start}: {_too_long(total, bounds)}"
@@ -92,7 +93,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
     return [note for applies, note in notes if applies] + [UNSEEN]
 
 
-def verdict(report: Json, doubted: dict[str, str]) -> Json:
+def verdict(report: ScanFacts, doubted: dict[str, str]) -> Verdict:
     """The doubts are named even beside errors, since mending those would not settle them."""
     warned = [finding["rule"] for finding in report["findings"] if finding["severity"] == "warning"]
     gaps = [*doubted, *(words for rule, words in _GAPS.items() if rule in warned)]
@@ -113,7 +114,7 @@ def verdict(report: Json, doubted: dict[str, str]) -> Json:
     return {"status": status, "text": text}
 
 
-def _why_not_to_train(report: Json) -> str | None:
+def _why_not_to_train(report: ScanFacts) -> str | None:
     if files := report["unreadable_files"]:
         return f"{counted(len(files), 'file')} cannot be read"
     if bad := report["examples_with_errors"]:
@@ -122,7 +123,7 @@ def _why_not_to_train(report: Json) -> str | None:
     return f"the rows fit, but the set-up is wrong ({errors[0]})" if errors else None
 
 
-def recommendation(report: Json, plan: Plan) -> Json | None:
+def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
     if not report["examples_with_errors"]:
         return None
     too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
@@ -137,7 +138,7 @@ def recommendation(report: Json, plan: Plan) -> Json | None:
     return _truncate_or_drop(report, too_long[0], shape_of(layouts[0]).why_not_chunk or "this shape cannot be chunked")
 
 
-def _truncate_or_drop(report: Json, too_long: int, why_not_chunk: str) -> Json:
+def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
     saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
     limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
     remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
@@ -149,10 +150,11 @@ def _truncate_or_drop(report: Json, too_long: int, why_not_chunk: str) -> Json:
     return {"strategy": "truncate", "reason": reason}
 
 
-def next_command(report: Json, scan: list[str], out: list[str], in_memory: bool) -> str | None:
-    advice = report["recommendation"]
+def next_command(
+    report: ScanFacts, advice: Recommendation | None, scan: list[str], out: list[str], in_memory: bool
+) -> str | None:
     if in_memory:
-        return advice and f'audit.fix(dataset, strategy="{advice["strategy"]}", output="fixed", ...)'
+        return f'audit.fix(dataset, strategy="{advice["strategy"]}", output="fixed", ...)' if advice else None
     if report["unreadable_files"] or (advice and not report["strategies"][advice["strategy"]]["rows"]):
         return shell_command(scan)  # No repair would leave a row.
     if advice:
@@ -161,4 +163,4 @@ def next_command(report: Json, scan: list[str], out: list[str], in_memory: bool)
         return shell_command([*scan, "--model", "YOUR_MODEL"])
     if report["limits"]["max_length"] is None:
         return shell_command([*scan, "--max-length", "YOUR_LIMIT"])
-    return shell_command(scan) if report["verdict"]["status"] == "errors" else None
+    return shell_command(scan) if _why_not_to_train(report) else None

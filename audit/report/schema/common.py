@@ -1,0 +1,86 @@
+"""The parts that report.json and manifest.json have in common."""
+
+from typing import NotRequired, TypedDict
+
+from audit.core.records import Json
+
+FORMAT = 1
+
+
+class Finding(TypedDict):
+    rule: str
+    severity: str
+    count: int
+    message: str
+
+
+class FileReason(TypedDict):
+    file: str
+    reason: str
+
+
+class Place(TypedDict):
+    file: str
+    row: int  # from 0
+    line: int | None  # from 1, where the format has lines
+
+
+class Limits(TypedDict):
+    max_length: int | None
+    hard_limit: bool
+    embedding_rows: int | None
+    max_target_length: int | None
+    crash_length: int | None
+    target_crash_length: int | None
+    trained_length: int | None
+    num_labels: int | None
+    assumed: bool
+    explanation: dict[str, str]
+
+
+class Model(TypedDict):
+    name: str | None
+    type: str | None
+    stand_in: bool
+    tokenizer: str | None
+
+
+class ShapeInUse(TypedDict):
+    shape: str
+    description: str
+    columns: dict[str, str]  # by role
+    template: str | None
+    files: int
+
+
+class Provenance(TypedDict):
+    """What was read, and how."""
+
+    dataset: list[str]  # empty for a dataset in memory
+    model: Model
+    shapes: list[ShapeInUse]
+    skipped: list[FileReason]
+    settings: Json
+    ambient_settings: Json
+    versions: dict[str, str]
+
+
+class StoredHistogram(TypedDict):
+    lengths: list[int]
+    counts: list[int]
+    # Only where the lengths above `exact_to` were rounded up: the true sum of each step.
+    tokens: NotRequired[list[int]]
+    exact_to: NotRequired[int]
+
+
+class LengthFigures(TypedDict):
+    min: int
+    max: int
+    mean: float
+    percentiles: dict[str, int]
+
+
+class Distribution(LengthFigures):
+    """Wherever one is expected, None means that no row could be measured."""
+
+    histogram: StoredHistogram

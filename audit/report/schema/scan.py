@@ -1,0 +1,139 @@
+"""report.json."""
+
+from typing import TypedDict
+
+from audit.report.schema.common import (
+    Distribution,
+    FileReason,
+    Finding,
+    LengthFigures,
+    Limits,
+    Place,
+    Provenance,
+    StoredHistogram,
+)
+
+
+class PartFigures(TypedDict):
+    examples: int
+    tokens: int
+    with_errors: int
+    too_long: int
+    length: LengthFigures | None
+    histogram: StoredHistogram | None
+
+
+class SplitFigures(PartFigures):
+    split: str
+
+
+class FileFigures(SplitFigures):
+    file: str
+    format: str
+    shape: str
+
+
+class BadId(TypedDict):
+    id: int
+    token: str | None
+    count: int
+
+
+class AnswerPositions(TypedDict):
+    """How many tokens it takes to reach an example's first supervised token, and its last."""
+
+    start: StoredHistogram
+    end: StoredHistogram
+
+
+class Fortieths(TypedDict):
+    steps: list[int]
+    counts: list[int]
+
+
+class Statistics(TypedDict):
+    length: Distribution | None
+    target_length: Distribution | None
+    target_tokens: int
+    supervised_tokens: int | None
+    answers: int
+    answer_positions: AnswerPositions | None
+    largest_id: int
+    largest_id_fortieths: Fortieths
+    bad_ids: list[BadId]
+    splits: list[SplitFigures]
+    files: list[FileFigures]
+
+
+class StrategyFigures(TypedDict):
+    examples: int
+    rows: int
+    tokens: int
+    answers_lost: int
+    estimate: bool
+
+
+class Excerpt(TypedDict):
+    before: str
+    marked: str
+    after: str
+    kind: str  # what the marked part is: `lost` to the limit, an offending `token`, or `plain` for nothing
+
+
+class OffendingRow(Place):
+    length: int | None
+    target_length: int | None
+    max_id: int | None
+    findings: list[str]
+    detail: str | None
+    excerpt: Excerpt | None
+
+
+class RenderedExample(TypedDict):
+    file: str
+    row: int
+    parts: list[list[str]]  # each a kind (`plain`, `supervised` or `heading`) and its text
+
+
+class Verdict(TypedDict):
+    status: str  # clean, warnings, incomplete or errors
+    text: str
+
+
+class Recommendation(TypedDict):
+    strategy: str
+    reason: str
+
+
+class ScanRun(TypedDict):
+    pieces: int
+    reused_pieces: int
+    workers: int
+
+
+class ScanFacts(Provenance):
+    """What a scan found, before any conclusion is drawn."""
+
+    examples: int
+    tokens: int
+    examples_with_errors: int
+    examples_with_findings: int
+    limits: Limits
+    findings: list[Finding]
+    unreadable_files: list[FileReason]
+    loader_notes: list[FileReason]
+    not_checked: list[str]
+    strategies: dict[str, StrategyFigures]
+    statistics: Statistics
+    example: RenderedExample | None
+    offenders: list[OffendingRow]
+
+
+class ScanReport(ScanFacts):
+    tool: str
+    format: int
+    verdict: Verdict
+    recommendation: Recommendation | None
+    command: str | None
+    next_command: str | None
+    run: ScanRun
