@@ -64,6 +64,8 @@ def fix(
     side: Literal["right", "left"] | None = None,
     overlap: int | None = None,
     cut_answers: bool | None = None,
+    copy_column: str | Sequence[str] | None = None,
+    allow_loss: bool | None = None,
     emit: Literal["rows", "ids"] | None = None,
     format: Literal["parquet", "arrow", "jsonl"] | None = None,
     overwrite: bool = False,
@@ -76,7 +78,7 @@ def fix(
     and settings are used too. So are its settings for data that it covered, unless a model or tokenizer is named.
     """
     own = {"strategy": strategy, "side": side, "overlap": overlap, "cut_answers": cut_answers, "emit": emit}
-    given = {**own, "format": format, **options}
+    given = {**own, "format": format, "copy_column": copy_column, "allow_loss": allow_loss, **options}
     return fix_with(dataset, output, out, given, overwrite, dry_run, Progress(), from_python=True)
 
 

@@ -56,7 +56,10 @@ def copy_model(name, target, config=None, tokenizer_config=None):
 
 @cache
 def _reference(name):
-    tokenizer = tokenizers.Tokenizer.from_file(str(model_folder(name) / "tokenizer.json"))
+    backend = json.loads((model_folder(name) / "tokenizer.json").read_bytes())
+    if name == SMOL:  # transformers 5 rebuilds it as a GPT-2 tokenizer, which does not split digits apart.
+        backend["pre_tokenizer"] = backend["pre_tokenizer"]["pretokenizers"][-1]
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(backend))
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
@@ -129,7 +132,7 @@ def scan_rows(rows, **options):
     return audit.scan(write_jsonl("data.jsonl", rows), **{"model": GPT2} | options)
 
 
-_FIX_ONLY = ("side", "overlap", "cut_answers", "emit", "format")
+_FIX_ONLY = ("side", "overlap", "cut_answers", "emit", "format", "copy_column", "allow_loss")
 
 
 def fix_checked(dataset, strategy, output="fixed", **options):

@@ -26,7 +26,7 @@ GSM = {"column": {"source": "question", "target": "answer"}}
         ),
         ("books", GPT2, {"sample_by": "file"}, 1024, (2, 128558, 78412, 2), set()),
         ("openai_toy_chat", SMOL, {}, 512, (5, 8276, 8033, 1), {"answer-cut-off"}),
-        ("glaive_toolcall_en", SMOL, {}, 512, (300, 142037, 11632, 97), {"answer-cut-off", "template-drops-content"}),
+        ("glaive_toolcall_en", SMOL, {}, 512, (300, 142069, 11632, 97), {"answer-cut-off", "template-drops-content"}),
     ],
 )
 def test_figures_and_no_false_alarms(data, name, model, options, limit, figures, others):

@@ -18,22 +18,27 @@ from audit.report.schema.fix import Manifest
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
+from audit.run.losses import refuse_heavy_loss
 from audit.run.measure_all import MeasuredDataset, measure_all
 from audit.run.piece.output import output_file
 from audit.run.piece.parts import adopt
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.run.plan import Plan
 from audit.run.refusals import check_settings, refuse_empty, refuse_faults
+from audit.run.siblings.follow import InStep, siblings_in_step
 from audit.run.summary.manifest import FixTally, fix_manifest
 from audit.runtime.output_folder import MANIFEST, OutputFolder
 from audit.runtime.report_folder import ReportFolder
+from audit.shapes.registry import shape_of
+
+_MOST_SIBLING_NOTES = 3
 
 
 def run_fix(
     plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
 ) -> Manifest:
     check_settings(plan, settings)
-    if settings.emit == "ids" and any(layout.shape != "prompt" for _, layout in plan.files):
+    if settings.emit == "ids" and any(shape_of(layout).learns_its_tokens for _, layout in plan.files):
         plan = replace(plan, context=replace(plan.context, bounds=replace(plan.context.bounds, writes_labels=True)))
     folder = OutputFolder(output, overwrite)
     folder.check_apart_from(plan.paths, plan.source)
@@ -67,11 +72,16 @@ def _run(
                 refuse_faults(dataset.setup.faults)
                 tally, results = _repair(plan, settings, dataset, folder, executor, progress)
                 refuse_empty(plan, settings, tally)
+                refuse_heavy_loss(tally, plan.context.bounds, settings)
+                siblings = _siblings(plan, settings, dataset, results)
+                for sibling in siblings if not dry_run else ():
+                    sibling.write(folder.stage)
                 names = None if dry_run else assemble(plan, settings, results, folder, executor, progress)
         except Refusal:
             folder.discard()
             raise
         manifest = fix_manifest(plan, settings, dataset.setup, tally, output, dry_run)
+        manifest["notes"] += [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]]
         manifest["run"] = {
             "pieces": len(plan.pieces),
             "reused_measurements": dataset.reused,
@@ -99,6 +109,14 @@ def _adopt_measurements(plan: Plan, report: ReportFolder, folder: OutputFolder, 
     list(
         executor.map(adopt, ((storage.join(report.measures, key), storage.join(folder.measures, key)) for key in keys))
     )
+
+
+def _siblings(
+    plan: Plan, settings: FixSettings, dataset: MeasuredDataset, results: dict[str, FileResult]
+) -> list[InStep]:
+    rows = {piece.planned.piece.file.name: piece.first_row + piece.rows for piece in dataset.pieces}
+    changed = {name: [base for base, _, _ in result.pieces] for name, result in results.items() if result.pieces}
+    return siblings_in_step(plan.source, rows, changed, settings.copy_column)
 
 
 def _repair(

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
 from audit.core.quoting import listed
@@ -84,12 +83,3 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
             sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
         )
     return result
-
-
-def check_unchanged(plan: Plan) -> None:
-    """Results that mix two versions of a file must not be published."""
-    for file, _ in plan.files:
-        if not file.stamp or storage.is_remote(file.path):
-            continue
-        if not storage.exists(file.path) or storage.stat(file.path).stamp != file.stamp.partition(" ")[0]:
-            raise AuditError(f"{file.name} changed during the run. Run the command again once it is still.")

@@ -26,6 +26,7 @@ from audit.run.bounds import RequestedLength, work_out_bounds
 from audit.run.chosen_model import ChosenModel
 from audit.run.layouts import LaidOut, lay_out
 from audit.run.piece.context import PlannedPiece, WorkerContext
+from audit.run.siblings.find import set_apart_label_files
 from audit.shapes.detection.detect import parse_columns
 from audit.shapes.detection.header import Request
 from audit.shapes.registry import shape_named, shape_of
@@ -76,6 +77,7 @@ def make_plan(
     model: ChosenModel | None = None,
 ) -> Plan:
     source = discover(paths, settings.exclude)
+    set_apart_label_files(source)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
     model = model or ChosenModel.choose(settings, folder, live_tokenizer)
     laid_out = _read_first_rows(list(filter(only, source.files)), source, model)

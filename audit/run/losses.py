@@ -1,0 +1,60 @@
+"""Stops a fix that would set aside so much that the cause is more likely a setting than the rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from audit.core.errors import Refusal
+from audit.core.quoting import counted, share
+from audit.core.records import Bounds
+from audit.core.settings import FixSettings
+from audit.measure.base import class_key
+from audit.run.summary.manifest import FixTally
+
+# Below these, a loss is a few stray rows, whatever its share.
+_FEWEST_FOR_MOST = 8
+_FEWEST_FOR_A_CLASS = 3
+_WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
+# The likely cause, by words in the commonest reason. The first that fits is given.
+_CAUSES = {
+    "id-out-of-range": "Another tokenizer probably made the ids, or tokens were added: check --model and --vocab-size.",
+    "label-out-of-range": "Check --num-labels, and that the classes are numbered from 0.",
+    "template-error": "The chat template probably does not suit these rows: pass the trainer's with --chat-template.",
+    "empty-example": "The wrong column was probably measured: check --column.",
+    "unreadable-row": "The files are probably read wrongly: check --column, --encoding and --delimiter.",
+    "no-supervised-tokens": "If these are prompts to generate from, pass --shape prompt.",
+    "answer": "The limit is too low for these answers: raise it, or pass --cut-answers.",
+    "too-long": "Raise --max-length, or use --strategy truncate or chunk.",
+    "": "The limit is probably too low for this data.",
+}
+
+
+def refuse_heavy_loss(tally: FixTally, bounds: Bounds, settings: FixSettings) -> None:
+    if settings.allow_loss:
+        return
+    reason = next(iter(sum(tally.file_reasons.values(), Counter[str]()).most_common(1)), ("", 0))[0]
+    cause = next(cause for words, cause in _CAUSES.items() if words in reason)
+    _refuse_a_lost_class(tally, bounds.num_labels, f"The commonest reason is: {reason}. {cause}")
+    dropped, rows = tally.counts["dropped"], tally.counts["rows"]
+    if dropped >= _FEWEST_FOR_MOST and 2 * dropped > rows:
+        raise Refusal(
+            f"Most of the dataset would be set aside: {dropped:,} of {counted(rows, 'row')} ({share(dropped, rows)}). "
+            f"The commonest reason is: {reason}. {cause} {_WAY_ON}"
+        )
+
+
+def _refuse_a_lost_class(tally: FixTally, head: int | None, cause: str) -> None:
+    classes = tally.classes
+    if head == 1 or len(classes) < 2:  # One output is regression.
+        return
+    lost = [key for key, rows in classes.most_common() if tally.classes_lost[key] == rows]
+    if head and lost and classes.keys() == {class_key(label) for label in range(1, head + 1)}:
+        raise Refusal(
+            f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
+            f"would be set aside. Subtract 1 from each label. {_WAY_ON}"
+        )
+    if lost and classes[lost[0]] >= _FEWEST_FOR_A_CLASS:
+        raise Refusal(
+            f"Every row of the class {tally.class_names[lost[0]]} would be set aside "
+            f"({counted(classes[lost[0]], 'row')}). {cause} {_WAY_ON}"
+        )
