@@ -18,6 +18,8 @@ from audit.core.records import Edits, Row
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 4096
 MAX_ROW_BYTES = 256 << 20
+TO_THE_END = 2**62
+LATE = "late "  # before the name of a type that was seen only after a loader has settled on its own
 ROW_TOO_LARGE = (
     f"holds a row of more than {MAX_ROW_BYTES >> 20} MiB, the most that is read. "
     "Check the file's format, or split that row."
@@ -65,6 +67,7 @@ class DataFile:
     split: str = "train"
     dialect: Dialect = Dialect()
     loader_notes: tuple[str, ...] = ()  # how datasets.load_dataset would fail on it, or change it
+    is_dominant: bool = False  # so much of the dataset that, as one piece, it would leave workers idle
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +79,7 @@ class Piece:
     stop: int
     weight: int  # its share of the bytes to read, for progress
     groups: tuple[int, int] = (0, 0)  # the row groups or record batches that it lies in
-    position: int = 0  # where in an Arrow stream the first of those begins
+    position: int = 0  # what else the format needs to begin there, such as a line's number
 
 
 class Batch(ABC):
@@ -228,6 +231,7 @@ class Format(ABC):
 
     holds_lists = True  # whether it can store any columns of ids
     is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
+    holds_only_text = False  # whether a number in it is read as text
     is_prose = False  # whether such a file may be mere notes, where tables lie beside it
     is_auxiliary = False  # whether such a file holds no examples of its own, where any other data lies beside it
     written_variant = ""  # of a file that is converted to this format

@@ -9,7 +9,7 @@ from typing import Any
 
 from audit.core.records import Json
 
-_FRONT_MATTER = re.compile(r"---\r?\n(.*?\n)---", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\ufeff?\s*---\r?\n(.*?\n)---", re.DOTALL)
 
 
 def parse_card(content: bytes) -> tuple[Json, str] | None:

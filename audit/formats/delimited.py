@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +18,6 @@ from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
-    MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
     Batch,
     DataFile,
     Dialect,
@@ -30,6 +26,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.formats.delimited_records import Record, record_pieces, records_in
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_ROWS = 10
@@ -39,62 +36,9 @@ _NULL_WORDS = frozenset({"null", "NULL", "N/A", "n/a", "NA", "#N/A", "None", "Na
 _PADDED_NUMBER = re.compile(r"0\d+")
 
 
-class _Record(NamedTuple):
-    line: int
-    raw: bytes
-    cells: list[str]  # decoded as Latin-1, so one character is one byte
-    bare: bool = False  # its quote marks are ordinary characters
-    fault: str | None = None
-
-
-def _records(
-    lines: Iterable[bytes], delimiter: str, newline: bytes, width: int = 0, all_bare: bool = False
-) -> Iterator[_Record]:
-    """After a record with bad quoting, reading starts again at that record's second line."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    source, mark = iter(lines), delimiter.encode()
-    pending: deque[bytes] = deque()
-    taken: list[bytes] = []
-
-    def next_line() -> bytes | None:
-        return pending.popleft() if pending else next(source, None)
-
-    def feed() -> Iterator[str]:
-        line: bytes | None = taken[0]
-        size = 0
-        while line is not None:
-            if (size := size + len(line)) > MAX_ROW_BYTES:
-                raise FileFault(ROW_TOO_LARGE)
-            yield (line + newline).decode("latin-1")
-            if (line := next_line()) is not None:
-                taken.append(line)
-
-    number = 1
-    while (first := next_line()) is not None:
-        taken[:] = [first]
-        plain = first.removesuffix(b"\r").decode("latin-1").split(delimiter)
-        record = _Record(number, first, plain, all_bare)
-        if b'"' in first and not all_bare:
-            try:
-                cells = next(csv.reader(feed(), delimiter=delimiter, strict=True))
-                record = _Record(number, newline.join(taken), cells)
-            except csv.Error as error:
-                record = record._replace(fault=f"a quote mark is out of place or never closed ({error})")
-            # Many TSV files do not quote at all. Lines that each have every column are rows of their own.
-            own_rows = len(taken) > 1 < width and all(line.count(mark) == width - 1 for line in taken)
-            if delimiter == "\t" and (record.fault or own_rows or len(record.cells) < width == len(plain)):
-                record = _Record(number, first, plain, bare=True)
-            if record.fault or record.bare:
-                pending.extendleft(reversed(taken[1:]))
-                del taken[1:]
-        number += len(taken)
-        if record.raw.strip(b" \r"):
-            yield record
-
-
 def _never_quotes(lines: list[bytes], newline: bytes, width: int) -> bool:
     """Whether a TSV file has quote marks that open no cell, and no cell that needed its quotes."""
-    records = list(_records(lines, "\t", newline, width))
+    records = list(records_in(lines, "\t", newline, width))
     escapes = (re.search(b'[\n\r].|""', r.raw) or r.raw.count(b"\t") >= len(r.cells) for r in records if not r.bare)
     return any(record.bare for record in records) and not any(escapes)
 
@@ -103,7 +47,7 @@ def _filled_width(cells: Sequence[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def _title_rows(records: list[_Record]) -> int:
+def _title_rows(records: list[Record]) -> int:
     """How many records stand above the first that is as wide as the table."""
     if records[0].raw.strip().lower().decode("latin-1") in _LONE_HEADERS:
         return 0
@@ -116,9 +60,9 @@ def _title_rows(records: list[_Record]) -> int:
     return 0
 
 
-def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, _Record | None]:
+def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, Record | None]:
     """The header under this delimiter, and the share of the rows below it that have as many cells."""
-    records = [r for r in islice(_records(lines, delimiter, newline), 200) if _filled_width(r.cells)]
+    records = [r for r in islice(records_in(lines, delimiter, newline), 200) if _filled_width(r.cells)]
     if not records:
         return 0.0, None
     index = _title_rows(records)
@@ -135,9 +79,9 @@ def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[fl
 class _DelimitedBatch(RawBatch):
     risky_starts = "=+-@"  # A spreadsheet runs such a cell as a formula.
 
-    def __init__(self, records: list[_Record], dialect: Dialect) -> None:
+    def __init__(self, records: list[Record], dialect: Dialect, lines_read: int) -> None:
         super().__init__([record.raw for record in records], dialect)
-        self._records = records
+        self._records, self.lines_read = records, lines_read
         self.lines = np.array([record.line for record in records], np.int64)
         self.parsed = [self._parse(row, record) for row, record in enumerate(records)]
         for name in dialect.header:
@@ -147,7 +91,7 @@ class _DelimitedBatch(RawBatch):
             if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
 
-    def _parse(self, row: int, record: _Record) -> Row:
+    def _parse(self, row: int, record: Record) -> Row:
         header, cells = self.dialect.header, record.cells
         if record.bare and b'"' in record.raw:
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
@@ -186,6 +130,7 @@ class _DelimitedBatch(RawBatch):
 class Delimited(Format):
     usual_delimiter: str
     holds_lists = False
+    holds_only_text = True
     loads_by_first_file = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
@@ -218,20 +163,34 @@ class Delimited(Format):
             dialect = replace(dialect, variant="bare")
         return replace(file, dialect=dialect, loader_notes=tuple(notes))
 
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        is_large = file.size > piece_bytes or file.dialect.compression
+        if is_large and streams.is_worth_splitting(file):
+            return record_pieces(file, piece_bytes)
+        return streams.pieces_from(file, [0], file.size)
+
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
-        above = dialect.prefix.count(dialect.newline)
-        lines = chain([b""] * above, islice(chain.from_iterable(streams.read_lines(piece)), above, None))
-        records: list[_Record] = []
+        lines_read = 0
+
+        def counted_lines() -> Iterator[list[bytes]]:
+            nonlocal lines_read
+            for lines in streams.read_lines(piece):
+                lines_read += len(lines)
+                yield lines
+
+        above = 0 if piece.start else dialect.prefix.count(dialect.newline)
+        lines = chain([b""] * above, islice(chain.from_iterable(counted_lines()), above, None))
+        records: list[Record] = []
         size = 0
-        for record in _records(
+        for record in records_in(
             lines, dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
         ):
             records.append(record)
             if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
-                yield _DelimitedBatch(records, dialect)
+                yield _DelimitedBatch(records, dialect, record.line)
                 records, size = [], 0
-        yield _DelimitedBatch(records, dialect)
+        yield _DelimitedBatch(records, dialect, lines_read)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from audit.core import storage
@@ -23,15 +24,20 @@ PUBLISHING = "publishing"  # in a work folder, while its result is being moved i
 READ_ONLY_STORES = ("hf://", "http://", "https://")
 
 
+def without_query(path: str) -> str:
+    """In a web address, `?download=true` is no part of the file's name. A lone `?` can still be a glob."""
+    return re.sub(r"\?[\w.-]+=.*", "", path) if path.startswith(("http://", "https://")) else path
+
+
 def is_pattern(path: str) -> bool:
-    return bool(re.search(r"[*?\[]", path)) and (storage.is_remote(path) or not storage.exists(path))
+    return bool(re.search(r"[*?\[]", without_query(path))) and (storage.is_remote(path) or not storage.exists(path))
 
 
 def base_folder(path: str) -> str:
     """The folder that file names are relative to, for one path or glob."""
     if is_pattern(path):
         return storage.parent(re.split(r"[*?\[]", path)[0])
-    return path if storage.is_folder(path) else storage.parent(path)
+    return path if storage.is_folder(path) else storage.parent(without_query(path))
 
 
 def data_path(path: str) -> str:
@@ -64,10 +70,10 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
     source = Source(root_of(paths))
     found: dict[str, storage.Entry] = {}
     for path in paths:
-        entries = {entry.path[len(source.root) :].lstrip("/"): entry for entry in _entries(path)}
-        found |= entries
-        source.named |= {name for name, entry in entries.items() if entry.path == path}
+        _add_entries(path, source, found)
     Sorter(source, found, exclude).sort_out()
+    total = sum(file.size for file in source.files)
+    source.files = [replace(file, is_dominant=file.size * 3 > total) for file in source.files]
     if _is_being_published(source.root):
         source.faults.append(FileNote(".", "is the unfinished output of `audit fix`. Run that command again."))
     if not source.files and not source.faults:
@@ -77,6 +83,15 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
             f"These endings are read: {known_endings()}."
         )
     return source
+
+
+def _add_entries(path: str, source: Source, found: dict[str, storage.Entry]) -> None:
+    for entry in _entries(path):
+        name = without_query(entry.path)[len(source.root) :].lstrip("/")
+        if found.setdefault(name, entry).path != entry.path:
+            raise AuditError(f"Only its query tells {path} from another of the addresses. Scan them one by one.")
+        if entry.path == path:
+            source.named.add(name)
 
 
 def _entries(path: str) -> Iterator[storage.Entry]:

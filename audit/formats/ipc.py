@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
-from audit.formats.base import Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.base import TO_THE_END, Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
 from audit.formats.streams import KeptOpen
 
-_TO_THE_END = 2**62
 _FRAMES = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
-def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int) -> list[Piece]:
+def group_pieces(
+    file: DataFile, groups: list[tuple[int, int]], piece_bytes: int, whole_groups: bool = False
+) -> list[Piece]:
     """From each group's rows and bytes: small groups share a piece, and a large one is split by rows."""
     scale = file.size / max(sum(size for _, size in groups), 1)
     pieces: list[Piece] = []
@@ -27,7 +28,7 @@ def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int
         rows, size = rows + group_rows, size + group_size
         following = groups[index + 1][1] if index + 1 < len(groups) else None
         if following is None or size >= piece_bytes or following >= piece_bytes:
-            for start, stop in even_ranges(rows, size // piece_bytes) if rows else ():
+            for start, stop in even_ranges(rows, 1 if whole_groups else size // piece_bytes) if rows else ():
                 pieces.append(Piece(file, start, stop, int(scale * size * (stop - start) / rows), (first, index + 1)))
             first, rows, size = index + 1, 0, 0
     return pieces
@@ -94,7 +95,7 @@ class Ipc(Format):
         return replace(file, dialect=Dialect(_codec(file, is_file), variant="file" if is_file else "stream"))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        whole = Piece(file, 0, _TO_THE_END, file.size, (0, _TO_THE_END))
+        whole = Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))
         if storage.is_remote(file.path):
             return [whole]  # Finding its batches would mean downloading it.
         positions: list[int] = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,104 +15,21 @@ from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
-    MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
+    TO_THE_END,
     Batch,
     DataFile,
     Format,
     Piece,
     ReadOptions,
 )
-from audit.formats.json_rows import MAX_DEPTH, JsonBatch, date_notes, skip_space, value_end
+from audit.formats.json_rows import JsonBatch, date_notes
+from audit.formats.json_scanner import Scanner
 
 # An object with one of these keys is itself a row, whatever arrays it holds.
 _ROW_KEYS = frozenset(
     {"messages", "conversations", "conversation", "prompt", "completion", "chosen", "text", "input_ids", "tools"}
 )
 _FIRST_LINE_BYTES = 64 << 20
-
-
-class _Scanner:
-    """Walks a stream value by value, holding only the value that it is at."""
-
-    def __init__(self, file: DataFile) -> None:
-        self._blocks = streams.read_blocks(file)
-        self._data = b""
-        self._position = 0
-        self.line = 1
-        self.passed: list[bytes] | None = None  # collects what is consumed, when set
-
-    def _fill(self) -> bool:
-        parts = [self._data[self._position :]]
-        if len(parts[0]) > MAX_ROW_BYTES:
-            raise FileFault(ROW_TOO_LARGE)
-        # Doubling keeps the rescans of a long value in proportion to its length.
-        wanted = min(len(parts[0]), MAX_ROW_BYTES - len(parts[0]))
-        for block in self._blocks:
-            parts.append(block)
-            if (wanted := wanted - len(block)) < 0:
-                break
-        self._data, self._position = b"".join(parts), 0
-        return any(parts[1:])
-
-    def _take(self, stop: int) -> bytes:
-        taken, self._position = self._data[self._position : stop], stop
-        self.line += taken.count(b"\n")
-        if self.passed is not None:
-            self.passed.append(taken)
-        return taken
-
-    def peek(self) -> bytes:
-        """The next byte that is not a space; empty at the end."""
-        while True:
-            self._take(skip_space(self._data, self._position))
-            if self._position < len(self._data) or not self._fill():
-                return self._data[self._position : self._position + 1]
-
-    def accept(self, mark: bytes) -> bool:
-        return self.peek() == mark and bool(self._take(self._position + 1))
-
-    def expect(self, mark: bytes) -> None:
-        if not self.accept(mark):
-            raise self.fault(f"expected {mark.decode()}")
-
-    def fault(self, cause: str) -> FileFault:
-        cause = cause if self.peek() else "the file ends early"
-        return FileFault(f"is not whole JSON at line {self.line:,}: {cause}. Mend it there, or export it again.")
-
-    def value(self) -> bytes:
-        if not self.peek():
-            raise self.fault("")
-        while True:
-            try:
-                stop = value_end(self._data, self._position)
-            except RecursionError:
-                raise self.fault(f"nested more than {MAX_DEPTH:,} levels deep") from None
-            if stop == self._position:
-                raise self.fault("expected a value")
-            if stop is not None and stop < len(self._data):
-                return self._take(stop)
-            if not self._fill():
-                if stop is None:
-                    raise self.fault("the value that starts here never ends")
-                return self._take(len(self._data))
-
-    def key(self) -> str:
-        try:
-            key = str(json.loads(self.value().decode(errors="replace")))
-        except (ValueError, RecursionError):
-            raise self.fault("expected a key") from None
-        self.expect(b":")
-        return key
-
-    def opens_rows(self) -> bool:
-        """Whether an array of objects comes next."""
-        if self.peek() != b"[":
-            return False
-        if len(self._data) - self._position < 4096:
-            self._fill()
-        first = skip_space(self._data, self._position + 1)
-        return self._data[first : first + 1] == b"{"
 
 
 def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
@@ -142,7 +60,7 @@ def _objects_are_lines(file: DataFile, head: bytes, lines: list[bytes]) -> bool:
 
 def _as_document(file: DataFile, field: str | None) -> DataFile:
     """The file with the place of its rows."""
-    scanner = _Scanner(file)
+    scanner = Scanner(file)
     scanner.passed = []
     is_array = scanner.peek() == b"["
     key = None if is_array else _find_rows(scanner, field)
@@ -169,12 +87,12 @@ def _has_second_line(file: DataFile) -> bool:
 
 
 def _holds_several_values(file: DataFile) -> bool:
-    scanner = _Scanner(file)
+    scanner = Scanner(file)
     scanner.value()
     return bool(scanner.peek())
 
 
-def _find_rows(scanner: _Scanner, wanted: str | None) -> str | None:
+def _find_rows(scanner: Scanner, wanted: str | None) -> str | None:
     scanner.expect(b"{")
     while scanner.peek() == b'"':
         key = scanner.key()
@@ -187,26 +105,30 @@ def _find_rows(scanner: _Scanner, wanted: str | None) -> str | None:
     return None
 
 
-def _walk(file: DataFile, notes: set[str]) -> Generator[tuple[int, bytes], None, bytes]:
-    """Yields each row's line and bytes; returns all that follows the last row."""
-    scanner, variant = _Scanner(file), file.dialect.variant
+class _Rows(NamedTuple):
+    offset: int  # of the first
+    lines: list[int]
+    raws: list[bytes]
+
+
+def _walk(piece: Piece, notes: set[str]) -> Generator[_Rows, None, bytes]:
+    """Yields the piece's rows, some at a time; returns all that follows the file's last row."""
+    file, variant = piece.file, piece.file.dialect.variant
+    scanner = Scanner(file, piece.start, piece.stop, piece.position or 1)
     if variant in ("object", "objects"):
         while scanner.peek():
-            yield scanner.line, scanner.value()
+            yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
         return b"\n"
-    if variant != "array":
-        _find_rows(scanner, file.dialect.header[0])
-    scanner.expect(b"[")
+    if not piece.start:
+        if variant != "array":
+            _find_rows(scanner, file.dialect.header[0])
+        scanner.expect(b"[")
     while scanner.peek() != b"]":
-        yield scanner.line, scanner.value()
-        scanner.passed = []
-        if scanner.accept(b","):
-            if scanner.peek() == b"]":
-                notes.add("a comma follows its last row, which load_dataset refuses")
-        elif scanner.peek() != b"]":
-            raise scanner.fault("expected a comma or ] after a row")
-        if scanner.peek() != b"]":
-            scanner.passed = None
+        if scanner.offset >= piece.stop:
+            return b""
+        yield _Rows(scanner.offset, *scanner.whole_rows())
+        yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
+        _pass_comma(scanner, notes)
     scanner.passed = [part for part in scanner.passed or () if part != b","]
     scanner.expect(b"]")
     if variant != "array":
@@ -216,7 +138,19 @@ def _walk(file: DataFile, notes: set[str]) -> Generator[tuple[int, bytes], None,
     return b"".join(scanner.passed)
 
 
-def _pass_other_keys(scanner: _Scanner, file: DataFile) -> None:
+def _pass_comma(scanner: Scanner, notes: set[str]) -> None:
+    """After the last row, the scanner goes on collecting what it passes."""
+    scanner.passed = []
+    if scanner.accept(b","):
+        if scanner.peek() == b"]":
+            notes.add("a comma follows its last row, which load_dataset refuses")
+    elif scanner.peek() != b"]":
+        raise scanner.fault("expected a comma or ] after a row")
+    if scanner.peek() != b"]":
+        scanner.passed = None
+
+
+def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
     while scanner.accept(b","):
         key = scanner.key()
         if file.dialect.variant == "key" and scanner.opens_rows():
@@ -239,27 +173,41 @@ class JsonDocument(Format):
             return replace(file, format="jsonl")
         return _as_document(replace(file, format=self.name), options.field)
 
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        """A piece starts at a row, and its `position` is that row's line."""
+        lines, size = {0: 1}, 0
+        is_large = file.size > piece_bytes or file.dialect.compression
+        if is_large and file.dialect.prefix and streams.is_worth_splitting(file):
+            with suppress(FileFault):  # The last piece will come to it, too.
+                for rows in _walk(Piece(file, 0, TO_THE_END, file.size), set()):
+                    if rows.raws and (size := rows.offset) >= len(lines) * piece_bytes:
+                        lines[rows.offset] = rows.lines[0]
+        return [replace(piece, position=lines[piece.start]) for piece in streams.pieces_from(file, list(lines), size)]
+
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         notes: set[str] = set()
-        rows: list[tuple[int, bytes]] = []
+        lines: list[int] = []
+        raws: list[bytes] = []
 
-        def finish() -> Batch:
-            batch = JsonBatch([raw for _, raw in rows], piece.file.dialect, bare_strings=True)
-            batch.lines = np.array([line for line, _ in rows], np.int64)
-            batch.loader_notes |= notes
-            return batch
+        def finish() -> Iterator[Batch]:
+            for first in range(0, max(len(raws), 1), BATCH_ROWS):
+                batch = JsonBatch(raws[first : first + BATCH_ROWS], piece.file.dialect, bare_strings=True)
+                batch.lines = np.array(lines[first : first + BATCH_ROWS], np.int64)
+                batch.loader_notes |= notes
+                yield batch
 
         size = 0
         try:
-            for row in _walk(piece.file, notes):
-                rows.append(row)
-                if (size := size + len(row[1])) >= BATCH_BYTES or len(rows) == BATCH_ROWS:
-                    yield finish()
-                    rows, size = [], 0
+            for rows in _walk(piece, notes):
+                lines += rows.lines
+                raws += rows.raws
+                if (size := size + sum(map(len, rows.raws))) >= BATCH_BYTES // 2 or len(raws) >= BATCH_ROWS:
+                    yield from finish()
+                    lines, raws, size = [], [], 0
         except FileFault:
-            yield finish()
+            yield from finish()
             raise
-        yield finish()
+        yield from finish()
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         prefix = file.dialect.prefix
@@ -290,7 +238,7 @@ class JsonDocument(Format):
 def _suffix(file: DataFile) -> bytes:
     if file.dialect.variant == "array":
         return b"\n]\n" if b"\n" in file.dialect.prefix else b"]\n"
-    rows = _walk(file, set())
+    rows = _walk(Piece(file, 0, TO_THE_END, file.size), set())
     try:
         while True:
             next(rows)

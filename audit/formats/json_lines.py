@@ -7,10 +7,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from audit.core.arrays import offsets_of
 from audit.formats import streams
 from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions
 from audit.formats.json_document import JsonDocument
 from audit.formats.json_rows import JsonBatch, date_notes
+
+_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a file's columns from this much of it.
+_LOADER_LINE_BYTES = 1_000_000
+_LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails with pyarrow 27: store it as Parquet"
 
 
 class JsonLines(Format):
@@ -28,14 +33,19 @@ class JsonLines(Format):
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         lines_read = 0
-        for lines in streams.read_lines(piece):
+        for position, lines in streams.placed_lines(piece):
             numbers = np.arange(lines_read + 1, lines_read + len(lines) + 1)
+            sizes = np.fromiter(map(len, lines), np.int64, len(lines))
+            starts = position + offsets_of(sizes + 1)[:-1]
             lines_read += len(lines)
             if not all(lines) or any(map(bytes.isspace, lines)):
                 filled = [index for index, line in enumerate(lines) if line.strip()]
-                lines, numbers = [lines[index] for index in filled], numbers[filled]
+                lines, numbers, starts = [lines[index] for index in filled], numbers[filled], starts[filled]
             batch = JsonBatch(lines, piece.file.dialect)
             batch.lines, batch.lines_read = numbers, lines_read
+            if self.loader:
+                batch.early_rows = int(np.searchsorted(starts, _LOADER_SAMPLE_BYTES, "right"))
+                batch.loader_notes |= {_LONG_LINE_NOTE} if sizes.max() > _LOADER_LINE_BYTES else set()
             yield batch
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:

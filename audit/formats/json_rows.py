@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from audit.core.records import Row, Span
-from audit.formats.base import Batch, Dialect, RawBatch, RowBatch, pick
+from audit.formats.base import LATE, Batch, Dialect, RawBatch, RowBatch, pick
 from audit.formats.streams import decode
 
 MAX_DEPTH = 1024  # orjson's own limit
@@ -92,10 +92,20 @@ def date_notes(sample: Batch) -> list[str]:
     ]
 
 
+def _types(rows: list[Row]) -> Iterator[tuple[str, str]]:
+    """Column by column, which keeps the loops in C. Empty lists give a loader no type, any more than nulls do."""
+    for name in set().union(*rows):
+        values = [row.get(name) for row in rows]
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds != {list} or any(values):
+            yield from ((name, kind.__name__) for kind in kinds)
+
+
 class JsonBatch(RawBatch):
     def __init__(self, raws: list[bytes], dialect: Dialect, bare_strings: bool = False) -> None:
         super().__init__(raws, dialect)
         self._bare_strings = bare_strings
+        self.early_rows = self.size  # those from which load_dataset takes the columns' types
         try:
             self.parsed = list(map(orjson.loads, raws))
         except orjson.JSONDecodeError:
@@ -150,14 +160,8 @@ class JsonBatch(RawBatch):
         return [self._exact(row) for row in (range(self.size) if rows is None else rows)]
 
     def column_types(self) -> set[tuple[str, str]]:
-        if not self.parsed:
-            return set()
-        # Column by column, which keeps the loops in C.
-        return {
-            (name, kind.__name__)
-            for name in set().union(*self.parsed)
-            for kind in set(map(type, [row.get(name) for row in self.parsed]))
-        }
+        early, late = self.parsed[: self.early_rows], self.parsed[self.early_rows :]
+        return set(_types(early)) | {(name, LATE + kind) for name, kind in _types(late)}
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         raw, encoding = self.raws[row], self.encoding_of(row)

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 
 from audit.core.quoting import listed
 from audit.core.records import FileNote
+from audit.formats.base import LATE
 from audit.formats.inspection import Inspection
 from audit.formats.registry import format_of
-
-_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a JSON file's columns from this much of it.
 
 
 def notes_from_first_rows(inspections: list[Inspection]) -> list[FileNote]:
@@ -51,18 +50,25 @@ class WholeFileNotes:
     def __init__(self) -> None:
         self._notes: set[str] = set()
         self._types: defaultdict[str, set[str]] = defaultdict(set)
+        self._typed_early: set[str] = set()
 
     def add_piece(self, start: int, notes: Iterable[str], column_types: Iterable[tuple[str, str]]) -> None:
         self._notes.update(notes)
         for column, kind in column_types:
-            if start >= _LOADER_SAMPLE_BYTES and column not in self._types:
-                self._notes.add(f"column {column} first appears late in the file, where load_dataset fails on it")
-            self._types[column] |= {"number" if kind in ("int", "float") else kind} - {"NoneType"}
+            if not kind.startswith(LATE):
+                self._typed_early.add(column)
+            kind = kind.removeprefix(LATE)
+            self._types[column].add("number" if kind in ("int", "float") else kind)
 
     def notes(self) -> list[str]:
+        late = [
+            f"column {column} first appears late in the file, with no value in the first 10 MB, "
+            "so load_dataset fails on it"
+            for column in self._types.keys() - self._typed_early
+        ]
         mixed = [
             f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
             for column, kinds in self._types.items()
             if len(kinds) > 1
         ]
-        return sorted([*self._notes, *mixed])
+        return sorted([*self._notes, *late, *mixed])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,8 +28,11 @@ from audit.formats.base import (
     ReadOptions,
     corrupt,
 )
+from audit.formats.cursors import forget_cursor, rest_cursor, take_cursor
 from audit.formats.ipc import group_pieces
 from audit.formats.streams import KeptOpen
+
+__all__ = ["Parquet", "forget_cursor"]
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN": "lz4"}
@@ -39,12 +42,8 @@ _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN":
 class _Cursor:
     """A row group that is part read. Its next piece goes on from here, instead of decoding from the top."""
 
-    key: object
     row: int
     tables: Iterator[pa.RecordBatch]
-
-
-_resting = threading.local()
 
 
 @contextmanager
@@ -57,10 +56,32 @@ def _faults() -> Iterator[None]:
         raise corrupt("Parquet", error) from error
 
 
+def _source(path: str) -> Any:
+    if not storage.is_remote(path):
+        return pa.OSFile(path)
+    from fsspec.caching import BaseCache
+
+    stream: Any = storage.open_read(path)
+    # Arrow goes back and forth between columns, and each turn would throw away what had been read ahead.
+    if isinstance(cache := getattr(stream, "cache", None), BaseCache):
+        stream.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
+    return stream
+
+
+def _footer(file: DataFile) -> pq.FileMetaData | None:
+    """Every piece needs it, and with thousands of columns or row groups it runs to megabytes."""
+    return _read_footer(file.path, file.stamp) if file.stamp else None
+
+
+@lru_cache(maxsize=8)
+def _read_footer(path: str, stamp: str) -> pq.FileMetaData:
+    return pq.read_metadata(_source(path))
+
+
 def _open(file: DataFile, int96_unit: str = "ns") -> pq.ParquetFile:
-    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.OSFile(file.path)
     return pq.ParquetFile(
-        source,
+        _source(file.path),
+        metadata=_footer(file),
         buffer_size=BATCH_BYTES,
         pre_buffer=False,
         page_checksum_verification=True,
@@ -127,15 +148,16 @@ class Parquet(Format):
                 file = replace(file, dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
             # Repeated text is stored once, so the size on disk can say little about the work.
             sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
-        return group_pieces(file, sizes, piece_bytes)
+        # A row group is read from its top, so each piece of one would fetch it again.
+        return group_pieces(file, sizes, piece_bytes, whole_groups=storage.is_remote(file.path))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         key = (piece.file, piece.groups, columns and tuple(columns))
-        cursor: _Cursor | None = vars(_resting).pop("cursor", None)
+        cursor: _Cursor | None = take_cursor(key)
         with _faults():
-            if cursor is None or cursor.key != key or cursor.row > piece.start:
+            if cursor is None or cursor.row > piece.start:
                 unit = _int96_unit(piece.file) if columns is None and piece.file.dialect.dtype == "INT96" else "ns"
-                cursor = _Cursor(key, 0, _tables(piece, columns, BATCH_ROWS, unit))
+                cursor = _Cursor(0, _tables(piece, columns, BATCH_ROWS, unit))
             for table in cursor.tables:
                 first, stop = cursor.row, cursor.row + table.num_rows
                 cursor.row = stop
@@ -144,8 +166,8 @@ class Parquet(Format):
                     yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
                 if stop > piece.stop:
                     rest = chain([table.slice(piece.stop - first)], cursor.tables)
-                    if not storage.is_remote(piece.file.path) and piece.file.stamp:
-                        _resting.cursor = _Cursor(key, piece.stop, rest)
+                    if piece.file.stamp:
+                        rest_cursor(key, _Cursor(piece.stop, rest))
                     return
 
     def sample(self, piece: Piece) -> Batch | None:
@@ -172,8 +194,3 @@ class Parquet(Format):
 
     def describe(self, file: DataFile) -> str:
         return "Parquet"
-
-
-def forget_cursor() -> None:
-    """Releases the file that this thread may hold open."""
-    vars(_resting).pop("cursor", None)

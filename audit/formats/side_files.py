@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,11 @@ from audit.formats.card import card_bytes, matching, parse_card
 DESCRIPTIONS = ("state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json", "README.md")
 SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")
 _SIZES = ("splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums")
+# How to read CSV, JSON or text. The reader of another format refuses them.
+_READER_OPTIONS = frozenset(
+    {"sep", "delimiter", "quoting", "quotechar", "skiprows", "header", "field", "encoding", "sample_by", "chunksize"}
+)
+_PATH = re.compile(r"[\w./-]*\w")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Outcome:
     names: dict[str, str | None]  # each input file's name in the output; None if no row of it is left
     schemas: dict[str, pa.Schema]  # by folder, where the columns or their types changed
     identity: str
+    same_values: bool = True  # whether each column still holds what its recorded feature describes
+    all_text: bool = False  # whether they were read from a format in which a number is text
 
 
 def with_features(schema: pa.Schema) -> pa.Schema:
@@ -58,12 +66,12 @@ def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
         left = {os.path.dirname(file) for file in outcome.names}
         about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
     elif base == "dataset_info.json":
-        _forget_sizes(about, False)
+        _forget_sizes(about)
         if folder in outcome.schemas:
             about["features"] = _features(outcome.schemas[folder])
     elif base == "dataset_infos.json":
         for info in about.values():
-            _forget_sizes(info, bool(outcome.schemas))
+            _update_info(info, outcome)
     return json.dumps(about, indent=2).encode()
 
 
@@ -76,23 +84,64 @@ def _update_state(state: Json, name: str, outcome: Outcome) -> None:
         state["_format_columns"] = outcome.schemas[folder].names
 
 
-def _forget_sizes(info: Any, features_too: bool) -> None:
-    if isinstance(info, dict):
-        for key in (*_SIZES, *(("features",) if features_too else ())):
-            info.pop(key, None)
+def _forget_sizes(info: Json) -> None:
+    for key in _SIZES:
+        info.pop(key, None)
+
+
+def _update_info(info: Any, outcome: Outcome) -> None:
+    """The features are kept where they still hold, since only they have the names of the classes."""
+    if not isinstance(info, dict):
+        return
+    _forget_sizes(info)
+    if not outcome.schemas or "features" not in info:
+        return
+    features = info["features"]
+    if not outcome.same_values or (outcome.all_text and not isinstance(features, list)):
+        del info["features"]
+    elif outcome.all_text:
+        info["features"] = list(map(_as_text, features))
+    else:
+        info["features"] = without_lengths(features)
+
+
+def _as_text(feature: Any) -> Any:
+    """A loader turns a class's name or number back into the class."""
+    is_plain = isinstance(feature, dict) and "class_label" not in repr(feature.get("dtype"))
+    return {"name": feature.get("name"), "dtype": "string"} if is_plain else feature
+
+
+def without_lengths(node: Any) -> Any:
+    """A list of fixed length may have been cut."""
+    if isinstance(node, list):
+        return list(map(without_lengths, node))
+    if not isinstance(node, dict):
+        return node
+    return {key: without_lengths(value) for key, value in node.items() if key != "length" or type(value) is not int}
 
 
 def _updated_card(content: bytes, outcome: Outcome) -> bytes:
-    if not (parsed := parse_card(content)):
-        return content
-    card, body = parsed
-    before = repr(card)
+    card, body = parse_card(content) or ({}, content.decode(errors="surrogateescape"))
+    before = repr((card, body))
     infos = card.get("dataset_info")
     for info in infos if isinstance(infos, list) else [infos]:
-        _forget_sizes(info, bool(outcome.schemas))
+        _update_info(info, outcome)
+    renamed = {old: new for old, new in outcome.names.items() if new not in (old, None)}
     if "configs" in card:
         card["configs"] = _renamed(card["configs"], outcome.names)
-    return content if repr(card) == before else card_bytes(card, body)
+    for config in card["configs"] if renamed and isinstance(card.get("configs"), list) else ():
+        for key in set(config if isinstance(config, dict) else ()) & _READER_OPTIONS:
+            del config[key]
+    body = _with_new_names(body, renamed)
+    if repr((card, body)) == before:
+        return content
+    return card_bytes(card, body) if card else body.encode(errors="surrogateescape")
+
+
+def _with_new_names(text: str, renamed: dict[str, str]) -> str:
+    """For the card's prose and examples. Within a web address, a name means the file as it was published."""
+    names = {os.path.basename(old): os.path.basename(new) for old, new in renamed.items()} | renamed
+    return _PATH.sub(lambda found: names.get(found[0], found[0]), text)
 
 
 def card_for(splits: dict[str, list[str]]) -> bytes:

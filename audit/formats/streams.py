@@ -1,18 +1,13 @@
-"""Text files as streams of UTF-8: compression, byte order marks, encodings and line ends."""
+"""Text files as streams of UTF-8: byte order marks, encodings, line ends, and pieces."""
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO, Any
+from itertools import pairwise
 
 import pyarrow as pa
 
@@ -23,23 +18,26 @@ from audit.formats.base import (
     BATCH_ROWS,
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
+    TO_THE_END,
     DataFile,
     Dialect,
     Piece,
     RawBatch,
     ReadOptions,
-    byte_pieces,
-    corrupt,
+    even_ranges,
+)
+from audit.formats.compression import (
+    COMPRESSED_ENDINGS,
+    KeptOpen,
+    compression_of,
+    compressor,
+    content_size,
+    read_listener,
+    stored_blocks,
 )
 
-MAX_EXPANSION = 250  # Real text compresses less than 20 to 1.
-COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
-_MAGIC = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-}
+__all__ = ["COMPRESSED_ENDINGS", "KeptOpen", "compression_of", "read_listener"]
+
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -51,51 +49,15 @@ _BOMS = (
 _NOT_WINDOWS = re.compile(rb"[\x81\x8d\x8f\x90\x9d\xff]|[\x80-\xff]{5}")
 _UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 _WINDOWS_NOTE = "it is Windows-1252, and load_dataset reads UTF-8: pass it encoding='cp1252'"
-# Told how far into the stored file reading has come: the only progress that an unsplittable file can give.
-read_listener: ContextVar[Callable[[int], None] | None] = ContextVar("read_listener", default=None)
 
 
-def _decompressor(stream: IO[bytes], compression: str | None) -> Any:
-    if compression == "zstd":
-        return pa.CompressedInputStream(stream, "zstd")
-    openers: dict[str | None, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
-    return openers[compression](stream) if compression else stream
-
-
-def _stored_blocks(file: DataFile, start: int) -> Iterator[bytes]:
-    compression = file.dialect.compression
-    with storage.open_read(file.path) as stream:
-        if start:
-            stream.seek(start)
-        reader = _decompressor(stream, compression)
-        total = 0
-        while True:
-            try:
-                block = reader.read(BATCH_BYTES)
-            except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
-                if not compression:
-                    raise
-                raise corrupt(compression, error) from error
-            if not block:
-                return
-            total += len(block)
-            if listener := read_listener.get():
-                listener(stream.tell())
-            if total > MAX_ROW_BYTES and total > MAX_EXPANSION * stream.tell():
-                raise FileFault(
-                    f"expands to more than {MAX_EXPANSION} times its size, the most that is read. "
-                    "If it is what you meant, decompress it first."
-                )
-            yield block
-
-
-def read_blocks(file: DataFile, start: int = 0) -> Iterator[bytes]:
-    """The file's content as UTF-8, without its byte order mark. Only a plain file can start part way."""
+def read_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Iterator[bytes]:
+    """The file's content as UTF-8, without its byte order mark. Only UTF-8 can start part way."""
     dialect = file.dialect
     decoder = codecs.getincrementaldecoder(dialect.encoding)("surrogatepass") if dialect.encoding else None
     skip = 0 if start else len(dialect.bom)
     try:
-        for block in _stored_blocks(file, start):
+        for block in stored_blocks(file, start, stop):
             content, skip = block[skip:], 0
             yield decoder.decode(content).encode(errors="surrogatepass") if decoder else content
         if decoder:
@@ -120,15 +82,8 @@ def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     return replace(file, dialect=dialect, loader_notes=notes), head
 
 
-def compression_of(file: DataFile) -> str | None:
-    magic = storage.read_bytes(file.path, 16)
-    if not magic and file.name.lower().endswith(COMPRESSED_ENDINGS):
-        raise corrupt("compressed data", "the file is empty")
-    return next((name for name, pattern in _MAGIC.items() if pattern.match(magic)), None)
-
-
 def _first_block(file: DataFile) -> bytes:
-    blocks = _stored_blocks(file, 0)
+    blocks = stored_blocks(file)
     head = next(blocks, b"")
     if file.dialect.compression and len(head) == BATCH_BYTES and len(zlib.compress(head, 1)) * 50 < len(head):
         # So repetitive that it may expand hugely: find out now, before any row is parsed.
@@ -187,20 +142,45 @@ def decode(batch: RawBatch, row: int, raw: bytes) -> str | None:
         return None
 
 
+def is_worth_splitting(file: DataFile) -> bool:
+    """For a file whose pieces cost a pass over it. Among many files, the workers are busy without that."""
+    is_quick = file.dialect.compression in (None, "gzip", "zstd") and not file.dialect.encoding
+    return is_quick and file.is_dominant and not storage.is_remote(file.path)
+
+
 def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
-    seekable = not (file.dialect.compression or file.dialect.encoding)
-    return byte_pieces(file, piece_bytes if seekable else file.size + 1)
+    is_plain = not (file.dialect.compression or file.dialect.encoding)
+    if not is_plain and not is_worth_splitting(file):
+        return pieces_from(file, [0], file.size)
+    try:
+        size, is_exact = content_size(file)
+    except FileFault:  # Reading reports it, after the rows that come before it.
+        size, is_exact = 0, True
+    # A piece past the end costs little. Too few would leave the rest of the file to one worker.
+    reach = size if is_exact else size * 3 // 2
+    return pieces_from(file, [start for start, _ in even_ranges(reach, round(reach / piece_bytes))], size)
+
+
+def pieces_from(file: DataFile, starts: list[int], size: int) -> list[Piece]:
+    """`starts` and `size` count the bytes of the content. The last piece runs to the end, wherever that is."""
+    shares = [file.size * min(start, size) // max(size, 1) for start in starts] + [file.size]
+    bounds = enumerate(pairwise([*starts, TO_THE_END]))
+    return [Piece(file, start, stop, shares[at + 1] - shares[at]) for at, (start, stop) in bounds]
 
 
 def read_lines(piece: Piece) -> Iterator[list[bytes]]:
     """The lines that start within the piece, a block at a time. A CRLF line keeps its CR."""
+    return (lines for _, lines in placed_lines(piece))
+
+
+def placed_lines(piece: Piece) -> Iterator[tuple[int, list[bytes]]]:
+    """As `read_lines`, with the place in the content where each run of lines starts."""
     file, newline = piece.file, piece.file.dialect.newline
-    to_the_end = piece.stop >= file.size
     # The line that holds the byte before the piece belongs to the piece before.
     position = piece.start - 1 if piece.start else len(file.dialect.bom)
     skipping = piece.start > 0
     unfinished: list[bytes] = []
-    for block in read_blocks(file, position if skipping else 0):
+    for block in read_blocks(file, position if skipping else 0, piece.stop):
         if skipping:
             found = block.find(newline)
             position += found + 1 if found >= 0 else len(block)
@@ -209,54 +189,29 @@ def read_lines(piece: Piece) -> Iterator[list[bytes]]:
             if found < 0:
                 continue
             block, skipping = block[found + 1 :], False
-        last = -1 if to_the_end else block.find(newline, max(0, piece.stop - 1 - position))
+        last = block.find(newline, max(0, piece.stop - 1 - position))
+        start = position - sum(map(len, unfinished))
         position += len(block)
         *lines, rest = (block if last < 0 else block[: last + 1]).split(newline)
         if lines:
             lines[0] = b"".join([*unfinished, lines[0]])
             unfinished = []
             for first in range(0, len(lines), BATCH_ROWS):
-                yield lines[first : first + BATCH_ROWS]
+                run = lines[first : first + BATCH_ROWS]
+                yield start, run
+                start += sum(map(len, run)) + len(run)
         if last >= 0:
             return
         unfinished.append(rest)
         if sum(map(len, unfinished)) > MAX_ROW_BYTES:
             raise FileFault(ROW_TOO_LARGE)
     if final := b"".join(unfinished):
-        yield [final]
-
-
-@contextmanager
-def _compressor(stream: IO[bytes], compression: str | None) -> Iterator[Any]:
-    with ExitStack() as stack:
-        if compression == "gzip":
-            # No name or time in the header, so that the same rows give the same bytes.
-            yield stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
-        elif compression == "bzip2":
-            yield stack.enter_context(bz2.open(stream, "wb"))
-        elif compression == "xz":
-            yield stack.enter_context(lzma.open(stream, "wb", preset=3))
-        elif compression == "zstd":
-            yield stack.enter_context(pa.CompressedOutputStream(KeptOpen(stream), "zstd"))
-        else:
-            yield stream
-
-
-class KeptOpen:
-    """Arrow closes the streams that it is given; their owner still needs them."""
-
-    closed = False
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.write, self.flush, self.tell = stream.write, stream.flush, stream.tell
-
-    def close(self) -> None:
-        self.closed = True
+        yield position - len(final), [final]
 
 
 def write_blocks(dialect: Dialect, blocks: Iterable[bytes], target: str) -> None:
     """The reverse of `read_blocks`. Each block holds whole characters."""
-    with storage.open_write(target) as stream, _compressor(stream, dialect.compression) as writer:
+    with storage.open_write(target) as stream, compressor(stream, dialect.compression) as writer:
         writer.write(dialect.bom)
         for block in blocks:
             if dialect.encoding:

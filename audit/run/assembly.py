@@ -15,7 +15,9 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.settings import FixSettings
 from audit.formats import conversion, side_files
+from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Format
+from audit.formats.class_names import with_class_names
 from audit.formats.registry import format_of
 from audit.repair.change_log import write_change_log
 from audit.run.executors import PieceExecutor
@@ -60,8 +62,16 @@ def assemble(
         write_change_log("", [], storage.join(folder.stage, ".audit", "changes", "part-000000.parquet"))
 
     identity = ascii((settings, plan.context.bounds, [planned.key for planned in plan.pieces]))
-    outcome = side_files.Outcome(names, schemas, hashlib.sha256(identity.encode()).hexdigest())
+    outcome = side_files.Outcome(
+        names,
+        schemas,
+        hashlib.sha256(identity.encode()).hexdigest(),
+        same_values=settings.emit == "rows",
+        all_text=any(format_of(task.source).holds_only_text for task in tasks),
+    )
     _carry_side_files(plan, settings, outcome if rewrote or plan.settings.exclude else None, folder.stage)
+    if outcome.same_values:
+        _keep_class_names(plan, settings, names, folder.stage)
     return names
 
 
@@ -109,6 +119,25 @@ def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Out
             storage.write_bytes(target, side_files.updated(name, storage.read_bytes(source), outcome))
         elif not storage.exists(target):
             storage.copy(source, target)
+
+
+def _keep_class_names(plan: Plan, settings: FixSettings, names: dict[str, str | None], stage: str) -> None:
+    """Arrow keeps the names of classes in its schema. For a format that has none, they go into the card."""
+    schemas: dict[tuple[str, str], pa.Schema] = {}
+    for planned in plan.pieces:
+        file = planned.piece.file
+        loses_them = format_of(file).is_arrow and not format_of(output_file(file, settings)).is_arrow
+        if loses_them and (group := (os.path.dirname(file.name), file.split)) not in schemas:
+            sample = format_of(file).sample(planned.piece)
+            schemas |= {group: sample.table.schema} if isinstance(sample, ArrowBatch) else {}
+    by_file = {
+        new: schema
+        for file, _ in plan.files
+        if (new := names[file.name]) and (schema := schemas.get((os.path.dirname(file.name), file.split)))
+    }
+    readme = storage.join(stage, "README.md")
+    if by_file and (card := with_class_names(storage.read_bytes(readme) if storage.exists(readme) else b"", by_file)):
+        storage.write_bytes(readme, card)
 
 
 def _shared_schemas(results: dict[str, FileResult]) -> dict[str, pa.Schema]:

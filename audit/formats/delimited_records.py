@@ -1,0 +1,114 @@
+"""Finds the records in the lines of a CSV or TSV file, and the places where a piece can start."""
+
+from __future__ import annotations
+
+import csv
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
+
+from audit.core.errors import FileFault
+from audit.formats import streams
+from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, TO_THE_END, DataFile, Dialect, Piece
+
+
+class Record(NamedTuple):
+    line: int
+    raw: bytes
+    cells: list[str]  # decoded as Latin-1, so one character is one byte
+    bare: bool = False  # its quote marks are ordinary characters
+    fault: str | None = None
+
+
+def records_in(
+    lines: Iterable[bytes], delimiter: str, newline: bytes, width: int = 0, all_bare: bool = False
+) -> Iterator[Record]:
+    """After a record with bad quoting, reading starts again at that record's second line."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    source, mark = iter(lines), delimiter.encode()
+    pending: deque[bytes] = deque()
+    taken: list[bytes] = []
+
+    def next_line() -> bytes | None:
+        return pending.popleft() if pending else next(source, None)
+
+    def feed() -> Iterator[str]:
+        line: bytes | None = taken[0]
+        size = 0
+        while line is not None:
+            if (size := size + len(line)) > MAX_ROW_BYTES:
+                raise FileFault(ROW_TOO_LARGE)
+            yield (line + newline).decode("latin-1")
+            if (line := next_line()) is not None:
+                taken.append(line)
+
+    number = 1
+    while (first := next_line()) is not None:
+        taken[:] = [first]
+        plain = first.removesuffix(b"\r").decode("latin-1").split(delimiter)
+        record = Record(number, first, plain, all_bare)
+        if b'"' in first and not all_bare:
+            try:
+                cells = next(csv.reader(feed(), delimiter=delimiter, strict=True))
+                record = Record(number, newline.join(taken), cells)
+            except csv.Error as error:
+                record = record._replace(fault=f"a quote mark is out of place or never closed ({error})")
+            # Many TSV files do not quote at all. Lines that each have every column are rows of their own.
+            own_rows = len(taken) > 1 < width and all(line.count(mark) == width - 1 for line in taken)
+            if delimiter == "\t" and (record.fault or own_rows or len(record.cells) < width == len(plain)):
+                record = Record(number, first, plain, bare=True)
+            if record.fault or record.bare:
+                pending.extendleft(reversed(taken[1:]))
+                del taken[1:]
+        number += len(taken)
+        if record.raw.strip(b" \r"):
+            yield record
+
+
+def record_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
+    """Pieces that start at a record. A line may lie within a quoted cell, which only a later quote mark shows."""
+    starts: list[int] = [0]
+    doubtful: list[int] = []
+    position = len(file.dialect.bom)
+    wanted = position + len(file.dialect.prefix) + piece_bytes
+    with suppress(FileFault):  # The last piece will come to it, too.
+        for position, lines in streams.placed_lines(Piece(file, 0, TO_THE_END, file.size)):
+            if position >= wanted:
+                doubtful.append(position)
+                wanted += piece_bytes
+            if doubtful and any(b'"' in line for line in lines):
+                line = _first_sure_line(lines, file.dialect)
+                if line is not None:
+                    starts += [position + sum(map(len, lines[:line])) + line] if line else doubtful
+                doubtful = []
+        starts += doubtful
+    return streams.pieces_from(file, starts, position)
+
+
+class _OutOfLines(Exception):
+    pass
+
+
+def _then_raise(lines: list[bytes]) -> Iterator[bytes]:
+    """The end of these lines is not the end of the file, and must not be read as such."""
+    yield from lines
+    raise _OutOfLines
+
+
+def _first_sure_line(lines: list[bytes], dialect: Dialect) -> int | None:
+    """The first of `lines` that starts a record, whether or not they begin within a quoted cell."""
+    settings = dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
+    outside = (record.line - 1 for record in records_in(_then_raise(lines), *settings))
+    within = records_in(chain([b'"'], _then_raise(lines)), *settings)
+    try:
+        opened = next(within)
+        if opened.fault or opened.bare:
+            return 0
+        one, other = next(outside), next(within).line - 2
+        while one != other:
+            one, other = (next(outside), other) if one < other else (one, next(within).line - 2)
+    except _OutOfLines:
+        return None
+    return one
