@@ -3,6 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 PYTEST_ARGS ?= -q -n 2
 DATASET ?=
 BENCH_ARGS ?=
+QUICK_TESTS = $(patsubst %,tests/test_%.py,extending shapes rules meaning repair_text repair_chat repair_ids properties released)
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
 
@@ -14,7 +15,7 @@ define environment
 	touch $(1)/.ready
 endef
 
-.PHONY: demo test test-parity test-install lint bench fuzz clean
+.PHONY: demo test test-quick test-parity test-install lint bench fuzz clean
 
 demo: .venv/.ready
 	rm -rf build/demo
@@ -27,6 +28,9 @@ demo: .venv/.ready
 
 test: .venv-test/.ready
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+
+test-quick: .venv-test/.ready
+	PROPERTY_CASES=3 .venv-test/bin/python -m pytest $(PYTEST_ARGS) $(QUICK_TESTS)
 
 test-parity: .venv-parity/.ready
 	.venv-parity/bin/python -c "import torch, transformers, trl"

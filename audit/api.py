@@ -16,6 +16,8 @@ class Options(TypedDict, total=False):
     """The options that `scan` and `fix` share. Each has the meaning of the flag of the same name."""
 
     model: PathLike | None
+    revision: str | None
+    subfolder: str | None
     tokenizer: Any
     python: PathLike | None
     trust_remote_code: bool
@@ -82,6 +84,6 @@ def fix(
     return fix_with(dataset, output, out, given, overwrite, dry_run, Progress(), from_python=True)
 
 
-def model_limits(name_or_dir: PathLike) -> ModelLimits:
+def model_limits(name_or_dir: PathLike, *, revision: str | None = None, subfolder: str | None = None) -> ModelLimits:
     """The limits of a hub model or a folder, from its config.json alone."""
-    return limits_of(name_or_dir)
+    return limits_of(name_or_dir, revision, subfolder)

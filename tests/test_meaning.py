@@ -219,14 +219,14 @@ def test_no_cut_starts_a_cell_with_a_formula(side):
 
 def test_labels_counted_from_one_stop_a_fix():
     rows = [{"text": "a story", "label": 1 + n % 4} for n in range(8)]
-    with pytest.raises(audit.AuditError, match="from 1 to 4, where 0 to 3 are needed.*--allow-loss"):
+    with pytest.raises(audit.AuditError, match=r"from 1 to 4, where 0 to 3 are needed.*--allow-loss"):
         fix(rows, "drop", model=BERT, num_labels=4)
     assert fix(rows, "drop", model=BERT, num_labels=4, allow_loss=True).dropped == 2
 
 
 def test_a_whole_class_is_not_set_aside_unasked():
     rows = [{"text": "short", "label": "note"}] * 9 + [{"text": prose(99), "label": "essay"}] * 3
-    with pytest.raises(audit.AuditError, match="Every row of the class essay.*truncate or chunk"):
+    with pytest.raises(audit.AuditError, match=r"Every row of the class essay.*truncate or chunk"):
         fix(rows, "drop", model=BERT)
     # Rows with no label are no class.
     assert fix([{"text": "a", "label": n % 3 - 1} for n in range(12)], "drop", model=BERT, num_labels=2).dropped == 4

@@ -52,7 +52,7 @@ def test_an_excluded_table_of_labels_follows_out_of_a_loaders_way():
 
 def test_tags_for_each_word_follow_a_drop_and_stop_a_cut():
     write({"data/train.txt": TEXTS, "data/train.ner": [" ".join("O" for _ in text.split()) for text in TEXTS]})
-    with pytest.raises(audit.AuditError, match="train.ner seems to have an entry for each row.*--strategy drop"):
+    with pytest.raises(audit.AuditError, match=r"train.ner seems to have an entry for each row.*--strategy drop"):
         fix("truncate")
     assert not Path("fixed").exists()
     fix("drop")

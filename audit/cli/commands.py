@@ -190,6 +190,8 @@ def fix(
 @app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
 def model(
     name: Annotated[str, typer.Argument(metavar="NAME|DIR", help="A hub name or a folder with config.json.")],
+    revision: Annotated[str | None, typer.Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None,
+    subfolder: Annotated[str | None, typer.Option(metavar="NAME", help="The folder that holds the model.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a model's limits, and how each was worked out."""
@@ -197,7 +199,7 @@ def model(
         from audit import api
         from audit.report import explanations, terminal
 
-        limits = api.model_limits(name)
+        limits = api.model_limits(name, revision=revision, subfolder=subfolder)
     if as_json:
         _print_json(asdict(limits))
     else:

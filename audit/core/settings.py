@@ -45,9 +45,9 @@ class Settings:
     """The options that `scan` and `fix` share."""
 
     model: str | None = _text(_MODEL, "NAME|DIR", "Hub name or folder. Weights are never downloaded.", path=True)
-    tokenizer: str | None = _text(
-        _MODEL, "NAME|PATH", "Another tokenizer: hub name, folder or tokenizer.json.", path=True
-    )
+    revision: str | None = _text(_MODEL, "REF", "The model's branch, tag or commit on the hub.")
+    subfolder: str | None = _text(_MODEL, "NAME", "The folder that holds the model, within its repository.")
+    tokenizer: str | None = _text(_MODEL, "NAME|PATH", "Another tokenizer: hub name, folder or file.", path=True)
     python: str | None = _text(
         _MODEL, "PATH", "The training environment's interpreter, to load the tokenizer; or 'none'.", path=True
     )

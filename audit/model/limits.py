@@ -42,6 +42,7 @@ class ModelFacts:
     encoder_decoder: bool = False
     causal: bool = True
     special_ids: dict[str, int] = field(default_factory=dict)
+    caveat: str | None = None  # why these facts may be stale, and the remedy
     stop_ids: tuple[int, ...] = ()  # the ids that end generation
     output_rows: int | None = None  # only where the output table is smaller than the input table
 

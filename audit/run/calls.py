@@ -118,9 +118,9 @@ def fix_with(
             )
 
 
-def limits_of(name_or_dir: PathLike) -> ModelLimits:
+def limits_of(name_or_dir: PathLike, revision: str | None, subfolder: str | None) -> ModelLimits:
     with explained_failures():
-        files = locate(os.fspath(name_or_dir), tokenizer=False)
+        files = locate(os.fspath(name_or_dir), tokenizer=False, revision=revision, subfolder=subfolder)
         if not files.path("config.json"):
             raise AuditError(f"{files.name} has no config.json. Name the model's own folder or hub name.")
         return read_facts(files).limits

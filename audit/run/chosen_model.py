@@ -34,6 +34,7 @@ STAND_IN_FACTS = ModelFacts(
     model_type="gpt2",
     crash_length=1024,
     position_rows=1024,
+    stop_ids=(50256,),
     special_ids={"bos": 50256, "eos": 50256},
 )
 
@@ -55,14 +56,20 @@ class ChosenModel:
         if not name and not own_tokenizer:
             return cls(settings, None, STAND_IN, None, STAND_IN_FACTS, stand_in=True)
         if name:
-            files = locate(name, not own_tokenizer, settings.trust_remote_code)
+            files = locate(
+                name,
+                not own_tokenizer,
+                settings.trust_remote_code,
+                revision=settings.revision,
+                subfolder=settings.subfolder,
+            )
             if not files.path("config.json") and not files.tokenizer_folder():
                 raise AuditError(f"{name} has no config.json and no tokenizer files. Name the model's own folder.")
         elif settings.tokenizer and not os.path.isfile(settings.tokenizer):
             name, files = settings.tokenizer, locate(settings.tokenizer, True, settings.trust_remote_code)
         else:
             return cls(settings, live)
-        return cls(settings, live, name, files, read_facts(files))
+        return cls(settings, live, name, files, replace(read_facts(files), caveat=files.caveat))
 
     @cached_property
     def tokenizer(self) -> TokenizerSpec:

@@ -15,7 +15,7 @@ _JUDGING = re.compile(
 # A number or a switch under any other name may be a judgement. To treat it as one costs earlier turns, never meaning.
 _ORDINARY = re.compile(
     r"(.*_)?(ids?|uid|idx|index|row|number|year|month|day|date|time|timestamp|created|updated|version|seed|shard|count"
-    r"|len|length|size|tokens|turns|words|chars|temperature|perplexity|difficulty|views|likes)"
+    r"|len|length|size|tokens|turns|words|chars|temperature|perplexity|difficulty|page|views|likes)"
     r"|(num|n)_.*|.*quality.*|.*_at|unnamed.*"
 )
 _VERDICTS = frozenset(
@@ -35,6 +35,8 @@ def _judges(site: Site, value: Any) -> bool:
         return False
     if _JUDGING.fullmatch(name):
         return True
+    if site[0].lower() in ("meta", "metadata"):
+        return False
     if isinstance(value, str):
         return value.lower() in _VERDICTS and "lang" not in name
     return isinstance(value, int | float) and abs(value) <= _LARGEST_SCORE

@@ -13,9 +13,11 @@ from audit.shapes.dialogue import SYSTEM_ROLES
 
 # Short lists under these names describe the whole row, even where their length happens to agree.
 _ORDINARY = re.compile(
-    r"(.*_)?(tags|keywords|categories|topics|authors|urls|sources|languages|licenses|images|embeddings?)"
+    r"(.*_)?(tags|keywords|categories|topics|authors|urls|sources|languages|licenses|images|embeddings?|size|shape)"
 )
 _TOO_LONG_FOR_CHANCE = 12
+_FEW = 4
+_STORED_UNITS = ("turn", "item")  # which the row itself holds as a list
 _PIECES = re.compile(r"\w+|[^\w\s]")
 _SENTENCE_ENDS = re.compile(r"(?<=[.!?。！？])\s*(?=[^\s.!?])")
 _SUBWORD_MARKS = re.compile(r"\s|##|[▁Ġ]")
@@ -23,7 +25,7 @@ _SUBWORD_MARKS = re.compile(r"\s|##|[▁Ġ]")
 
 class _Sized(NamedTuple):
     size: int
-    units: frozenset[str]  # of which the example has just so many
+    units: list[str]  # of which the example has just so many
 
 
 def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
@@ -35,8 +37,8 @@ def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
             if _spells_the_text(items, row):
                 yield Tie(site, "spells out the example piece by piece")
             flat = sum(len(item) if isinstance(item, list) else 1 for item in items)
-            units = {unit for unit, found in counts.items() if len(items) in found or flat in found}
-            sizes[site].append(_Sized(len(items), frozenset(units)))
+            units = [unit for unit, found in counts.items() if len(items) in found or flat in found]
+            sizes[site].append(_Sized(len(items), units))
     for site, own in sizes.items():
         if unit := _unit_of(site, own):
             yield Tie(site, f"has a value for each {unit} of the example")
@@ -56,6 +58,7 @@ def _counts(row: Evidence) -> dict[str, set[int]]:
     speakers = [turn.speaker for turn in row.turns]
     spoken = sum(speaker not in SYSTEM_ROLES for speaker in speakers)
     texts = [*row.texts, " ".join(row.texts)] if len(row.texts) > 1 else row.texts
+    longest = max(row.texts, key=len, default="")
     return {
         "turn": {len(speakers), spoken, speakers.count("assistant"), speakers.count("user")},
         "item": set(row.list_sizes),
@@ -63,8 +66,8 @@ def _counts(row: Evidence) -> dict[str, set[int]]:
         # With or without special tokens, and shifted or not.
         "token": set(range(row.tokens - 3, row.tokens + 2)) if row.tokens > _TOO_LONG_FOR_CHANCE else {row.tokens},
         "character": {size for text in texts for size in (len(text), len("".join(text.split())))},
-        "line": {len(lines) for text in texts for lines in _lines(text)},
-        "sentence": {len(_SENTENCE_ENDS.split(text)) for text in texts},
+        "line": set(map(len, _lines(longest))),
+        "sentence": {len(_SENTENCE_ENDS.split(longest))},
     }
 
 
@@ -81,12 +84,13 @@ def _spells_the_text(items: list[Any], row: Evidence) -> bool:
 
 def _unit_of(site: Site, lists: list[_Sized]) -> str | None:
     """Lengths that agree by chance do so in few rows, and only while they are small."""
-    for unit, agreeing in Counter(unit for own in lists for unit in sorted(own.units)).most_common():
+    for unit, agreeing in Counter(unit for own in lists for unit in own.units).most_common():
         sizes = {own.size for own in lists if unit in own.units}
         is_telling = max(sizes) >= _TOO_LONG_FOR_CHANCE and (len(sizes) > 1 or agreeing * 2 > len(lists))
         if is_telling and agreeing * 4 > len(lists) and not last_name(site).endswith(("embedding", "embeddings")):
             return unit
         is_ordinary = _ORDINARY.fullmatch(last_name(site)) and len(sizes) < 3
-        if agreeing >= 0.9 * len(lists) and max(sizes) > 1 and not is_ordinary:
+        is_enough = max(sizes) > (1 if unit in _STORED_UNITS or len(sizes) > 1 else _FEW)
+        if agreeing >= 0.9 * len(lists) and is_enough and not is_ordinary:
             return unit
     return None

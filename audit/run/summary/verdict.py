@@ -61,6 +61,8 @@ def doubts(plan: Plan) -> dict[str, str]:
         found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
     if tokenizer and tokenizer.known_difference and plan.setup.tokenizes:
         found["the trainer's exact ids"] = tokenizer.known_difference
+    if plan.setup.model.caveat:
+        found["the model's latest files"] = plan.setup.model.caveat
     return found
 
 
