@@ -15,6 +15,7 @@ from audit.core.errors import FileFault
 from audit.formats import compression
 from audit.formats.base import TO_THE_END, Piece, ReadOptions
 from audit.formats.cursors import forget_cursor
+from audit.formats.delimited_records import RecordReader
 from audit.formats.discovery import discover
 from audit.formats.inspection import inspect
 from audit.formats.json_scanner import Scanner
@@ -75,14 +76,14 @@ def pieces_of(name, size=3000):
 
 
 def read(pieces):
-    """Each row's line, bytes and whether it is faulty; and last the file's fault, if it has one."""
+    """Each row's line, bytes, whether it is faulty, and values; and last the file's fault, if it has one."""
     rows, lines_before = [], 0
     try:
         for piece in pieces:
             lines_read = 0
             for batch in format_of(piece.file).read(piece, None):
                 faulty = [row in batch.faults for row in range(batch.size)]
-                rows += zip((batch.lines + lines_before).tolist(), batch.raws, faulty, strict=True)
+                rows += zip((batch.lines + lines_before).tolist(), batch.raws, faulty, batch.records(), strict=True)
                 lines_read = batch.lines_read
             lines_before += lines_read
     except FileFault as fault:
@@ -100,6 +101,7 @@ def test_pieces_give_the_rows_of_the_whole_file(name, monkeypatch):
         split += len(pieces) > 3
         with monkeypatch.context() as patch:
             patch.setattr(Scanner, "whole_rows", lambda scanner: ([], []))
+            patch.setattr(RecordReader, "_sound_records", lambda reader: [])
             expected = read([Piece(pieces[0].file, 0, TO_THE_END, 0)])
         assert read(pieces) == expected
         assert sum(piece.weight for piece in pieces) == Path(name).stat().st_size

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
-from audit.formats.delimited_records import Record, record_pieces, records_in
+from audit.formats.delimited_records import Record, RecordReader, record_pieces, records_in
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_ROWS = 10
@@ -95,6 +95,8 @@ class _DelimitedBatch(RawBatch):
         header, cells = self.dialect.header, record.cells
         if record.bare and b'"' in record.raw:
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
+        if record.is_utf8:
+            return dict(zip(header, cells, strict=True))
         if record.fault:
             self.faults[row] = record.fault
         elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
@@ -109,7 +111,7 @@ class _DelimitedBatch(RawBatch):
         stored, position = [], 0
         for cell in record.cells:
             quoted = not record.bare and body.startswith(b'"', position)
-            size = len(cell) + cell.count('"') + 2 if quoted else len(cell)
+            size = len(cell.encode("utf-8" if record.is_utf8 else "latin-1")) + (cell.count('"') + 2 if quoted else 0)
             stored.append(body[position : position + size])
             position += size + 1
         results = []
@@ -171,26 +173,16 @@ class Delimited(Format):
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
-        lines_read = 0
-
-        def counted_lines() -> Iterator[list[bytes]]:
-            nonlocal lines_read
-            for lines in streams.read_lines(piece):
-                lines_read += len(lines)
-                yield lines
-
         above = 0 if piece.start else dialect.prefix.count(dialect.newline)
-        lines = chain([b""] * above, islice(chain.from_iterable(counted_lines()), above, None))
+        reader = RecordReader(streams.read_lines(piece), dialect, above)
         records: list[Record] = []
         size = 0
-        for record in records_in(
-            lines, dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
-        ):
+        for record in reader:
             records.append(record)
             if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
                 yield _DelimitedBatch(records, dialect, record.line)
                 records, size = [], 0
-        yield _DelimitedBatch(records, dialect, lines_read)
+        yield _DelimitedBatch(records, dialect, reader.lines_before)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)

@@ -6,8 +6,8 @@ import csv
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, islice, repeat
+from typing import Literal, NamedTuple
 
 from audit.core.errors import FileFault
 from audit.formats import streams
@@ -17,9 +17,10 @@ from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, TO_THE_END, DataFil
 class Record(NamedTuple):
     line: int
     raw: bytes
-    cells: list[str]  # decoded as Latin-1, so one character is one byte
+    cells: list[str]  # unless `is_utf8`, decoded as Latin-1, so one character is one byte
     bare: bool = False  # its quote marks are ordinary characters
     fault: str | None = None
+    is_utf8: bool = False
 
 
 def records_in(
@@ -65,6 +66,82 @@ def records_in(
         number += len(taken)
         if record.raw.strip(b" \r"):
             yield record
+
+
+class RecordReader:
+    """Gives what `records_in` gives. One reader takes each run of sound records, which is several times as fast."""
+
+    def __init__(self, runs: Iterator[list[bytes]], dialect: Dialect, skipped: int) -> None:
+        self._runs, self._dialect = runs, dialect
+        self._lines: list[bytes] = []
+        self._texts: list[str] = []  # The same decoded, if they are UTF-8.
+        self._at = skipped
+        self.lines_before = 0  # those that `_lines` no longer holds
+
+    def __iter__(self) -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+        while self._forget_and_fill():
+            stop = len(self._lines)
+            while self._at < stop:
+                yield from self._sound_records()
+                yield from self._one_record()
+
+    def _forget_and_fill(self) -> bool:
+        while self._at >= len(self._lines) and self._read_more():
+            pass
+        done = min(self._at, len(self._lines))
+        self._lines, self._at, self.lines_before = self._lines[done:], 0, self.lines_before + done
+        self._texts = _as_texts(self._lines, self._dialect)
+        return bool(self._lines)
+
+    def _read_more(self) -> bool:
+        run = next(self._runs, [])
+        self._lines += run
+        return bool(run)
+
+    def _sound_records(self) -> list[Record]:
+        lines, start, first = self._lines, self._at, self.lines_before + 1
+        delimiter, newline, width = self._dialect.delimiter, self._dialect.newline, len(self._dialect.header)
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if (is_bare := self._dialect.variant == "bare") else csv.QUOTE_MINIMAL
+        reader = csv.reader(islice(self._texts, start, None), delimiter=delimiter, quoting=quoting, strict=True)
+        records = []
+        with suppress(csv.Error):
+            for cells in reader:
+                stop = self._at + reader.line_num
+                raw = newline.join(lines[start:stop])
+                # In TSV, a line with every column may be a row of its own.
+                is_doubtful = delimiter == "\t" and stop - start > 1 and lines[start].count(b"\t") == width - 1
+                if len(cells) != width or is_doubtful or not raw.strip(b" \r"):
+                    break
+                records.append(Record(first + start, raw, cells, is_bare, None, True))
+                start = stop
+        self._at = start
+        return records
+
+    def _one_record(self) -> Iterator[Record]:
+        dialect, start = self._dialect, self._at
+        settings = dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
+        record = next(records_in(self._lines_from(start), *settings), None)
+        if record is None:
+            self._at = len(self._lines)
+            return
+        self._at = start + record.line + record.raw.count(dialect.newline)
+        yield record._replace(line=self.lines_before + start + record.line)
+
+    def _lines_from(self, index: int) -> Iterator[bytes]:
+        while index < len(self._lines) or self._read_more():
+            yield self._lines[index]
+            index += 1
+
+
+def _as_texts(lines: list[bytes], dialect: Dialect) -> list[str]:
+    """Each line with its end; or none, where Python's reader would not agree with `records_in`."""
+    end = dialect.newline.decode()
+    try:
+        texts = [line.decode() + end for line in lines]
+    except UnicodeDecodeError:
+        return []
+    return [] if any(map(bytes.endswith, lines, repeat(b"\r\r"))) else texts
 
 
 def record_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
