@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import ReadOptions
 from audit.formats.discovery import discover
 from audit.formats.inspection import inspect
@@ -30,3 +31,18 @@ def test_a_batch_names_its_columns_and_gives_chosen_rows(tmp_path, ending):
     assert batch.records() == ROWS
     assert batch.records([2, 0]) == [ROWS[2], ROWS[0]]
     assert batch.risky_starts == ("=+-@" if ending in ("csv", "tsv") else "")
+
+
+def test_a_column_is_found_without_listing_all_the_others():
+    class Counting:
+        def __init__(self, table):
+            self.table, self.listings = table, 0
+
+        def __getattr__(self, name):
+            self.listings += name in ("schema", "columns")
+            return getattr(self.table, name)
+
+    table = Counting(pa.RecordBatch.from_pydict({f"c{number}": [number] for number in range(400)}))
+    batch = ArrowBatch(table)
+    assert [batch.values(f"c{number}")[0] for number in range(400)] == list(range(400))
+    assert table.listings < 5
