@@ -17,6 +17,8 @@ from audit.core.records import Flag
 #   answers, longest_answer                       separate supervised runs
 #   target_length, target_max_id                  an encoder-decoder's target
 #   chosen_length, rejected_length, divergence    preference pairs, and the first token at which they differ
+#   span_end                                      the length that a row needs to keep its extracted answer
+#   label_width, usual_label_width                of a label that has a value for each class
 #   min_label, max_label, class_label, class_key, min_type_id, max_type_id, max_position
 Columns: TypeAlias = dict[str, Ints]
 
@@ -54,6 +56,7 @@ class Measurements:
     columns: Columns
     details: dict[int, str] = field(default_factory=dict)
     bad_ids: Counter[int] = field(default_factory=Counter)
+    classes: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, ids: Ragged, name: str = "text") -> Measurements:

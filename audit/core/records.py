@@ -17,6 +17,7 @@ EVERY_ITEM = "*"  # in a path: each item of a list
 IGNORED_LABEL = -100
 MISSING_LABEL = -(2**63)
 ANSWER_POSITIONS = ("start_positions", "end_positions")
+UNANSWERABLE = "unanswerable"  # the class of a question whose context does not hold its answer
 
 
 class Flag:
@@ -34,6 +35,9 @@ class Flag:
     MEDIA = 512
     EMPTY_ANSWER = 1024
     SAME_SIDES = 2048
+    MISPLACED_SPAN = 4096
+    BAD_LABEL = 8192
+    WORD_WITHOUT_TOKEN = 16384
 
     UNMEASURED = UNREADABLE | TEMPLATE_ERROR
 
@@ -82,6 +86,12 @@ class Layout:
     is_detected: bool = False  # the user named no shape or column, so no large share of text may be left out
     is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
     ignored: tuple[str, ...] = ()  # text columns that are not measured
+    misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
+    variant: str = ""  # which of its ways the shape is built in, where the columns do not show it
+    label_width: int | None = None  # of the first rows' labels, where they hold a value for each class
+    # Known only once every row has been measured:
+    head_classes: tuple[str, ...] = ()  # where there are more names than the head has rows: the commonest that fit
+    has_unanswerable: bool = False  # whether any question of the split has no answer
 
     def spelling(self, role: str) -> str:
         return _spelled(self.columns[role], self.paths.get(role, ()))

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import zlib
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
 from audit.core.arrays import Ragged, outside
 from audit.core.measurements import Measurements
-from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag, Layout
+from audit.core.records import Bounds, Flag, Layout
 from audit.formats.base import Batch, ragged_from_lists
+from audit.measure.labels import measure_labels
 from audit.shapes.builder import Builder
 from audit.shapes.cells import unpack_json
 from audit.shapes.registry import shape_of
@@ -33,10 +32,7 @@ class Measurer(ABC):
     def measure(self, batch: Batch) -> Measurements:
         measurements = self._measure(batch)
         if "label" in self.layout.columns:
-            labels = batch.values(self.layout.columns["label"])
-            measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
-            if self.shape.label_is_class:
-                measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, batch.size)
+            measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
         for column in self.layout.media:
             measurements.flag(batch.filled(column), Flag.MEDIA)
         measurements.fault(batch.faults)
@@ -67,24 +63,3 @@ class Measurer(ABC):
         bos = special.get("bos", special.get("cls"))
         if bos is not None and not (padded and bos in (special.get("pad"), special.get("eos"))):
             measurements.flag((measurements.ids.at(0) == bos) & (measurements.ids.at(1) == bos), Flag.DOUBLE_BOS)
-
-
-def class_key(label: Any) -> int:
-    """A number that rows of one class share. It is 0 for what is no class: a score, a list, or a missing label."""
-    if type(label) is int:
-        return label + 1 if 0 <= label < 2**32 else 0
-    if type(label) is bool or (type(label) is str and label and not label.startswith("-")):
-        return 2**33 + zlib.crc32(str(label).encode(errors="replace"))
-    return 0
-
-
-def _class_label(value: Any) -> int:
-    """Names and scores index no table, and count as ignored. Of a list of classes, the furthest out stands for it."""
-    if isinstance(value, list):
-        classes = [item for item in value if type(item) is int and item != IGNORED_LABEL] or [IGNORED_LABEL]
-        value = min(classes) if min(classes) < 0 else max(classes)
-    if isinstance(value, str) and value.strip().removeprefix("-").isdecimal() and len(value) < 19:
-        value = int(value)
-    if value is None or value == "":
-        return MISSING_LABEL
-    return max(-(2**62), min(value, 2**62)) if type(value) is int else IGNORED_LABEL

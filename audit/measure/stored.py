@@ -8,7 +8,7 @@ import numpy as np
 
 from audit.core.arrays import Mask, Ragged
 from audit.core.measurements import Measurements, Runs, SequenceIds
-from audit.core.records import IGNORED_LABEL, Flag
+from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.shapes.cells import unpack_json
@@ -37,6 +37,8 @@ class StoredMeasurer(Measurer):
             measurements.columns["max_position"] = beside["position_ids"].reduce(np.maximum)
         if "decoder_input_ids" in roles:
             measurements.add(SequenceIds("target", self.id_lists(batch, roles["decoder_input_ids"]), is_target=True))
+        if "start_positions" in roles and "end_positions" in roles:
+            self._add_answer_positions(batch, measurements)
         self._flag_double_bos(measurements, padded=True)
         if self.engine and "text" in roles:
             measurements.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
@@ -59,6 +61,18 @@ class StoredMeasurer(Measurer):
                 detail = f"{column} has {lengths[row]:,} values for {ids.lengths[row]:,} ids"
                 measurements.fault({row: detail}, Flag.RAGGED)
         return beside
+
+    def _add_answer_positions(self, batch: Batch, measurements: Measurements) -> None:
+        """The loss clamps a position into the row, so a wrong one is learnt or ignored without a word."""
+        starts, ends = (batch.values(self.layout.columns[role]) for role in ANSWER_POSITIONS)
+        stops = np.zeros(batch.size, np.int64)
+        for row, (start, end, size) in enumerate(zip(starts, ends, measurements.ids.lengths.tolist(), strict=True)):
+            if _is_position(start) and _is_position(end) and 0 <= int(start) <= int(end) < size:
+                stops[row] = int(end) + 1
+            else:
+                detail = f"the answer runs from position {start} to {end}, in {size:,} ids"
+                measurements.fault({row: detail}, Flag.MISPLACED_SPAN)
+        measurements.columns["span_end"] = stops
 
     def _truth(self, batch: Batch, column: str) -> Ragged:
         values = batch.values(column)
@@ -96,6 +110,10 @@ class StoredMeasurer(Measurer):
             measurements.supervise(_runs(learned, masks[0]), self.bounds.causal)
         elif self.layout.signed_ids:
             measurements.supervise(_runs(stored.values >= 0, stored), self.bounds.causal)
+
+
+def _is_position(value: object) -> bool:
+    return type(value) is int or (isinstance(value, float) and value.is_integer())
 
 
 def _runs(mask: Mask, lists: Ragged) -> Runs:

@@ -55,19 +55,27 @@ class TextMeasurer(Measurer):
             measurements.flag(target.ids.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
         if builder.is_pair and self.engine.spec.feeds_type_ids:
             measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
+        measurements.classes.update(name for example in examples for name in example.classes)
         builder.review(measurements)
+        builder.examine(examples, measurements, self.engine)
         return measurements
 
     def _encode_sequences(self, examples: list[Example]) -> Measurements:
         kinds = self.builder.sequences
-        first = self.engine.encode([example.texts[0] for example in examples], self.adds_special)
-        measurements = Measurements.of(first, kinds[0].name)
+        first = self.builder.encode_first(examples, self.engine) or SequenceIds(
+            _name_at(examples, 0) or kinds[0].name,
+            self.engine.encode([example.texts[0] for example in examples], self.adds_special),
+        )
+        measurements = Measurements.of(first.ids)
+        measurements.sequences[0] = first
         measurements.columns["flags"] = np.fromiter((example.flags for example in examples), np.int64, len(examples))
         measurements.details = {row: example.detail for row, example in enumerate(examples) if example.detail}
         self._review_first(measurements)
         for index in range(1, max(len(kinds), *(len(example.texts) for example in examples))):
             name, is_target = kinds[min(index, len(kinds) - 1)]
-            measurements.add(SequenceIds(name, self._encode_at(examples, index), is_target))
+            measurements.add(
+                SequenceIds(_name_at(examples, index) or name, self._encode_at(examples, index), is_target)
+            )
         # A template writes control tokens of its own, so only the row's words can show a stray one.
         is_formatted = self.layout.conversational or bool(self.layout.template)
         for sequence in measurements.sequences:
@@ -158,3 +166,7 @@ class TextMeasurer(Measurer):
             sequence.runs = Runs(rows, starts, sequence.ids.lengths)
             longest = measurements.columns["length"]
             measurements.columns |= {"answer_end": longest, "longest_answer": longest - starts}
+
+
+def _name_at(examples: list[Example], index: int) -> str | None:
+    return next((example.names[index] for example in examples if index < len(example.names)), None)

@@ -15,6 +15,7 @@ from audit.core.records import Row
 Result = TypeVar("Result")
 
 ANSWER_TOO_LONG = "the answer alone does not fit; --cut-answers would shorten it"
+SPAN_TOO_LONG = "an entity, answer or word, which is never cut, does not fit"
 
 
 class Verdict(NamedTuple):

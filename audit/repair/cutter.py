@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from audit.core.records import Row, Span
 from audit.formats.base import Batch
 from audit.repair.base import Kept, Sample
@@ -32,11 +34,14 @@ class Cutter:
     cut_answers: bool = False
 
     def passages(self, row: Row) -> list[TokenizedPassage]:
-        return [
-            TokenizedPassage(passage, TokenizedText(passage.text, self.engine, self.batch.risky_starts))
-            for passage in self.builder.passages(row)
-            if passage.text
-        ]
+        return [TokenizedPassage(own, self._tokenized(own)) for own in self.builder.passages(row) if own.text]
+
+    def _tokenized(self, passage: Passage) -> TokenizedText:
+        if passage.words:
+            ends = np.repeat(passage.word_ends, self.engine.encode(passage.words, False).lengths)
+        else:
+            ends = self.engine.token_ends(passage.text)
+        return TokenizedText(passage.text, ends, self.batch.risky_starts, passage.whole)
 
     def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
         return self.as_stored(self.builder.cut(row, cuts), row)

@@ -127,6 +127,8 @@ class Repairer:
         if measurer.builder is None or measurer.engine is None:
             windows = Windows(self._layout, measurer.bounds, measurer.engine, self._chunks, *options)
             return (yield from windows.repair(row, verdict))
+        if why := measurer.builder.why_not_cut(row):
+            return set_aside(why)
         cutter = Cutter(measurer.builder, measurer.engine, batch, measurer.bounds.max_length or 0, *options)
         dialogue = measurer.builder.dialogue(row)
         if dialogue is None:
@@ -135,7 +137,7 @@ class Repairer:
         conversation = Conversation(row, dialogue, cutter)
         if dialogue.is_prompt:
             return self._instead_of_chunks((yield from conversation.shorten_prompt(verdict)))
-        if judge:
+        if judge := dialogue.judge or judge:
             return (yield from conversation.keep_judged_answer(judge))
         return (yield from conversation.chunk() if self._chunks else conversation.truncate())
 

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 
 from audit.core.records import Row, Span
-from audit.repair.base import ANSWER_TOO_LONG, Outcome, Output, Steps, Verdict, ask, set_aside, still_broken
+from audit.repair.base import (
+    ANSWER_TOO_LONG,
+    SPAN_TOO_LONG,
+    Outcome,
+    Output,
+    Steps,
+    Verdict,
+    ask,
+    set_aside,
+    still_broken,
+)
 from audit.repair.boundaries import grapheme_around
 from audit.repair.cutter import Cutter, TokenizedPassage, kept_part, sample_of
 from audit.repair.tokenized import FILL
-from audit.shapes.builder import Cut, Loss
+from audit.shapes.builder import Cut, Loss, Passage
 
 _LEAST_TOKENS = 4  # A shortened prompt or answer keeps at least this many.
 _MOST_ATTEMPTS = 40
@@ -32,6 +43,8 @@ def _why_not(passages: list[TokenizedPassage], verdict: Verdict, spared_answers:
     spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for passage, tokens in passages if passage.role != "target")
     if verdict.excess > spare:
         return _FIXED_TOO_LONG
+    if any(passage.whole for passage, _ in passages):
+        return SPAN_TOO_LONG
     return ANSWER_TOO_LONG if spared_answers else "no cut makes it fit"
 
 
@@ -60,19 +73,24 @@ def _level(cutter: Cutter, row: Row, verdict: Verdict, passages: list[TokenizedP
 
 
 def _caps(passages: list[TokenizedPassage], needs: list[int]) -> tuple[int, int]:
-    inputs = [(str(passage.role), tokens.count) for passage, tokens in passages if passage.role != "target"]
+    inputs = [(_holder(passage), tokens.count) for passage, tokens in passages if passage.role != "target"]
     targets = [("context", tokens.count) for passage, tokens in passages if passage.role == "target"]
     return _cap(inputs, needs[0]), _cap(targets, needs[1])
 
 
+def _holder(passage: Passage) -> str:
+    """The sequence that holds a passage. Context is in all of them."""
+    return passage.only_in or passage.role
+
+
 def _cap(sizes: list[tuple[str, int]], need: int) -> int:
-    """The largest size for every passage that saves `need` tokens. Of a pair's two answers, the longer counts."""
+    """The largest size for every passage that saves `need` tokens in the longest sequence."""
 
     def total(cap: int) -> int:
-        sums = dict.fromkeys(("context", "answer", "rejected"), 0)
-        for role, size in sizes:
-            sums[role] += min(size, cap)
-        return sums["context"] + max(sums["answer"], sums["rejected"])
+        sums: Counter[str] = Counter()
+        for holder, size in sizes:
+            sums[holder] += min(size, cap)
+        return sums.pop("context", 0) + max(sums.values(), default=0)
 
     largest = max((size for _, size in sizes), default=0)
     if not need:
@@ -92,6 +110,8 @@ def _cuts(cutter: Cutter, passages: list[TokenizedPassage], caps: tuple[int, int
 
 def _kept_span(cutter: Cutter, own: TokenizedPassage, cap: int) -> Span:
     is_context, text = own.passage.role == "context", own.passage.text
+    if own.passage.anchor:
+        return own.tokens.window(own.passage.anchor, cap)
     if is_context and cutter.side == "left":
         return own.tokens.tail(cap)
     start, stop = own.tokens.head(cap)

@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from audit.core.quoting import counted
 from audit.core.records import Row, Span
-from audit.repair.base import Outcome, Output, Steps, Verdict, ask, set_aside, smallest_tail, still_broken
-from audit.repair.boundaries import first_boundary, grapheme_around
+from audit.repair.base import (
+    SPAN_TOO_LONG,
+    Outcome,
+    Output,
+    Steps,
+    Verdict,
+    ask,
+    set_aside,
+    smallest_tail,
+    still_broken,
+)
+from audit.repair.boundaries import first_boundary
 from audit.repair.cutter import Cutter, kept_part, sample_of
 from audit.repair.tokenized import FILL, TokenizedText
 from audit.shapes.builder import Cut
@@ -42,9 +53,13 @@ def split(cutter: Cutter, row: Row, verdict: Verdict) -> Steps[Outcome | None]:
     chunks = yield from _Splitter(cutter, tokens, budget, lambda span: cutter.cut(row, [Cut(passage, span)])).run()
     if isinstance(chunks, Outcome):
         return chunks
-    outputs = [Output(chunk.row, chunk.verdict, [kept_part(Cut(passage, chunk.span))]) for chunk in chunks]
-    sample = sample_of(passage.text, chunks[0].span)._replace(across_kept=True)
-    return Outcome("chunked", f"split {outputs[0].kept[0].column}", outputs, 0, sample)
+    wanted = [chunk for chunk in chunks if cutter.builder.is_worth_keeping(chunk.row)]
+    if not wanted:
+        return None
+    left_out = f"; left out {counted(len(chunks) - len(wanted), 'part')} with nothing to learn" * (wanted != chunks)
+    outputs = [Output(chunk.row, chunk.verdict, [kept_part(Cut(passage, chunk.span))]) for chunk in wanted]
+    sample = sample_of(passage.text, wanted[0].span)._replace(across_kept=not left_out)
+    return Outcome("chunked", f"split {outputs[0].kept[0].column}{left_out}", outputs, 0, sample)
 
 
 class _Splitter:
@@ -64,7 +79,8 @@ class _Splitter:
         while True:
             plan = self._plan(aim, ahead)
             if plan[0][1] > aim.ceiling:
-                return set_aside("a single character is longer than the limit")
+                is_a_span = self._tokens.around(aim.ceiling)[1] > aim.ceiling
+                return set_aside(SPAN_TOO_LONG if is_a_span else "a single character is longer than the limit")
             rows = list(map(self._candidate, plan))
             for index, chunk in enumerate(map(_Chunk, plan, rows, (yield rows))):
                 aim = self._fresh(chunk.span[0]) if index else aim
@@ -86,7 +102,7 @@ class _Splitter:
     def _plan(self, aim: _Aim, most: int) -> list[Span]:
         stop = self._stop(aim)
         if stop <= aim.start:
-            stop = grapheme_around(self._tokens.text, aim.start + 1, aim.start)[1]
+            stop = self._tokens.least_stop(aim.start)
         plan = [(aim.start, stop)]
         while len(plan) < most and plan[-1][1] < self._size:
             start = self._next_start(*plan[-1])
@@ -114,7 +130,8 @@ class _Splitter:
         first = tokens.before(stop) - self._overlap + (self._overlap > 4)
         low = min(max(tokens.position(first), start + 1), stop)
         word_high = max(low, (low + stop) // 2)
-        return min(first_boundary(tokens.text, start, low, low - 1, word_high, tokens.risky_starts), stop)
+        boundary = first_boundary(tokens.text, start, low, low - 1, word_high, tokens.risky_starts)
+        return min(tokens.around(boundary)[1], stop)
 
     def _better_aim(self, aim: _Aim, chunk: _Chunk) -> _Aim | None:
         """Another try at this chunk, if it is too long, empty, or much shorter than it could be."""

@@ -29,6 +29,7 @@ class SetupFacts:
     faults: list[FileNote] = field(default_factory=list)
     loader_notes: list[FileNote] = field(default_factory=list)
     unread: list[FileNote] = field(default_factory=list)
+    misread_columns: list[str] = field(default_factory=list)
     length_origin: str = "--max-length"  # of `requested_length`
     token_name: Callable[[int], str | None] = str
 

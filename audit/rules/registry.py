@@ -7,7 +7,7 @@ import numpy as np
 from audit.core.arrays import Ints
 from audit.core.measurements import Columns
 from audit.core.records import Bounds
-from audit.rules import rows, setup  # noqa: F401  Importing a file of rules registers them.
+from audit.rules import rows, setup, tasks  # noqa: F401  Importing a file of rules registers them.
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, Rule
 
 __all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge", "names_in"]

@@ -94,7 +94,8 @@ def empty_example(rows: Columns, bounds: Bounds) -> Mask:
     "Or raise `--max-length`, or for a target `--max-target-length`.",
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
-    return _above(rows, "answer_end", bounds.max_length) | _above(rows, "target_length", bounds.max_target_length)
+    past = _above(rows, "answer_end", bounds.max_length) | _above(rows, "span_end", bounds.max_length)
+    return past | _above(rows, "target_length", bounds.max_target_length)
 
 
 @row_rule(
@@ -115,10 +116,11 @@ def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
 @row_rule(
     name="pair-collapses",
     severity="error",
-    title="chosen and rejected are the same",
-    happens="The preference loss has no gradient for this pair.",
-    why="The two sides have the same tokens, or differ only past the limit.",
-    advice="`audit fix` shortens the shared prompt so that the difference fits, and sets identical pairs aside.",
+    title="the texts to tell apart are the same",
+    happens="The loss cannot prefer one to the other, so the row teaches nothing.",
+    why="Chosen and rejected, a positive and a negative, or the right choice and another have the same tokens, or "
+    "differ only past the limit.",
+    advice="`audit fix` shortens what they share so that the difference fits, and sets identical pairs aside.",
 )
 def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
     when_cut = _above(rows, "divergence", None if bounds.packed else bounds.max_length and bounds.max_length - 1)
@@ -144,7 +146,8 @@ def template_error(rows: Columns, bounds: Bounds) -> Mask:
     title="a label outside the head",
     happens="The loss fails with `t >= 0 && t < n_classes` or `Target is out of bounds`.",
     why="A label other than -100 is missing or negative, or is not below the number of classes (for token labels, "
-    "the size of the vocabulary).",
+    "the size of the vocabulary; for multiple choice, the number of choices). Or there are more names than classes, "
+    "and this row has one of the rarest; a multi-hot list has the wrong width; or a score is NaN.",
     advice="Number the classes from 0, and pass the head's real size as `--num-labels`. `audit fix` sets these "
     "rows aside.",
 )
@@ -156,7 +159,10 @@ def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
         labels = rows["class_label"]
         exempt = (labels == IGNORED_LABEL) | ((labels == MISSING_LABEL) & (bounds.num_labels is None))
         wrong |= _outside(rows, "class_label", "class_label", bounds.num_labels) & ~exempt
-    return wrong
+    if "label_width" in rows and (bounds.num_labels or not bounds.causal):
+        widths = bounds.num_labels or rows["usual_label_width"]
+        wrong |= (rows["label_width"] != widths) & ~_flagged(rows, Flag.UNMEASURED)
+    return wrong | _flagged(rows, Flag.BAD_LABEL)
 
 
 @row_rule(
@@ -190,8 +196,10 @@ def type_id_out_of_range(rows: Columns, bounds: Bounds) -> Mask | None:
     severity="error",
     title="parallel columns of unequal length",
     happens="The collator or the loss fails on a shape mismatch, or labels fall on the wrong tokens.",
-    why="`labels`, `attention_mask` or another column with a value for each token is not as long as `input_ids`.",
-    advice="Tokenize these rows again. If `labels` is an encoder-decoder's target, name that model with `--model`.",
+    why="`labels`, `attention_mask` or another column with a value for each token is not as long as `input_ids`; "
+    "or a row has more or fewer tags than words.",
+    advice="Tokenize or tag these rows again. If `labels` is an encoder-decoder's target, name that model with "
+    "`--model`.",
 )
 def ragged_columns(rows: Columns, bounds: Bounds) -> Mask:
     return _flagged(rows, Flag.RAGGED) & ~_flagged(rows, Flag.EMPTY)

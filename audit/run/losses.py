@@ -8,7 +8,7 @@ from audit.core.errors import Refusal
 from audit.core.quoting import counted, share
 from audit.core.records import Bounds
 from audit.core.settings import FixSettings
-from audit.measure.base import class_key
+from audit.measure.labels import class_key
 from audit.run.summary.manifest import FixTally
 
 # Below these, a loss is a few stray rows, whatever its share.

@@ -14,6 +14,7 @@ from audit.core.records import FileNote, sentences
 from audit.formats.loader_notes import WholeFileNotes
 from audit.formats.streams import read_listener
 from audit.rules.base import SetupFacts
+from audit.run.census import Census, told_of_head
 from audit.run.executors import PieceExecutor
 from audit.run.piece.judge import LocatedPiece
 from audit.run.piece.measure import measure_piece
@@ -32,6 +33,7 @@ class MeasuredDataset:
     setup: SetupFacts  # the plan's, with what reading found
     pieces: list[LocatedPiece] = field(default_factory=list)
     bad_ids: Counter[int] = field(default_factory=Counter)
+    census: Census = field(default_factory=Census)
     reused: int = 0
 
     @property
@@ -40,6 +42,16 @@ class MeasuredDataset:
 
 
 def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
+    result = _measure(plan, executor, folders, progress)
+    if classes := result.census.head_classes(plan.context.bounds):
+        # Only now is it known which names are too many, so their rows take a second pass to find.
+        pieces = [told_of_head(planned, classes) for planned in plan.pieces]
+        result = _measure(replace(plan, pieces=pieces), executor, folders, progress)
+    result.pieces = [own._replace(planned=result.census.told_of_unanswerable(own.planned)) for own in result.pieces]
+    return result
+
+
+def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
     result = MeasuredDataset(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
     progress.begin("Measuring", plan.size)
     hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not compiled.IS_FAST else None
@@ -68,6 +80,7 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
                     result.pieces.append(LocatedPiece(planned, receipt.path, receipt.rows, rows, lines))
                 rows, lines = rows + receipt.rows, lines + receipt.lines
                 result.reused += receipt.reused
+                result.census.add(planned, dict(receipt.classes))
                 result.bad_ids.update(dict(receipt.bad_ids))
                 whole.add_piece(planned.piece.start, receipt.loader_notes, receipt.column_types)
                 if broken := receipt.fault is not None:

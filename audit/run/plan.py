@@ -111,6 +111,7 @@ def make_plan(
         faults=source.faults,
         loader_notes=notes_from_first_rows([found for found, _ in laid_out]),
         unread=[FileNote(name, "its format is not read") for name in source.unread_data],
+        misread_columns=list(dict.fromkeys(name for _, layout in laid_out for name in layout.misread)),
         length_origin=requested.origin,
         token_name=context.token_name,
     )
@@ -122,7 +123,14 @@ def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel) 
     settings, facts = model.settings, model.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
     request = Request(
-        settings.shape, parse_columns(settings.column), settings.template, facts.encoder_decoder, classifies
+        settings.shape,
+        parse_columns(settings.column),
+        settings.template,
+        facts.encoder_decoder,
+        classifies,
+        has_head=bool(settings.num_labels or facts.num_labels),
+        embeds=bool(model.files and model.files.path("sentence_bert_config.json")),
+        model_type=facts.model_type,
     )
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.

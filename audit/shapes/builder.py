@@ -8,15 +8,19 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
+from audit.core.arrays import Ints, Ragged
 from audit.core.errors import EmptyRow, RowFault
-from audit.core.measurements import Measurements
+from audit.core.measurements import Measurements, SequenceIds
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes import cells
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import Dialogue
+from audit.tokenizing.engine import Engine
 
 Text: TypeAlias = str | tuple[str, str]  # one text, or a pair that the tokenizer joins
 PassageRole: TypeAlias = Literal["context", "answer", "rejected", "target"]
+# A stretch of an example as it is shown, which is `plain`, `supervised` or a `heading`.
+Shown: TypeAlias = tuple[str, str]
 
 
 class Renderer(Protocol):
@@ -58,6 +62,10 @@ class Example(NamedTuple):
     answers: list[Span] | None = None  # for Loss.ANSWERS: the characters of the first text that are
     flags: int = 0
     detail: str = ""
+    names: Sequence[str] = ()  # of the texts, where their number varies from row to row
+    words: Sequence[str] = ()  # of the first text, where it is stored already split
+    right: int | None = None  # the text that the model must tell from the others, where there is one
+    classes: Sequence[str] = ()  # to count for the report, where they are not in a `label` column
 
     def flagged(self, flag: int, detail: str) -> Example:
         return self._replace(flags=self.flags | flag, detail=detail)
@@ -72,6 +80,11 @@ class Passage(NamedTuple):
     text: str
     places: tuple[Place, ...]
     role: PassageRole = "context"
+    whole: Sequence[Span] = ()  # no cut may fall inside one of these
+    anchor: Span | None = None  # what truncation must keep
+    words: Sequence[str] = ()  # as each is encoded alone, where the text is stored already split
+    word_ends: Sequence[int] = ()  # where in `text` each of them ends
+    only_in: str = ""  # the one sequence that holds it, where the others do not
 
     def part(self, start: int, stop: int) -> Passage:
         places = tuple(Place(place.path, place.start + start) for place in self.places)
@@ -122,6 +135,28 @@ class Builder(ABC):
 
     def review(self, measurements: Measurements) -> None:  # noqa: B027
         """Adds the figures and flags that only this shape has, once a batch is encoded."""
+
+    def encode_first(self, examples: list[Example], engine: Engine) -> SequenceIds | None:
+        """The first sequence, where it is not simply the first text encoded."""
+        return None
+
+    def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:  # noqa: B027
+        """As `review`, for figures that need the texts."""
+
+    def why_not_cut(self, row: Row) -> str | None:
+        """What a cut of this row would leave wrong."""
+        return None
+
+    def is_worth_keeping(self, chunk: Row) -> bool:
+        return True
+
+    def targets(self, rows: list[Row], measurements: Measurements) -> dict[str, Ints | Ragged]:
+        """What `--emit ids` writes beside the ids, where that is neither the ids again nor a class."""
+        return {}
+
+    def annotations(self, row: Row) -> list[Shown]:
+        """What the row says of its text, in the task's own terms. Raises RowFault."""
+        return []
 
     def text(self, row: Row, role: str, required: bool = True) -> str:
         column = self.columns.get(role)

@@ -9,6 +9,7 @@ from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import (
     CHAT_EXTRAS,
     MESSAGES,
+    Role,
 )
 from audit.shapes.dialogue import Dialogue, exchange_marks, list_keeper
 from audit.shapes.parts.messages import (
@@ -26,7 +27,7 @@ from audit.shapes.parts.messages import (
 class Chat(Shape):
     name = "chat"
     description = "chat"
-    needs = (MESSAGES,)
+    needs: tuple[Role, ...] = (MESSAGES,)
     may_have = CHAT_EXTRAS
     cuts_between_turns = True
 

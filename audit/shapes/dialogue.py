@@ -31,6 +31,7 @@ class Dialogue:
     keeping: Callable[[list[Span]], Row]  # the row with only these runs of turns
     is_prompt: bool = False  # the row's answer replies to the last exchange, which must therefore stay
     characters: list[int] | None = None  # in one string: where each turn starts, and where the last ends
+    judge: str | None = None  # the column that judges the last answer
 
     @property
     def exchanges(self) -> int:

@@ -4,12 +4,18 @@ from audit.core.errors import AuditError
 from audit.core.records import Layout
 from audit.shapes.base import Shape
 from audit.shapes.chat import Chat
+from audit.shapes.choices import Choices
 from audit.shapes.classification import Classification
 from audit.shapes.completion import Completion
+from audit.shapes.embedding import Embedding
+from audit.shapes.judged_chat import JudgedChat, RewardedChat
 from audit.shapes.kto import Kto
 from audit.shapes.preference import Preference
 from audit.shapes.prompt import Prompt
+from audit.shapes.question import Question
 from audit.shapes.seq2seq import Seq2Seq
+from audit.shapes.spans import Spans
+from audit.shapes.tagging import Tagging
 from audit.shapes.text import Text
 from audit.shapes.tokens import Tokens
 
@@ -20,7 +26,14 @@ SHAPES: list[Shape] = [
     Seq2Seq(),
     Kto(),
     Completion(),
+    JudgedChat(),
+    RewardedChat(),
     Chat(),
+    Tagging(),
+    Question(),
+    Choices(),
+    Embedding(),
+    Spans(),
     Classification(),
     Text(),
     Prompt(),

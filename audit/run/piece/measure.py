@@ -20,6 +20,8 @@ from audit.run.piece.parts import part_writer, read_part, read_receipt, write_re
 _ROWS_A_TABLE = 1 << 16
 _MOST_BAD_IDS = 200
 _MOST_COLUMNS = 200
+MOST_COUNTED = 20_000  # classes
+_LONGEST_NAME = 500
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class PieceReceipt:
     loader_notes: list[str] = field(default_factory=list)
     column_types: list[tuple[str, str]] = field(default_factory=list)
     bad_ids: list[tuple[int, int]] = field(default_factory=list)  # the commonest, with their counts
+    classes: list[tuple[str, int]] = field(default_factory=list)  # likewise
     path: str = ""
     reused: bool = False
 
@@ -67,6 +70,7 @@ def _measure(
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
     bad_ids: Counter[int] = Counter()
+    classes: Counter[str] = Counter()
     try:
         for batch in planned.batches():
             result.lines = batch.lines_read
@@ -78,6 +82,7 @@ def _measure(
                 result.rows += batch.size
                 types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
                 bad_ids.update(measurements.bad_ids)
+                classes.update(measurements.classes)
                 yield (
                     measurements.columns | ({} if batch.lines is None else {"line": batch.lines}),
                     measurements.details,
@@ -86,6 +91,7 @@ def _measure(
         result.fault = str(fault)
     result.loader_notes, result.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
     result.bad_ids = bad_ids.most_common(_MOST_BAD_IDS)
+    result.classes = [(name, rows) for name, rows in classes.most_common(MOST_COUNTED) if len(name) <= _LONGEST_NAME]
 
 
 def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:

@@ -21,6 +21,7 @@ from audit.formats.discovery import split_ending
 from audit.formats.registry import format_named, format_of
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
+from audit.shapes.cells import unpack_json
 
 _FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
 
@@ -76,9 +77,16 @@ class Conversion:
         if isinstance(measurer, TextMeasurer) and measurer.bounds.type_rows and "max_type_id" in measurements.columns:
             pairs = measurer.engine.type_ids([example.texts[0] for example in measurer.build(rows)])
             columns["token_type_ids"] = _lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
-        if (labels := self._labels(rows, measurements)) is not None:
+        if targets := self._targets(rows, measurements):
+            columns |= targets
+        elif (labels := self._labels(rows, measurements)) is not None:
             columns["labels"] = labels
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _targets(self, rows: RowBatch, measurements: Measurements) -> dict[str, pa.Array]:
+        builder, layout = self._measurer.builder, self._measurer.layout
+        targets = builder.targets([unpack_json(row, layout) for row in rows.parsed], measurements) if builder else {}
+        return {name: _lists(own) if isinstance(own, Ragged) else number_array(own) for name, own in targets.items()}
 
     def _labels(self, rows: RowBatch, measurements: Measurements) -> pa.Array | None:
         measurer, roles = self._measurer, self._measurer.layout.columns

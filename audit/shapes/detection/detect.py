@@ -46,7 +46,7 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
 
 
 def _with_other_columns(layout: Layout, header: Header) -> Layout:
-    others = [column for column in header.columns if column.name not in layout.names]
+    others = [column for column in header.columns if not _is_read(column.name, layout)]
     was_told = bool(header.given or header.request.shape or header.request.template)
     return replace(
         layout,
@@ -56,15 +56,20 @@ def _with_other_columns(layout: Layout, header: Header) -> Layout:
     )
 
 
+def _is_read(column: str, layout: Layout) -> bool:
+    return any(column == name or column.startswith(f"{name}.") for name in layout.names)
+
+
 def _holds_text(column: Column) -> bool:
     return (column.kind == "text" or column.characters > 0) and not is_bookkeeping(column)
 
 
 def _given(header: Header) -> Found:
     takes_lists = {role.name for role in _all_roles() if "texts" in role.kinds}
+    takes_objects = {role.name for role in _all_roles() if "object" in role.kinds}
     given = {}
     for role, spelling in header.request.columns.items():
-        column = header.resolve(spelling, "--column")
+        column = (role in takes_objects and header.nested(spelling)) or header.resolve(spelling, "--column")
         given[role] = column if role in takes_lists else as_text(column)
     if set(given) == {"text"}:  # `--column NAME` says which column, and leaves its role open.
         return {_ROLE_OF_KIND.get(given["text"].kind, "text"): given["text"]}

@@ -33,6 +33,9 @@ class Request:
     template: str | None = None
     encoder_decoder: bool = False
     classifies: bool = False  # the model is an encoder, or has a classification head
+    has_head: bool = False
+    embeds: bool = False  # the model is a sentence-transformers model
+    model_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,14 @@ class Header:
 
     def named(self, name: str, *kinds: str) -> Column | None:
         return find_column([column for column in self.free if not kinds or column.kind in kinds], name)
+
+    def nested(self, name: str) -> Column | None:
+        """A column of objects, whose keys are listed as columns of their own. Its outline has those keys."""
+        inner = [column for column in self.free if plain_name(column.name).startswith(f"{plain_name(name)}.")]
+        if not inner:
+            return None
+        size = len(name.strip())
+        return Column(inner[0].name[:size], "object", outline={own.name[size + 1 :]: own.outline for own in inner})
 
     def usual(self, role: Role) -> Column | None:
         """The free column with one of the role's usual names."""

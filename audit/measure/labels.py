@@ -1,0 +1,90 @@
+"""Measures a `label` column: class numbers, names, lists of either, a value for each class, or scores."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections import Counter
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from audit.core.measurements import Measurements
+from audit.core.quoting import shortened
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Flag, Layout
+from audit.formats.base import Batch
+from audit.shapes.cells import unpack_json
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_class: bool) -> None:
+    column = layout.columns["label"]
+    labels = batch.values(column)
+    if column in layout.json_columns:
+        labels = [unpack_json({column: label}, layout)[column] for label in labels]
+    measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
+    measurements.classes.update(_class_counts(labels, layout))
+    if not is_class:
+        return
+    measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, batch.size)
+    if layout.label_width:
+        measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
+        measurements.columns["usual_label_width"] = np.full(batch.size, layout.label_width)
+    if layout.head_classes or not {float, list}.isdisjoint(map(type, labels)):
+        known = frozenset(layout.head_classes)
+        faults = {row: fault for row, label in enumerate(labels) if (fault := _fault(_items(label), known))}
+        measurements.fault(faults, Flag.BAD_LABEL)
+
+
+def is_name(label: object) -> bool:
+    """A CSV file holds its numbers as text too."""
+    return isinstance(label, str) and bool(label) and not _NUMBER.fullmatch(label)
+
+
+def _items(label: Any) -> list[Any]:
+    return label if isinstance(label, list) else [label]
+
+
+def _class_counts(labels: list[Any], layout: Layout) -> Counter[str]:
+    if layout.label_width:  # A value for each class: 1 says that it applies.
+        return Counter(str(at) for label in labels for at, value in enumerate(_items(label)) if value == 1)
+    items = chain.from_iterable(map(_items, labels))
+    counts = Counter(item for item in items if isinstance(item, int | str) and item != IGNORED_LABEL)
+    named: Counter[str] = Counter()
+    for label, count in counts.items():
+        if not isinstance(label, str) or is_name(label) or label.strip().removeprefix("-").isdecimal():
+            named[str(label)] += count
+    return named
+
+
+def _fault(items: list[Any], known: frozenset[str]) -> str | None:
+    for item in items:
+        if isinstance(item, float) and not math.isfinite(item):
+            return f"the label is {item}, which makes the loss NaN"
+        if known and is_name(item) and item not in known:
+            return f"the head's {len(known):,} rows go to commoner names than {shortened(item, 60)!r}"
+    return None
+
+
+def class_key(label: Any) -> int:
+    """A number that rows of one class share. It is 0 for what is no class: a score, a list, or a missing label."""
+    if type(label) is int:
+        return label + 1 if 0 <= label < 2**32 else 0
+    if type(label) is bool or (type(label) is str and label and not label.startswith("-")):
+        return 2**33 + zlib.crc32(str(label).encode(errors="replace"))
+    return 0
+
+
+def _class_label(value: Any) -> int:
+    """Names and scores index no table, and count as ignored. Of a list of classes, the furthest out stands for it."""
+    if isinstance(value, list):
+        classes = [item for item in value if type(item) is int and item != IGNORED_LABEL] or [IGNORED_LABEL]
+        value = min(classes) if min(classes) < 0 else max(classes)
+    if isinstance(value, str) and value.strip().removeprefix("-").isdecimal() and len(value) < 19:
+        value = int(value)
+    if value is None or value == "":
+        return MISSING_LABEL
+    return max(-(2**62), min(value, 2**62)) if type(value) is int else IGNORED_LABEL

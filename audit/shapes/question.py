@@ -1,0 +1,161 @@
+"""Extractive question answering: the answer is a span of the context."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from audit.core.arrays import Ints, Ragged
+from audit.core.measurements import Measurements, Runs
+from audit.core.records import UNANSWERABLE, Flag, Layout, Row
+from audit.shapes.base import Shape
+from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, SequenceKind, Shown
+from audit.shapes.detection.header import Found, Header
+from audit.shapes.detection.roles import Role
+from audit.shapes.parts.marks import Mark, looks_like_marks, mark_in_context, marks_within, read_marks
+from audit.tokenizing.engine import Engine
+
+QUESTION = Role("question", ("question",), ("text",))
+CONTEXT = Role("context", ("context", "passage", "paragraph"), ("text",))
+ANSWERS = Role("answers", ("answers", "answer", "answer_text"), ("list", "object", "text", "texts", "null"))
+ANSWER_START = Role("answer_start", ("answer_start",), ("integer", "ids", "text", "number"))
+_IMPOSSIBLE = Role("is_impossible", ("is_impossible",), ("boolean",))
+_PLAUSIBLE = Role("plausible_answers", ("plausible_answers",), ("list", "null"))
+
+
+class Question(Shape):
+    name = "qa"
+    description = "extractive question answering"
+    needs = (QUESTION, CONTEXT, ANSWERS)
+    may_have = (ANSWER_START, _IMPOSSIBLE, _PLAUSIBLE)
+
+    def find(self, header: Header) -> Found:
+        found = header.find(*self.needs, *self.may_have)
+        if "answers" not in found and (nested := header.nested("answers") or header.nested("answer")):
+            found["answers"] = nested
+        if "answers" in found and found["answers"].kind == "text" and "answer_start" not in found:
+            found["answers"] = replace(found["answers"], as_json=True)  # As a CSV file holds it.
+        return found
+
+    def is_suggested(self, header: Header, found: Found) -> bool:
+        """An encoder-decoder writes its answer, from a prompt that only the user knows."""
+        if not super().is_suggested(header, found):
+            return False
+        answers = found["answers"]
+        is_json = answers.as_json and str(answers.outline).startswith(('{"', '[{"'))
+        has_starts = "answer_start" in found or looks_like_marks(answers.outline) or is_json
+        return "answers" in header.given or (has_starts and not header.request.encoder_decoder)
+
+    def can_chunk(self, layout: Layout) -> bool:
+        return True
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        return QuestionBuilder(layout, formatting)
+
+
+class QuestionBuilder(Builder):
+    """As transformers' script builds it, which trains on the first answer."""
+
+    sequences = (SequenceKind("question and context"),)
+    is_pair = True
+
+    def _answers(self, row: Row) -> Any:
+        answers = row[self.columns["answers"]]
+        if "answer_start" not in self.columns:
+            return answers
+        return {"text": answers, "answer_start": _as_number(row[self.columns["answer_start"]])}
+
+    def _marks(self, row: Row) -> list[Mark]:
+        return read_marks(self._answers(row), self.columns["answers"])
+
+    def build(self, row: Row) -> Example:
+        question, context, marks = self.text(row, "question").lstrip(), self.text(row, "context"), self._marks(row)
+        kind = "answerable" if marks else UNANSWERABLE
+        example = Example(((question, context),), f"{question}\n{context}", classes=(kind,))
+        if not context.strip():
+            return example.flagged(Flag.EMPTY, f"{self.columns['context']} is empty")
+        if fault := next(filter(None, (mark.fault(context) for mark in marks)), None):
+            return example.flagged(Flag.MISPLACED_SPAN, fault)
+        return example._replace(answers=[mark.span for mark in marks[:1]])
+
+    def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:
+        """tokenizers 1.x gives no offsets, so the pair is encoded up to each end of the answer."""
+        ids = measurements.ids
+        answered = {row: own.answers[0] for row, own in enumerate(examples) if own.answers and row not in ids.faults}
+        pairs = [(examples[row].texts[0], end) for row, span in answered.items() for end in span]
+        heads = engine.encode([(question, context[:end]) for (question, context), end in pairs])  # type: ignore[str-unpack]
+        closing = len(engine.frame[1])
+        starts, stops = np.zeros(len(answered), np.int64), np.zeros(len(answered), np.int64)
+        for at, row in enumerate(answered):
+            before, through = (own[: len(own) - closing] for own in (heads[2 * at], heads[2 * at + 1]))
+            whole = ids[row][: len(ids[row]) - closing]
+            starts[at] = _tokens_in(before, whole, engine, partly=False)
+            stops[at] = max(_tokens_in(through, whole, engine, partly=True), starts[at] + 1)
+        rows = np.array(list(answered), np.int64)
+        measurements.sequences[0].runs = Runs(rows, starts, np.minimum(stops, ids.lengths[rows]))
+        measurements.columns["span_end"] = np.zeros(len(ids), np.int64)
+        measurements.columns["span_end"][rows] = np.minimum(stops + closing, ids.lengths[rows])
+
+    def why_not_cut(self, row: Row) -> str | None:
+        key = next(filter(None, (mark.other_position for mark in self._marks(row))), None)
+        return key and f"{key} in {self.columns['answers']} cannot follow a cut"
+
+    def passages(self, row: Row) -> list[Passage]:
+        spans = [mark.span for mark in self._marks(row)]
+        passages = self.cell_passages(row, {"context": "context"})
+        return [passage._replace(whole=spans, anchor=spans[0] if spans else None) for passage in passages]
+
+    def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
+        columns, changed = self.columns, super().cut(row, cuts)
+        for _, kept in cuts:
+            answers = marks_within(self._answers(row), columns["answers"], kept)
+            if start := columns.get("answer_start"):
+                changed[start] = (
+                    str(answers["answer_start"]) if isinstance(row[start], str) else answers["answer_start"]
+                )
+                answers = answers["text"]
+            changed[columns["answers"]] = answers
+            if name := columns.get("plausible_answers"):
+                changed[name] = marks_within(row[name], name, kept)
+        if (name := columns.get("is_impossible")) and row[name] is not None and not self._marks(changed):
+            changed[name] = True
+        return changed
+
+    def is_worth_keeping(self, chunk: Row) -> bool:
+        return self.layout.has_unanswerable or bool(self._marks(chunk))
+
+    def targets(self, rows: list[Row], measurements: Measurements) -> dict[str, Ints | Ragged]:
+        """A question with no answer points at the first token."""
+        starts, ends = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
+        if runs := measurements.sequences[0].runs:
+            starts[runs.rows], ends[runs.rows] = runs.starts, runs.stops - 1
+        return {"start_positions": starts, "end_positions": ends}
+
+    def annotations(self, row: Row) -> list[Shown]:
+        shown = []
+        for mark in self._marks(row):
+            shown += [("heading", f"answer, characters {mark.start:,} to {mark.stop:,}")]
+            shown += mark_in_context(self.text(row, "context"), mark)
+        return shown or [("heading", "answer"), ("plain", "none: the question is unanswerable")]
+
+
+def _as_number(value: Any) -> Any:
+    """A CSV file holds numbers as text, and pandas makes floats of a column that has a null."""
+    is_spelt = isinstance(value, str) and value.removeprefix("-").isdecimal() and len(value) < 19
+    return int(value) if is_spelt or (isinstance(value, float) and value.is_integer()) else value
+
+
+def _tokens_in(head: Ints, whole: Ints, engine: Engine, partly: bool) -> int:
+    """How many tokens of `whole` lie, wholly or `partly`, in the start of it that encodes as `head`."""
+    size = min(len(head), len(whole))
+    differences = np.flatnonzero(head[:size] != whole[:size])
+    shared = int(differences[0]) if len(differences) else size
+    # The head's last word may be split otherwise than it is in the whole.
+    characters = int(engine.widths(head[shared:]).sum())
+    ends = engine.widths(whole[shared:]).cumsum()
+    if not partly:
+        return shared + int(np.searchsorted(ends, characters, "right"))
+    return shared + (int(np.searchsorted(ends, characters, "left")) + 1 if characters else 0)

@@ -1,0 +1,100 @@
+"""A text whose entities are given as spans of characters."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from audit.core.records import Column, Flag, Layout, Row
+from audit.shapes.base import Shape
+from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
+from audit.shapes.detection.header import Found, Header
+from audit.shapes.detection.roles import LABEL, TEXT, Role
+from audit.shapes.parts.marks import Mark, looks_like_marks, mark_in_context, marks_within, read_marks
+from audit.shapes.text import TextBuilder
+
+SPANS = Role("spans", ("entities", "spans", "ents", "annotations", "ner", "label", "labels"), ("list", "object"))
+# Beside these, spans count words, or other values point at them.
+_POINTING_AT_SPANS = ("tokens", "words", "relations", "relationships", "links", "events", "clusters")
+_INSIDE_A_WORD = re.compile(r"[A-Za-z\u00c0-\u024f\u0370-\u052f]{2}")
+
+
+class Spans(Shape):
+    name = "spans"
+    description = "text with spans"
+    needs = (TEXT, SPANS)
+    may_have = (LABEL,)
+
+    def find(self, header: Header) -> Found:
+        spans = header.given.get("spans") or next(filter(None, (_spans(header, n) for n in SPANS.usual_names)), None)
+        if spans is None:
+            return header.find(TEXT)
+        found = header.find(TEXT, LABEL) | {"spans": replace(spans, as_json=spans.kind == "text")}
+        return {role: column for role, column in found.items() if role != "label" or column.name != spans.name}
+
+    def is_suggested(self, header: Header, found: Found) -> bool:
+        if not super().is_suggested(header, found) or found["text"].path:
+            return False
+        is_tied = any(header.named(name) or header.nested(name) for name in _POINTING_AT_SPANS)
+        return "spans" in header.given or not is_tied
+
+    def can_chunk(self, layout: Layout) -> bool:
+        return True
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        return SpansBuilder(layout, formatting)
+
+
+def _spans(header: Header, name: str) -> Column | None:
+    column = header.named(name, "list", "text") or header.nested(name)
+    outline = column and column.outline
+    if isinstance(outline, str) and outline[:2] in ("[{", "[["):  # JSON text, of which only the start is known.
+        with suppress(ValueError):
+            outline = [json.JSONDecoder().raw_decode(outline, 1)[0]]
+    return column if looks_like_marks(outline, labelled=name not in ("entities", "spans", "ents")) else None
+
+
+class SpansBuilder(TextBuilder):
+    def __init__(self, layout: Layout, formatting: Formatting) -> None:
+        super().__init__(layout, formatting)
+        self.plain_column = None
+
+    def _marks(self, row: Row) -> list[Mark]:
+        return read_marks(row[self.columns["spans"]], self.columns["spans"])
+
+    def build(self, row: Row) -> Example:
+        example, marks = super().build(row), self._marks(row)
+        if "label" not in self.columns:
+            example = example._replace(classes=[mark.label for mark in marks if mark.label])
+        fault = next(filter(None, (mark.fault(example.own_text) for mark in marks)), None)
+        return example.flagged(Flag.MISPLACED_SPAN, fault) if fault else example
+
+    def why_not_cut(self, row: Row) -> str | None:
+        text, column = self.text(row, "text"), self.columns["spans"]
+        for mark in self._marks(row):
+            if key := mark.other_position:
+                return f"{key} in {column} cannot follow a cut"
+            if mark.quote is None and any(at and _INSIDE_A_WORD.match(text, at - 1) for at in mark.span):
+                return f"a span in {column} parts a word, so its positions may not count characters"
+        return None
+
+    def passages(self, row: Row) -> list[Passage]:
+        whole = [mark.span for mark in self._marks(row)]
+        return [passage._replace(whole=whole) for passage in self.cell_passages(row, {"text": "context"})]
+
+    def dialogue(self, row: Row) -> None:
+        return None
+
+    def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
+        column, changed = self.columns["spans"], super().cut(row, cuts)
+        return changed | {column: marks_within(row[column], column, cuts[0].kept)} if cuts else changed
+
+    def annotations(self, row: Row) -> list[Shown]:
+        shown = []
+        for mark in self._marks(row):
+            shown += [("heading", f"{mark.label or 'span'}, characters {mark.start:,} to {mark.stop:,}")]
+            shown += mark_in_context(self.text(row, "text"), mark, 40)
+        return shown
