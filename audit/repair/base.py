@@ -23,6 +23,7 @@ class Verdict(NamedTuple):
     excess: int  # tokens over the limit; negative when there is room
     target_excess: int
     errors: tuple[str, ...]  # the error rules that it would break at any limit
+    flags: int = 0
 
     @property
     def is_short_enough(self) -> bool:

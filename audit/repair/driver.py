@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from audit.core.measurements import Columns
-from audit.core.records import Bounds, Row
+from audit.core.records import Bounds, Flag, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
@@ -34,7 +34,8 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
     lengths, targets = columns["length"], columns.get("target_length", np.zeros_like(columns["length"]))
     limits = unlimited if bounds.packed else bounds
     excesses = (lengths - (limits.max_length or sys.maxsize), targets - (limits.max_target_length or sys.maxsize))
-    return list(map(Verdict, lengths.tolist(), *(e.tolist() for e in excesses), map(names.__getitem__, errors)))
+    broken = map(names.__getitem__, errors)
+    return list(map(Verdict, lengths.tolist(), *(e.tolist() for e in excesses), broken, columns["flags"].tolist()))
 
 
 @dataclass
@@ -105,7 +106,9 @@ class Repairer:
         guard = Guard(batch, self._measurer, sources, lengths, self._settings.copy_column)
         repairs = {row: self._steps(sources[row], verdicts[row], batch, guard.judge(row)) for row in wanted}
         for row, outcome in sorted(drive(repairs, self._measurer).items()):
-            if outcome.outputs:
+            if any(own.verdict.flags & ~verdicts[row].flags & Flag.FALSE_NEGATIVE for own in outcome.outputs):
+                outcomes[row] = set_aside("a cut would make a negative the same as the positive")
+            elif outcome.outputs:
                 outcomes[row] = self._as_patches(guard.checked(row, outcome), sources[row])
             elif not verdicts[row].errors:
                 outcomes[row] = outcome

@@ -118,8 +118,8 @@ def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
     severity="error",
     title="the texts to tell apart are the same",
     happens="The loss cannot prefer one to the other, so the row teaches nothing.",
-    why="Chosen and rejected, a positive and a negative, or the right choice and another have the same tokens, or "
-    "differ only past the limit.",
+    why="Chosen and rejected, or the right choice and another, have the same tokens or differ only past the limit; "
+    "or a positive and a negative differ only past it.",
     advice="`audit fix` shortens what they share so that the difference fits, and sets identical pairs aside.",
 )
 def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:

@@ -36,6 +36,18 @@ def word_without_token(rows: Columns, bounds: Bounds) -> Mask:
     return rows["flags"] & Flag.WORD_WITHOUT_TOKEN > 0
 
 
+@row_rule(
+    name="positive-equals-negative",
+    severity="warning",
+    title="a negative is the positive",
+    happens="Training runs, and this row's loss cannot fall, since no embedding is nearer to a text than to its copy.",
+    why="The two have the same tokens. Mining for hard negatives often finds the positive itself.",
+    advice="Replace or remove that negative.",
+)
+def positive_equals_negative(rows: Columns, bounds: Bounds) -> Mask:
+    return rows["flags"] & Flag.FALSE_NEGATIVE > 0
+
+
 @setup_rule(
     name="id-read-as-text",
     severity="warning",

@@ -114,7 +114,7 @@ class ChoicesBuilder(Builder):
         return example._replace(right=right)
 
     def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:
-        compare_rivals(examples, measurements, engine)
+        compare_rivals(examples, measurements, engine, Flag.SAME_SIDES)
 
     def passages(self, row: Row) -> list[Passage]:
         return self.cell_passages(row, {self._shared: "context"})

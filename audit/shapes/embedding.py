@@ -124,7 +124,7 @@ class EmbeddingBuilder(Builder):
         return example
 
     def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:
-        compare_rivals(examples, measurements, engine, first=0 if self.is_pair else 1)
+        compare_rivals(examples, measurements, engine, Flag.FALSE_NEGATIVE, first=0 if self.is_pair else 1)
 
     def passages(self, row: Row) -> list[Passage]:
         """A cross-encoder's anchor is in every sequence."""

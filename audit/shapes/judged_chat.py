@@ -19,7 +19,7 @@ _REWARD = Role("reward", ("reward",), ("number", "integer"))
 class JudgedChat(Chat):
     name = "kto-chat"
     description = "chats with a label for KTO"
-    needs = (MESSAGES, _WANTED)  
+    needs = (MESSAGES, _WANTED)
     label_is_class = False
     cuts_between_turns = False
     why_no_ids = "preference trainers need the text"

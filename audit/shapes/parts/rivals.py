@@ -11,8 +11,13 @@ from audit.shapes.builder import Example
 from audit.tokenizing.engine import Engine
 
 
-def compare_rivals(examples: list[Example], measurements: Measurements, engine: Engine, first: int = 0) -> None:
-    """The texts from `first` on are rivals. `divergence` is the largest limit that makes two of them the same."""
+def compare_rivals(
+    examples: list[Example], measurements: Measurements, engine: Engine, flag: int, first: int = 0
+) -> None:
+    """The texts from `first` on are rivals. A row gets `flag` if the right one has the tokens of another.
+
+    `divergence` is the largest limit that makes that so.
+    """
     divergence = np.zeros(len(examples), np.int64)
     judged = {row: example.right for row, example in enumerate(examples) if example.right is not None}
     pairs = [row for row in judged if not isinstance(examples[row].texts[0], str)]
@@ -30,7 +35,7 @@ def compare_rivals(examples: list[Example], measurements: Measurements, engine: 
             rival = measurements.sequences[index].ids[row]
             if np.array_equal(wanted, rival):
                 detail = f"{examples[row].names[right]} and {examples[row].names[index]} have the same tokens"
-                measurements.fault({row: detail}, Flag.SAME_SIDES)
+                measurements.fault({row: detail}, flag)
                 continue
             limit = _common_start(wanted, rival) + closing
             if row in shared_sizes:
