@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     max_new_tokens: int
     vocab_size: int | None
     num_labels: int | None
+    batch_size: int | None
     packed: bool
     trainer: str | None
     shape: str | None

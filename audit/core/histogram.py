@@ -21,6 +21,24 @@ class Histogram:
         starts = np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
 
+    @classmethod
+    def weighted(cls, values: Ints, weights: Ints) -> Histogram:
+        """Each value, which is not negative, counts as often as its weight says."""
+        if len(values) and values.max() < 16 * len(values):
+            sums = np.bincount(values, weights).astype(np.int64)
+            return cls(np.flatnonzero(sums), sums[sums > 0])
+        histogram = cls()
+        histogram.add(cls(values[weights > 0], weights[weights > 0]))
+        return histogram
+
+    def as_lists(self) -> list[list[int]]:
+        """For JSON. `from_lists` reads it back."""
+        return [side.tolist() for side in self.arrays()]
+
+    @classmethod
+    def from_lists(cls, sides: list[list[int]]) -> Histogram:
+        return cls(*(np.array(side, np.int64) for side in sides))
+
     def add(self, other: Histogram) -> None:
         self._parts += other._parts
         if len(self._parts) > 64:

@@ -58,6 +58,7 @@ class Settings:
     reserve: int = _number(_LIMITS, "Positions kept free for generated tokens.", 0, 0, alias="max_new_tokens")
     vocab_size: int | None = _number(_LIMITS, "Embedding rows, if there is no config or the script resizes.")
     num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
+    batch_size: int | None = _number(_LIMITS, "Examples in a batch, for the report's budget. Default: 8.")
     packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
     trainer: str | None = _choice(_LIMITS, ("trl",), "Use a trainer's defaults: 1,024 tokens, EOS appended.")
 

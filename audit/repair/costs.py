@@ -1,21 +1,46 @@
-"""What each strategy would keep, from lengths alone: exact for drop, an estimate for the other two."""
+"""What each strategy would keep at any limit, from lengths alone: exact for drop, a range for the other two."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from audit.core.arrays import Ints
+from audit.core.arrays import Ints, Mask
+from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
 from audit.rules.registry import bit_of
 from audit.rules.rows import answer_cut_off, pair_collapses, too_long
 from audit.shapes.registry import shape_of
 
-_TEXT_FILL = 0.96  # Cuts at sentences and paragraphs leave chunks about this full.
-_LEAST_CONTEXT = 8  # Tokens beside an answer that its prompt and markers need.
-_LEAST_CHAT_CONTEXT = 32
+CUTTING = ("truncate", "chunk")
+
+
+class Figures(NamedTuple):
+    examples: int = 0
+    rows: int = 0
+    tokens: int = 0
+    answers_lost: int = 0
+
+    def plus(self, other: Figures) -> Figures:
+        return Figures(*(own + more for own, more in zip(self, other, strict=True)))
+
+
+class _Leeway(NamedTuple):
+    """How far real cuts stray from what lengths suggest. Measured on public data, with a margin."""
+
+    context: int  # tokens beside an answer that its prompt and markers may need
+    least_fill: float  # of the limit, in a row that was cut
+    least_chunked: float  # of a row's tokens, in all its chunks
+    most_chunked: float
+
+
+_PLAIN = _Leeway(context=8, least_fill=0.85, least_chunked=0.98, most_chunked=1.02)
+_WITH_ANSWERS = _Leeway(context=48, least_fill=0.6, least_chunked=0.4, most_chunked=1.3)
+_TURNS = _Leeway(context=96, least_fill=0.25, least_chunked=0.4, most_chunked=1.5)
+_MOST_FRAMING_TOKENS = 3  # in each chunk
 
 
 def answers_in(columns: Columns) -> Ints:
@@ -24,68 +49,96 @@ def answers_in(columns: Columns) -> Ints:
     return answers
 
 
-class _Kept(NamedTuple):
-    """For each long example, what a strategy keeps of it."""
-
-    rows: Ints
-    tokens: Ints
-    answers: Ints
-
-
-def strategy_costs(columns: Columns, errors: Ints, bounds: Bounds, layout: Layout) -> dict[str, int]:
-    """Keys are `STRATEGY.FIGURE`, beside `answers`, the number there is to lose."""
-    lengths = columns["length"] * (columns["flags"] & Flag.UNMEASURED == 0)
-    answers = answers_in(columns)
+def _is_sound(columns: Columns, errors: Ints, bounds: Bounds) -> Mask:
+    """Whether a row would have no error under a limit that is high enough."""
     of_length = sum(map(bit_of, (too_long, answer_cut_off, pair_collapses)))
-    clean = errors == 0
-    long = ~clean & (errors & ~of_length == 0) & (columns["flags"] & Flag.SAME_SIDES == 0)
+    sound: Mask = (errors & ~of_length == 0) & (columns["flags"] & (Flag.SAME_SIDES | Flag.UNMEASURED) == 0)
     if "target_length" in columns and bounds.max_target_length:
-        long &= columns["target_length"] <= bounds.max_target_length
-
-    estimate = _Estimate({name: values[long] for name, values in columns.items()}, bounds.max_length or 1, layout)
-    truncated, nothing = estimate.truncated(), lengths[:0]
-    strategies = {
-        "truncate": truncated,
-        "chunk": estimate.chunked() if shape_of(layout).can_chunk(layout) else truncated,
-        "drop": _Kept(nothing, nothing, nothing),
-    }
-    costs = {"answers": int(answers.sum())}
-    for strategy, kept in strategies.items():
-        costs[f"{strategy}.examples"] = int(clean.sum() + np.count_nonzero(kept.rows))
-        costs[f"{strategy}.rows"] = int(clean.sum() + kept.rows.sum())
-        costs[f"{strategy}.tokens"] = int(lengths[clean].sum() + kept.tokens.sum())
-        costs[f"{strategy}.answers_lost"] = int(answers[~clean].sum() - kept.answers.sum())
-    return costs
+        sound &= columns["target_length"] <= bounds.max_target_length
+    return sound
 
 
-class _Estimate:
-    """`columns` holds the examples whose only fault is their length."""
+def needs_a_cut(columns: Columns, errors: Ints, bounds: Bounds) -> Mask:
+    return np.asarray(_is_sound(columns, errors, bounds) & (errors != 0))
 
-    def __init__(self, columns: Columns, limit: int, layout: Layout) -> None:
-        self._columns, self._limit, self._shape = columns, limit, shape_of(layout)
-        self._sizes, self._answers = columns["length"], answers_in(columns)
-        self._too_big = np.zeros(len(self._sizes), np.int64)  # 1 where an answer cannot fit even alone
-        if "longest_answer" in columns and self._shape.tokenizes:
-            room = limit - (_LEAST_CHAT_CONTEXT if layout.conversational else _LEAST_CONTEXT)
-            self._too_big = (columns["longest_answer"] > room) * 1
-        self._survives = (self._answers > self._too_big) | (self._answers == 0)
-        self._fill = _TEXT_FILL if self._shape.tokenizes else 1.0
 
-    def truncated(self) -> _Kept:
-        sizes, answers, limit, survives = self._sizes, self._answers, self._limit, self._survives
-        if self._shape.cuts_between_turns:
-            kept = np.clip(answers * limit // np.maximum(sizes, 1), 1, np.maximum(answers - self._too_big, 1))
-            return _Kept(
-                survives, np.minimum(sizes * kept // np.maximum(answers, 1), limit) * survives, kept * survives
-            )
-        if not self._shape.tokenizes and "answer_end" in self._columns:
-            left = self._columns["answer_start"] < limit
-            whole = self._columns["answer_end"] <= limit
-            return _Kept(left, limit * left, np.where(whole, answers, answers * limit // sizes))
-        return _Kept(survives, np.minimum(sizes, limit) * self._fill * survives, answers * survives)
+def cost_counts(columns: Columns, errors: Ints, bounds: Bounds) -> dict[str, int]:
+    """Totals at the run's own limit: of the rows that are `clean`, and of those that need a `cut`."""
+    lengths, answers = columns["length"] * (columns["flags"] & Flag.UNMEASURED == 0), answers_in(columns)
+    counts = {"answers": int(answers.sum())}
+    for name, rows in (("clean", errors == 0), ("cut", needs_a_cut(columns, errors, bounds))):
+        counts[f"{name}.rows"] = int(np.count_nonzero(rows))
+        counts[f"{name}.tokens"] = int(lengths[rows].sum())
+        counts[f"{name}.answers"] = int(answers[rows].sum())
+    return counts
 
-    def chunked(self) -> _Kept:
-        lost = self._too_big * self._columns.get("longest_answer", self._sizes)
-        tokens = np.maximum(self._sizes - lost, 0) * self._survives
-        rows, answers = np.ceil(tokens / (self._limit * self._fill)), self._answers - self._too_big
-        return _Kept(np.minimum(rows, answers) if self._shape.cuts_between_turns else rows, tokens, answers)
+
+def cost_histograms(columns: Columns, errors: Ints, bounds: Bounds, layout: Layout) -> dict[str, Histogram]:
+    """Rows, tokens and answers by the limit from which a row `fits`, `surely` outlives a cut, and `maybe` does."""
+    sound = _is_sound(columns, errors, bounds)
+    lengths, answers = columns["length"][sound], answers_in(columns)[sound]
+    surely = maybe = np.zeros_like(lengths)
+    if "longest_answer" in columns and shape_of(layout).tokenizes:
+        # A lone answer runs to the end of its row, on the longer side of a pair too.
+        size = np.where(answers == 1, lengths - columns["answer_start"][sound], columns["longest_answer"][sound])
+        surely, maybe = size, size * (answers == 1)
+    elif "answer_start" in columns:
+        surely = columns["answer_start"][sound]
+    # A list of tools is never cut, and may fill the limit alone.
+    context = lengths if "tools" in layout.columns else _leeway(layout, "answers" in columns).context
+    histograms = {"fits.answers": Histogram.weighted(lengths, answers)}
+    for name, limits in (("fits", lengths), ("surely", np.minimum(surely + context, lengths)), ("maybe", maybe)):
+        histograms[f"{name}.rows"] = Histogram.of(limits)
+        histograms[f"{name}.tokens"] = Histogram.weighted(limits, lengths)
+    return histograms
+
+
+def _leeway(layout: Layout, has_answers: bool) -> _Leeway:
+    return _TURNS if layout.conversational else _WITH_ANSWERS if has_answers else _PLAIN
+
+
+class Forecast:
+    """Reads the sums of `cost_histograms` over a whole dataset."""
+
+    def __init__(self, histograms: Mapping[str, Histogram], answers: int, layouts: Iterable[Layout]) -> None:
+        self._histograms, self._answers = histograms, answers
+        distinct = {repr(layout): layout for layout in layouts}.values()
+        self._leeway = max(_leeway(layout, histograms["answer_end"].count > 0) for layout in distinct)
+        self._chunks = {shape_of(layout).can_chunk(layout) for layout in distinct}
+
+    def _up_to(self, name: str, limit: int) -> int:
+        return self._histograms[name].count - self._histograms[name].above(limit)
+
+    def dropping(self, limit: int) -> Figures:
+        rows = self._up_to("fits.rows", limit)
+        answers_lost = self._answers - self._up_to("fits.answers", limit)
+        return Figures(rows, rows, self._up_to("fits.tokens", limit), answers_lost)
+
+    def cutting(self, strategy: str, limit: int) -> tuple[Figures, Figures]:
+        """The least and the most that each figure is likely to be."""
+        base = self.dropping(limit)
+        kinds = self._chunks if strategy == "chunk" else {False}
+        lows, highs = zip(*(self._gain(base, limit, chunks) for chunks in kinds), strict=True)
+        low, high = Figures(*map(min, zip(*lows, strict=True))), Figures(*map(max, zip(*highs, strict=True)))
+        return base.plus(low), base.plus(high)
+
+    def _gain(self, base: Figures, limit: int, chunks: bool) -> tuple[Figures, Figures]:
+        """What cutting adds to `base`, at least and at most."""
+        leeway = self._leeway
+        surely, maybe = (self._up_to(f"{name}.rows", limit) - base.rows for name in ("surely", "maybe"))
+        hopeless = self._histograms["maybe.rows"].above(limit)  # Each has one answer.
+        most_saved = max(self._histograms["fits.answers"].above(limit) - hopeless, 0)
+        least_saved = min(surely, most_saved) if leeway is not _WITH_ANSWERS else 0
+        # Cuts fall between words, which costs a short limit more.
+        fill = max(leeway.least_fill - 4 / limit, 0.1)
+        low = Figures(surely, surely, int(surely * limit * fill), -most_saved)
+        high = Figures(maybe, maybe, maybe * limit, -least_saved)
+        if not chunks:
+            return low, high
+        least, most = (self._up_to(f"{name}.tokens", limit) - base.tokens for name in ("surely", "maybe"))
+        least = int(least * leeway.least_chunked)
+        most_rows = int(most * leeway.most_chunked / (limit * fill)) + maybe
+        most_rows = min(most_rows, most_saved) if leeway is _TURNS and most_saved else most_rows
+        most = min(int(most * leeway.most_chunked) + most_rows * _MOST_FRAMING_TOKENS, most_rows * limit)
+        low = low._replace(rows=max(surely, least // limit), tokens=min(least, most))
+        return low, high._replace(rows=max(most_rows, low.rows), tokens=most)

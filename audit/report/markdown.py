@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import html
 import re
 
 from audit.core.quoting import printable
+from audit.report.budget import budget_sentences
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import place, shape_words
 from audit.rules.registry import RULES
@@ -15,6 +17,11 @@ _MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@]|:(?=[/\w+-])|(?<=www)\.")
 
 def _text(text: str) -> str:
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(text))
+
+
+def _code(command: str) -> str:
+    """A command names users' files and columns, and not every reader of Markdown keeps tags in a code block inert."""
+    return f"<pre>{html.escape(command)}</pre>" if "<" in command else f"    {command}"
 
 
 def scan_markdown(report: ScanReport) -> str:
@@ -30,6 +37,8 @@ def scan_markdown(report: ScanReport) -> str:
         + " | ".join("unknown" if figure is None else f"{figure:,}" for figure in figures)
         + f" | {_text(report['model']['name'] or 'none')} | {_text(shapes)} |",
     ]
+    if budget := report.get("budget"):
+        lines += ["", *(f"- **{label}** {_text(text)}" for label, text in budget_sentences(budget))]
     if report["findings"]:
         lines += ["", "| severity | rule | found |", "|---|---|---|"]
         lines += [f"| {f['severity']} | `{f['rule']}` | {_text(f['message'])} |" for f in report["findings"]]
@@ -37,7 +46,7 @@ def scan_markdown(report: ScanReport) -> str:
         lines += ["", f"{len(rows)} of the {report['examples_with_findings']:,} rows with findings:", ""]
         lines += [f"- {_text(place(row))}: {', '.join(row['findings'])}" for row in rows]
     if report["next_command"]:
-        lines += ["", "Next:", "", f"    {report['next_command']}"]
+        lines += ["", "Next:", "", _code(report["next_command"])]
     return "\n".join(lines) + "\n"
 
 

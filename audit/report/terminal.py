@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from audit.core.quoting import counted, printable, shortened
+from audit.report.budget import budget_sentences
 from audit.report.charts import Axis, chart
 from audit.report.schema.common import Distribution, Finding, Place, ShapeInUse
 from audit.report.schema.fix import Manifest
@@ -119,6 +120,8 @@ def _finding_lines(finding: Finding, offenders: list[OffendingRow], style: Style
 
 def scan_summary(report: ScanReport, page: str | None, style: Style) -> str:
     lines = _data_lines(report, style) + _limit_lines(report, style) + _length_lines(report, style)
+    if budget := report.get("budget"):
+        lines += ["", *(line for label, text in budget_sentences(budget) for line in style.labelled(label, text))]
     lines += [""] if report["findings"] else []
     for finding in report["findings"]:
         lines += _finding_lines(finding, report["offenders"], style)
@@ -137,6 +140,9 @@ def fix_sentence(manifest: Manifest) -> str:
     rows, limit = counted(manifest["output_rows"], "row"), manifest["limits"]["max_length"]
     after = manifest["statistics"]["after"]
     within = f", none over {limit:,} tokens" if limit and after and after["max"] <= limit else ""
+    targets, target_limit = manifest["statistics"].get("targets_after"), manifest["limits"]["max_target_length"]
+    if targets and target_limit and targets["max"] <= target_limit:
+        within += f"{' and' if within else ','} no target over {target_limit:,}"
     rest = " The set-up still has errors, which no repair of rows can mend." if manifest["remaining_errors"] else ""
     return f"{verb} {rows}{within}.{rest}"
 

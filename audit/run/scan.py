@@ -14,12 +14,13 @@ from audit.report.schema.scan import ScanRun
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
-from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, judge_piece
+from audit.run.piece.judge import LocatedPiece, Offender, judge_piece
 from audit.run.piece.quote import Quote, quote_piece
 from audit.run.plan import Plan
 from audit.run.results import ScanResult
+from audit.run.sampling import try_strategies
+from audit.run.summary.budget import budget
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
-from audit.runtime.output_folder import MANIFEST, default_output
 from audit.runtime.report_folder import MARKER, ReportFolder
 
 # Quoting reads a piece again, so it is done for only so many.
@@ -43,34 +44,33 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             tally = judge_all(
                 dataset.pieces, executor, storage.join(folder.stage, "examples"), plan.context.bounds.max_length
             )
-            offenders = listed_offenders(tally.total)
+            offenders = listed_offenders(tally)
             quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
+            trial = try_strategies(dataset.pieces, tally, executor)
+            cost = budget(dataset, tally, plan, executor)
             workers = executor.count_workers()
         if len(folder.staged()) != len(dataset.pieces):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
-        report = scan_report(plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out, run)
-        if (command := report["next_command"]) and command.startswith("audit fix") and _was_fixed_before(plan):
-            report["next_command"] = f"{command} --overwrite"
+        report = scan_report(
+            plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out, run, trial, cost
+        )
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()
         folder.publish({planned.key for planned in plan.pieces})
         return ScanResult(report, out, scratch)  # It reads the folder, so no other scan may have it yet.
 
 
-def _was_fixed_before(plan: Plan) -> bool:
-    output = default_output(plan.paths, plan.source)
-    return not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
-
-
 def judge_all(pieces: list[LocatedPiece], executor: PieceExecutor, folder: str, limit: int | None) -> Tally:
     tally = Tally(limit)
-
-    def enough() -> frozenset[str]:
-        return frozenset(name for name, rows in tally.total.first.items() if len(rows) == LISTED_FOR_A_RULE)
-
     tasks = (
-        (index, piece, storage.join(folder, f"part-{index:06}.parquet"), enough()) for index, piece in enumerate(pieces)
+        (
+            index,
+            piece,
+            storage.join(folder, f"part-{index:06}.parquet"),
+            tally.listed_enough(piece.planned.piece.file.split),
+        )
+        for index, piece in enumerate(pieces)
     )
     summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
     for _, own in groupby(summaries, lambda pair: pair[0].planned.piece.file.name):

@@ -24,6 +24,8 @@ __all__ = ["TokenizerSpec", "live_tokenizer", "load_tokenizer"]
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
 _SENTENCEPIECE_START = re.compile(rb"\n.\n", re.DOTALL)  # the tags of its first piece and of that piece's text
 
+PASSED_IN = "object that was passed in"  # ends the `source` of a live tokenizer
+
 
 def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> TokenizerSpec:
     if files.name in TIKTOKEN_NAMES and not files.folders:
@@ -68,7 +70,7 @@ def _no_tokenizer_json(name: str, folder: Path) -> str:
 
 def live_tokenizer(tokenizer: Any) -> TokenizerSpec:
     """From a tokenizer object of transformers, or of either line of tokenizers."""
-    source = f"the {type(tokenizer).__name__} object that was passed in"
+    source = f"the {type(tokenizer).__name__} {PASSED_IN}"
     if hasattr(tokenizer, "special_tokens_map"):
         try:
             answer = probe.describe(tokenizer)

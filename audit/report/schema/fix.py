@@ -24,6 +24,7 @@ class SampleChange(Place):
     reason: str
     detail: str | None
     length: int | None
+    target_length: NotRequired[int | None]
     output_rows: int
     output_lengths: list[int]
     text: list[str] | None  # what was kept beside the cut, and what lies across it
@@ -40,6 +41,8 @@ class SetAside(TypedDict):
 class BeforeAndAfter(TypedDict):
     before: Distribution | None
     after: Distribution | None
+    targets_before: NotRequired[Distribution | None]
+    targets_after: NotRequired[Distribution | None]
 
 
 class FixRun(TypedDict):

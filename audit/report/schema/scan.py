@@ -1,7 +1,8 @@
 """report.json."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
+from audit.report.schema.budget import Budget
 from audit.report.schema.common import (
     Distribution,
     FileReason,
@@ -71,6 +72,25 @@ class StrategyFigures(TypedDict):
     tokens: int
     answers_lost: int
     estimate: bool
+    range: NotRequired[dict[str, list[int]]]  # the least and the most that each figure is likely to be
+    obstacle: NotRequired[str | None]  # why `fix` would refuse
+
+
+class OtherLimits(TypedDict):
+    """By strategy and figure, a value for each of `limits`."""
+
+    limits: list[int]
+    strategy: str  # the one to prefer
+    low: dict[str, dict[str, list[int]]]
+    high: dict[str, dict[str, list[int]]]
+
+
+class CommandParts(TypedDict):
+    """Each command's arguments, quoted for a shell, but for those that can be chosen on the page."""
+
+    scan: str
+    fix: str
+    show: str
 
 
 class Excerpt(TypedDict):
@@ -78,6 +98,8 @@ class Excerpt(TypedDict):
     marked: str
     after: str
     kind: str  # what the marked part is: `lost` to the limit, an offending `token`, or `plain` for nothing
+    sequence: NotRequired[str]  # which one it is from, where an example has several
+    opening: NotRequired[str]  # the row's first words
 
 
 class OffendingRow(Place):
@@ -87,6 +109,7 @@ class OffendingRow(Place):
     findings: list[str]
     detail: str | None
     excerpt: Excerpt | None
+    split: NotRequired[str]
 
 
 class RenderedExample(TypedDict):
@@ -137,3 +160,6 @@ class ScanReport(ScanFacts):
     command: str | None
     next_command: str | None
     run: ScanRun
+    budget: NotRequired[Budget | None]
+    other_limits: NotRequired[OtherLimits | None]
+    command_parts: NotRequired[CommandParts | None]

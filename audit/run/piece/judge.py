@@ -16,7 +16,7 @@ from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
 from audit.formats.streams import KeptOpen
-from audit.repair.costs import strategy_costs
+from audit.repair.costs import cost_counts, cost_histograms
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
 from audit.run.piece.context import PlannedPiece, WorkerContext
@@ -138,7 +138,11 @@ def _summarise(columns: Columns, findings: Ints, bounds: Bounds, layout: Layout)
     summary.counts.update(
         examples=len(findings), with_errors=int(np.count_nonzero(errors)), with_findings=int(np.count_nonzero(findings))
     )
-    summary.counts.update(strategy_costs(columns, errors, bounds, layout))
+    summary.counts.update(cost_counts(columns, errors, bounds))
+    summary.histograms.update(cost_histograms(columns, errors, bounds, layout))
+    summary.counts["same_sides"] = int(
+        np.count_nonzero(columns["flags"] & (Flag.SAME_SIDES | Flag.EMPTY) == Flag.SAME_SIDES)
+    )
     for bits, count in zip(*Histogram.of(findings[findings > 0]).arrays(), strict=True):
         summary.broken.update(dict.fromkeys(names_in(int(bits)), int(count)))
     for name in ("length", "target_length"):

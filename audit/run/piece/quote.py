@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from audit.core.arrays import Ints, outside
-from audit.core.errors import FileFault
+from audit.core.errors import FileFault, RowFault
+from audit.core.quoting import shortened
 from audit.core.records import Bounds, Row
 from audit.formats.base import Batch, RawBatch, RowBatch
 from audit.measure.base import Measurer
@@ -18,10 +19,13 @@ from audit.measure.texts import TextMeasurer
 from audit.report.schema.scan import Excerpt
 from audit.rules.registry import names_in
 from audit.run.piece.context import PlannedPiece, WorkerContext
+from audit.shapes.builder import Example, Text
+from audit.shapes.dialogue import SYSTEM_ROLES
 from audit.tokenizing.engine import Engine
 
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
+_OPENING = 120  # characters
 _EXAMPLE_CHARACTERS = 1600
 
 
@@ -77,15 +81,43 @@ def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
 
 
 def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Excerpt:
-    example, kinds, bounds = measurer.build(RowBatch([values]))[0], measurer.builder.sequences, measurer.bounds
-    texts = [text if isinstance(text, str) else " ".join(text) for text in example.texts]
-    for index, text in enumerate(texts if "unreadable-row" not in findings else ()):
-        limit = bounds.max_target_length if kinds[min(index, len(kinds) - 1)].is_target else bounds.max_length
+    example = measurer.build(RowBatch([values]))[0]
+    excerpt = _marked_text(measurer, example, findings)
+    if excerpt is None:
+        first = _joined(example.texts[0]) or repr(values)[: 2 * _AROUND + 1]
+        excerpt = _excerpt(first, 0, 0, "plain", 2 * _AROUND)
+    excerpt["opening"] = _opening(measurer, values, example)
+    return excerpt
+
+
+def _joined(text: Text) -> str:
+    return text if isinstance(text, str) else " ".join(text)
+
+
+def _opening(measurer: TextMeasurer, values: Row, example: Example) -> str:
+    """A system prompt is often the same in every row, so a conversation is known by its first turn after that."""
+    start = 0
+    with suppress(RowFault):
+        dialogue = measurer.builder.dialogue(values) if example.own_text else None
+        words = (turn.words for turn in (dialogue.turns if dialogue else ()) if turn.speaker not in SYSTEM_ROLES)
+        start = max(example.own_text.find(next(words, "")), 0)
+    own = example.own_text
+    return " ".join(shortened(own[place:], _OPENING) for place in dict.fromkeys((0, start)))
+
+
+def _marked_text(measurer: TextMeasurer, example: Example, findings: list[str]) -> Excerpt | None:
+    kinds, bounds = measurer.builder.sequences, measurer.bounds
+    for index, text in enumerate(map(_joined, example.texts) if "unreadable-row" not in findings else ()):
+        kind = kinds[min(index, len(kinds) - 1)]
+        limit = bounds.max_target_length if kind.is_target else bounds.max_length
         if text and (excerpt := _quote_sequence(measurer, text, limit, findings)):
+            if len(example.texts) > 1:
+                repeats = index >= len(kinds) - 1 and len(example.texts) > len(kinds)
+                excerpt["sequence"] = f"{kind.name} {index - len(kinds) + 2}" if repeats else kind.name
             return excerpt
     if "special-token-in-text" in findings and (match := measurer.control_pattern.search(example.own_text)):
         return _excerpt(example.own_text, *match.span(), "token")
-    return _excerpt(texts[0] or repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+    return None
 
 
 def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Excerpt | None:

@@ -69,7 +69,7 @@ class _Saved:
 def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
     if saved := read_receipt(task.base):
         return replace(Repaired(**saved), reused=True)
-    tally = PieceTally(task.located)
+    tally = PieceTally(task.located, context.bounds)
     if not task.rewrites:
         for columns, _ in saved_measurements(task.located.saved):
             tally.add(columns, {}, [])

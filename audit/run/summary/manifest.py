@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import numpy as np
-
 from audit.core import storage
 from audit.core.histogram import Histogram
 from audit.core.quoting import listed, shell_command
@@ -33,6 +31,7 @@ class FixTally:
         self.file_rows: Counter[str] = Counter()  # in the output
         self.file_reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.before, self.after = Histogram(), Histogram()
+        self.targets_before, self.targets_after = Histogram(), Histogram()
         self.samples: defaultdict[str | None, list[SampleChange]] = defaultdict(list)  # by reason; None for cuts
         self.classes: Counter[int] = Counter()  # rows, by class key
         self.classes_lost: Counter[int] = Counter()
@@ -45,8 +44,10 @@ class FixTally:
         self.file_rows[file.name] += repaired.counts["output_rows"]
         self.file_reasons[file.name].update(repaired.reasons)
         self.reused += repaired.reused
-        for histogram, sides in ((self.before, repaired.before), (self.after, repaired.after)):
-            histogram.add(Histogram(*(np.array(side, np.int64) for side in sides)))
+        self.before.add(Histogram.from_lists(repaired.before))
+        self.after.add(Histogram.from_lists(repaired.after))
+        self.targets_before.add(Histogram.from_lists(repaired.targets_before))
+        self.targets_after.add(Histogram.from_lists(repaired.targets_after))
         for key, rows, lost in repaired.classes if len(self.classes) <= MOST_CLASSES else ():
             self.classes[key] += rows
             self.classes_lost[key] += lost
@@ -73,7 +74,7 @@ def _shown(samples: list[SampleChange], with_text: bool) -> list[SampleChange]:
 def fix_manifest(
     plan: Plan, settings: FixSettings, setup: SetupFacts, tally: FixTally, output: str, dry_run: bool
 ) -> Manifest:
-    limit = plan.context.bounds.max_length
+    limit, target_limit = plan.context.bounds.max_length, plan.context.bounds.max_target_length
     reasons = sum(tally.file_reasons.values(), Counter[str]())
     samples = {reason: _shown(group, plan.settings.excerpts) for reason, group in tally.samples.items()}
     provenance = common.provenance(plan)
@@ -104,6 +105,8 @@ def fix_manifest(
         "statistics": {
             "before": statistics.distribution(tally.before, limit),
             "after": statistics.distribution(tally.after, limit),
+            "targets_before": statistics.distribution(tally.targets_before, target_limit),
+            "targets_after": statistics.distribution(tally.targets_after, target_limit),
         },
     }
 

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import chain, zip_longest
 
-from audit.core import storage
-from audit.core.quoting import shell_command
-from audit.core.settings import as_flags
 from audit.formats.registry import format_of
+from audit.report.schema.budget import Budget
 from audit.report.schema.common import FORMAT, Finding
 from audit.report.schema.scan import (
     BadId,
@@ -22,14 +19,14 @@ from audit.report.schema.scan import (
     ScanReport,
     ScanRun,
     Statistics,
-    StrategyFigures,
 )
 from audit.rules.base import SEVERITIES, SetupFacts
 from audit.rules.registry import ROW_RULES, error_bits, names_in
-from audit.run.piece.judge import LocatedPiece, Offender, Summary
+from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, Summary
 from audit.run.piece.quote import Quote
+from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
-from audit.run.summary import common, statistics, verdict
+from audit.run.summary import advice, common, statistics, strategies, verdict
 
 MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
@@ -43,6 +40,7 @@ class Tally:
         self.total = Summary()
         self.splits: dict[str, Summary] = {}
         self.files: list[FileFigures] = []
+        self.rows_to_cut: list[int] = []  # for each piece
         self.limit = limit
 
     def add_file(self, summaries: Iterable[tuple[LocatedPiece, Summary]]) -> None:
@@ -50,10 +48,11 @@ class Tally:
         for located, summary in summaries:
             file = located.planned.piece.file
             self.total.add(summary)
-            bare = Summary(summary.counts, summary.broken)
-            bare.histograms["length"] = summary.histograms["length"]
+            self.rows_to_cut.append(summary.counts["cut.rows"])
+            bare = Summary(summary.counts, summary.broken, first=summary.first)
+            bare.histograms.update({name: summary.histograms[name] for name in ("length", "target_length")})
             own.add(bare)
-        self.splits.setdefault(file.split, Summary()).add(own)
+            self.splits.setdefault(file.split, Summary()).add(bare)
         charted = len(self.files) < _MOST_CHARTED_FILES
         self.files.append(
             {
@@ -64,6 +63,11 @@ class Tally:
                 **self.part(own, charted),
             }
         )
+
+    def listed_enough(self, split: str) -> frozenset[str]:
+        """The rules for which no more rows of this split are needed."""
+        first = self.splits[split].first if split in self.splits else {}
+        return frozenset(name for name, rows in first.items() if len(rows) == LISTED_FOR_A_RULE)
 
     def part(self, summary: Summary, charted: bool = True) -> PartFigures:
         lengths = summary.histograms["length"]
@@ -77,11 +81,12 @@ class Tally:
         }
 
 
-def listed_offenders(total: Summary) -> list[Offender]:
-    """The longest rows, then each rule's first rows in turn, so that a rare rule is never crowded out."""
-    by_rule = [total.first[rule.name] for rule in ROW_RULES if rule.name in total.first]
+def listed_offenders(tally: Tally) -> list[Offender]:
+    """The longest rows, then the first rows of each rule in each split in turn, so that none is crowded out."""
+    splits = tally.splits.values()
+    by_rule = [split.first[rule.name] for split in splits for rule in ROW_RULES if rule.name in split.first]
     in_turn = filter(None, chain.from_iterable(zip_longest(*by_rule)))
-    return list(dict.fromkeys([*total.longest, *in_turn]))[:MOST_OFFENDERS]
+    return list(dict.fromkeys([*tally.total.longest, *in_turn]))[:MOST_OFFENDERS]
 
 
 def scan_report(
@@ -94,6 +99,8 @@ def scan_report(
     bad_ids: Counter[int],
     out: str,
     run: ScanRun,
+    trial: Trial,
+    budget: Budget | None,
 ) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
     commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
@@ -124,7 +131,7 @@ def scan_report(
         "loader_notes": common.file_reasons(setup.loader_notes),
         "not_checked": verdict.not_checked(plan, total),
         **common.provenance(plan),
-        "strategies": {name: _strategy(name, total) for name in ("truncate", "chunk", "drop")},
+        "strategies": strategies.strategies(total, trial, plan),
         "statistics": _statistics(tally, plan, bad_tokens),
         "example": _example(pieces, total, quotes.get(None)),
         "offenders": [
@@ -132,29 +139,20 @@ def scan_report(
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
     }
-    advice = verdict.recommendation(facts, plan)
-    # Where the work ran says nothing about its result.
-    flags = as_flags(replace(plan.settings, workers=None, ray=None))
-    scan = ["audit", "scan", *map(storage.relative_to_here, plan.paths), *flags, *common.out_flag(out)]
+    judged, advised = verdict.verdict(facts, verdict.doubts(plan)), advice.recommendation(facts, plan)
+    commands = advice.Commands(plan, out)
     return {
         "tool": "audit",
         "format": FORMAT,
-        "verdict": verdict.verdict(facts, verdict.doubts(plan)),
+        "verdict": judged,
         **facts,
-        "recommendation": advice,
-        "command": None if plan.in_memory else shell_command(scan),
-        "next_command": verdict.next_command(facts, advice, scan, common.out_flag(out), plan.in_memory),
+        "recommendation": advised,
+        "command": commands.scan(),
+        "next_command": commands.next(facts, advised, judged["status"] == "errors"),
         "run": run,
-    }
-
-
-def _strategy(name: str, total: Summary) -> StrategyFigures:
-    return {
-        "examples": total.counts[f"{name}.examples"],
-        "rows": total.counts[f"{name}.rows"],
-        "tokens": total.counts[f"{name}.tokens"],
-        "answers_lost": total.counts[f"{name}.answers_lost"],
-        "estimate": name != "drop" and total.broken["too-long"] > 0,
+        "budget": budget,
+        "other_limits": strategies.other_limits(total, plan),
+        "command_parts": commands.parts(),
     }
 
 
@@ -189,6 +187,7 @@ def _offender(offender: Offender, pieces: list[LocatedPiece], quote: Quote | Non
     names = names_in(offender.findings)
     return {
         "file": pieces[offender.piece].planned.piece.file.name,
+        "split": pieces[offender.piece].planned.piece.file.split,
         "row": offender.row,
         "line": offender.line,
         "length": offender.length,

@@ -29,7 +29,10 @@ def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> 
         return {"lengths": values.tolist(), "counts": counts.tolist()}
     exact_to = min(_ALWAYS_EXACT_TO, most)
     steps = exact_to * _STEP ** np.arange(np.log(values[-1] / exact_to) / np.log(_STEP))
-    grid = np.sort(np.concatenate([np.arange(exact_to), steps.astype(np.int64), [limit or 0, values[-1]]]))
+    round_limits = 1 << np.arange(int(values[-1]).bit_length())
+    grid = np.sort(
+        np.concatenate([np.arange(exact_to), steps.astype(np.int64), round_limits, [limit or 0, values[-1]]])
+    )
     rounded = grid[np.searchsorted(grid, values)]
     starts = np.flatnonzero(np.diff(rounded, prepend=-1))
     return {

@@ -1,12 +1,12 @@
-"""Puts a scan's figures into sentences: what is wrong, what was not checked, and what to do next."""
+"""Puts a scan's figures into sentences: what is wrong, and what was not checked."""
 
 from __future__ import annotations
 
-from audit.core.quoting import counted, listed, share, shell_command
+from audit.core.quoting import counted, listed, share
 from audit.core.records import Bounds
-from audit.report.schema.scan import BadId, Recommendation, ScanFacts, Verdict
+from audit.report.schema.scan import BadId, ScanFacts, Verdict
 from audit.rules.base import RowRule
-from audit.rules.rows import answer_cut_off, id_out_of_range, too_long
+from audit.rules.rows import answer_cut_off, id_out_of_range, pair_collapses, too_long
 from audit.run.piece.judge import Summary
 from audit.run.plan import Plan
 from audit.shapes.registry import shape_of
@@ -28,7 +28,15 @@ def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_t
         return f"{start}: ids outside {table}: {listed(names[:5])}{' and others' if names[5:] else ''}."
     if rule is answer_cut_off and (whole := total.histograms["answer_start"].above(bounds.max_length)):
         return f"{start}: {rule.title}; {whole:,} would keep no supervised token at all."
+    if rule is pair_collapses:
+        return f"{start}: {_collapsed(count, total.counts['same_sides'])}."
     return f"{start}: {rule.title}."
+
+
+def _collapsed(count: int, same: int) -> str:
+    if 0 < same < count:
+        return f"chosen and rejected are the same in {same:,}, and differ only past the limit in {count - same:,}"
+    return "chosen and rejected are the same" if same else "chosen and rejected differ only past the limit"
 
 
 def _too_long(total: Summary, bounds: Bounds) -> str:
@@ -112,7 +120,7 @@ def verdict(report: ScanFacts, doubted: dict[str, str]) -> Verdict:
         text += f", with {counted(len(warned), 'warning')} to read." if warned else "."
     text = " ".join([text, *doubted.values()])
     if report["model"]["stand_in"]:
-        text += f" No model was named, so {report['model']['name']} was used as a stand-in."
+        text += f" No model was named, so {report['model']['name']} was used as a stand-in. Pass --model."
     return {"status": status, "text": text}
 
 
@@ -123,46 +131,3 @@ def _why_not_to_train(report: ScanFacts) -> str | None:
         return f"{bad:,} of {counted(report['examples'], 'example')} {'has an error' if bad == 1 else 'have errors'}"
     errors = [finding["rule"] for finding in report["findings"] if finding["severity"] == "error"]
     return f"the rows fit, but the set-up is wrong ({errors[0]})" if errors else None
-
-
-def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
-    if not report["examples_with_errors"]:
-        return None
-    too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
-    if not too_long:
-        return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
-    layouts = [layout for _, layout in plan.files]
-    if any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in layouts):
-        options, tokens = report["strategies"], report["tokens"]
-        kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
-        reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
-        return {"strategy": "chunk", "reason": reason}
-    return _truncate_or_drop(report, too_long[0], shape_of(layouts[0]).why_not_chunk or "this shape cannot be chunked")
-
-
-def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
-    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
-    limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
-    remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
-    if not saved:
-        return {"strategy": "drop", "reason": f"These answers {remedy}"}
-    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why_not_chunk}."
-    if report["statistics"]["answers"] and too_long > 2 * saved:
-        reason += f" Most of the long examples are still lost: their answers {remedy}"
-    return {"strategy": "truncate", "reason": reason}
-
-
-def next_command(
-    report: ScanFacts, advice: Recommendation | None, scan: list[str], out: list[str], in_memory: bool
-) -> str | None:
-    if in_memory:
-        return f'audit.fix(dataset, strategy="{advice["strategy"]}", output="fixed", ...)' if advice else None
-    if report["unreadable_files"] or (advice and not report["strategies"][advice["strategy"]]["rows"]):
-        return shell_command(scan)  # No repair would leave a row.
-    if advice:
-        return shell_command(["audit", "fix", "--strategy", advice["strategy"], *out])
-    if report["model"]["stand_in"]:
-        return shell_command([*scan, "--model", "YOUR_MODEL"])
-    if report["limits"]["max_length"] is None:
-        return shell_command([*scan, "--max-length", "YOUR_LIMIT"])
-    return shell_command(scan) if _why_not_to_train(report) else None

@@ -1,0 +1,119 @@
+"""Second looks at a measured piece: the lengths of neighbouring rows, and a real repair of a few long ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from audit.core.arrays import Ints
+from audit.core.errors import FileFault
+from audit.core.measurements import Columns
+from audit.core.records import Flag
+from audit.core.settings import FixSettings
+from audit.formats.base import Batch
+from audit.repair.costs import CUTTING, Figures, answers_in, needs_a_cut
+from audit.repair.driver import Repairer, verdicts_of
+from audit.repair.ties.guard import TiedColumn
+from audit.rules.registry import error_bits, judge
+from audit.run.piece.context import WorkerContext
+from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.measure import saved_measurements
+
+_ROWS_REACHED = 50_000  # A compressed file is one piece however large, and reading it all again would show.
+
+
+def _tables(located: LocatedPiece, stop: int) -> Iterator[Columns]:
+    for columns, _ in saved_measurements(located.saved):
+        yield columns
+        if (stop := stop - len(columns["flags"])) <= 0:
+            return
+
+
+def lengths_in(_: WorkerContext, task: tuple[LocatedPiece, list[range]]) -> list[list[int]]:
+    """For each range of the piece's rows, the lengths of those that were measured."""
+    located, ranges = task
+    found: list[list[int]] = [[] for _ in ranges]
+    first = 0
+    for columns in _tables(located, ranges[-1].stop):
+        for lengths, rows in zip(found, ranges, strict=True):
+            own = slice(max(rows.start - first, 0), max(rows.stop - first, 0))
+            lengths += columns["length"][own][columns["flags"][own] & Flag.UNMEASURED == 0].tolist()
+        first += len(columns["flags"])
+    return found
+
+
+class TriedRow(NamedTuple):
+    length: int
+    answers: int
+    result: Figures
+
+
+@dataclass
+class Trial:
+    rows: dict[str, list[TriedRow]] = field(default_factory=lambda: {name: [] for name in CUTTING})  # by strategy
+    obstacle: str | None = None  # why `fix` would refuse to cut
+
+    def add(self, other: Trial) -> None:
+        for name, rows in other.rows.items():
+            self.rows[name] += rows
+        self.obstacle = self.obstacle or other.obstacle
+
+
+class TrialTask(NamedTuple):
+    located: LocatedPiece
+    rows: int
+    longest: int  # Longer rows would take too long.
+
+
+def try_repairs(context: WorkerContext, task: TrialTask) -> Trial:
+    tables = list(_tables(task.located, _ROWS_REACHED))
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    errors = judge(columns, context.bounds) & error_bits(context.bounds)
+    candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= task.longest))
+    chosen = _spread_by_length(candidates, columns["length"], task.rows)
+    trial, first = Trial(), 0
+    with suppress(FileFault):
+        for batch in task.located.planned.batches(whole_rows=True) if len(chosen) else ():
+            own = {name: values[first : first + batch.size] for name, values in columns.items()}
+            places = chosen[(chosen >= first) & (chosen < first + batch.size)] - first
+            if len(places):
+                trial.add(_try_batch(context, task.located, batch, own, places))
+            if (first := first + batch.size) > chosen[-1]:
+                break
+    return trial
+
+
+def _spread_by_length(rows: Ints, lengths: Ints, most: int) -> Ints:
+    """One from each of `most` equal bands, so that the sample has short and long rows in their true proportion."""
+    if len(rows) <= most:
+        return rows
+    by_length = rows[np.argsort(lengths[rows], kind="stable")]
+    edges = np.arange(most + 1) * len(rows) // most
+    return np.sort(by_length[np.random.default_rng(len(rows)).integers(edges[:-1], edges[1:])])
+
+
+def _try_batch(context: WorkerContext, located: LocatedPiece, batch: Batch, columns: Columns, places: Ints) -> Trial:
+    measurer = context.measurer(located.planned.layout)
+    picked = {name: values[places] for name, values in columns.items()}
+    verdicts = dict(zip(places.tolist(), verdicts_of(picked, context.bounds), strict=True))
+    lengths = np.pad(columns["length"], (0, batch.size - len(columns["length"]))).tolist()
+    trial = Trial()
+    for strategy in CUTTING:
+        if strategy == "chunk" and not measurer.shape.can_chunk(located.planned.layout):
+            trial.rows["chunk"] = list(trial.rows["truncate"])
+            continue
+        try:
+            outcomes = Repairer(measurer, FixSettings(strategy=strategy)).repair(batch, verdicts, lengths)
+        except TiedColumn as tied:
+            return Trial(obstacle=f"the column {tied.tie.column} {tied.tie.why}")
+        for row, answers in zip(verdicts, answers_in(picked).tolist(), strict=True):
+            outputs = outcomes[row].outputs
+            tokens = sum(output.verdict.length for output in outputs)
+            lost = outcomes[row].answers_lost if outputs else answers
+            result = Figures(int(bool(outputs)), len(outputs), tokens, lost)
+            trial.rows[strategy].append(TriedRow(lengths[row], answers, result))
+    return trial

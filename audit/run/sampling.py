@@ -1,0 +1,56 @@
+"""Chooses the rows that a scan looks at a second time. The choice depends on the data alone, never on the workers."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from audit.run.executors import PieceExecutor
+from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.trial import Trial, TrialTask, lengths_in, try_repairs
+from audit.run.summary.batching import PACKED_TOGETHER
+from audit.run.summary.scan_report import Tally
+
+_MOST_RUNS = 16
+# The most rows that a trial repairs, and the most tokens. Where there is no answer to lose, lengths tell nearly all.
+_TRIAL_WITH_ANSWERS, _TRIAL_WITHOUT = (100, 80_000), (16, 20_000)
+_TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
+_REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
+
+
+def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> list[list[int]]:
+    """The lengths in evenly spaced runs of neighbouring rows. How well rows pack depends on their order."""
+    edges = np.cumsum([0, *(piece.rows for piece in pieces)]).tolist()
+    count = -(-edges[-1] // PACKED_TOGETHER)
+    taken = min(count, _MOST_RUNS)
+    wanted: defaultdict[int, dict[int, range]] = defaultdict(dict)  # by piece, then by run
+    for run in range(taken):
+        start = (2 * run + 1) * count // (2 * taken) * PACKED_TOGETHER
+        stop = min(start + PACKED_TOGETHER, edges[-1])
+        for piece in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
+            wanted[piece][run] = range(max(start - edges[piece], 0), stop - edges[piece])
+    runs: list[list[int]] = [[] for _ in range(taken)]
+    results = executor.map(lengths_in, ((pieces[piece], list(own.values())) for piece, own in wanted.items()))
+    for own, found in zip(wanted.values(), results, strict=True):
+        for run, lengths in zip(own, found, strict=True):
+            runs[run] += lengths
+    return runs
+
+
+def try_strategies(pieces: Sequence[LocatedPiece], tally: Tally, executor: PieceExecutor) -> Trial:
+    """Repairs a few of the rows that need a cut."""
+    trial, counts, long_rows = Trial(), tally.total.counts, tally.rows_to_cut
+    if not (total := counts["cut.rows"]):
+        return trial
+    most_rows, most_tokens = _TRIAL_WITH_ANSWERS if tally.total.histograms["answer_end"].count else _TRIAL_WITHOUT
+    allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
+    rows = max(min(total, most_rows, allowed * total // counts["cut.tokens"]), 1)
+    size = sum(piece.planned.piece.weight for piece in pieces)
+    draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
+    drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
+    tasks = (TrialTask(pieces[piece], times * rows // draws, allowed) for piece, times in drawn.items())
+    for result in executor.map(try_repairs, tasks):
+        trial.add(result)
+    return trial

@@ -1,0 +1,109 @@
+"""Which repair to choose, and the commands that a report prints. Each runs as printed, whatever is scanned later."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from audit.core import storage
+from audit.core.quoting import counted, share, shell_command
+from audit.core.settings import Settings, as_flags
+from audit.report.schema.scan import CommandParts, Recommendation, ScanFacts
+from audit.run.plan import Plan
+from audit.run.summary.common import out_flag
+from audit.runtime.output_folder import MANIFEST, default_output
+from audit.shapes.registry import shape_of
+from audit.tokenizing.tokenizer import PASSED_IN
+
+_FEWEST_FOR_MOST = 8  # Below this, a loss is a few stray rows, whatever its share.
+_PREVIEW = ["--allow-loss", "--dry-run"]
+
+
+def is_most(lost: int, rows: int) -> bool:
+    """Whether `fix` would stop rather than set aside so many."""
+    return lost >= _FEWEST_FOR_MOST and 2 * lost > rows
+
+
+def advises_chunks(plan: Plan) -> bool:
+    return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for _, layout in plan.files)
+
+
+def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
+    if not report["examples_with_errors"]:
+        return None
+    too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
+    options, tokens = report["strategies"], report["tokens"]
+    if not too_long:
+        return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
+    if obstacle := options["truncate"].get("obstacle"):
+        return {"strategy": "drop", "reason": f"No row can be cut, since {obstacle}."}
+    if advises_chunks(plan):
+        kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
+        reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
+        return {"strategy": "chunk", "reason": reason}
+    why_not_chunk = shape_of(plan.files[0][1]).why_not_chunk or "this shape cannot be chunked"
+    return _truncate_or_drop(report, too_long[0], why_not_chunk)
+
+
+def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
+    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
+    limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
+    remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
+    if not saved:
+        return {"strategy": "drop", "reason": f"These answers {remedy}"}
+    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why_not_chunk}."
+    if report["statistics"]["answers"] and too_long > 2 * saved:
+        reason += f" Most of the long examples are still lost: their answers {remedy}"
+    return {"strategy": "truncate", "reason": reason}
+
+
+class Commands:
+    def __init__(self, plan: Plan, out: str) -> None:
+        self._plan, self._out = plan, out_flag(out)
+        # Where the work ran says nothing about its result.
+        self._settings = replace(plan.settings, workers=None, ray=None)
+
+    def _scan_words(self, settings: Settings) -> list[str]:
+        return [*map(storage.relative_to_here, self._plan.paths), *as_flags(settings), *self._out]
+
+    def _fix_words(self, settings: Settings) -> list[str]:
+        output = default_output(self._plan.paths, self._plan.source)
+        was_fixed = not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
+        words = self._scan_words(replace(settings, fail_on="error", batch_size=None))
+        return [*words, "--overwrite"] if was_fixed else words
+
+    def scan(self) -> str | None:
+        return None if self._plan.in_memory else shell_command(["audit", "scan", *self._scan_words(self._settings)])
+
+    def parts(self) -> CommandParts | None:
+        if self._plan.in_memory:
+            return None
+        rest = replace(self._settings, max_length=None, max_target_length=None, batch_size=None)
+        scan, fix = shell_command(self._scan_words(rest)), shell_command(self._fix_words(rest))
+        return {"scan": scan, "fix": fix, "show": shell_command(self._out)}
+
+    def next(self, report: ScanFacts, advice: Recommendation | None, has_errors: bool) -> str | None:
+        """Where no repair can help, it is the scan again, for once the cause is mended."""
+        if advice is None:
+            return self.scan() if has_errors else None
+        strategy = advice["strategy"]
+        if self._plan.in_memory:
+            return self._python_call(strategy)
+        if report["unreadable_files"] or _empties_a_split(report, strategy):
+            return self.scan()
+        fewest_kept = report["strategies"][strategy]["range"]["examples"][0]
+        preview = _PREVIEW if is_most(report["examples"] - fewest_kept, report["examples"]) else []
+        return shell_command(["audit", "fix", "--strategy", strategy, *self._fix_words(self._settings), *preview])
+
+    def _python_call(self, strategy: str) -> str:
+        usual, own = vars(Settings()), vars(replace(self._settings, fail_on="error", batch_size=None))
+        arguments = {"strategy": strategy, "output": "fixed"} | {k: v for k, v in own.items() if v != usual[k]}
+        written = [f"{name}={value!r}" for name, value in arguments.items()]
+        tokenizer = self._plan.context.tokenizer
+        live = ["tokenizer=tokenizer"] if tokenizer and PASSED_IN in tokenizer.source else []
+        return f"audit.fix(dataset, {', '.join([*written, *live])})"
+
+
+def _empties_a_split(report: ScanFacts, strategy: str) -> bool:
+    if strategy == "drop":
+        return any(split["with_errors"] == split["examples"] for split in report["statistics"]["splits"])
+    return not report["strategies"][strategy]["rows"]

@@ -1,0 +1,80 @@
+"""What an epoch will cost at the chosen limit and batch size, and which limit to choose."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from audit.core.histogram import Histogram
+from audit.core.records import Bounds
+from audit.report.schema.budget import Budget, RecommendedLimit
+from audit.run.executors import PieceExecutor
+from audit.run.measure_all import MeasuredDataset
+from audit.run.plan import Plan
+from audit.run.sampling import sample_runs
+from audit.run.summary import batching, statistics
+from audit.run.summary.scan_report import Tally
+
+USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
+_TRAINING = "train"
+_PERCENT_TO_HOLD = 99
+_SMALLEST_RECOMMENDED = 16
+
+
+def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceExecutor) -> Budget | None:
+    """Of the training split, if there are several and one is so named."""
+    split = _TRAINING if _TRAINING in tally.splits and len(tally.splits) > 1 else None
+    histograms = (tally.splits[split] if split else tally.total).histograms
+    lengths, targets = histograms["length"], histograms["target_length"]
+    bounds, settings = plan.context.bounds, plan.settings
+    if not lengths.total:
+        return None
+    limit = bounds.max_length or int(lengths.arrays()[0][-1])
+    batch_size = settings.batch_size or USUAL_BATCH_SIZE
+    runs = sample_runs([piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)], executor)
+    cut_at = None if bounds.packed else limit
+    fed = _tokens_within(lengths, cut_at)
+    packed = math.ceil(fed / limit) if bounds.packed else batching.packed_sequences(runs, lengths.count, fed, limit)
+    starts, stops = Histogram(), Histogram()
+    supervised = _tokens_within(stops, cut_at) - _tokens_within(starts, cut_at) if stops.count else None
+    return {
+        "split": split,
+        "max_length": limit,
+        "batch_size": batch_size,
+        "examples": lengths.count,
+        "tokens_fed": fed,
+        "tokens_supervised": _tokens_within(targets, bounds.max_target_length) if targets.count else supervised,
+        "tokens_lost": lengths.total - fed,
+        "padding_share": batching.padding_share(lengths, limit, batch_size, grouped=False),
+        "grouped_padding_share": batching.padding_share(lengths, limit, batch_size, grouped=True),
+        "packed_sequences": packed,
+        "steps": math.ceil(lengths.count / batch_size),
+        "packed_steps": math.ceil(packed / batch_size),
+        "resliced": bounds.packed,
+        "recommended": None if bounds.packed else _recommended(lengths, bounds, settings.reserve),
+        "basis": {
+            "lengths": statistics.stored(lengths, limit) if split else None,
+            "supervised_starts": statistics.stored(starts, limit),
+            "supervised_stops": statistics.stored(stops, limit),
+            "runs": runs,
+        },
+    }
+
+
+def _tokens_within(lengths: Histogram, limit: int | None) -> int:
+    values, counts = lengths.arrays()
+    return lengths.total if limit is None else int((np.minimum(values, limit) * counts).sum())
+
+
+def _recommended(lengths: Histogram, bounds: Bounds, reserve: int) -> RecommendedLimit:
+    """The smallest power of two that holds nearly every example, or else the most that the model allows."""
+    needed = max(lengths.covering((_PERCENT_TO_HOLD,))[0] + reserve, _SMALLEST_RECOMMENDED)
+    wanted = (1 << (needed - 1).bit_length()) - reserve
+    limit = min(wanted, bounds.crash_length or wanted, bounds.trained_length or wanted)
+    return {
+        "max_length": limit + reserve,
+        "examples_cut": lengths.above(limit),
+        "tokens_lost": lengths.total - _tokens_within(lengths, limit),
+        "is_the_models_most": limit < wanted,
+    }
