@@ -15,6 +15,7 @@ Edits: TypeAlias = dict[int, list[Row]]
 
 EVERY_ITEM = "*"  # in a path: each item of a list
 IGNORED_LABEL = -100
+NEVER = 2**62  # as a position
 MISSING_LABEL = -(2**63)
 ANSWER_POSITIONS = ("start_positions", "end_positions")
 UNANSWERABLE = "unanswerable"  # the class of a question whose context does not hold its answer
@@ -39,6 +40,8 @@ class Flag:
     BAD_LABEL = 8192
     WORD_WITHOUT_TOKEN = 16384
     FALSE_NEGATIVE = 32768
+    MALFORMED_CHAT = 1 << 24
+    SHIFTED_LABELS = 1 << 25
 
     UNMEASURED = UNREADABLE | TEMPLATE_ERROR
 
@@ -64,6 +67,11 @@ class Bounds:
     packed: bool = False
     writes_labels: bool = False  # `--emit ids`, under which a lone token has nothing to learn from
     cut_by_trainer: bool = False  # whether `max_length` is the trainer's and not the model's
+    stop_ids: tuple[int, ...] = ()  # that end generation; none for a model that does not generate
+    output_rows: int | None = None  # where the model can write fewer tokens than it can read
+    untrained_ids: tuple[int, ...] = ()  # whose embedding row is all zero
+    ignored_rules: tuple[str, ...] = ()  # by --ignore
+    dropped_rules: tuple[str, ...] = ()  # by --drop-rule, which makes a warning an error
 
     @property
     def hard_limit(self) -> bool:

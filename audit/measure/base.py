@@ -10,6 +10,7 @@ from audit.core.arrays import Ragged, outside
 from audit.core.measurements import Measurements
 from audit.core.records import Bounds, Flag, Layout
 from audit.formats.base import Batch, ragged_from_lists
+from audit.measure import teaching
 from audit.measure.labels import measure_labels
 from audit.shapes.builder import Builder
 from audit.shapes.cells import unpack_json
@@ -37,11 +38,21 @@ class Measurer(ABC):
             measurements.flag(batch.filled(column), Flag.MEDIA)
         measurements.fault(batch.faults)
         self._count_bad_ids(measurements)
+        self._add_what_it_teaches(measurements)
         # A row that was never built is not also empty, ragged or anything else.
         flags = measurements.columns["flags"]
         flags[flags & Flag.UNREADABLE > 0] = Flag.UNREADABLE
-        flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MEDIA
+        flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT | Flag.MEDIA
         return measurements
+
+    def _add_what_it_teaches(self, measurements: Measurements) -> None:
+        bounds, is_generated = self.bounds, self.shape.learns_its_tokens and "class_label" not in measurements.columns
+        if is_generated:
+            teaching.add_first_stop(measurements, bounds, is_stored=not self.shape.tokenizes)
+        if is_generated and bounds.output_rows and "max_label" not in measurements.columns:
+            teaching.add_largest_label(measurements)
+        if bounds.untrained_ids:
+            teaching.add_untrained_tokens(measurements, bounds, self.engine)
 
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:

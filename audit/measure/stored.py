@@ -11,6 +11,7 @@ from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
+from audit.measure.teaching import are_shifted
 from audit.shapes.cells import unpack_json
 from audit.tokenizing.engine import Engine
 
@@ -102,7 +103,10 @@ class StoredMeasurer(Measurer):
                 measurements.columns["target_length"] = labels.lengths
                 measurements.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
                 return
-            measurements.supervise(_runs(learned, labels), self.bounds.causal and not self.bounds.labels_are_classes)
+            shifts = self.bounds.causal and not self.bounds.labels_are_classes
+            measurements.supervise(_runs(learned, labels), shifts)
+            if shifts:
+                measurements.flag(are_shifted(stored, labels), Flag.SHIFTED_LABELS)
         elif masks:
             learned = masks[0].values != 0
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):

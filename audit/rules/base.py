@@ -58,6 +58,8 @@ class RowRule(Rule):
     harmless_when_packed: bool = False
 
     def severity_under(self, bounds: Bounds) -> str:
+        if self.name in bounds.dropped_rules:
+            return "error"
         return "note" if bounds.packed and self.harmless_when_packed else self.severity
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from audit.core.arrays import Ints
 from audit.core.measurements import Columns
 from audit.core.records import Bounds
-from audit.rules import rows, setup, tasks  # noqa: F401  Importing a file of rules registers them.
+from audit.rules import rows, setup, tasks, teaching  # noqa: F401  Importing a file of rules registers them.
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, Rule
 
 __all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge", "names_in"]
@@ -21,7 +21,7 @@ def judge(columns: Columns, bounds: Bounds) -> Ints:
     """For each row, the bits of the rules that it breaks."""
     findings = np.zeros(len(columns["flags"]), np.int64)
     for index, rule in enumerate(ROW_RULES):
-        if (broken := rule.check(columns, bounds)) is not None:
+        if rule.name not in bounds.ignored_rules and (broken := rule.check(columns, bounds)) is not None:
             findings[broken] |= 1 << index
     return findings
 

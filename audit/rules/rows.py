@@ -146,13 +146,13 @@ def template_error(rows: Columns, bounds: Bounds) -> Mask:
     title="a label outside the head",
     happens="The loss fails with `t >= 0 && t < n_classes` or `Target is out of bounds`.",
     why="A label other than -100 is missing or negative, or is not below the number of classes (for token labels, "
-    "the size of the vocabulary; for multiple choice, the number of choices). Or there are more names than classes, "
+    "the rows of the output table; for multiple choice, the number of choices). Or there are more names than classes, "
     "and this row has one of the rarest; a multi-hot list has the wrong width; or a score is NaN.",
     advice="Number the classes from 0, and pass the head's real size as `--num-labels`. `audit fix` sets these "
     "rows aside.",
 )
 def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
-    vocabulary = bounds.target_embedding_rows or bounds.embedding_rows
+    vocabulary = bounds.output_rows or bounds.target_embedding_rows or bounds.embedding_rows
     wrong = _outside(rows, "min_label", "max_label", bounds.num_labels if bounds.labels_are_classes else vocabulary)
     # One output is regression. A language model with no head named does not read the label at all.
     if "class_label" in rows and bounds.num_labels != 1 and (bounds.num_labels or not bounds.causal):
@@ -210,7 +210,7 @@ def ragged_columns(rows: Columns, bounds: Bounds) -> Mask:
     severity="warning",
     title="the chat template leaves content out",
     happens="The model never sees that part of the row, and may learn to call tools that it was not shown.",
-    why="The template ignores the row's tools, a tool call, or a message's role.",
+    why="The template ignores the row's tools, a tool call or a message's role, or strips an answer's reasoning.",
     advice="Pass a template that supports them with `--chat-template`, and train with the same one.",
 )
 def template_drops_content(rows: Columns, bounds: Bounds) -> Mask:

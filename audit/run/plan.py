@@ -25,6 +25,7 @@ from audit.rules.base import SetupFacts
 from audit.run.bounds import RequestedLength, work_out_bounds
 from audit.run.chosen_model import ChosenModel
 from audit.run.layouts import LaidOut, lay_out
+from audit.run.model_habits import with_model_habits
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.siblings.find import set_apart_label_files
 from audit.shapes.detection.detect import parse_columns
@@ -91,6 +92,7 @@ def make_plan(
     tokenizer = model.tokenizer if tokenizes else model.tokenizer_if_any()
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
     bounds, explanation = work_out_bounds(model, tokenizer, requested, any(shape.has_target for shape in shapes))
+    bounds = with_model_habits(bounds, model, tokenizer)
     context = WorkerContext(
         bounds,
         tokenizer,
@@ -213,5 +215,6 @@ def _identity(context: WorkerContext) -> str:
         context.add_eos,
         context.trainer.fingerprint(),
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
+        (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),
     )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from audit.core.records import Layout, Message, Row, Span
+from audit.core.errors import TemplateFault
+from audit.core.records import Flag, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage
 from audit.shapes.detection.header import Found, Header
@@ -46,14 +47,16 @@ class ChatBuilder(MessagesBuilder):
 
     def build(self, row: Row) -> Example:
         messages, variables = self.conversation(row, "messages"), self.variables(row)
-        text, spans = self.chat.render_with_answers(messages, variables)
-        own, flags, detail = self.what_was_rendered(messages, variables, text)
+        try:
+            text, spans = self.chat.render_with_answers(messages, variables)
+        except TemplateFault as fault:
+            return self.refused(messages, fault)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
         if len(trained) < len(answers):
             spans = _trained_spans(text, spans, answers)
-        example = Example((text,), own, None, spans, flags, detail)
-        if not spans:
+        example = self.reviewed(Example((text,), answers=spans), messages, variables, answers_from=0)
+        if not spans and not example.flags & Flag.MALFORMED_CHAT:
             is_weightless = answers and not trained
             return example._replace(detail="every answer has weight 0" if is_weightless else "it has no assistant turn")
         return example if any(map(says_something, trained)) else example.unanswered()

@@ -66,8 +66,7 @@ class _LabelledBuilder(_JudgedBuilder):
         messages, variables = self.conversation(row, "messages"), self.variables(row)
         *prompt, last = messages
         text = self.chat.render(messages, variables)
-        own, flags, detail = self.what_was_rendered(messages, variables, text)
-        example = Example((text,), own, text, None, flags, detail)
+        example = self.reviewed(Example((text,), prompt=text), messages, variables, answers_from=len(prompt))
         if last["role"] != "assistant" or not prompt:
             return example._replace(detail=f"{self._judge} judges the last turn, which is not an answer to a prompt")
         if not is_trained(last):

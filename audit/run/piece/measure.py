@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from audit.core import storage
-from audit.core.arrays import number_array, sparse_string_array, to_numpy
+from audit.core.arrays import Ints, number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
 from audit.core.measurements import Columns
+from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.piece.parts import part_writer, read_part, read_receipt, write_receipt
@@ -78,7 +79,9 @@ def _measure(
             if batch.size:
                 if planned.layout.is_detected:
                     refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
-                measurements = context.measurer(planned.layout).measure(batch)
+                measurer = context.measurer(planned.layout)
+                measurements = measurer.measure(batch)
+                add_fingerprints(batch, measurements, measurer)
                 result.rows += batch.size
                 types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
                 bad_ids.update(measurements.bad_ids)
@@ -98,6 +101,13 @@ def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
     names = sorted(batches[0])
     arrays = [number_array(np.concatenate([columns[name] for columns in batches], dtype=np.int64)) for name in names]
     return pa.RecordBatch.from_arrays([*arrays, sparse_string_array(details, len(arrays[0]))], [*names, "detail"])
+
+
+def saved_keys(path: str) -> Iterator[tuple[Ints, Ints | int]]:
+    """The key of each example and of its label, a table at a time."""
+    for table in read_part(path, ("example_key", "label_key")):
+        labels = to_numpy(table.column("label_key")) if "label_key" in table.schema.names else 0
+        yield to_numpy(table.column("example_key")), labels
 
 
 def saved_measurements(path: str) -> Iterator[tuple[Columns, pa.Array]]:

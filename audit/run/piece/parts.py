@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
@@ -28,11 +28,17 @@ def part_writer(path: str, compressed: bool = False) -> Iterator[Callable[[pa.Re
         yield write
 
 
-def read_part(path: str) -> Iterator[pa.RecordBatch]:
+def read_part(path: str, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
     with storage.open_read(path) as stream:
         if stream.read(1):
             stream.seek(0)
-            yield from pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+            wanted = None
+            if columns is not None:
+                wanted = [at for at, name in enumerate(pa.ipc.open_stream(stream).schema.names) if name in columns]
+                stream.seek(0)
+            yield from pa.ipc.open_stream(
+                stream, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
+            )
 
 
 def write_receipt(base: str, parts: list[str], content: Json) -> None:

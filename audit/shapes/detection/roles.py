@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from audit.core.records import Column
 
@@ -39,6 +40,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
+@lru_cache(maxsize=1 << 14)
 def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 

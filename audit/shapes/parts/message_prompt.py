@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from audit.core.errors import RowFault
+from audit.core.errors import RowFault, TemplateFault
 from audit.core.records import Message, Row
 from audit.shapes.builder import Example, Passage, PassageRole
 from audit.shapes.cells import Place
@@ -53,11 +53,17 @@ class MessagePrompt(MessagesBuilder):
     def build(self, row: Row) -> Example:
         prompt, answers = self._prompt_and_answers(row)
         prompt, variables = self.with_system(row, prompt), self.variables(row)
-        opening = self.chat.render(prompt, variables, prompt=True)
-        texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
-        own, flags, detail = self.what_was_rendered(prompt + (answers[0] if answers else []), variables, texts[0])
-        own += "".join(text for answer in answers[1:] for message in answer for text in texts_of(message))
-        example = Example(tuple(texts), own, opening if answers else None, None, flags, detail)
+        whole = prompt + (answers[0] if answers else [])
+        try:
+            opening = self.chat.render(prompt, variables, prompt=True)
+            texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
+        except TemplateFault as fault:
+            return self.refused(whole, fault)
+        example = self.reviewed(
+            Example(tuple(texts), prompt=opening if answers else None), whole, variables, len(prompt)
+        )
+        others = "".join(text for answer in answers[1:] for message in answer for text in texts_of(message))
+        example = example._replace(own_text=example.own_text + others)
         return example if all(any(map(says_something, answer)) for answer in answers) else example.unanswered()
 
     def dialogue(self, row: Row) -> Dialogue | None:

@@ -7,14 +7,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from audit.core.errors import EmptyRow, RowFault
+from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.records import Flag, Json, Message, Path, Row
 from audit.shapes.annotations import holds_annotations
-from audit.shapes.builder import Builder, Passage, Renderer
+from audit.shapes.builder import Builder, Example, Passage, Renderer
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
+from audit.shapes.parts.chat_flaws import first_flaw
 
 _SHAREGPT_ROLES = {
+    # NeMo writes these three with a capital.
+    "system": "system",
+    "user": "user",
+    "assistant": "assistant",
     "human": "user",
     "gpt": "assistant",
     "chatgpt": "assistant",
@@ -34,7 +39,10 @@ _WORD = re.compile("[A-Za-z0-9]+")
 
 def role_of(message: Message) -> str:
     role = message.get("role")
-    return str(role) if role is not None else str(_SHAREGPT_ROLES.get(message["from"], message["from"]))
+    if role is not None:
+        return str(role)
+    speaker = str(message["from"])
+    return _SHAREGPT_ROLES.get(speaker.lower(), speaker)
 
 
 def is_trained(message: Message) -> bool:
@@ -160,27 +168,56 @@ class MessagesBuilder(Builder):
                 raise RowFault(f"{column} is {type(value).__name__}, not an object")
         return variables
 
-    def what_was_rendered(self, messages: list[Message], variables: Json, rendered: str) -> tuple[str, int, str]:
-        """The messages' own words, and the flags and detail for whatever the template left out."""
-        texts, flags, detail = [], 0, ""
-        if variables.get("tools") and not self.chat.shows_tools:
-            flags, detail = Flag.DROPS_CONTENT, "the template ignores the row's tools"
-        position = 0
-        for message in messages:
-            if "content" not in message and message["role"] == "user":
-                raise EmptyRow("a user message has no content")
-            for text in texts_of(message):
-                texts.append(text)
-                if (found := rendered.find(text, position)) >= 0:
-                    position = found
-                elif not _shows(text, rendered):
-                    flags, detail = (Flag.DROPS_CONTENT, f"the template leaves out a {message['role'][:20]} message")
-            if "tool_calls" in message and any(name not in rendered for name in _called(message["tool_calls"])):
-                flags, detail = Flag.DROPS_CONTENT, "the template leaves out a tool call"
-        # Templates leave out the reasoning of earlier turns on purpose.
-        if isinstance(reasoning := messages[-1].get("reasoning_content"), str) and reasoning.strip() not in rendered:
-            flags, detail = Flag.DROPS_CONTENT, "the template leaves out the answer's reasoning"
-        return "\n".join(texts), flags, detail
+    def reviewed(self, example: Example, messages: list[Message], variables: Json, answers_from: int) -> Example:
+        """`example` with the messages' own words, and flagged for their flaws and for what the template left out.
+
+        The assistant's turns from `answers_from` on are the ones that are learnt.
+        """
+        rendered = str(example.texts[0])
+        if any("content" not in message and message["role"] == "user" for message in messages):
+            raise EmptyRow("a user message has no content")
+        example = example._replace(own_text="\n".join(text for message in messages for text in texts_of(message)))
+        ignores_tools = variables.get("tools") and not self.chat.shows_tools
+        if left_out := _left_out(messages, rendered, answers_from) or ("the row's tools" if ignores_tools else None):
+            example = example.flagged(Flag.DROPS_CONTENT, f"the template leaves out {left_out}")
+        if flaw := first_flaw(messages, rendered, needs_answer=answers_from < len(messages)):
+            example = example.flagged(Flag.MALFORMED_CHAT, flaw)
+        return example
+
+    def refused(self, messages: list[Message], fault: TemplateFault) -> Example:
+        """What is wrong with a conversation says more than a template's own error does."""
+        flaw = first_flaw(messages, "", needs_answer=False)
+        if flaw is None:
+            raise fault
+        return Example(("",), flags=Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT, detail=f"{fault}; {flaw}")
+
+
+def _left_out(messages: list[Message], rendered: str, answers_from: int) -> str | None:
+    position = 0
+    for index, message in enumerate(messages):
+        for text in texts_of(message):
+            if (found := rendered.find(text, position)) >= 0:
+                position = found
+            elif not _shows(text, rendered):
+                return f"a {message['role'][:20]} message"
+            elif index >= answers_from and _thoughts(text) not in rendered:
+                return "an answer's reasoning"
+        if len(message) > 2 and (extra := _extra_left_out(message, rendered, index >= answers_from)):
+            return extra
+    return None
+
+
+def _thoughts(text: str) -> str:
+    return text.rpartition("</think>")[0].rpartition("<think>")[2].strip()
+
+
+def _extra_left_out(message: Message, rendered: str, is_learnt: bool) -> str | None:
+    if any(name not in rendered for name in _called(message.get("tool_calls"))):
+        return "a tool call"
+    # Reasoning that only leads up to the answer is left out on purpose.
+    reasoning = message.get("reasoning_content")
+    is_lost = is_learnt and isinstance(reasoning, str) and reasoning.strip() not in rendered
+    return "an answer's reasoning" if is_lost else None
 
 
 def _shows(text: str, rendered: str) -> bool:

@@ -1,0 +1,61 @@
+"""A number for each example that is equal where the model is fed the same, and one for its label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from audit.core.arrays import Ints, Ragged
+from audit.core.measurements import Measurements
+from audit.core.records import IGNORED_LABEL, Flag
+from audit.formats.base import Batch
+from audit.measure.base import Measurer
+
+_LABEL_ROLES = ("label", "score", "reward", "spans")
+_MEDIA_ROLES = ("audio", "images")
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
+
+
+def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measurer) -> None:
+    """Adds `example_key` and `label_key`, which are 0 where a row has no example or no label."""
+    layout, roles, columns = measurer.layout, measurer.layout.columns, measurements.columns
+    media = dict.fromkeys([*layout.media, *(roles[role] for role in _MEDIA_ROLES if role in roles)])
+    parts = [_of_values(batch.values(column)) for column in media]
+    if "target_ids" in roles:
+        parts.append(_of_ids(measurer.id_lists(batch, roles["target_ids"])))
+    parts += [_of_ids(sequence.ids) for sequence in measurements.sequences]
+    columns["example_key"] = _combined(parts) * (columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
+    label_roles = (*_LABEL_ROLES, "labels") if measurer.bounds.labels_are_classes else _LABEL_ROLES
+    if label := next((roles[role] for role in label_roles if role in roles), None):
+        columns["label_key"] = _of_labels(batch.values(label))
+
+
+def _of_ids(ids: Ragged) -> Ints:
+    """The same for equal ids, whatever type stores them. A row with none gives 0."""
+    data = ids.values.astype(np.uint32, copy=False).tobytes()
+    edges = (ids.offsets * 4).tolist()
+    hashes = np.array([xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)], np.uint64)
+    return hashes * (ids.lengths > 0)
+
+
+def _of_values(values: Iterable[Any]) -> Ints:
+    """A missing value gives 0. A number and its spelling give the same, as a CSV file knows no other."""
+    spelt = (value if isinstance(value, bytes) else str(value).encode(errors="replace") for value in values)
+    return np.array([0 if text in (b"None", b"") else xxh3_64_intdigest(text) for text in spelt], np.uint64)
+
+
+def _of_labels(labels: list[Any]) -> Ints:
+    """Test sets mark a hidden label by -1."""
+    return _of_values(None if label in (-1, "-1", IGNORED_LABEL) else label for label in labels).view(np.int64)
+
+
+def _combined(parts: list[Ints]) -> Ints:
+    """Order matters, and parts that are 0 at the end do not, so a row's key is the same in any batch."""
+    key = np.zeros(len(parts[0]), np.uint64)
+    for part in reversed(parts):
+        key = (key ^ (key >> np.uint64(29))) * _MIXER + part
+    return key.view(np.int64)

@@ -1,0 +1,88 @@
+"""What a batch's ids and labels will teach the model, whichever trainer built them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from audit.core.arrays import Ints, Mask, Ragged, offsets_of
+from audit.core.measurements import Measurements, Runs
+from audit.core.records import IGNORED_LABEL, NEVER, Bounds
+from audit.tokenizing.engine import Engine
+
+_FEWEST_SHIFTED = 3  # labels that equal the next id and not their own
+
+
+def _positions_of(ids: Ragged, wanted: tuple[int, ...]) -> Ints:
+    if len(wanted) > 4:
+        return np.flatnonzero(np.isin(ids.values, wanted))
+    return np.flatnonzero(np.logical_or.reduce([ids.values == index for index in wanted]))
+
+
+def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) -> None:
+    """Where each row's first supervised stop token lies: NEVER if it has none, and 0 if it needs none."""
+    ids, runs = measurements.ids, measurements.sequences[0].runs
+    if runs is None or not bounds.stop_ids or bounds.labels_are_classes:
+        return
+    stops = _positions_of(ids, bounds.stop_ids)
+    stops = stops[_are_supervised(stops, ids, runs)]
+    rows, first = np.unique(ids.rows_of(stops), return_index=True)
+    found = np.full(len(ids), NEVER, np.int64)
+    found[rows] = stops[first] - ids.offsets[rows]
+    needs_one = measurements.columns["supervised_tokens"] > 0
+    if is_stored:
+        needs_one &= _looks_like_an_answer(measurements, bounds)
+    measurements.columns["first_stop"] = found * needs_one
+
+
+def _are_supervised(positions: Ints, ids: Ragged, runs: Runs) -> Mask:
+    origins = ids.offsets[runs.rows]
+    inside: Mask = np.searchsorted(origins + runs.starts, positions, "right") > np.searchsorted(
+        origins + runs.stops, positions, "right"
+    )
+    return inside
+
+
+def _looks_like_an_answer(measurements: Measurements, bounds: Bounds) -> Mask:
+    """A slice of pre-training text need not end. An answer has a masked prompt before it, or a masked stop after it."""
+    ids, columns = measurements.ids, measurements.columns
+    start = columns["answer_start"]
+    has_prompt = (start > 1) & (ids.at(start - 1) != ids.at(0))  # Padding on the left is one id throughout.
+    looks_so: Mask = has_prompt | np.isin(ids.at(columns["answer_end"]), bounds.stop_ids)
+    return looks_so
+
+
+def are_shifted(ids: Ragged, labels: Ragged) -> Mask:
+    """The rows in which every label is the id that follows it."""
+    if not np.array_equal(ids.offsets, labels.offsets):
+        # A row whose lists differ in length has an error already, and is left out here.
+        even = ids.lengths == labels.lengths
+        offsets = offsets_of(ids.lengths * even)
+        ids, labels = (Ragged(lists.values[np.repeat(even, lists.lengths)], offsets) for lists in (ids, labels))
+    if np.array_equal(ids.values, labels.values):
+        return np.zeros(len(ids), bool)
+    counted = labels.values != IGNORED_LABEL
+    counted[ids.offsets[1:][ids.lengths > 0] - 1] = False  # The last label's id lies outside the row.
+    is_next = labels.values == np.roll(ids.values, -1)
+    against = Ragged(counted & ~is_next, ids.offsets).reduce(np.logical_or)
+    in_favour = Ragged((counted & (labels.values != ids.values)).astype(np.int32), ids.offsets).reduce(np.add)
+    shifted: Mask = (against == 0) & (in_favour >= _FEWEST_SHIFTED)
+    return shifted
+
+
+def add_largest_label(measurements: Measurements) -> None:
+    """For a model that can read tokens which it cannot write."""
+    ids = measurements.ids
+    learned = Ragged(ids.values * measurements.sequences[0].supervised_mask(), ids.offsets)
+    measurements.columns["max_label"] = learned.reduce(np.maximum)
+
+
+def add_untrained_tokens(measurements: Measurements, bounds: Bounds, engine: Engine | None) -> None:
+    """One untrained id of each row, or -1."""
+    found = np.full(len(measurements.ids), -1, np.int64)
+    for sequence in measurements.sequences:
+        positions = _positions_of(sequence.ids, bounds.untrained_ids)
+        found[sequence.ids.rows_of(positions)] = sequence.ids.values[positions]
+    measurements.columns["untrained_id"] = found
+    for row in np.flatnonzero(found >= 0).tolist():
+        name = engine.token(int(found[row])) if engine else None
+        measurements.details.setdefault(row, f"the embedding row of {name or 'the id'} = {found[row]} is all zero")
