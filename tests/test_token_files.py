@@ -102,7 +102,7 @@ def test_pieces_make_no_difference(kind, monkeypatch):
             np.save(stream, np.concatenate(sequences))
     else:
         write_internevo("a.bin", sequences) if kind == "internevo" else write_megatron("a", sequences, range(0, 201, 2))
-    options = {"dtype": "uint16", "max_length": 50, "model": GPT2}
+    options = {"dtype": "uint16", "max_length": 50}
     audit.fix("a.bin", strategy="chunk", output="one", **options)
     monkeypatch.setattr("audit.run.plan.piece_bytes", lambda total: 101)
     assert audit.scan("a.bin", **options).examples["length"].to_list() == list(map(len, sequences))
@@ -137,6 +137,14 @@ def test_llmc_shards_are_written_back_with_a_true_header(version):
     write_llmc("dropped", [EOS, 60000], *VERSIONS[version])
     assert Path("fixed/a.bin").read_bytes() == Path("kept").read_bytes()
     assert Path("fixed/.audit/dropped/a.bin").read_bytes() == Path("dropped").read_bytes()
+
+
+@pytest.mark.parametrize("eos", [EOS, 3])
+def test_a_shard_that_begins_within_a_document(eos):
+    write_llmc("a.bin", [*range(10, 24), eos, *range(30, 44)])
+    fix_checked("a.bin", "chunk", max_length=8, eos_id=eos)
+    write_llmc("expected", [id for start in (10, 17, 30, 37) for id in (eos, *range(start, start + 7))])
+    assert Path("fixed/a.bin").read_bytes() == Path("expected").read_bytes()
 
 
 def test_llama_shards_open_their_documents_with_bos():

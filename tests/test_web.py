@@ -2,6 +2,8 @@
 
 import random
 import re
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -77,4 +79,16 @@ def test_a_query_is_no_glob_and_no_part_of_the_name():
     audit.fix("d", output="expected", **options)
     with serving("download=true&from=a/b") as (address, _):
         result = audit.fix(f"{address}/d/train.jsonl?download=true&from=a/b", **options)
-    assert digest(result.output) == digest("expected")
+    assert Path(result.output).name == "train-fixed" and digest(result.output) == digest("expected")
+
+
+def test_without_aiohttp():
+    write_parquet("a.parquet", 3, rows=30)
+    script = "import sys; sys.modules['aiohttp'] = None; import audit; print(audit.scan(sys.argv[1]).report['tokens'])"
+    with serving("download=true") as (address, _):
+        found, missing = (
+            subprocess.run([sys.executable, "-c", script, f"{address}/{name}?download=true"], capture_output=True)
+            for name in ("a.parquet", "b.parquet")
+        )
+    assert found.stdout == b"9000\n", found.stderr
+    assert b"There is nothing at" in missing.stderr

@@ -92,6 +92,7 @@ class Layout:
     media: tuple[str, ...] = ()
     signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
     terminator: int | None = None  # the id that ends every example of a bare token file
+    opener: int | None = None  # or the id that starts every one
     is_detected: bool = False  # the user named no shape or column, so no large share of text may be left out
     is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
     ignored: tuple[str, ...] = ()  # text columns that are not measured

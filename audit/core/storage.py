@@ -69,6 +69,10 @@ def _remote(url: str) -> tuple[Any, str]:
         options = {"use_listings_cache": False} if url.startswith(("s3://", "s3a://")) else {}
         system, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
+        if url.startswith(("http://", "https://")):
+            from audit.core.web_files import WebFiles
+
+            return WebFiles(), url
         extra = " Install the `s3` extra: pip install '.[s3]' in a clone." if url.startswith("s3") else ""
         raise AuditError(f"{url} needs a package that is not installed: {error}.{extra}") from error
     except ValueError as error:
@@ -158,16 +162,19 @@ def matches(pattern: str) -> list[str]:
         return sorted(system.unstrip_protocol(name) for name in system.glob(inner))
 
 
-def open_read(path: str) -> IO[bytes]:
+def open_read(path: str, reads_ahead: bool = True) -> IO[bytes]:
+    """Reading ahead in a remote file is wasted on a look at its start, and on a reader that jumps about."""
     if not is_remote(path):
         return open(path, "rb")
     with _store(path) as (system, inner):
-        stream: IO[bytes] = system.open(inner, "rb", block_size=4 << 20)
+        stream: IO[bytes] = system.open(
+            inner, "rb", block_size=4 << 20, **({} if reads_ahead else {"cache_type": "none"})
+        )
         return stream
 
 
 def read_bytes(path: str, most: int = -1) -> bytes:
-    with open_read(path) as stream:
+    with open_read(path, reads_ahead=False) as stream:
         return stream.read(most)
 
 

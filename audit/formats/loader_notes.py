@@ -52,7 +52,7 @@ class WholeFileNotes:
         self._types: defaultdict[str, set[str]] = defaultdict(set)
         self._typed_early: set[str] = set()
 
-    def add_piece(self, start: int, notes: Iterable[str], column_types: Iterable[tuple[str, str]]) -> None:
+    def add_piece(self, notes: Iterable[str], column_types: Iterable[tuple[str, str]]) -> None:
         self._notes.update(notes)
         for column, kind in column_types:
             if not kind.startswith(LATE):

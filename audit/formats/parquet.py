@@ -28,11 +28,9 @@ from audit.formats.base import (
     ReadOptions,
     corrupt,
 )
-from audit.formats.cursors import forget_cursor, rest_cursor, take_cursor
+from audit.formats.cursors import rest_cursor, take_cursor
 from audit.formats.ipc import group_pieces
 from audit.formats.streams import KeptOpen
-
-__all__ = ["Parquet", "forget_cursor"]
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN": "lz4"}
@@ -57,15 +55,7 @@ def _faults() -> Iterator[None]:
 
 
 def _source(path: str) -> Any:
-    if not storage.is_remote(path):
-        return pa.OSFile(path)
-    from fsspec.caching import BaseCache
-
-    stream: Any = storage.open_read(path)
-    # Arrow goes back and forth between columns, and each turn would throw away what had been read ahead.
-    if isinstance(cache := getattr(stream, "cache", None), BaseCache):
-        stream.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
-    return stream
+    return storage.open_read(path, reads_ahead=False) if storage.is_remote(path) else pa.OSFile(path)
 
 
 def _footer(file: DataFile) -> pq.FileMetaData | None:

@@ -23,7 +23,7 @@ def read_array(path: str, dtype: str, offset: int, count: int) -> Ints:
         return np.zeros(0, dtype)
     if not storage.is_remote(path):
         return np.asarray(np.memmap(path, dtype, "r", offset, (count,)))
-    with storage.open_read(path) as stream:
+    with storage.open_read(path, reads_ahead=False) as stream:
         stream.seek(offset)
         return np.frombuffer(stream.read(count * np.dtype(dtype).itemsize), dtype)
 

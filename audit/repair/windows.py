@@ -45,7 +45,7 @@ class Windows:
         first, stop = self._without_padding(row) if len(ids) > limit else (0, len(ids))
         before, after = self._frame(ids[first:stop])
         added = self._missing_terminator(ids)
-        room = limit - before - after - len(added)
+        room = limit - before - after - len(added) - len(self._missing_opener(ids))
         if room <= self.overlap:
             return set_aside("the limit leaves no room between the framing tokens")
         head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
@@ -66,6 +66,11 @@ class Windows:
         """The last document of a bare file may lack it, and each of its chunks will need one."""
         closing = self.layout.terminator
         return [closing] if closing is not None and ids[-1] != closing else []
+
+    def _missing_opener(self, ids: list[int]) -> list[int]:
+        """A shard's first document may have begun in the shard before."""
+        opening = self.layout.opener
+        return [opening] if opening is not None and ids[0] != opening else []
 
     def _outcome(self, row: Row, body: Span, spans: list[Span], outputs: list[Output], cuts_target: bool) -> Outcome:
         column = self.layout.columns["input_ids"]
@@ -125,6 +130,8 @@ class Windows:
             # A terminator at the start would read back as a document of its own.
             openers = [option for option in openers if self.layout.terminator not in option]
             closers = [[self.layout.terminator]]
+        if self.layout.opener is not None:
+            openers = [[self.layout.opener]]
         before = next((len(option) for option in openers if option and values[: len(option)] == option), 0)
         after = next((len(option) for option in closers if option and values[-len(option) :] == option), 0)
         return (before, after) if before + after < len(ids) else (0, 0)
@@ -158,7 +165,7 @@ class Windows:
             for start, stop in parts:
                 values += row[column][start:stop]
             window[column] = values
-        window[roles["input_ids"]] += added
+        window[roles["input_ids"]] = self._missing_opener(row[roles["input_ids"]]) + window[roles["input_ids"]] + added
         if column := roles.get("position_ids", ""):
             # Positions count from the row's own first one again, and keep the resets of a packed row.
             origin = row[column][parts[0][0]]

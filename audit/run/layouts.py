@@ -42,7 +42,10 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source) -> 
         if may_be_stray and layout.is_guess and len(inspections) > 1:
             strays[file.name] = f"{file.name} is one JSON object, not rows."
         else:
-            layouts[file.name] = replace(layout, signed_ids=file.dialect.signed_ids, terminator=file.dialect.eos_id)
+            dialect = file.dialect
+            layouts[file.name] = replace(
+                layout, signed_ids=dialect.signed_ids, terminator=dialect.eos_id, opener=dialect.opening_id
+            )
     if strays and not layouts:
         raise AuditError(next(iter(strays.values())))
     for name in strays:

@@ -82,7 +82,7 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
                 result.reused += receipt.reused
                 result.census.add(planned, dict(receipt.classes))
                 result.bad_ids.update(dict(receipt.bad_ids))
-                whole.add_piece(planned.piece.start, receipt.loader_notes, receipt.column_types)
+                whole.add_piece(receipt.loader_notes, receipt.column_types)
                 if broken := receipt.fault is not None:
                     read = f" Only its first {rows:,} rows were read." if rows else ""
                     result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))

@@ -28,7 +28,7 @@ from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.parquet import forget_cursor
+from audit.formats.cursors import forget_cursor
 from audit.runtime.executor import Context, Executor
 from audit.tokenizing.compiled import encoding_threads
 

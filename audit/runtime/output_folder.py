@@ -29,7 +29,7 @@ _LITTER = re.compile(r"cache-\w+\.arrow|\.DS_Store|Thumbs\.db")
 def default_output(paths: Sequence[str], source: Source) -> str:
     root = source.root
     is_one_file = len(paths) == 1 and bool(source.named)
-    beside = storage.join(root, split_ending(storage.basename(paths[0]))[0]) if is_one_file else root
+    beside = storage.join(root, split_ending(storage.basename(min(source.named)))[0]) if is_one_file else root
     if root.startswith(READ_ONLY_STORES):
         beside = storage.absolute(storage.basename(beside))
     return f"{beside}-fixed"
