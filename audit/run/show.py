@@ -19,12 +19,15 @@ from audit.formats.discovery import root_of
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
+from audit.run.piece.annotations import annotations_of
 from audit.run.piece.context import PlannedPiece
 from audit.run.plan import Plan, make_plan
 from audit.run.summary.verdict import doubts
+from audit.shapes.builder import Shown
 from audit.tokenizing.engine import Engine
 
 _SHOWN_AROUND = 200  # tokens near the start, the limit, each of the first bad ids, and the end
+_SHOWN_PARTS = 1001  # of a row's annotations
 
 
 def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style: Style, ids: bool, whole: bool) -> str:
@@ -47,6 +50,7 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
         return "\n".join(lines)
     painter = _Painter(measurer.engine, bounds.embedding_rows, style, ids, whole)
     lines += _token_lines(measurements, bounds, painter, style)
+    lines += _annotation_lines(annotations_of(measurer, single.parsed[0]), style, whole)
     return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
 
 
@@ -71,6 +75,16 @@ def _token_lines(measurements: Measurements, bounds: Bounds, painter: _Painter, 
         own_limit = bounds.max_target_length if sequence.is_target else bounds.max_length
         lines += painter.lines(sequence.ids[0], learned, own_limit)
     return lines
+
+
+def _annotation_lines(parts: list[Shown], style: Style, whole: bool) -> list[str]:
+    lines: list[str] = []
+    for kind, text in parts if whole else parts[:_SHOWN_PARTS]:
+        if kind == "heading":
+            lines += ["", style(printable(text), "bold"), ""]
+        else:
+            lines[-1] += style(f"⟦{printable(text)}⟧", "good") if kind == "supervised" else printable(text)
+    return lines if whole or len(parts) <= _SHOWN_PARTS else [*lines, style("… --all shows the rest …", "warning")]
 
 
 def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> Plan:

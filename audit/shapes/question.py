@@ -46,7 +46,8 @@ class Question(Shape):
             return False
         answers = found["answers"]
         is_json = answers.as_json and str(answers.outline).startswith(('{"', '[{"'))
-        has_starts = "answer_start" in found or looks_like_marks(answers.outline) or is_json
+        is_blank = answers.kind == "null" and answers.name == "answers"  # The first questions are all unanswerable.
+        has_starts = "answer_start" in found or looks_like_marks(answers.outline) or is_json or is_blank
         return "answers" in header.given or (has_starts and not header.request.encoder_decoder)
 
     def can_chunk(self, layout: Layout) -> bool:
