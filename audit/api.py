@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     workers: int | None
     ray: str | None
     excerpts: bool
+    ignore: str | Sequence[str]
 
 
 def scan(dataset: Any, *, out: PathLike | None = USUAL_OUT, **options: Unpack[Options]) -> ScanResult:
@@ -68,6 +69,7 @@ def fix(
     overlap: int | None = None,
     cut_answers: bool | None = None,
     copy_column: str | Sequence[str] | None = None,
+    drop_rule: str | Sequence[str] | None = None,
     allow_loss: bool | None = None,
     emit: Literal["rows", "ids"] | None = None,
     format: Literal["parquet", "arrow", "jsonl"] | None = None,
@@ -81,7 +83,14 @@ def fix(
     and settings are used too. So are its settings for data that it covered, unless a model or tokenizer is named.
     """
     own = {"strategy": strategy, "side": side, "overlap": overlap, "cut_answers": cut_answers, "emit": emit}
-    given = {**own, "format": format, "copy_column": copy_column, "allow_loss": allow_loss, **options}
+    given = {
+        **own,
+        "format": format,
+        "copy_column": copy_column,
+        "drop_rule": drop_rule,
+        "allow_loss": allow_loss,
+        **options,
+    }
     return fix_with(dataset, output, out, given, overwrite, dry_run, Progress(), from_python=True)
 
 

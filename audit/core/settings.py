@@ -86,6 +86,7 @@ class Settings:
     workers: int | None = _number(_RUN, "Worker processes. Default: the CPUs available.")
     ray: str | None = _text(_RUN, "ADDRESS", "Run on an existing Ray cluster.")
     excerpts: bool = _switch(_RUN, "Show dataset text in the report. Leave it out for sharing.", True)
+    ignore: tuple[str, ...] = _option(_RUN, list, "RULE", "Silence a rule. Repeatable.", ())
     fail_on: str = _choice(_RUN, ("error", "warning", "never"), "The findings that make a scan exit 1.", "error")
 
 
@@ -103,6 +104,9 @@ class FixSettings:
         "NAME",
         "This column or file does not depend on the text: repeat it through a cut. Repeatable.",
         (),
+    )
+    drop_rule: tuple[str, ...] = _option(
+        _REPAIR, list, "RULE", "Set aside the rows of this warning too. Repeatable.", ()
     )
     allow_loss: bool = _switch(_REPAIR, "Go on even if a whole class, or most of the dataset, is set aside.")
     emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from audit.core.arrays import Mask
+import numpy as np
+
+from audit.core.arrays import Ints, Mask
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote
 from audit.model.limits import ModelFacts
@@ -63,6 +65,33 @@ class RowRule(Rule):
         return "note" if bounds.packed and self.harmless_when_packed else self.severity
 
 
+@dataclass(frozen=True)
+class SameIds:
+    """Every example that shares its ids with another, in the dataset's order. Each array has a value for each."""
+
+    group: Ints  # the same small number for the same ids
+    split: Ints
+    is_training: Mask
+    label: Ints  # a key, which is 0 for none
+
+    def first_where(self, chosen: Mask, also_sharing: Ints | None = None) -> Ints:
+        """For each example, the place of the first chosen one in its group; or -1."""
+        group = self.group
+        if also_sharing is not None and also_sharing.any():
+            group = np.unique(group * (also_sharing.max() + 1) + also_sharing, return_inverse=True)[1]
+        first = np.full(group.max() + 1, len(group))
+        np.minimum.at(first, group[chosen], np.flatnonzero(chosen))
+        return np.where(first < len(group), first, -1)[group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetRule(RowRule):
+    """`find` runs in the driver, and gives each example the place of another that shows the fault, or -1."""
+
+    find: Callable[[SameIds], Ints]
+    relation: str  # to that other example, as it reads before its name
+
+
 @dataclass(frozen=True, kw_only=True)
 class SetupRule(Rule):
     check: Callable[[SetupFacts], Problem | None]
@@ -70,6 +99,7 @@ class SetupRule(Rule):
 
 RULES: dict[str, Rule] = {}
 ROW_RULES: list[RowRule] = []
+DATASET_RULES: list[DatasetRule] = []  # each is in ROW_RULES too
 SETUP_RULES: list[SetupRule] = []
 
 
@@ -80,6 +110,20 @@ def row_rule(
         rule = RowRule(**text, check=check, harmless_when_packed=harmless_when_packed)
         RULES[rule.name] = rule
         ROW_RULES.append(rule)
+        return rule
+
+    return register
+
+
+def dataset_rule(**text: str) -> Callable[[Callable[[SameIds], Ints]], DatasetRule]:
+    def was_found(rows: Columns, bounds: Bounds) -> Mask | None:
+        return rows[text["name"]] > 0 if text["name"] in rows else None
+
+    def register(find: Callable[[SameIds], Ints]) -> DatasetRule:
+        rule = DatasetRule(**text, check=was_found, find=find, harmless_when_packed=False)
+        RULES[rule.name] = rule
+        ROW_RULES.append(rule)
+        DATASET_RULES.append(rule)
         return rule
 
     return register

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from difflib import get_close_matches
+
 import numpy as np
 
 from audit.core.arrays import Ints
+from audit.core.errors import AuditError
 from audit.core.measurements import Columns
 from audit.core.records import Bounds
-from audit.rules import rows, setup, tasks, teaching  # noqa: F401  Importing a file of rules registers them.
+
+# isort: off
+# Importing a file of rules registers them, and they are listed in this order.
+from audit.rules import rows, setup, tasks, teaching  # noqa: F401
+from audit.rules import dataset  # noqa: F401
+
+# isort: on
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, Rule
 
 __all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge", "names_in"]
@@ -15,6 +25,15 @@ __all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge",
 
 def bit_of(rule: Rule) -> int:
     return 1 << [known.name for known in ROW_RULES].index(rule.name)
+
+
+def checked_names(names: Sequence[str], flag: str) -> tuple[str, ...]:
+    """`names` as given to a flag, each once."""
+    for name in names:
+        if name not in RULES:
+            close = "".join(f" Did you mean {match}?" for match in get_close_matches(name, RULES, 1))
+            raise AuditError(f"{flag}: there is no rule named {name}.{close} `audit rules` lists them.")
+    return tuple(dict.fromkeys(names))
 
 
 def judge(columns: Columns, bounds: Bounds) -> Ints:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import Bounds
 from audit.core.settings import Settings
+from audit.rules.registry import checked_names
 from audit.run.chosen_model import ChosenModel
 from audit.tokenizing.tokenizer import TokenizerSpec
 from audit.trainers.base import Trainer
@@ -102,6 +103,7 @@ def _bounds(
         num_labels=settings.num_labels or facts.num_labels,
         labels_are_classes=facts.labels_are_classes or bool(settings.num_labels),
         causal=facts.causal,
+        ignored_rules=checked_names(settings.ignore, "--ignore"),
         packed=settings.packed,
         cut_by_trainer=was_asked or (facts.crash_length is not None and trained != facts.crash_length),
     )

@@ -11,10 +11,13 @@ from audit.core import storage
 from audit.core.errors import AuditError, Refusal
 from audit.core.progress import Progress
 from audit.core.quoting import listed
+from audit.core.records import Bounds
 from audit.core.settings import FixSettings
 from audit.formats.registry import format_of
 from audit.report import files
 from audit.report.schema.fix import Manifest
+from audit.rules.base import DATASET_RULES, RowRule
+from audit.rules.registry import RULES, checked_names
 from audit.run.assembly import FileResult, assemble
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
@@ -25,6 +28,7 @@ from audit.run.piece.parts import adopt
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.run.plan import Plan
 from audit.run.refusals import check_settings, refuse_empty, refuse_faults
+from audit.run.same_ids import dataset_findings
 from audit.run.siblings.follow import InStep, siblings_in_step
 from audit.run.summary.manifest import FixTally, fix_manifest
 from audit.runtime.output_folder import MANIFEST, OutputFolder
@@ -38,8 +42,7 @@ def run_fix(
     plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
 ) -> Manifest:
     check_settings(plan, settings)
-    if settings.emit == "ids" and any(shape_of(layout).learns_its_tokens for _, layout in plan.files):
-        plan = replace(plan, context=replace(plan.context, bounds=replace(plan.context.bounds, writes_labels=True)))
+    plan = replace(plan, context=replace(plan.context, bounds=_bounds_of_the_output(plan, settings)))
     folder = OutputFolder(output, overwrite)
     folder.check_apart_from(plan.paths, plan.source)
     if dry_run and not plan.settings.ray:
@@ -50,6 +53,19 @@ def run_fix(
     if not dry_run:
         folder.check()
     return _run(plan, settings, folder, output, out, dry_run, progress)
+
+
+def _bounds_of_the_output(plan: Plan, settings: FixSettings) -> Bounds:
+    bounds, dropped = plan.context.bounds, checked_names(settings.drop_rule, "--drop-rule")
+    for name in dropped:
+        if not isinstance(RULES[name], RowRule):
+            raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
+    learns = any(shape_of(layout).learns_its_tokens for _, layout in plan.files)
+    # To ask for a rule's rows to be set aside outweighs a setting that silences it.
+    ignored = tuple(name for name in bounds.ignored_rules if name not in dropped)
+    return replace(
+        bounds, writes_labels=settings.emit == "ids" and learns, dropped_rules=dropped, ignored_rules=ignored
+    )
 
 
 def _run(
@@ -127,14 +143,18 @@ def _repair(
     executor: PieceExecutor,
     progress: Progress,
 ) -> tuple[FixTally, dict[str, FileResult]]:
-    pieces = dataset.pieces
+    pieces, identity = dataset.pieces, repr((settings, plan.context.bounds))
+    if any(rule.name in settings.drop_rule for rule in DATASET_RULES):
+        with dataset_findings(pieces) as found:
+            pieces = list(found.located())
+        # What is set aside in one piece now depends on every other.
+        identity = hashlib.sha256(ascii((identity, [planned.key for planned in plan.pieces])).encode()).hexdigest()
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
     unindexed = {
         file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
     }
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
     rewritten = converted | unindexed | {piece.planned.piece.file.name for piece, errors in counts if errors}
-    identity = repr((settings, plan.context.bounds))
     tasks = []
     for located in pieces:
         name = located.planned.piece.file.name

@@ -16,7 +16,7 @@ from audit.formats.streams import read_listener
 from audit.rules.base import SetupFacts
 from audit.run.census import Census, told_of_head
 from audit.run.executors import PieceExecutor
-from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.measure import measure_piece
 from audit.run.plan import Plan
 from audit.tokenizing import compiled

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from audit.run.executors import PieceExecutor
-from audit.run.piece.judge import LocatedPiece
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.trial import Trial, TrialTask, lengths_in, try_repairs
 from audit.run.summary.batching import PACKED_TOGETHER
 from audit.run.summary.scan_report import Tally

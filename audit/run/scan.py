@@ -14,10 +14,12 @@ from audit.report.schema.scan import ScanRun
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
-from audit.run.piece.judge import LocatedPiece, Offender, judge_piece
+from audit.run.piece.judge import Offender, judge_piece
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.quote import Quote, quote_piece
 from audit.run.plan import Plan
 from audit.run.results import ScanResult
+from audit.run.same_ids import DatasetFindings, dataset_findings
 from audit.run.sampling import try_strategies
 from audit.run.summary.budget import budget
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
@@ -41,9 +43,9 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     with folder.held(), watch.explaining_failures():
         with executor_for(plan) as executor:
             dataset = measure_all(plan, executor, (folder.measures,), progress)
-            tally = judge_all(
-                dataset.pieces, executor, storage.join(folder.stage, "examples"), plan.context.bounds.max_length
-            )
+            with dataset_findings(dataset.pieces) as found:
+                tables = storage.join(folder.stage, "examples")
+                tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
             offenders = listed_offenders(tally)
             quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
             trial = try_strategies(dataset.pieces, tally, executor)
@@ -61,7 +63,9 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
         return ScanResult(report, out, scratch)  # It reads the folder, so no other scan may have it yet.
 
 
-def judge_all(pieces: list[LocatedPiece], executor: PieceExecutor, folder: str, limit: int | None) -> Tally:
+def judge_all(
+    pieces: list[LocatedPiece], found: DatasetFindings, executor: PieceExecutor, folder: str, limit: int | None
+) -> Tally:
     tally = Tally(limit)
     tasks = (
         (
@@ -70,7 +74,7 @@ def judge_all(pieces: list[LocatedPiece], executor: PieceExecutor, folder: str, 
             storage.join(folder, f"part-{index:06}.parquet"),
             tally.listed_enough(piece.planned.piece.file.split),
         )
-        for index, piece in enumerate(pieces)
+        for index, piece in enumerate(found.located())
     )
     summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
     for _, own in groupby(summaries, lambda pair: pair[0].planned.piece.file.name):

@@ -152,6 +152,11 @@ class ScanFacts(Provenance):
     offenders: list[OffendingRow]
 
 
+class Silenced(TypedDict):
+    rule: str
+    count: int
+
+
 class ScanReport(ScanFacts):
     tool: str
     format: int
@@ -160,6 +165,7 @@ class ScanReport(ScanFacts):
     command: str | None
     next_command: str | None
     run: ScanRun
+    silenced: NotRequired[list[Silenced]]
     budget: NotRequired[Budget | None]
     other_limits: NotRequired[OtherLimits | None]
     command_parts: NotRequired[CommandParts | None]

@@ -20,21 +20,11 @@ from audit.repair.costs import cost_counts, cost_histograms
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
 from audit.run.piece.context import PlannedPiece, WorkerContext
-from audit.run.piece.measure import saved_measurements
+from audit.run.piece.located import LocatedPiece
 
 LISTED_FOR_A_RULE = 250
 LONGEST_LISTED = 10
 _NUMBERS = ("length", "min_id", "max_id", "supervised_tokens", "target_length", "chosen_length", "rejected_length")
-
-
-class LocatedPiece(NamedTuple):
-    """A measured piece, with its place in its file."""
-
-    planned: PlannedPiece
-    saved: str  # the path of its saved measurements
-    rows: int
-    first_row: int
-    first_line: int
 
 
 class Offender(NamedTuple):
@@ -52,6 +42,7 @@ class Offender(NamedTuple):
 class Summary:
     counts: Counter[str] = field(default_factory=Counter)
     broken: Counter[str] = field(default_factory=Counter)  # rows, by rule
+    silenced: Counter[str] = field(default_factory=Counter)  # the same, for the rules that --ignore names
     histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     largest_id: int = 0
     first: defaultdict[str, list[Offender]] = field(default_factory=lambda: defaultdict(list))  # by rule
@@ -61,6 +52,7 @@ class Summary:
     def add(self, other: Summary) -> None:
         self.counts.update(other.counts)
         self.broken.update(other.broken)
+        self.silenced.update(other.silenced)
         for name, histogram in other.histograms.items():
             self.histograms[name].add(histogram)
         self.largest_id = max(self.largest_id, other.largest_id)
@@ -77,7 +69,7 @@ def judge_piece(context: WorkerContext, task: tuple[int, LocatedPiece, str, froz
     first_row = located.first_row
     with storage.open_write(target) as stream:
         writer = None
-        for columns, details in saved_measurements(located.saved):
+        for columns, details in located.measurements():
             findings = judge(columns, context.bounds)
             columns["row"] = np.arange(first_row, first_row + len(findings))
             first_row += len(findings)
@@ -95,10 +87,16 @@ def judge_piece(context: WorkerContext, task: tuple[int, LocatedPiece, str, froz
             writer.write_batch(table)
             own = _summarise(columns, findings, context.bounds, located.planned.layout)
             _list_offenders(own, index, columns, findings, details, listed_enough)
+            own.silenced.update(_count_silenced(columns, context.bounds))
             summary.add(own)
         if writer:
             writer.close()
     return summary
+
+
+def _count_silenced(columns: Columns, bounds: Bounds) -> dict[str, int]:
+    found = ((rule.name, rule.check(columns, bounds)) for rule in ROW_RULES if rule.name in bounds.ignored_rules)
+    return {name: int(np.count_nonzero(broken)) for name, broken in found if broken is not None}
 
 
 def _valid(columns: Columns, name: str) -> Mask:

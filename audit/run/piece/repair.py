@@ -21,8 +21,7 @@ from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
-from audit.run.piece.judge import LocatedPiece
-from audit.run.piece.measure import saved_measurements
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.output import Conversion
 from audit.run.piece.parts import part_writer, read_receipt, write_receipt
 from audit.run.piece.repair_tally import PieceTally, Repaired
@@ -40,15 +39,15 @@ class RepairTask(NamedTuple):
 
 def count_errors(context: WorkerContext, located: LocatedPiece) -> int:
     bits = error_bits(context.bounds)
-    tables = saved_measurements(located.saved)
+    tables = located.measurements()
     return sum(int(np.count_nonzero(judge(columns, context.bounds) & bits)) for columns, _ in tables)
 
 
 class _Saved:
     """Hands out the saved measurements in step with the batches."""
 
-    def __init__(self, path: str) -> None:
-        self._tables = saved_measurements(path)
+    def __init__(self, located: LocatedPiece) -> None:
+        self._tables = located.measurements()
         self._columns: Columns = {"flags": np.zeros(0)}
         self._details: list[str | None] = []
 
@@ -71,7 +70,7 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
         return replace(Repaired(**saved), reused=True)
     tally = PieceTally(task.located, context.bounds)
     if not task.rewrites:
-        for columns, _ in saved_measurements(task.located.saved):
+        for columns, _ in task.located.measurements():
             tally.add(columns, {}, [])
             tally.add_classes(columns, {})
         return tally.result()
@@ -134,7 +133,7 @@ def _loosened(batch: Batch, context: WorkerContext, task: RepairTask) -> Batch:
 
 
 def _batches(located: LocatedPiece) -> Iterator[tuple[Batch, Columns, list[str | None]]]:
-    saved = _Saved(located.saved)
+    saved = _Saved(located)
     try:
         for batch in located.planned.batches(whole_rows=True):
             if batch.size:

@@ -20,14 +20,13 @@ from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
-from audit.run.piece.judge import LocatedPiece
-from audit.run.piece.measure import saved_measurements
+from audit.run.piece.located import LocatedPiece
 
 _ROWS_REACHED = 50_000  # A compressed file is one piece however large, and reading it all again would show.
 
 
 def _tables(located: LocatedPiece, stop: int) -> Iterator[Columns]:
-    for columns, _ in saved_measurements(located.saved):
+    for columns, _ in located.measurements():
         yield columns
         if (stop := stop - len(columns["flags"])) <= 0:
             return

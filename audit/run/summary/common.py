@@ -13,6 +13,7 @@ from audit.core.records import FileNote
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
 from audit.report.schema.common import FileReason, Finding, Limits, Provenance, ShapeInUse
+from audit.report.schema.scan import Silenced
 from audit.rules.base import SetupFacts
 from audit.rules.registry import SETUP_RULES
 from audit.run.plan import Plan
@@ -21,7 +22,7 @@ from audit.tokenizing import compiled
 
 
 def setup_findings(setup: SetupFacts) -> list[Finding]:
-    problems = ((rule, rule.check(setup)) for rule in SETUP_RULES)
+    problems = ((rule, rule.check(setup)) for rule in SETUP_RULES if rule.name not in setup.bounds.ignored_rules)
     return [
         {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
         for rule, found in problems
@@ -31,6 +32,13 @@ def setup_findings(setup: SetupFacts) -> list[Finding]:
 
 def file_reasons(notes: Iterable[FileNote]) -> list[FileReason]:
     return [{"file": note.file, "reason": note.reason} for note in notes]
+
+
+def silenced(setup: SetupFacts, rows: Counter[str]) -> list[Silenced]:
+    """Each rule that --ignore names, with what it would have counted. `rows` has that for the rules about rows."""
+    problems = {rule.name: rule.check(setup) for rule in SETUP_RULES if rule.name in setup.bounds.ignored_rules}
+    counts = rows + Counter({name: problem.count for name, problem in problems.items() if problem})
+    return [{"rule": name, "count": counts[name]} for name in setup.bounds.ignored_rules]
 
 
 def limits(plan: Plan) -> Limits:

@@ -22,7 +22,8 @@ from audit.report.schema.scan import (
 )
 from audit.rules.base import SEVERITIES, SetupFacts
 from audit.rules.registry import ROW_RULES, error_bits, names_in
-from audit.run.piece.judge import LISTED_FOR_A_RULE, LocatedPiece, Offender, Summary
+from audit.run.piece.judge import LISTED_FOR_A_RULE, Offender, Summary
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.quote import Quote
 from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
@@ -149,6 +150,7 @@ def scan_report(
         "recommendation": advised,
         "command": commands.scan(),
         "next_command": commands.next(facts, advised, judged["status"] == "errors"),
+        "silenced": common.silenced(setup, total.silenced),
         "run": run,
         "budget": budget,
         "other_limits": strategies.other_limits(total, plan),

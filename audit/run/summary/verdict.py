@@ -6,6 +6,7 @@ from audit.core.quoting import counted, listed, share
 from audit.core.records import Bounds
 from audit.report.schema.scan import BadId, ScanFacts, Verdict
 from audit.rules.base import RowRule
+from audit.rules.registry import RULES
 from audit.rules.rows import answer_cut_off, id_out_of_range, pair_collapses, too_long
 from audit.run.piece.judge import Summary
 from audit.run.plan import Plan
@@ -69,6 +70,8 @@ def doubts(plan: Plan) -> dict[str, str]:
         found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
     if tokenizer and tokenizer.known_difference and plan.setup.tokenizes:
         found["the trainer's exact ids"] = tokenizer.known_difference
+    if errors := [name for name in bounds.ignored_rules if RULES[name].severity == "error"]:
+        found["the silenced errors"] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
     if plan.setup.model.caveat:
         found["the model's latest files"] = plan.setup.model.caveat
     return found
@@ -93,6 +96,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
         (total.broken["not-measured"], "The tokens that images and audio expand to."),
         (ignored, f"Text in columns that are not part of the example: {listed(ignored)}."),
         (plan.source.skipped, f"{counted(len(plan.source.skipped), 'skipped file')}, listed with the reasons."),
+        (bounds.ignored_rules, f"The rules that --ignore silences: {listed(bounds.ignored_rules)}."),
         (plan.settings.field, f"Rows under other keys than {plan.settings.field}."),
         (tokenizer is None, "Token names and framing tokens: no tokenizer was loaded."),
         (

@@ -1,0 +1,121 @@
+"""Groups the saved examples by their ids, and gives each piece what the rules about the whole dataset found in it.
+
+The examples are dealt into buckets by their keys. Where there are several, each waits on disk, so memory is bounded.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audit.core.arrays import Ints, offsets_of
+from audit.rules.base import DATASET_RULES, SameIds
+from audit.run.piece.located import LocatedPiece, Matches
+from audit.run.piece.measure import saved_keys
+
+ROWS_A_BUCKET = 4_000_000
+_EXAMPLE = np.dtype([("key", np.int64), ("row", np.int64), ("label", np.int64)])  # `row` counts through all pieces
+_MATCH = np.dtype([("row", np.int64), ("other", np.int64), ("rule", np.int8)])
+
+
+class DatasetFindings:
+    def __init__(self, pieces: list[LocatedPiece], scratch: str) -> None:
+        self._pieces, self._scratch = pieces, scratch
+        self._starts = offsets_of([piece.rows for piece in pieces])
+        self._first_rows = np.array([piece.first_row for piece in pieces], np.int64)
+        splits = [piece.planned.piece.file.split for piece in pieces]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(splits))}
+        self._splits = np.array([numbers[name] for name in splits])
+        self._is_training = np.array([name.lower().startswith("train") for name in splits])
+        self._buckets = -(-int(self._starts[-1]) // ROWS_A_BUCKET)
+        self._found = [self._keep(number, self._matches(bucket)) for number, bucket in enumerate(self._deal())]
+
+    def located(self) -> Iterator[LocatedPiece]:
+        """Each piece with its matches, which are read only as they are needed."""
+        for index, piece in enumerate(self._pieces):
+            own = np.concatenate([np.zeros(0, _MATCH), *(found.of_piece(index) for found in self._found)])
+            if not len(own):
+                yield piece
+                continue
+            others = self._piece_of(own["other"])
+            holders, files = np.unique(others, return_inverse=True)
+            names = [self._pieces[holder].planned.piece.file.name for holder in holders.tolist()]
+            other_rows = own["other"] - self._starts[others] + self._first_rows[others]
+            yield piece._replace(
+                matches=Matches(own["row"] - self._starts[index], own["rule"], files, other_rows, names)
+            )
+
+    def _piece_of(self, rows: Ints) -> Ints:
+        return np.searchsorted(self._starts, rows, "right") - 1
+
+    def _examples(self) -> Iterator[NDArray[Any]]:
+        for piece, start in zip(self._pieces, self._starts.tolist(), strict=False):
+            for keys, labels in saved_keys(piece.saved):
+                examples = np.zeros(len(keys), _EXAMPLE)
+                examples["key"], examples["label"] = keys, labels
+                examples["row"] = np.arange(start, start := start + len(keys))
+                yield examples[keys != 0]
+
+    def _deal(self) -> Iterator[NDArray[Any]]:
+        if self._buckets == 1:
+            yield np.concatenate(list(self._examples()))
+            return
+        paths = [os.path.join(self._scratch, f"bucket-{number}") for number in range(self._buckets)]
+        for examples in self._examples():
+            numbers = (examples["key"] % self._buckets).astype(np.uint16)
+            dealt = np.split(examples[np.argsort(numbers, kind="stable")], np.bincount(numbers).cumsum()[:-1])
+            for path, own in zip(paths, dealt, strict=False):
+                with open(path, "ab") as stream:
+                    own.tofile(stream)
+        for path in filter(os.path.exists, paths):
+            yield np.fromfile(path, _EXAMPLE)
+            os.remove(path)
+
+    def _matches(self, examples: NDArray[Any]) -> NDArray[Any]:
+        keys = np.sort(examples["key"])
+        repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
+        if not len(repeated):
+            return np.zeros(0, _MATCH)
+        group = np.searchsorted(repeated, examples["key"])
+        shares = repeated.take(group, mode="clip") == examples["key"]
+        rows, pieces = examples["row"][shares], self._piece_of(examples["row"][shares])
+        same = SameIds(group[shares], self._splits[pieces], self._is_training[pieces], examples["label"][shares])
+        found = []
+        for number, rule in enumerate(DATASET_RULES):
+            others = rule.find(same)
+            matches = np.zeros(np.count_nonzero(others >= 0), _MATCH)
+            matches["row"], matches["other"], matches["rule"] = rows[others >= 0], rows[others[others >= 0]], number
+            found.append(matches)
+        return np.concatenate(found)
+
+    def _keep(self, number: int, matches: NDArray[Any]) -> _Kept:
+        path = os.path.join(self._scratch, f"matches-{number}") if self._buckets > 1 else None
+        return _Kept(matches[np.argsort(matches["row"], kind="stable")], self._starts, path)
+
+
+class _Kept:
+    """One bucket's matches in the order of their rows: in memory, or at `path`."""
+
+    def __init__(self, matches: NDArray[Any], piece_starts: Ints, path: str | None) -> None:
+        self._edges = np.searchsorted(matches["row"], piece_starts)
+        self._path, self._held = path, matches if path is None else matches[:0].copy()
+        if path:
+            matches.tofile(path)
+
+    def of_piece(self, index: int) -> NDArray[Any]:
+        start, stop = self._edges[index : index + 2].tolist()
+        if self._path is None or start == stop:
+            return self._held[start:stop]
+        return np.fromfile(self._path, _MATCH, stop - start, offset=start * _MATCH.itemsize)
+
+
+@contextmanager
+def dataset_findings(pieces: list[LocatedPiece]) -> Iterator[DatasetFindings]:
+    with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
+        yield DatasetFindings(pieces, scratch)
