@@ -104,23 +104,23 @@ class StoredMeasurer(Measurer):
                 measurements.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
                 return
             shifts = self.bounds.causal and not self.bounds.labels_are_classes
-            measurements.supervise(_runs(learned, labels), shifts)
+            measurements.supervise(runs_of(learned, labels), shifts)
             if shifts:
                 measurements.flag(are_shifted(stored, labels), Flag.SHIFTED_LABELS)
         elif masks:
             learned = masks[0].values != 0
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
                 learned &= masks[1].values != 0
-            measurements.supervise(_runs(learned, masks[0]), self.bounds.causal)
+            measurements.supervise(runs_of(learned, masks[0]), self.bounds.causal)
         elif self.layout.signed_ids:
-            measurements.supervise(_runs(stored.values >= 0, stored), self.bounds.causal)
+            measurements.supervise(runs_of(stored.values >= 0, stored), self.bounds.causal)
 
 
 def _is_position(value: object) -> bool:
     return type(value) is int or (isinstance(value, float) and value.is_integer())
 
 
-def _runs(mask: Mask, lists: Ragged) -> Runs:
+def runs_of(mask: Mask, lists: Ragged) -> Runs:
     """The runs of True in `mask`, which has a value for each one of `lists`."""
     is_edge = np.zeros(len(mask) + 1, bool)
     np.not_equal(mask[1:], mask[:-1], out=is_edge[1:-1])

@@ -56,7 +56,7 @@ def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
 
 
 @contextmanager
-def local_executor(context: Context, workers: int, cpus: int) -> Iterator[Executor[Context]]:
+def local_executor(context: Context, workers: int, cpus: int, may_fork: bool = True) -> Iterator[Executor[Context]]:
     """With fewer workers than `cpus`, the rest help them to encode."""
     with encoding_threads(cpus):
         if workers == 1:
@@ -64,7 +64,7 @@ def local_executor(context: Context, workers: int, cpus: int) -> Iterator[Execut
                 yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
             finally:
                 forget_cursor()
-        elif sys.platform == "linux" and not multiprocessing.current_process().daemon:
+        elif may_fork and sys.platform == "linux" and not multiprocessing.current_process().daemon:
             with _processes(context, workers, math.ceil(cpus / workers)) as executor:
                 yield executor
         else:

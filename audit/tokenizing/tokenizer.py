@@ -19,7 +19,7 @@ from audit.tokenizing.native.ranks import from_tekken, from_tiktoken_file, from_
 from audit.tokenizing.overrides import apply_overrides
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec, templates_by_name
 
-__all__ = ["TokenizerSpec", "live_tokenizer", "load_tokenizer"]
+__all__ = ["TokenizerSpec", "described_tokenizer", "live_tokenizer", "load_tokenizer"]
 
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
 _SENTENCEPIECE_START = re.compile(rb"\n.\n", re.DOTALL)  # the tags of its first piece and of that piece's text
@@ -49,7 +49,7 @@ def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> 
             source = f"tokenizer.json with its overrides, because the training environment failed: {error}"
         else:
             source = f"{answer['class_name']} of transformers {environment.transformers}, through {environment.python}"
-            spec = _from_answer(answer, source)
+            spec = described_tokenizer(answer, source)
             # transformers builds a tokenizer of only special tokens when it cannot read the vocabulary.
             if spec.size <= len(spec.control_tokens) + len(spec.special_tokens) and path is None:
                 raise AuditError(f"The vocabulary in {folder} did not load. Pass --tokenizer a whole tokenizer.")
@@ -76,7 +76,7 @@ def live_tokenizer(tokenizer: Any) -> TokenizerSpec:
             answer = probe.describe(tokenizer)
         except ValueError as error:
             raise AuditError(f"{error}. Pass a fast tokenizer, or scan the stored ids.") from error
-        return _from_answer(answer, source)
+        return described_tokenizer(answer, source)
     if hasattr(tokenizer, "to_str"):
         backend = orjson.loads(tokenizer.to_str())
     elif type(tokenizer).__name__ == "CompiledTokenizer":
@@ -104,7 +104,7 @@ def _from_file(path: Path, files: ModelFiles, source: str) -> TokenizerSpec:
         ) from error
 
 
-def _from_answer(answer: probe.Description, source: str) -> TokenizerSpec:
+def described_tokenizer(answer: probe.Description, source: str) -> TokenizerSpec:
     traits = Traits(
         special_tokens=answer["special_tokens"],
         chat_templates=templates_by_name(answer["chat_template"]),

@@ -72,6 +72,7 @@ class Manifest(RowCounts, Provenance):
     next_command: str | None
     statistics: BeforeAndAfter
     run: NotRequired[FixRun]
+    config: NotRequired[str]  # a trainer's config that trains on the output
     # A dry run has neither.
     emptied_files: NotRequired[list[str]]
     files: NotRequired[list[str]]

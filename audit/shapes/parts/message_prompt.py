@@ -16,6 +16,7 @@ from audit.shapes.parts.messages import (
     texts_of,
     turns_of,
 )
+from audit.shapes.parts.string_prompt import history_passages
 
 
 class MessagePrompt(MessagesBuilder):
@@ -41,11 +42,19 @@ class MessagePrompt(MessagesBuilder):
             return [{"role": speaker, "content": self.text(row, role)}]
         return read_messages(value, self.columns[role])
 
+    def _prompt(self, row: Row) -> list[Message]:
+        """Alpaca's earlier turns come first, and its input joins the instruction."""
+        if self.columns.keys().isdisjoint(("input", "history")) or not isinstance(row[self.columns["prompt"]], str):
+            return self._messages(row, "prompt", "user")
+        request = "\n".join(filter(None, (self.text(row, "prompt"), self.text(row, "input", required=False))))
+        turns = [*(passage.text for passage in history_passages(row, self.columns.get("history"))), request]
+        return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
+
     def _prompt_and_answers(self, row: Row) -> tuple[list[Message], list[list[Message]]]:
         answers = [self._messages(row, side, "assistant") for side in self.answer_roles]
         shared = self._shared(row)
         if shared is None and "prompt" in self.columns:
-            return self._messages(row, "prompt", "user"), answers
+            return self._prompt(row), answers
         if not shared:
             raise RowFault("there is no prompt: chosen and rejected do not begin with the same message")
         return answers[0][:shared], [answer[shared:] for answer in answers]
@@ -87,7 +96,8 @@ class MessagePrompt(MessagesBuilder):
 
     def passages(self, row: Row) -> list[Passage]:
         shared, rendered = self._shared(row) or 0, self.rendered(row)
-        passages = self.cell_passages(row, {"system": "context"})
+        passages = self.cell_passages(row, {"system": "context", "input": "context"})
+        passages += history_passages(row, self.columns.get("history"))
         if shared:
             copy = self.columns.get("prompt")
             for passage in self._passages_in(row, rendered, "chosen", "context", 0, shared):

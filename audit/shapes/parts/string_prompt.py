@@ -32,13 +32,9 @@ class StringPrompt(Builder):
         prompt = self.text(row, "prompt")
         if self.columns.keys().isdisjoint(("input", "system", "history")):
             return prompt
-        earlier = [passage.text for passage in self._history(row)]
+        earlier = [passage.text for passage in history_passages(row, self.columns.get("history"))]
         parts = self.text(row, "system", required=False), *earlier, prompt, self.text(row, "input", required=False)
         return "\n".join(filter(None, parts))
-
-    def _history(self, row: Row) -> list[Passage]:
-        column = self.columns.get("history")
-        return _strings_in(row[column], (column,)) if column and row[column] else []
 
     @cached_property
     def written_chats(self) -> WrittenChats:
@@ -60,7 +56,7 @@ class StringPrompt(Builder):
         cells = self.cell_passages(row, {"system": "context", "prompt": "context", "input": "context"})
         context = [words for cell in cells for words in self.context_in(cell)]
         answers = self.cell_passages(row, {"completion": "answer", "chosen": "answer", "rejected": "rejected"})
-        return self._history(row) + context + answers
+        return history_passages(row, self.columns.get("history")) + context + answers
 
     def dialogue(self, row: Row) -> Dialogue | None:
         column = self.columns.get("history")
@@ -73,6 +69,10 @@ class StringPrompt(Builder):
             return Dialogue(column, turns, marks, list_keeper(row, [column], len(items)), is_prompt=True)
         prompt = self.prompt_passage(row)
         return prompt and self.written_chats.dialogue(row, prompt, is_prompt=True)
+
+
+def history_passages(row: Row, column: str | None) -> list[Passage]:
+    return _strings_in(row[column], (column,)) if column and row[column] else []
 
 
 def _strings_in(value: Any, path: Path) -> list[Passage]:
