@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     columns: Mapping[str, str]
     template: str | None
     chat_template: PathLike | None
+    language: str
+    media_dir: PathLike
     add_eos: bool
     sample_by: Literal["line", "paragraph", "file"]
     field: str | None

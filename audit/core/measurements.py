@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from audit.core.arrays import Ints, Mask, Ragged
+from audit.core.media import Sighting
 from audit.core.records import Flag
 
 # Integer arrays with one value a row. None of them depends on the length limit, so they can be saved and
@@ -19,6 +20,7 @@ from audit.core.records import Flag
 #   chosen_length, rejected_length, divergence    preference pairs, and the first token at which they differ
 #   span_end                                      the length that a row needs to keep its extracted answer
 #   label_width, usual_label_width                of a label that has a value for each class
+#   media_files, media_tokens, media_end          a chat's images, their tokens, and where the last of those ends
 #   min_label, max_label, class_label, class_key, min_type_id, max_type_id, max_position
 Columns: TypeAlias = dict[str, Ints]
 
@@ -56,6 +58,8 @@ class Measurements:
     columns: Columns
     details: dict[int, str] = field(default_factory=dict)
     bad_ids: Counter[int] = field(default_factory=Counter)
+    sightings: dict[str, Sighting] = field(default_factory=dict)  # the media files that all this rests on, by path
+    is_provisional: bool = False  # a library or a processor was missing, so a later run must measure again
     classes: Counter[str] = field(default_factory=Counter)
 
     @classmethod
@@ -93,6 +97,12 @@ class Measurements:
         for row, detail in faults.items():
             self.flag(row, flag)
             self.details[row] = detail
+
+    def fault_of_media(self, row: int, flag: int, detail: str, is_provisional: bool = False) -> None:
+        """Why a row could not be built at all matters more, so that detail stays."""
+        if not self.columns["flags"][row] & Flag.UNMEASURED:
+            self.fault({row: detail}, flag)
+        self.is_provisional |= is_provisional
 
     def supervise(self, runs: Runs, causal: bool) -> None:
         # Nothing predicts a causal model's first token.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from audit.core.media import MediaSetup
+
 Row: TypeAlias = dict[str, Any]
 Json: TypeAlias = dict[str, Any]
 Message: TypeAlias = dict[str, Any]  # one turn of a chat, as stored
@@ -42,6 +44,10 @@ class Flag:
     FALSE_NEGATIVE = 32768
     MALFORMED_CHAT = 1 << 24
     SHIFTED_LABELS = 1 << 25
+    MEDIA_MISMATCH = 1 << 32
+    BROKEN_MEDIA = 1 << 33
+    LONG_RECORDING = 1 << 34
+    SHORT_RECORDING = 1 << 35
 
     UNMEASURED = UNREADABLE | TEMPLATE_ERROR
 
@@ -89,7 +95,8 @@ class Layout:
     parallel: tuple[str, ...] = ()  # columns with one value for each token
     json_columns: tuple[str, ...] = ()  # lists that are stored as JSON text
     paths: dict[str, Path] = field(default_factory=dict)  # role -> where its text lies inside its column
-    media: tuple[str, ...] = ()
+    media: tuple[str, ...] = ()  # columns of images or audio that are not measured
+    media_setup: MediaSetup | None = None  # set where the model takes the row's images or recording
     signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
     terminator: int | None = None  # the id that ends every example of a bare token file
     opener: int | None = None  # or the id that starts every one

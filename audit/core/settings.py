@@ -74,6 +74,7 @@ class Settings:
     template: str | None = _text(_EXAMPLES, "TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
     chat_template: str | None = _text(_EXAMPLES, "FILE", "A Jinja chat template to use.", path=True)
     add_eos: bool = _switch(_EXAMPLES, "The trainer appends EOS to plain text.")
+    language: str | None = _text(_EXAMPLES, "CODE", "The language in a speech model's prefix, as in fr.")
 
     sample_by: str = _choice(_FILES, ("line", "paragraph", "file"), "The example in a text file.", "line")
     field: str | None = _text(_FILES, "KEY", "The key of a JSON file that holds the rows.")
@@ -81,6 +82,7 @@ class Settings:
     delimiter: str | None = _text(_FILES, "CHAR", "The separator of CSV files. Default: detected.")
     dtype: str | None = _choice(_FILES, DTYPES, "The id type of a bare .bin file.")
     eos_id: int | None = _number(_FILES, "The id that ends each document of a bare .bin file.", least=0)
+    media_dir: str | None = _text(_FILES, "DIR", "Where the relative paths of images and audio start.", path=True)
     exclude: tuple[str, ...] = _option(_FILES, list, "GLOB", "Skip the files that match. Repeatable.", ())
 
     workers: int | None = _number(_RUN, "Worker processes. Default: the CPUs available.")

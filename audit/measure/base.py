@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 
 import numpy as np
 
 from audit.core.arrays import Ragged, outside
 from audit.core.measurements import Measurements
-from audit.core.records import Bounds, Flag, Layout
+from audit.core.records import Bounds, Flag, Layout, Row
 from audit.formats.base import Batch, ragged_from_lists
 from audit.measure import teaching
 from audit.measure.labels import measure_labels
@@ -20,6 +21,7 @@ from audit.tokenizing.engine import Engine
 
 class Measurer(ABC):
     builder: Builder | None = None  # None for stored ids
+    placeholder_pattern: re.Pattern[str] | None = None  # what stands for an image inside a text, and is never cut
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:
         self.layout = layout
@@ -53,6 +55,14 @@ class Measurer(ABC):
             teaching.add_largest_label(measurements)
         if bounds.untrained_ids:
             teaching.add_untrained_tokens(measurements, bounds, self.engine)
+
+    def last_turn_with_media(self, row: Row, column: str) -> int | None:
+        """None unless the model is fed images with these messages."""
+        return None
+
+    def describe_media(self, row: Row) -> list[str]:
+        """A line about each image or recording that the model is fed."""
+        return []
 
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:

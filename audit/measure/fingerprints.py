@@ -14,9 +14,10 @@ from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
+from audit.media.placement import own_images
 
 _LABEL_ROLES = ("label", "score", "reward", "spans")
-_MEDIA_ROLES = ("audio", "images")
+_MEDIA_ROLES = ("audio", "offset", "images")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
 
 
@@ -28,6 +29,9 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
     if "target_ids" in roles:
         parts.append(_of_ids(measurer.id_lists(batch, roles["target_ids"])))
     parts += [_of_ids(sequence.ids) for sequence in measurements.sequences]
+    if np.any(columns.get("media_files", 0)):  # Two images of one size have the same ids.
+        rows = batch.rows(layout.names)
+        parts[0] ^= _of_values([own for cell in row.values() for own in own_images(cell)] or None for row in rows)
     columns["example_key"] = _combined(parts) * (columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
     label_roles = (*_LABEL_ROLES, "labels") if measurer.bounds.labels_are_classes else _LABEL_ROLES
     if label := next((roles[role] for role in label_roles if role in roles), None):

@@ -11,7 +11,7 @@ from audit.core.arrays import Ints, Ragged, offsets_of
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.quoting import any_of
-from audit.core.records import Bounds, Flag, Layout
+from audit.core.records import Bounds, Flag, Layout, Row
 from audit.formats.base import Batch
 from audit.measure.answers import answer_runs
 from audit.measure.base import Measurer
@@ -92,15 +92,19 @@ class TextMeasurer(Measurer):
         lengths[rows] = ids.lengths
         return Ragged(ids.values, offsets_of(lengths), {rows[at]: fault for at, fault in ids.faults.items()})
 
-    def build(self, batch: Batch) -> list[Example]:
+    @staticmethod
+    def example_of(row: Row, builder: Builder) -> Example:
         """A row that cannot be built becomes an empty example that carries the fault."""
+        try:
+            return builder.build(row)
+        except RowFault as fault:
+            return Example(("",), flags=_FAULT_FLAGS[type(fault)], detail=str(fault))
+
+    def build(self, batch: Batch) -> list[Example]:
         examples = []
         for row in batch.rows(self.layout.names):
             row = unpack_json(row, self.layout) if self.layout.json_columns else row
-            try:
-                example = self.builder.build(row)
-            except RowFault as fault:
-                example = Example(("",), flags=_FAULT_FLAGS[type(fault)], detail=str(fault))
+            example = self.example_of(row, self.builder)
             if self.layout.conversational and any(map(holds_media, row.values())):
                 example = example._replace(flags=example.flags | Flag.MEDIA)
             examples.append(example)

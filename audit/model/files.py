@@ -22,6 +22,7 @@ TOKENIZER_FILES = (
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 VOCABULARY_FILES = ("vocab.txt", "vocab.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json")
 TIKTOKEN_NAMES = ("r50k_base", "p50k_base", "p50k_edit", "cl100k_base", "o200k_base", "o200k_harmony")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -77,7 +78,7 @@ class _Wanted:
     def among(self, files: Sequence[str]) -> list[str]:
         start = f"{self.subfolder}/" if self.subfolder else ""
         names = [file.removeprefix(start) for file in files if file.startswith(start)]
-        patterns = [*CONFIG_FILES, *(TOKENIZER_FILES if self.tokenizer else ())]
+        patterns = [*CONFIG_FILES, *((*TOKENIZER_FILES, *PROCESSOR_FILES) if self.tokenizer else ())]
         if self.tokenizer and (self.remote_code or "tokenizer.json" not in names):
             patterns += VOCABULARY_FILES
         if self.tokenizer and self.remote_code:

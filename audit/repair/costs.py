@@ -11,9 +11,9 @@ from audit.core.arrays import Ints, Mask
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
-from audit.rules.registry import bit_of
+from audit.rules.registry import RULES, bit_of
 from audit.rules.rows import answer_cut_off, pair_collapses, too_long
-from audit.shapes.registry import shape_of
+from audit.shapes.registry import RULES, shape_of
 
 CUTTING = ("truncate", "chunk")
 
@@ -51,7 +51,7 @@ def answers_in(columns: Columns) -> Ints:
 
 def _is_sound(columns: Columns, errors: Ints, bounds: Bounds) -> Mask:
     """Whether a row would have no error under a limit that is high enough."""
-    of_length = sum(map(bit_of, (too_long, answer_cut_off, pair_collapses)))
+    of_length = sum(map(bit_of, (too_long, answer_cut_off, RULES["image-cut-off"], pair_collapses)))
     sound: Mask = (errors & ~of_length == 0) & (columns["flags"] & (Flag.SAME_SIDES | Flag.UNMEASURED) == 0)
     if "target_length" in columns and bounds.max_target_length:
         sound &= columns["target_length"] <= bounds.max_target_length
@@ -84,6 +84,10 @@ def cost_histograms(columns: Columns, errors: Ints, bounds: Bounds, layout: Layo
         surely, maybe = size, size * (answers == 1)
     elif "answer_start" in columns:
         surely = columns["answer_start"][sound]
+    if "media_end" in columns:  # Every image stays, and perhaps all that comes before the last.
+        surely, maybe = surely + columns["media_end"][sound], maybe + columns["media_tokens"][sound]
+    elif layout.media_setup:  # A transcript is never cut.
+        surely = maybe = lengths
     # A list of tools is never cut, and may fill the limit alone.
     context = lengths if "tools" in layout.columns else _leeway(layout, "answers" in columns).context
     histograms = {"fits.answers": Histogram.weighted(lengths, answers)}

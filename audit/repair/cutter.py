@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,9 +33,11 @@ class Cutter:
     side: str = "right"
     overlap: int = 0
     cut_answers: bool = False
+    placeholder_pattern: re.Pattern[str] | None = None
 
     def passages(self, row: Row) -> list[TokenizedPassage]:
-        return [TokenizedPassage(own, self._tokenized(own)) for own in self.builder.passages(row) if own.text]
+        parts = (part for whole in self.builder.passages(row) for part in self._between_placeholders(whole))
+        return [TokenizedPassage(own, self._tokenized(own)) for own in parts if own.text]
 
     def _tokenized(self, passage: Passage) -> TokenizedText:
         if passage.words:
@@ -42,6 +45,11 @@ class Cutter:
         else:
             ends = self.engine.token_ends(passage.text)
         return TokenizedText(passage.text, ends, self.batch.risky_starts, passage.whole)
+
+    def _between_placeholders(self, passage: Passage) -> list[Passage]:
+        found = self.placeholder_pattern.finditer(passage.text) if self.placeholder_pattern else ()
+        edges = [0, *(edge for match in found for edge in match.span()), len(passage.text)]
+        return list(map(passage.part, edges[::2], edges[1::2])) if len(edges) > 2 else [passage]
 
     def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
         return self.as_stored(self.builder.cut(row, cuts), row)

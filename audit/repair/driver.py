@@ -13,6 +13,7 @@ from audit.core.records import Bounds, Flag, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
+from audit.repair.around_media import keep_media
 from audit.repair.base import Outcome, Steps, Verdict, set_aside
 from audit.repair.cutter import Cutter
 from audit.repair.shorten import shorten
@@ -133,10 +134,14 @@ class Repairer:
         if why := measurer.builder.why_not_cut(row):
             return set_aside(why)
         cutter = Cutter(measurer.builder, measurer.engine, batch, measurer.bounds.max_length or 0, *options)
+        cutter = replace(cutter, placeholder_pattern=measurer.placeholder_pattern)
         dialogue = measurer.builder.dialogue(row)
         if dialogue is None:
             outcome = (yield from split(cutter, row, verdict)) if self._chunks else None
             return outcome or self._instead_of_chunks((yield from shorten(cutter, row, verdict)))
+        if (turn := measurer.last_turn_with_media(row, dialogue.column)) is not None:
+            is_judged = bool(dialogue.judge or judge)
+            return self._instead_of_chunks((yield from keep_media(cutter, row, verdict, dialogue, turn, is_judged)))
         conversation = Conversation(row, dialogue, cutter)
         if dialogue.is_prompt:
             return self._instead_of_chunks((yield from conversation.shorten_prompt(verdict)))

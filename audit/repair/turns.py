@@ -65,6 +65,17 @@ class Conversation:
         outcome.reason += f"; kept the last answer, which {judge} seems to judge"
         return outcome
 
+    def keep_start(self) -> Steps[Outcome]:
+        """The first exchange, shortened if need be, and as many more as fit whole."""
+        if (yield from self._fits(0, 1)):
+            return self._outcome("truncated", [self._take((yield from self._forward(0, 1)))], [])
+        window = self._windows[0, 1]
+        outcome = yield from shorten(self._cutter, window.row, window.verdict)
+        if not outcome.outputs:
+            return outcome
+        outcome.outputs[0].kept[:0] = self._take((0, 1)).kept
+        return self._outcome("truncated", outcome.outputs, [outcome])
+
     def shorten_prompt(self, verdict: Verdict) -> Steps[Outcome]:
         """The answer replies to the last turn, so a prompt's oldest exchanges go first, and then its content."""
         if self._count < 2:

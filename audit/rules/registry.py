@@ -14,7 +14,7 @@ from audit.core.records import Bounds
 
 # isort: off
 # Importing a file of rules registers them, and they are listed in this order.
-from audit.rules import rows, setup, tasks, teaching  # noqa: F401
+from audit.rules import rows, setup, tasks, teaching, media  # noqa: F401
 from audit.rules import dataset  # noqa: F401
 
 # isort: on

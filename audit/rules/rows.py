@@ -271,8 +271,10 @@ def foreign_token_ids(rows: Columns, bounds: Bounds) -> Mask:
     severity="warning",
     title="images or audio were not counted",
     happens="The processor expands each into many tokens, so the example may be longer than reported.",
-    why="Their cost depends on the model's processor and on the media, and neither is loaded.",
-    advice="Pass the most tokens that a row's media can take as `--reserve`.",
+    why="The model's processor or a media library is not at hand, or the files are not: a URL is never fetched. "
+    "Video is not counted, nor is audio inside a chat.",
+    advice="The row's detail names what is missing: usually `--python`, `--media-dir` or the `media` extra. Otherwise "
+    "pass the most tokens that a row's media can take as `--reserve`.",
 )
 def not_measured(rows: Columns, bounds: Bounds) -> Mask:
     return _flagged(rows, Flag.MEDIA)

@@ -14,6 +14,8 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.settings import Settings, resolve
+from audit.media.models import processor_template
+from audit.media.transcripts import ctc_tokenizer, with_language
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
 from audit.tokenizing.compiled import Compiled, start_compiling
@@ -75,11 +77,16 @@ class ChosenModel:
     def tokenizer(self) -> TokenizerSpec:
         settings = self.settings
         if self.live is not None:
-            return live_tokenizer(self.live)
+            return self._with_prefix(live_tokenizer(self.live))
         files = self.files
         if settings.tokenizer or files is None:
             files = locate(settings.tokenizer or STAND_IN, True, settings.trust_remote_code)
-        return load_tokenizer(files, settings.python, settings.trust_remote_code)
+        if alphabet := ctc_tokenizer(files, settings.language):
+            return alphabet
+        return self._with_prefix(load_tokenizer(files, settings.python, settings.trust_remote_code))
+
+    def _with_prefix(self, tokenizer: TokenizerSpec) -> TokenizerSpec:
+        return with_language(tokenizer, self.settings.language) if self.settings.language else tokenizer
 
     def tokenizer_if_any(self) -> TokenizerSpec | None:
         """For stored ids, which are measured without one."""
@@ -107,6 +114,8 @@ class ChosenModel:
             raise AuditError(f"--chat-template takes a file, and there is none at {given[:200]}.")
         if given:
             return {"default": Path(given).read_text(encoding="utf-8-sig", errors="replace")}
+        if self.files and not self.settings.tokenizer and self.live is None and (own := processor_template(self.files)):
+            return {"default": own}
         if not tokenizer.chat_templates:
             which = f"{STAND_IN}, the stand-in for a model," if self.stand_in else self.name or "The tokenizer"
             raise AuditError(

@@ -23,6 +23,7 @@ from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.losses import refuse_heavy_loss
 from audit.run.measure_all import MeasuredDataset, measure_all
+from audit.run.media import carry, media_to_carry
 from audit.run.piece.output import output_file
 from audit.run.piece.parts import adopt
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
@@ -92,7 +93,9 @@ def _run(
                 siblings = _siblings(plan, settings, dataset, results)
                 for sibling in siblings if not dry_run else ():
                     sibling.write(folder.stage)
+                media = media_to_carry(dataset.pieces, plan.source.root, output)
                 names = None if dry_run else assemble(plan, settings, results, folder, executor, progress)
+                carry({} if dry_run else media, folder.stage)
         except Refusal:
             folder.discard()
             raise

@@ -77,7 +77,9 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
                 if broken:
                     continue  # Past a fault, row numbers cannot be trusted.
                 if receipt.rows:
-                    result.pieces.append(LocatedPiece(planned, receipt.path, receipt.rows, rows, lines))
+                    # Saved repairs are keyed on this, and go stale with the media too.
+                    seen = replace(planned, key=planned.key + receipt.media_digest + "?" * receipt.is_provisional)
+                    result.pieces.append(LocatedPiece(seen, receipt.path, receipt.rows, rows, lines))
                 rows, lines = rows + receipt.rows, lines + receipt.lines
                 result.reused += receipt.reused
                 result.census.add(planned, dict(receipt.classes))

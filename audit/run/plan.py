@@ -21,10 +21,12 @@ from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.loader_notes import notes_from_first_rows
+from audit.media.models import hearing_of
 from audit.rules.base import SetupFacts
 from audit.run.bounds import RequestedLength, work_out_bounds
 from audit.run.chosen_model import ChosenModel
 from audit.run.layouts import LaidOut, lay_out
+from audit.run.media import with_media
 from audit.run.model_habits import with_model_habits
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.siblings.find import set_apart_label_files
@@ -84,6 +86,7 @@ def make_plan(
     laid_out = _read_first_rows(list(filter(only, source.files)), source, model)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
+    laid_out = with_media(laid_out, model, source)
 
     shapes = [shape_of(layout) for _, layout in laid_out]
     tokenizes = any(shape.tokenizes for shape in shapes)
@@ -133,6 +136,7 @@ def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel) 
         has_head=bool(settings.num_labels or facts.num_labels),
         embeds=bool(model.files and model.files.path("sentence_bert_config.json")),
         model_type=facts.model_type,
+        hears=bool(model.files and hearing_of(model.files)),
     )
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.

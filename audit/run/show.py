@@ -46,9 +46,12 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
     for doubt in doubts(plan).values():
         lines += style.labelled("warning", doubt, "warning")
     lines += _finding_lines(measurements, bounds, style)
+    for description in measurer.describe_media(single.parsed[0]) if not single.faults else ():
+        lines += style.labelled("Media", description)
     if measurements.columns["flags"][0] & Flag.UNMEASURED:
         return "\n".join(lines)
     painter = _Painter(measurer.engine, bounds.embedding_rows, style, ids, whole)
+    painter.folds_repeats = "media_tokens" in measurements.columns and not whole
     lines += _token_lines(measurements, bounds, painter, style)
     lines += _annotation_lines(annotations_of(measurer, single.parsed[0]), style, whole)
     return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
@@ -121,6 +124,8 @@ def _find(plan: Plan, row: int) -> tuple[PlannedPiece, Batch, int, int | None]:
 
 
 class _Painter:
+    folds_repeats = False  # An image is hundreds of copies of one token.
+
     def __init__(self, engine: Engine | None, rows: int | None, style: Style, ids: bool, whole: bool) -> None:
         self._engine, self._rows, self._style, self._ids, self._whole = engine, rows, style, ids, whole
 
@@ -144,17 +149,27 @@ class _Painter:
         bad = outside(ids, self._rows)
         edges = np.diff(learned.astype(np.int8), prepend=0, append=0)
         line, width, previous, style = "", 0, -1, self._style
-        for at in self._shown(len(ids), bad, limit):
-            text = self._spelling(int(ids[at]), bad[at])
-            text = ("⟦" if edges[at] > 0 else "") + text + ("⟧" if edges[at + 1] < 0 else "")
+        copies = _copies(ids, edges, limit) if self.folds_repeats else np.ones(len(ids), np.int64)
+        for at in filter(copies.item, self._shown(len(ids), bad, limit)):
+            end = at + copies.item(at)
+            text = self._spelling(int(ids[at]), bad[at]) + (f"×{end - at:,}" if end > at + 1 else "")
+            text = ("⟦" if edges[at] > 0 else "") + text + ("⟧" if edges[end] < 0 else "")
             breaks = _breaks_before(at, previous, limit)
             if line and (breaks or width + len(text) >= min(style.width, 110)):
                 yield line
                 line, width = "", 0
             yield from (style(note, "warning") for note in breaks)
             kind = "error" if bad[at] else "over" if at >= (limit or len(ids)) else "good" if learned[at] else ""
-            line, width, previous = line + style(text, kind) + style("|", "dim"), width + len(text) + 1, at
+            line, width, previous = line + style(text, kind) + style("|", "dim"), width + len(text) + 1, end - 1
         yield line
+
+
+def _copies(ids: Ints, edges: Ints, limit: int | None) -> Ints:
+    """The size of each run of one token, at its start, and 0 elsewhere. The limit and the loss's edges end a run."""
+    starts = np.flatnonzero((np.diff(ids, prepend=-1) != 0) | (edges[:-1] != 0) | (np.arange(len(ids)) == limit))
+    copies = np.zeros(len(ids), np.int64)
+    copies[starts] = np.diff(starts, append=len(ids))
+    return copies
 
 
 def _breaks_before(at: int, previous: int, limit: int | None) -> list[str]:

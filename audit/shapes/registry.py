@@ -15,6 +15,7 @@ from audit.shapes.prompt import Prompt
 from audit.shapes.question import Question
 from audit.shapes.seq2seq import Seq2Seq
 from audit.shapes.spans import Spans
+from audit.shapes.speech import Speech
 from audit.shapes.tagging import Tagging
 from audit.shapes.text import Text
 from audit.shapes.tokens import Tokens
@@ -22,6 +23,7 @@ from audit.shapes.tokens import Tokens
 # Where the columns suggest several, the first wins.
 SHAPES: list[Shape] = [
     Tokens(),
+    Speech(),
     Preference(),
     Seq2Seq(),
     Kto(),

@@ -11,6 +11,7 @@ from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
 from audit.formats.registry import format_of
 from audit.measure.base import Measurer
+from audit.measure.media import with_media
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.tokenizer import TokenizerSpec
@@ -59,5 +60,5 @@ class WorkerContext:
 
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:
-            self._measurers[key] = self.trainer.measurer(layout, self._toolkit)
+            self._measurers[key] = with_media(self.trainer.measurer(layout, self._toolkit))
         return self._measurers[key]

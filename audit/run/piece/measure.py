@@ -13,10 +13,12 @@ from audit.core import storage
 from audit.core.arrays import Ints, number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
 from audit.core.measurements import Columns
+from audit.core.media import Sighting
 from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.piece.parts import part_writer, read_part, read_receipt, write_receipt
+from audit.run.piece.sightings import SIGHTINGS, are_media_unchanged, save_sightings
 
 _ROWS_A_TABLE = 1 << 16
 _MOST_BAD_IDS = 200
@@ -34,6 +36,8 @@ class PieceReceipt:
     column_types: list[tuple[str, str]] = field(default_factory=list)
     bad_ids: list[tuple[int, int]] = field(default_factory=list)  # the commonest, with their counts
     classes: list[tuple[str, int]] = field(default_factory=list)  # likewise
+    media_digest: str = ""  # of the sizes and time stamps of the media files
+    is_provisional: bool = False
     path: str = ""
     reused: bool = False
 
@@ -43,16 +47,19 @@ def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, .
     planned, folders = task
     for folder in folders:
         base = storage.join(folder, planned.key)
-        if saved := read_receipt(base):
+        if (saved := read_receipt(base)) and (not planned.layout.media_setup or are_media_unchanged(base)):
             return replace(PieceReceipt(**saved), path=f"{base}.arrow", reused=True)
 
     base = storage.join(folders[0], planned.key)
     result = PieceReceipt(path=f"{base}.arrow")
+    sightings: dict[str, Sighting] = {}
+    if planned.layout.media_setup:
+        storage.remove(f"{base}.json")  # A stale receipt must not vouch for what replaces its parts.
     with part_writer(result.path, compressed=True) as write:
         waiting: list[Columns] = []
         details: dict[int, str] = {}
         size = 0
-        for columns, own_details in _measure(context, planned, result):
+        for columns, own_details in _measure(context, planned, result, sightings):
             waiting.append(columns)
             details |= {size + row: detail for row, detail in own_details.items()}
             if (size := size + len(columns["flags"])) >= _ROWS_A_TABLE:
@@ -60,13 +67,15 @@ def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, .
                 waiting, details, size = [], {}, 0
         if waiting:
             write(_table(waiting, details))
-    if result.fault is None:
-        write_receipt(base, [".arrow"], asdict(result))
+    if planned.layout.media_setup:
+        result.media_digest = save_sightings(base, sightings)
+    if result.fault is None and not result.is_provisional:
+        write_receipt(base, [".arrow", SIGHTINGS] if result.media_digest else [".arrow"], asdict(result))
     return result
 
 
 def _measure(
-    context: WorkerContext, planned: PlannedPiece, result: PieceReceipt
+    context: WorkerContext, planned: PlannedPiece, result: PieceReceipt, sightings: dict[str, Sighting]
 ) -> Iterator[tuple[Columns, dict[int, str]]]:
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
@@ -85,6 +94,8 @@ def _measure(
                 result.rows += batch.size
                 types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
                 bad_ids.update(measurements.bad_ids)
+                sightings |= measurements.sightings
+                result.is_provisional |= measurements.is_provisional
                 classes.update(measurements.classes)
                 yield (
                     measurements.columns | ({} if batch.lines is None else {"line": batch.lines}),

@@ -70,6 +70,8 @@ class Conversion:
         measurer, roles = self._measurer, self._measurer.layout.columns
         rows = RowBatch(_edited(batch.rows(measurer.layout.names), edits))
         measurements = measurer.measure(rows)
+        if np.any(measurements.columns.get("media_files", 0)):
+            raise Refusal(f"--emit ids would part the rows of {self._name} from their images. Leave it out.")
         columns = {"input_ids": _lists(measurements.ids)}
         for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
             if role in roles:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -20,6 +21,7 @@ from audit.report.schema.scan import Excerpt
 from audit.rules.registry import names_in
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.shapes.builder import Example, Text
+from audit.shapes.cells import unpack_json
 from audit.shapes.dialogue import SYSTEM_ROLES
 from audit.tokenizing.engine import Engine
 
@@ -27,6 +29,7 @@ _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
 _OPENING = 120  # characters
 _EXAMPLE_CHARACTERS = 1600
+_REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
 
 
 class Quote(NamedTuple):
@@ -75,6 +78,13 @@ def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND)
     return {"before": before, "marked": marked, "after": after, "kind": kind}
 
 
+def _folded(measurer: Measurer, text: str) -> str:
+    """An image is hundreds of copies of one token, which would fill any quotation."""
+    if not measurer.layout.media_setup:
+        return text
+    return _REPEATED_MARKER.sub(lambda run: f"{run[1]}×{len(run[0]) // len(run[1]):,}", text)
+
+
 def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
     bad = np.flatnonzero(outside(ids, bounds.embedding_rows))
     return int(bad[0]) if len(bad) else None
@@ -84,7 +94,7 @@ def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Exc
     example = measurer.build(RowBatch([values]))[0]
     excerpt = _marked_text(measurer, example, findings)
     if excerpt is None:
-        first = _joined(example.texts[0]) or repr(values)[: 2 * _AROUND + 1]
+        first = _folded(measurer, _joined(example.texts[0])) or repr(values)[: 2 * _AROUND + 1]
         excerpt = _excerpt(first, 0, 0, "plain", 2 * _AROUND)
     excerpt["opening"] = _opening(measurer, values, example)
     return excerpt
@@ -98,7 +108,7 @@ def _opening(measurer: TextMeasurer, values: Row, example: Example) -> str:
     """A system prompt is often the same in every row, so a conversation is known by its first turn after that."""
     start = 0
     with suppress(RowFault):
-        dialogue = measurer.builder.dialogue(values) if example.own_text else None
+        dialogue = measurer.builder.dialogue(unpack_json(values, measurer.layout)) if example.own_text else None
         words = (turn.words for turn in (dialogue.turns if dialogue else ()) if turn.speaker not in SYSTEM_ROLES)
         start = max(example.own_text.find(next(words, "")), 0)
     own = example.own_text
@@ -130,7 +140,11 @@ def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findin
     if token is None and is_long:
         overhead = sum(map(len, engine.frame)) if measurer.adds_special else 0
         is_this_one = limit is not None and len(ids) + overhead > limit
-        return _excerpt(text, ends[max((limit or 0) - overhead, 0)], len(text), "lost") if is_this_one else None
+        if not is_this_one:
+            return None
+        at = ends[max((limit or 0) - overhead, 0)]
+        kept, lost = _folded(measurer, text[:at]), _folded(measurer, text[at:])
+        return _excerpt(kept + lost, len(kept), len(kept + lost), "lost")
     if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
         token = ids.tolist().index(engine.spec.unknown_id)
     return None if token is None else _quote_token(text, engine.token(int(ids[token])) or "", *ends[token : token + 2])
@@ -179,16 +193,18 @@ def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str
     measurements = measurer.measure(RowBatch([values]))
     parts = []
     for index, sequence in enumerate(measurements.sequences):
-        ids = sequence.ids[0][:most]
+        ids = sequence.ids[0][: most + int(np.sum(measurements.columns.get("media_tokens", 0)))]
         learned = sequence.supervised_mask()[: len(ids)] & (sequence.runs is not None or sequence.is_target)
         edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
         stretches = [
-            ("supervised" if learned[start] else "plain", _spelled(measurer, ids[start:stop]))
+            ("supervised" if learned[start] else "plain", _folded(measurer, _spelled(measurer, ids[start:stop])))
             for start, stop in pairwise(edges)
             if start < stop
         ]
         parts += [("heading", sequence.name)] if index else []
         parts += _clipped(stretches, most, len(ids) < len(sequence.ids[0]))
+    if media := measurer.describe_media(values):
+        parts += [("heading", "media"), ("plain", "\n".join(media[:20]))]
     return parts
 
 

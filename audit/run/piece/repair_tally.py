@@ -51,6 +51,7 @@ class PieceTally:
         self._samples: dict[str, list[SampleChange]] = {}
 
     def add(self, columns: Columns, outcomes: dict[int, Outcome], details: list[str | None]) -> None:
+        self.counts["uncounted_media"] += int(np.count_nonzero(columns["flags"] & Flag.MEDIA))
         lengths, measured = columns["length"], columns["flags"] & Flag.UNMEASURED == 0
         kept = np.delete(lengths, list(outcomes))
         written = [output.verdict.length for outcome in outcomes.values() for output in outcome.outputs]

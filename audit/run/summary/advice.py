@@ -11,6 +11,7 @@ from audit.report.schema.scan import CommandParts, Recommendation, ScanFacts
 from audit.run.plan import Plan
 from audit.run.summary.common import out_flag
 from audit.runtime.output_folder import MANIFEST, default_output
+from audit.shapes.detection.roles import IMAGES
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
 
@@ -24,7 +25,8 @@ def is_most(lost: int, rows: int) -> bool:
 
 
 def advises_chunks(plan: Plan) -> bool:
-    return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for _, layout in plan.files)
+    wordy = (layout for _, layout in plan.files if IMAGES.name not in layout.columns)
+    return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
 
 
 def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
@@ -40,8 +42,21 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
         kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
         reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
+    if setup := plan.files[0][1].media_setup:
+        if setup.hearing:
+            return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
+        if IMAGES.name in plan.files[0][1].columns:
+            return _truncate_around_images(report)
     why_not_chunk = shape_of(plan.files[0][1]).why_not_chunk or "this shape cannot be chunked"
     return _truncate_or_drop(report, too_long[0], why_not_chunk)
+
+
+def _truncate_around_images(report: ScanFacts) -> Recommendation:
+    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
+    remedy = "Images are never cut. To keep a row whose images fill the limit, raise it or lower their resolution."
+    if not saved:
+        return {"strategy": "drop", "reason": remedy}
+    return {"strategy": "truncate", "reason": f"Shortening the text saves about {counted(saved, 'example')}. {remedy}"}
 
 
 def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from audit.core import storage
 from audit.core.histogram import Histogram
-from audit.core.quoting import listed, shell_command
+from audit.core.quoting import counted, listed, shell_command
 from audit.core.settings import FixSettings, as_flags, as_json
 from audit.formats.base import DataFile
 from audit.formats.registry import format_of
@@ -120,7 +120,10 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
         *_notes_on_cuts(plan, settings, tally),
         (emptied, f"Every row of {listed(emptied, 3)} was set aside."),
         (plan.context.bounds.packed, "With --packed, long rows are no error, and were left as they are."),
-        (any(layout.media for _, layout in plan.files), "The tokens of images and audio were not counted."),
+        (
+            uncounted := tally.counts["uncounted_media"],
+            f"The tokens of images and audio were not counted in {counted(uncounted, 'row')}. A scan says why.",
+        ),
         *((settings.format, format_of(file).conversion_note(file)) for file, _ in plan.files),
         (
             not settings.format and any(output_file(file, settings) != file for file, _ in plan.files),
@@ -137,7 +140,9 @@ def _notes_on_cuts(plan: Plan, settings: FixSettings, tally: FixTally) -> list[t
     has_stored_ids = not all(shape.tokenizes for shape in shapes)
     return [
         (
-            settings.strategy == "chunk" and not all(shape_of(layout).can_chunk(layout) for _, layout in plan.files),
+            settings.strategy == "chunk"
+            and tally.counts["truncated"]
+            and not all(shape_of(layout).can_chunk(layout) for _, layout in plan.files),
             "Examples of this shape cannot be chunked, so long ones were truncated instead.",
         ),
         (

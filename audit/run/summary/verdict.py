@@ -64,7 +64,8 @@ def doubts(plan: Plan) -> dict[str, str]:
     """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     found = {}
-    if bounds.max_length is None:
+    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for _, layout in plan.files)
+    if bounds.max_length is None and not is_ctc:
         found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
     if bounds.embedding_rows is None:
         found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
@@ -93,7 +94,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
         ),
         (shards := plan.source.missing_shards(), f"Shards that are absent: there are only {listed(shards, 3)}."),
         (unmeasured, f"The length of {counted(unmeasured, 'row')} that could not be read or rendered."),
-        (total.broken["not-measured"], "The tokens that images and audio expand to."),
+        (total.broken["not-measured"], "Some images or audio. Each row's detail says why."),
         (ignored, f"Text in columns that are not part of the example: {listed(ignored)}."),
         (plan.source.skipped, f"{counted(len(plan.source.skipped), 'skipped file')}, listed with the reasons."),
         (bounds.ignored_rules, f"The rules that --ignore silences: {listed(bounds.ignored_rules)}."),

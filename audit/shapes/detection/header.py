@@ -33,6 +33,7 @@ class Request:
     template: str | None = None
     encoder_decoder: bool = False
     classifies: bool = False  # the model is an encoder, or has a classification head
+    hears: bool = False  # the model reads a recording
     has_head: bool = False
     embeds: bool = False  # the model is a sentence-transformers model
     model_type: str | None = None

@@ -32,7 +32,10 @@ SOURCE = Role(
 TARGET = Role("target", ("target", "tgt", "target_text", "targets", "output", "highlights", "summary"), ("text",))
 SYSTEM = Role("system", ("system",), ("text",))
 TOOLS = Role("tools", ("tools",), ("text", "texts", "list", "other", "null"))
-CHAT_EXTRAS = (SYSTEM, TOOLS, Role("chat_template_kwargs", ("chat_template_kwargs",), ("text", "other", "null")))
+# It takes no kind, because its usual names count only for a model that sees images, which a shape does not know.
+IMAGES = Role("images", ("images", "image", "image.bytes", "image.path", "image_paths", "image_path", "img"), ("none",))
+TEMPLATE_OPTIONS = Role("chat_template_kwargs", ("chat_template_kwargs",), ("text", "other", "null"))
+CHAT_EXTRAS = (SYSTEM, TOOLS, TEMPLATE_OPTIONS, IMAGES)
 
 _BOOKKEEPING = re.compile(
     r"(.*[_.])?(id|uid|uuid|idx|url|date|timestamp|lang|language|source|split|file|path|label|category)"

@@ -1,0 +1,16 @@
+"""Adds a row's images or recording to whatever builds its text."""
+
+from __future__ import annotations
+
+from audit.measure.base import Measurer
+from audit.measure.images import ImageMeasurer
+from audit.measure.speech import SpeechMeasurer
+from audit.measure.texts import TextMeasurer
+
+
+def with_media(measurer: Measurer) -> Measurer:
+    setup = measurer.layout.media_setup
+    if setup is None or not isinstance(measurer, TextMeasurer):
+        return measurer
+    kind = SpeechMeasurer if setup.hearing else ImageMeasurer
+    return kind(measurer.layout, measurer.bounds, measurer.engine, measurer.builder)

@@ -1,0 +1,1 @@
+"""Images and recordings: finding them, reading their headers, and asking what the model makes of them."""

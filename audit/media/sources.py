@@ -1,0 +1,132 @@
+"""From a cell that names or holds a media file to that file's bytes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, Generic, NamedTuple, TypeVar
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.core.media import MediaSetup, Sighting
+from audit.media.faults import Broken, MediaFault, Unchecked, cause_of
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
+# A data URI, or the start of a bare JPEG, PNG, GIF, WebP or WAV file in base64.
+_BASE64 = re.compile(r"data:[^,]{0,100};base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR)[\w+/]{40})")
+_POINTER_KEYS = ("bytes", "path", "url")
+_MOST_REMEMBERED = 100_000
+
+_Facts = TypeVar("_Facts")
+
+
+class Source(NamedTuple):
+    name: str  # for the user
+    path: str | None = None  # as the row spells it
+    data: bytes | None = None
+
+
+def items_in(cell: Any) -> list[Any]:
+    """A cell holds one file or a list of them, which a CSV file spells as JSON."""
+    if isinstance(cell, str) and re.fullmatch(r'\[\s*(".*")?\s*\]', cell, re.DOTALL):
+        with suppress(ValueError):
+            cell = json.loads(cell)
+    return cell if isinstance(cell, list) else [cell] if cell else []
+
+
+def source_of(value: Any) -> Source:
+    """A cell holds a path, bytes, base64, or an object with one of those, as the features of `datasets` store."""
+    if isinstance(value, dict):
+        value = next((value[key] for key in _POINTER_KEYS if value.get(key)), None)
+    if isinstance(value, bytes):
+        return Source("the stored bytes", data=value)
+    if value is None or value == "":
+        raise Broken("it names no file and holds no bytes")
+    if not isinstance(value, str):
+        raise Unchecked(f"it is stored as {type(value).__name__}, and only paths and bytes are read")
+    if start := _BASE64.match(value):
+        try:
+            return Source("the stored base64", data=base64.b64decode(value[start.end() :]))
+        except ValueError as error:
+            raise Broken(f"the stored base64 cannot be decoded ({cause_of(error)})") from error
+    path = value.removeprefix("file://")
+    if _URL.match(path):
+        raise Unchecked(f"{path[:200]} is a URL, and none is fetched")
+    return Source(path[:200], path)
+
+
+def relative_path_in(value: Any) -> str | None:
+    try:
+        path = source_of(value).path
+    except MediaFault:
+        return None
+    return path if path and not os.path.isabs(path) else None
+
+
+def place_in(folder: str, path: str) -> str:
+    """Locally `..` is left for the system to follow, since a folder may be a link. A store knows no `..`."""
+    if not storage.is_remote(folder):
+        return os.path.join(folder, path)
+    scheme, _, inner = folder.partition("://")
+    return f"{scheme}://{os.path.normpath(os.path.join(inner, path))}"
+
+
+def stamp_at(path: str) -> str | None:
+    """None unless there is a regular file: opening a pipe or a device might never end."""
+    try:
+        if not storage.is_remote(path) and not os.path.isfile(path):
+            return None
+        entry = storage.stat(path)
+    except (OSError, ValueError, AuditError):
+        return None
+    return entry.stamp or str(entry.size)
+
+
+class Shelf(Generic[_Facts]):
+    """Reads each file once, though a repair measures its row many times, and notes every path that it tried."""
+
+    def __init__(self, setup: MediaSetup, read: Callable[[IO[bytes]], _Facts]) -> None:
+        self._setup, self._read = setup, read
+        self._known: dict[object, _Facts] = {}
+        self._sightings: dict[str, Sighting] = {}
+
+    def take_sightings(self) -> dict[str, Sighting]:
+        taken, self._sightings = self._sightings, {}
+        return taken
+
+    def facts(self, source: Source) -> _Facts:
+        """Raises MediaFault."""
+        path = self._find(source) if source.path else None
+        key = (path, self._sightings[path].stamp) if path else hashlib.sha256(source.data or b"").digest()
+        if key not in self._known:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            try:
+                with storage.open_read(path) if path else io.BytesIO(source.data or b"") as stream:
+                    self._known[key] = self._read(stream)
+            except MediaFault as fault:
+                raise type(fault)(f"{source.name}: {fault}") from fault
+            except OSError as error:
+                raise Broken(f"{source.name} cannot be opened ({error.strerror or cause_of(error)})") from error
+        return self._known[key]
+
+    def _find(self, source: Source) -> str:
+        setup, spelt = self._setup, source.path or ""
+        is_relative = not os.path.isabs(spelt)
+        folders = (*setup.dataset_folders, *setup.other_folders) if is_relative else ("/",)
+        for folder in folders:
+            path = place_in(folder, spelt)
+            earlier = self._sightings.get(path)
+            moves = (is_relative and folder in setup.dataset_folders) or bool(earlier and earlier.moves_with_dataset)
+            self._sightings[path] = Sighting(stamp := stamp_at(path), moves)
+            if stamp:
+                return path
+        if is_relative and setup.are_elsewhere:
+            raise Unchecked(f"{source.name} is not here, nor is its folder: say where it lies with --media-dir")
+        raise Broken(f"there is no file {source.name}")

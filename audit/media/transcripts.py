@@ -1,0 +1,103 @@
+"""The tokenizers of speech models: Whisper's prefix for a language, and the alphabet of a CTC model."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import replace
+
+import orjson
+
+from audit.core.errors import AuditError
+from audit.core.quoting import listed
+from audit.core.records import Json
+from audit.model.files import ModelFiles
+from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec
+
+_LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
+_START, _NO_TIMESTAMPS, _END = "<|startoftranscript|>", "<|notimestamps|>", "<|endoftext|>"
+_CTC_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
+_CTC_CLASS = "Wav2Vec2CTCTokenizer"
+
+
+def with_language(spec: TokenizerSpec, language: str) -> TokenizerSpec:
+    """As `set_prefix_tokens(language, task="transcribe")` leaves Whisper's tokenizer."""
+    backend = orjson.loads(spec.backend)
+    ids = {token["content"]: token["id"] for token in backend.get("added_tokens") or ()}
+    if not ids.keys() >= {_START, _NO_TIMESTAMPS, _END, "<|transcribe|>"}:
+        raise AuditError("--language sets Whisper's prefix, and this tokenizer has none. Leave it out.")
+    codes = sorted(found[1] for token in ids if (found := _LANGUAGE_TOKEN.fullmatch(token)))
+    if language.lower() not in codes:
+        raise AuditError(f"--language takes one of the codes {listed(codes, len(codes))}; not {language!r}.")
+    prefix = [_START, f"<|{language.lower()}|>", "<|transcribe|>", _NO_TIMESTAMPS]
+    start, end = ([{"SpecialToken": {"id": name, "type_id": 0}} for name in names] for names in (prefix, [_END]))
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    backend["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [*start, first, *end],
+        "pair": [*start, first, second, *end],
+        "special_tokens": {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in (*prefix, _END)},
+    }
+    digest = hashlib.sha256(f"{spec.digest} {prefix}".encode()).hexdigest()
+    return replace(spec, backend=orjson.dumps(backend), digest=digest)
+
+
+def ctc_tokenizer(files: ModelFiles, language: str | None) -> TokenizerSpec | None:
+    """None for any other kind. transformers has this one only in Python, so it is rebuilt: a token a character."""
+    config = files.config("tokenizer_config.json")
+    named = config.text("tokenizer_class")
+    is_ctc = named == _CTC_CLASS or (named is None and files.config("config.json").has("conv_stride"))
+    if not is_ctc or not files.path("vocab.json") or files.path("tokenizer.json"):
+        return None
+    settings: Json = {**files.config("special_tokens_map.json").values, **config.values}
+    special = {role: name for role, usual in _CTC_TOKENS.items() if (name := _spelling(settings.get(role, usual)))}
+    ids = _alphabet(dict(files.config("vocab.json").values), language or config.text("target_lang"), language)
+    ids = _with_added(ids | dict(files.config("added_tokens.json").values), settings, special)
+    replacements = {" ": _spelling(settings.get("word_delimiter_token")) or "|"}
+    if config.flag("do_lower_case"):  # Despite its name, this makes capitals of the text.
+        replacements |= {name.lower(): name for name in ids if len(name) == 1 and name.lower() != name} | {"ß": "SS"}
+    backend = _character_backend(ids, special, replacements)
+    return make_spec(backend, Traits(special), f"vocab.json, read as {_CTC_CLASS} reads it")
+
+
+def _alphabet(stored: Json, language: str | None, asked: str | None) -> Json:
+    """MMS has one for each language."""
+    if all(type(index) is int for index in stored.values()):
+        if asked:
+            raise AuditError("This model has one alphabet and no prefix, so --language does not apply. Leave it out.")
+        return stored
+    if not isinstance(stored.get(language or ""), dict):
+        raise AuditError(f"vocab.json has an alphabet for each of {listed(stored, 20)}. Choose one with --language.")
+    return dict(stored[language or ""])
+
+
+def _with_added(ids: Json, settings: Json, special: dict[str, str]) -> Json:
+    for index, token in (settings.get("added_tokens_decoder") or {}).items():
+        if (name := _spelling(token)) and index.isdecimal():
+            ids.setdefault(name, int(index))
+    for name in special.values():
+        ids.setdefault(name, len(ids))
+    return ids
+
+
+def _spelling(token: object) -> str | None:
+    name = token.get("content") if isinstance(token, dict) else token
+    return name if isinstance(name, str) else None
+
+
+def _character_backend(ids: Json, special: dict[str, str], replacements: dict[str, str]) -> Json:
+    stripping = {"single_word": False, "lstrip": True, "rstrip": True, "normalized": False}
+    steps = [{"type": "Replace", "pattern": {"String": old}, "content": new} for old, new in replacements.items()]
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": index, "content": name, "special": name in special.values(), **stripping}
+            for name, index in ids.items()
+            if len(name) > 1
+        ],
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": None,
+        "post_processor": None,
+        "decoder": {"type": "Fuse"},
+        "model": {"type": "BPE", "vocab": ids, "merges": [], "unk_token": special.get("unk_token"), "fuse_unk": False},
+    }

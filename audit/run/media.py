@@ -1,0 +1,131 @@
+"""Tells each file's layout where its media lie and what the model makes of them, and carries them through a fix."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from audit.core import storage
+from audit.core.errors import AuditError, Refusal
+from audit.core.media import MediaSetup, ProcessorSpec
+from audit.core.records import Layout
+from audit.formats.inspection import Inspection
+from audit.formats.registry import format_of
+from audit.formats.source import Source
+from audit.media.models import hearing_of, processor_of, sees_images
+from audit.media.placement import own_images
+from audit.media.sources import items_in, place_in, relative_path_in
+from audit.run.chosen_model import ChosenModel
+from audit.run.layouts import LaidOut
+from audit.run.piece.located import LocatedPiece
+from audit.run.piece.sightings import saved_sightings
+from audit.shapes.detection.header import find_column
+from audit.shapes.detection.roles import IMAGES
+
+_SAMPLE_PATHS = 200
+_MEDIA_FILE = re.compile(r".*\.(jpe?g|png|gif|webp|avif|bmp|tiff?|ppm|wav|mp3|flac|ogg|opus|aiff?)", re.IGNORECASE)
+
+
+def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source) -> list[LaidOut]:
+    folder = model.settings.media_dir
+    if folder and not storage.is_folder(folder):
+        raise AuditError(f"--media-dir takes a folder, and there is none at {folder}.")
+    planner = _Planner(model, source.root)
+    planned = [LaidOut(found, planner.layout(found, layout)) for found, layout in laid_out]
+    if any(layout.media_setup for _, layout in planned):  # Media files are then read through the rows that name them.
+        source.skipped[:] = [note for note in source.skipped if not _MEDIA_FILE.fullmatch(note.file)]
+        source.unread_data[:] = [name for name in source.unread_data if not _MEDIA_FILE.fullmatch(name)]
+    return planned
+
+
+class _Planner:
+    def __init__(self, model: ChosenModel, root: str) -> None:
+        self._files, self._settings, self._root = model.files, model.settings, root
+        self._sees = bool(model.files and sees_images(model.files))
+        self._hearing = hearing_of(model.files) if model.files else None
+
+    @cached_property
+    def _processor(self) -> ProcessorSpec | None:
+        settings = self._settings
+        return processor_of(self._files, settings.python, settings.trust_remote_code) if self._files else None
+
+    def layout(self, found: Inspection, layout: Layout) -> Layout:
+        if "audio" in layout.columns:
+            return replace(layout, media_setup=replace(self._folders(found, layout), hearing=self._hearing))
+        if not (layout.conversational and (self._sees or IMAGES.name in layout.columns)):
+            return layout
+        layout = _with_images_column(found, layout)
+        return replace(layout, media_setup=replace(self._folders(found, layout), processor=self._processor))
+
+    def _folders(self, found: Inspection, layout: Layout) -> MediaSetup:
+        if self._settings.media_dir:
+            return MediaSetup((), (self._settings.media_dir,))
+        beside = tuple(dict.fromkeys([storage.parent(found.file.path), self._root]))
+        others = () if os.getcwd() in beside else (os.getcwd(),)
+        parents = set(map(os.path.dirname, _first_paths(found, layout)))
+        is_here = any(_is_folder(place_in(start, parent)) for start in (*beside, *others) for parent in parents)
+        return MediaSetup(beside, others, are_elsewhere=bool(parents) and not is_here)
+
+
+def _is_folder(path: str) -> bool:
+    return "\0" not in path and storage.is_folder(path.rstrip("/") or "/")
+
+
+def _with_images_column(found: Inspection, layout: Layout) -> Layout:
+    usual = filter(None, (find_column(found.columns, name) for name in IMAGES.usual_names))
+    filled_first = sorted(usual, key=lambda column: column.kind == "null")
+    if IMAGES.name in layout.columns or not filled_first:
+        return layout
+    name = filled_first[0].name
+    return replace(
+        layout,
+        columns=layout.columns | {IMAGES.name: name},
+        media=tuple(other for other in layout.media if other != name),
+        ignored=tuple(other for other in layout.ignored if other != name),
+    )
+
+
+def _first_paths(found: Inspection, layout: Layout) -> list[str]:
+    """The relative paths in the file's first rows."""
+    sample = format_of(found.file).sample(found.pieces[0]) if found.pieces and found.columns else None
+    columns = {layout.columns.get(role) for role in (IMAGES.name, "audio")}
+    cells = []
+    for row in sample.rows(layout.names, range(min(sample.size, _SAMPLE_PATHS))) if sample else ():
+        for name, value in row.items():
+            cells += items_in(value)[:8] if name in columns else own_images(value)
+    return list(islice(filter(None, map(relative_path_in, cells)), _SAMPLE_PATHS))
+
+
+def media_to_carry(pieces: list[LocatedPiece], root: str, output: str) -> dict[str, str]:
+    """The files that rows reach from the dataset's own folders: each one's name in the output, and its path now."""
+    carried = {}
+    for piece in pieces:
+        sightings = saved_sightings(piece.saved.removesuffix(".arrow")) if piece.planned.layout.media_setup else {}
+        for path in (path for path, seen in sightings.items() if seen.stamp and seen.moves_with_dataset):
+            is_below = path.startswith(start := storage.join(root, ""))
+            name = os.path.normpath(path.removeprefix(start))
+            if is_below and not name.startswith("../"):
+                carried[name] = path
+            elif not _reaches(output, name if is_below else os.path.relpath(path, root), path):
+                raise Refusal(
+                    f"{piece.planned.piece.file.name} names {name}, outside the dataset's folder, and that path would "
+                    f"lead elsewhere from {output}. Nothing was written. Put --output beside the dataset's folder; "
+                    "or if the trainer starts such paths from a folder of its own, pass that as --media-dir."
+                )
+    return carried
+
+
+def _reaches(output: str, name: str, path: str) -> bool:
+    if storage.is_remote(output) or storage.is_remote(path):
+        return place_in(output, name) == path
+    return os.path.realpath(os.path.join(output, name)) == os.path.realpath(path)
+
+
+def carry(media: dict[str, str], stage: str) -> None:
+    """Those in a dataset that was named by its folder are there already, as side files."""
+    for name, path in media.items():
+        if not storage.exists(target := storage.join(stage, name)):
+            storage.copy(path, target)
