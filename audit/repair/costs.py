@@ -13,7 +13,7 @@ from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
 from audit.rules.registry import RULES, bit_of
 from audit.rules.rows import answer_cut_off, pair_collapses, too_long
-from audit.shapes.registry import RULES, shape_of
+from audit.shapes.registry import shape_of
 
 CUTTING = ("truncate", "chunk")
 
