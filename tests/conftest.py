@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from audit.tokenizing.compiled import Compiled
+from tests.browser import QUIET
+from tests.helpers import need_tool
 
 settings.register_profile(
     "seeded",
@@ -51,3 +53,12 @@ def data():
     if not os.environ.get("TEST_DATA"):
         pytest.skip("TEST_DATA is not set")
     return Path(os.environ["TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=need_tool("chromium"), args=[*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )

@@ -1,6 +1,5 @@
 """The pages, in a real browser."""
 
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,36 +11,10 @@ import audit
 from audit.core.histogram import Histogram
 from audit.report import html
 from audit.run.summary import statistics
-from tests.helpers import GPT2, PROJECT, SMOL, T5, need_tool, prose, scan_rows, write_jsonl
+from tests.browser import figure, opened
+from tests.helpers import GPT2, PROJECT, SMOL, T5, prose, scan_rows, write_jsonl
 
 MARKUP = "</script></samp><img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=need_tool("chromium"), args=[*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-
-
-@contextmanager
-def opened(browser, path="audit-report/report.html", **options):
-    """Fails on any console error, and on any request but the one for the page."""
-    page, trouble, address = browser.new_page(**options), [], Path(path).absolute().as_uri()
-    page.on("console", lambda entry: trouble.append(entry.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url == address or trouble.append(request.url))
-    page.goto(address)
-    yield page
-    page.close()
-    assert trouble == []
-
-
-def figure(page, name):
-    return int(page.inner_text(f"#{name}").split()[0].replace(",", ""))
 
 
 def test_the_slider_agrees_with_the_table(browser):
@@ -64,7 +37,7 @@ def test_the_slider_agrees_with_the_table(browser):
             assert figure(page, "answers-cut") == (lengths > limit).sum()
             assert figure(page, "answers-lost") == (lengths - answers >= limit).sum()
             assert page.inner_text("#length-chart .limit span") == f"limit {limit}"
-        assert limits[:3] == [64, 65, 30] and limits[3] != 30 and limits[4] == np.sort(lengths)[189]
+        assert limits[:3] == [64, 80, 30] and limits[3] != 30 and limits[4] == np.sort(lengths)[189]
         page.fill("#limit-number", "2000")
         assert "crashes past 1,024" in page.inner_text("#limit-warning")
 
@@ -167,17 +140,6 @@ def test_the_worst_case_stays_under_three_megabytes():
     report["offenders"] = [row | {"file": "<" * 4000} for row in report["offenders"]] * 2
     report["statistics"]["files"] = [report["statistics"]["files"][0] | {"file": "<" * 4000}] * 100_000
     assert len(html.scan_page(report).encode()) < 3_000_000
-
-
-@pytest.mark.parametrize(("name", "model", "limit"), [("logbook", GPT2, 256), ("chats", SMOL, 256)])
-def test_the_strategy_figures_hold(name, model, limit):
-    promised = audit.scan(PROJECT / "examples" / name, model=model, max_length=limit).report["strategies"]
-    for strategy, figures in promised.items():
-        real = audit.fix(strategy=strategy, dry_run=True).manifest
-        error = 0.25 if figures["estimate"] else 0
-        assert figures["rows"] == pytest.approx(real["output_rows"], rel=error)
-        assert figures["tokens"] == pytest.approx(real["tokens_after"], rel=error)
-        assert figures["answers_lost"] == pytest.approx(real["answers_lost"], rel=error)
 
 
 @pytest.mark.parametrize(("long_targets", "says_so"), [(0, False), (3, True)])

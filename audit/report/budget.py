@@ -27,8 +27,8 @@ def budget_sentences(budget: Budget) -> list[tuple[str, str]]:
 def limit_advice(budget: Budget) -> str | None:
     if not (advised := budget["recommended"]):
         return None
-    limit = f"--max-length {advised['max_length']}"
-    limit += ", the most that the model allows," if advised["is_the_models_most"] else ""
+    limit = f"Use --max-length {advised['max_length']}"
+    limit += ", the most that the model allows: it" if advised["is_the_models_most"] else ": it"
     if not advised["examples_cut"]:
         return f"{limit} holds every example{' of ' + budget['split'] if budget['split'] else ''}."
     cut, lost = advised["examples_cut"], advised["tokens_lost"]

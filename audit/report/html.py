@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
+import unicodedata
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from audit.core import storage
-from audit.core.quoting import counted, printable, share, shortened
-from audit.report import charts, terminal
+from audit.core.quoting import counted, printable, share, share_range, shortened
+from audit.report import charts, decision, terminal
+from audit.report.budget import limit_advice
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
 from audit.rules.registry import RULES
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
 MOST_BYTES = 3_000_000
 _FOLDER = Path(__file__).with_name("templates")
 _MOST_CHARACTERS = 2000
+_SCRIPTS = ("report.js", "budget.js", "limits.js")
+_TEMPLATE_MARKER = re.compile(r"<[^<>\s]{1,40}>\w*")
 
 
 def _shown(value: Any) -> Any:
@@ -28,6 +34,12 @@ def _shown(value: Any) -> Any:
     if type(value) is str:
         return printable(shortened(value, _MOST_CHARACTERS), keep="\n\t")
     return f"{value:.2f}" if type(value) is float else "" if value is None else value
+
+
+def _direction(text: str) -> str:
+    """By most letters. A browser's own guess goes by the first, which is often a chat template's."""
+    kinds = Counter(map(unicodedata.bidirectional, "" if text.isascii() else _TEMPLATE_MARKER.sub("", text)))
+    return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
 
 
 @cache
@@ -50,9 +62,12 @@ def _environment() -> Environment:
         optimized=False,
         auto_reload=False,
     )
-    script = (_FOLDER / "report.js").read_text(encoding="utf-8")
+    script = "\n".join((_FOLDER / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment.filters.update(
-        n=lambda number: "–" if number is None else f"{number:,}", prose=prose, short_name=storage.basename
+        n=lambda number: "–" if number is None else f"{number:,}",
+        prose=prose,
+        short_name=storage.basename,
+        direction=_direction,
     )
     environment.globals.update(
         style=Markup((_FOLDER / "report.css").read_text(encoding="utf-8")),
@@ -60,17 +75,22 @@ def _environment() -> Environment:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rules=RULES,
         share=share,
+        share_range=share_range,
         counted=counted,
         chart=charts.chart,
         axis_for=charts.Axis.covering,
         shape_words=terminal.shape_words,
         place=terminal.place,
+        limit_advice=limit_advice,
+        ranges_of=decision.ranges_of,
+        wholes=decision.wholes,
+        round_limits=decision.round_limits,
     )
     return environment
 
 
 def load_templates() -> None:
-    for name in ("base.html", "parts.html", "scan.html"):
+    for name in ("base.html", "parts.html", "choose.html", "scan.html"):
         _environment().get_template(name)
 
 
@@ -91,7 +111,16 @@ def scan_page(report: ScanReport) -> str:
     counts = [steps.get(step, 0) for step in range(41)]
     id_bars = list(zip(counts, charts.heights(counts)[0], strict=True))
     files = sorted(statistics["files"], key=lambda file: -file["with_errors"])
-    return _page("scan.html", report=report, stats=statistics, limits=report["limits"], id_bars=id_bars, files=files)
+    return _page(
+        "scan.html",
+        report=report,
+        stats=statistics,
+        limits=report["limits"],
+        id_bars=id_bars,
+        files=files,
+        budget=report.get("budget"),
+        decision=decision.decision_data(report),
+    )
 
 
 def fix_page(manifest: Manifest) -> str:

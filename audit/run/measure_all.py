@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from audit.core.errors import AuditError
+from audit.core.histogram import Histogram
 from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
@@ -34,6 +35,9 @@ class MeasuredDataset:
     pieces: list[LocatedPiece] = field(default_factory=list)
     bad_ids: Counter[int] = field(default_factory=Counter)
     census: Census = field(default_factory=Census)
+    # By split: where the runs of supervised tokens start, and where they stop.
+    run_starts: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    run_stops: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     reused: int = 0
 
     @property
@@ -85,6 +89,8 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
                 result.census.add(planned, dict(receipt.classes))
                 result.bad_ids.update(dict(receipt.bad_ids))
                 whole.add_piece(receipt.loader_notes, receipt.column_types)
+                result.run_starts[planned.piece.file.split].add(Histogram.from_lists(receipt.run_starts))
+                result.run_stops[planned.piece.file.split].add(Histogram.from_lists(receipt.run_stops))
                 if broken := receipt.fault is not None:
                     read = f" Only its first {rows:,} rows were read." if rows else ""
                     result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))

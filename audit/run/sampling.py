@@ -46,6 +46,8 @@ def try_strategies(pieces: Sequence[LocatedPiece], tally: Tally, executor: Piece
         return trial
     most_rows, most_tokens = _TRIAL_WITH_ANSWERS if tally.total.histograms["answer_end"].count else _TRIAL_WITHOUT
     allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
+    if total <= 2 * most_rows and counts["cut.tokens"] <= 2 * allowed:  # Exact figures are worth a little more.
+        most_rows, allowed = total, counts["cut.tokens"]
     rows = max(min(total, most_rows, allowed * total // counts["cut.tokens"]), 1)
     size = sum(piece.planned.piece.weight for piece in pieces)
     draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))

@@ -16,6 +16,7 @@ class BudgetBasis(TypedDict):
     """What the page needs to work the budget out again, at another limit or batch size."""
 
     lengths: StoredHistogram | None  # None where they are those of the whole dataset
+    targets: StoredHistogram | None  # likewise, or where there are none
     supervised_starts: StoredHistogram  # of each stretch of supervised tokens
     supervised_stops: StoredHistogram
     runs: list[list[int]]  # the lengths of some runs of neighbouring rows

@@ -51,94 +51,49 @@ function setUpSorting() {
   }
 }
 
-function setUpSearch(input) {
-  const rows = all("#offenders tbody tr").map((row) => {
-    return [row, [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase()];
+function showCommand(box, command) {
+  box.hidden = !command;
+  // A word is never broken across lines, where a hyphen would look like part of it.
+  const words = (command ?? "").split(" ").map((word) => Object.assign(document.createElement("span"), { textContent: word }));
+  box.querySelector("code").replaceChildren(...words.flatMap((word, index) => (index ? [" ", word] : [word])));
+}
+
+const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+// 1,024 and 1024 are one number, in the table and in what is typed.
+const searchable = (text) => text.toLowerCase().replace(/(?<=\d),(?=\d{3})/g, "");
+
+// FILE:ROW, also as the terminal prints it. The file's folders may be left out, or have more before them.
+function placeIn(query, files) {
+  const [, name, row] = query.trim().match(/^(.*):(\d[\d,]*)(?: \(line \d+\))?:?$/) ?? [];
+  if (!name) return null;
+  const named = files.filter((file) => `/${file}`.endsWith(`/${name}`) || name.endsWith(`/${file}`));
+  return named.length ? { files: named.includes(name) ? [name] : named, row: Number(row.replaceAll(",", "")) } : null;
+}
+
+function setUpSearch(input, split, hint) {
+  const rows = all("#offenders tbody tr").map((element) => {
+    const cells = [...element.cells].map((cell) => cell.textContent);
+    return { element, file: cells[0], row: Number(cells[1]), text: searchable([element.dataset.split, ...cells].join(" ")) };
   });
+  const files = [...new Set([...rows.map((row) => row.file), ...JSON.parse(hint?.dataset.files ?? "[]")])];
   const filter = () => {
-    const words = input.value.toLowerCase().split(/\s+/);
-    for (const [row, text] of rows) row.hidden = !words.every((word) => text.includes(word));
-    const shown = rows.filter(([row]) => !row.hidden).length;
-    byId("matches").textContent = `${number(shown)} of ${number(rows.length)} listed`;
+    const [place, words] = [placeIn(input.value, files), searchable(input.value).split(/\s+/)];
+    const matches = ({ element, file, row, text }) => {
+      if (place) return place.files.includes(file) && row === place.row;
+      return (!split?.value || element.dataset.split === split.value) && words.every((word) => text.includes(word));
+    };
+    for (const row of rows) row.element.hidden = !matches(row);
+    const shown = rows.filter((row) => !row.element.hidden);
+    byId("matches").textContent = `${number(shown.length)} of ${number(rows.length)} listed`;
+    const [file, row] = place ? [place.files[0], place.row] : [shown[0]?.file, shown[0]?.row];
+    const address = file && shellWord(`${file.startsWith("-") ? "./" : ""}${file}:${row}`);
+    if (hint) showCommand(hint.firstElementChild, address && `audit show ${address} ${hint.dataset.flags}`.trim());
   };
-  input.hidden = false;
-  input.addEventListener("input", filter);
+  byId("filters").hidden = false;
+  for (const control of [input, split]) control?.addEventListener("input", filter);
   filter();
-}
-
-// How many values lie above the limit, and by how much in all.
-function beyond(histogram, limit) {
-  const result = { count: 0, excess: 0, allCount: 0, allTokens: 0 };
-  histogram.lengths.forEach((length, index) => {
-    const count = histogram.counts[index];
-    const tokens = histogram.tokens ? histogram.tokens[index] : length * count;
-    result.allCount += count;
-    result.allTokens += tokens;
-    if (length > limit) {
-      result.count += count;
-      result.excess += Math.max(tokens - limit * count, 0);
-    }
-  });
-  return result;
-}
-
-// An encoder-decoder's targets have a slider of their own, whose ids begin with `side`.
-function setUpSlider(side) {
-  const own = (id) => byId(side + id);
-  const [chart, curves] = [own("length-chart"), JSON.parse(own("curves").textContent)];
-  const [slider, field, line] = [own("limit-slider"), own("limit-number"), chart.querySelector(".limit")];
-  const [low, high, log] = ["low", "high", "log"].map((name) => Number(chart.dataset[name]));
-  const position = (value) => (log ? Math.log(Math.max(value, low) / low) / Math.log(high / low) : value / high);
-  const valueAt = (place) => Math.max(1, Math.round(log ? low * (high / low) ** place : place * high));
-  let current = Number(field.value);
-
-  function show(id, histogram, limit, part, whole) {
-    const rounded = limit > histogram.exact_to && limit !== curves.limit && !histogram.lengths.includes(limit);
-    const small = document.createElement("small");
-    small.textContent = share(part, whole);
-    own(id).replaceChildren(`${rounded ? "≈ " : ""}${number(part)} `, small);
-  }
-
-  function update(limit, source) {
-    current = limit;
-    if (source !== field) field.value = limit;
-    if (source !== slider) slider.value = position(limit) * slider.max;
-    slider.setAttribute("aria-valuetext", `${number(limit)} tokens`);
-    line.hidden = position(limit) > 1;
-    line.style.left = `${100 * position(limit)}%`;
-    line.classList.toggle("flip", position(limit) > 0.7);
-    line.firstElementChild.textContent = `limit ${number(limit)}`;
-    for (const bar of all("i", chart)) bar.classList.toggle("over", Number(bar.dataset.low) >= limit);
-
-    const over = beyond(curves.length, limit);
-    show("fit", curves.length, limit, over.allCount - over.count, over.allCount);
-    show("tokens-lost", curves.length, limit, over.excess, over.allTokens);
-    for (const [id, histogram] of [["answers-cut", curves.answers?.end], ["answers-lost", curves.answers?.start]]) {
-      if (histogram) show(id, histogram, limit, beyond(histogram, limit).count, over.allCount);
-    }
-    let warning = "";
-    if (curves.crash && limit > curves.crash) warning = `The model crashes past ${number(curves.crash)} tokens.`;
-    else if (curves.trained && limit > curves.trained) warning = `The trained context is ${number(curves.trained)} tokens.`;
-    own("limit-warning").textContent = warning;
-  }
-
-  slider.addEventListener("input", () => update(valueAt(slider.value / slider.max), slider));
-  // One step of the slider can be less than a token, so arrow keys move the limit itself.
-  slider.addEventListener("keydown", (event) => {
-    const direction = { ArrowRight: 1, ArrowUp: 1, ArrowLeft: -1, ArrowDown: -1 }[event.key];
-    if (!direction) return;
-    event.preventDefault();
-    update(Math.max(1, current + direction * Math.ceil(current / 200)));
-  });
-  field.addEventListener("input", () => field.value >= 1 && update(Math.floor(field.value), field));
-  for (const button of all("button[data-limit]", own("what-if"))) {
-    button.addEventListener("click", () => update(Number(button.dataset.limit)));
-  }
-  own("what-if").hidden = false;
-  update(current);
 }
 
 setUpCopying();
 setUpSorting();
-if (byId("search")) setUpSearch(byId("search"));
-for (const side of ["", "target-"]) if (byId(`${side}curves`)) setUpSlider(side);
+if (byId("search")) setUpSearch(byId("search"), byId("split"), byId("show-row"));

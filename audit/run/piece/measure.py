@@ -12,6 +12,7 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.arrays import Ints, number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
+from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.media import Sighting
 from audit.measure.fingerprints import add_fingerprints
@@ -38,6 +39,9 @@ class PieceReceipt:
     classes: list[tuple[str, int]] = field(default_factory=list)  # likewise
     media_digest: str = ""  # of the sizes and time stamps of the media files
     is_provisional: bool = False
+    # Histograms of where each run of supervised tokens starts and stops, which say how many any limit keeps.
+    run_starts: list[list[int]] = field(default_factory=list)
+    run_stops: list[list[int]] = field(default_factory=list)
     path: str = ""
     reused: bool = False
 
@@ -81,6 +85,7 @@ def _measure(
     types: set[tuple[str, str]] = set()
     bad_ids: Counter[int] = Counter()
     classes: Counter[str] = Counter()
+    starts, stops = Histogram(), Histogram()
     try:
         for batch in planned.batches():
             result.lines = batch.lines_read
@@ -97,6 +102,9 @@ def _measure(
                 sightings |= measurements.sightings
                 result.is_provisional |= measurements.is_provisional
                 classes.update(measurements.classes)
+                if runs := measurements.sequences[0].runs:
+                    starts.add(Histogram.of(runs.starts))
+                    stops.add(Histogram.of(runs.stops))
                 yield (
                     measurements.columns | ({} if batch.lines is None else {"line": batch.lines}),
                     measurements.details,
@@ -106,6 +114,7 @@ def _measure(
     result.loader_notes, result.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
     result.bad_ids = bad_ids.most_common(_MOST_BAD_IDS)
     result.classes = [(name, rows) for name, rows in classes.most_common(MOST_COUNTED) if len(name) <= _LONGEST_NAME]
+    result.run_starts, result.run_stops = starts.as_lists(), stops.as_lists()
 
 
 def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from audit.core import storage
-from audit.core.quoting import counted, share, shell_command
+from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
 from audit.report.schema.scan import CommandParts, Recommendation, ScanFacts
 from audit.run.plan import Plan
@@ -39,8 +39,9 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
     if obstacle := options["truncate"].get("obstacle"):
         return {"strategy": "drop", "reason": f"No row can be cut, since {obstacle}."}
     if advises_chunks(plan):
-        kept = (share(min(options[name]["tokens"], tokens), tokens) for name in ("chunk", "truncate", "drop"))
-        reason = "Chunking keeps about {} of the tokens, against about {} for truncate and {} for drop.".format(*kept)
+        ranges = (options[name]["range"]["tokens"] for name in ("chunk", "truncate", "drop"))
+        kept = (share_range(min(low, tokens), min(high, tokens), tokens) for low, high in ranges)
+        reason = "Chunking keeps {} of the tokens, against {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
     if setup := plan.files[0][1].media_setup:
         if setup.hearing:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from audit.core.records import Bounds
 from audit.report.schema.budget import Budget, RecommendedLimit
 from audit.run.executors import PieceExecutor
 from audit.run.measure_all import MeasuredDataset
+from audit.run.piece.located import LocatedPiece
 from audit.run.plan import Plan
 from audit.run.sampling import sample_runs
 from audit.run.summary import batching, statistics
@@ -32,11 +34,11 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
         return None
     limit = bounds.max_length or int(lengths.arrays()[0][-1])
     batch_size = settings.batch_size or USUAL_BATCH_SIZE
-    runs = sample_runs([piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)], executor)
+    runs = sample_runs(_pieces_of(dataset, split), executor)
     cut_at = None if bounds.packed else limit
     fed = _tokens_within(lengths, cut_at)
     packed = math.ceil(fed / limit) if bounds.packed else batching.packed_sequences(runs, lengths.count, fed, limit)
-    starts, stops = Histogram(), Histogram()
+    starts, stops = _sum_for(dataset.run_starts, split), _sum_for(dataset.run_stops, split)
     supervised = _tokens_within(stops, cut_at) - _tokens_within(starts, cut_at) if stops.count else None
     return {
         "split": split,
@@ -55,11 +57,24 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
         "recommended": None if bounds.packed else _recommended(lengths, bounds, settings.reserve),
         "basis": {
             "lengths": statistics.stored(lengths, limit) if split else None,
+            "targets": statistics.stored(targets, bounds.max_target_length) if split and targets.count else None,
             "supervised_starts": statistics.stored(starts, limit),
             "supervised_stops": statistics.stored(stops, limit),
             "runs": runs,
         },
     }
+
+
+def _pieces_of(dataset: MeasuredDataset, split: str | None) -> list[LocatedPiece]:
+    return [piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)]
+
+
+def _sum_for(by_split: Mapping[str, Histogram], split: str | None) -> Histogram:
+    total = Histogram()
+    for name, histogram in by_split.items():
+        if split in (None, name):
+            total.add(histogram)
+    return total
 
 
 def _tokens_within(lengths: Histogram, limit: int | None) -> int:
