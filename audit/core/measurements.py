@@ -15,6 +15,7 @@ from audit.core.records import Flag
 # Integer arrays with one value a row. None of them depends on the length limit, so they can be saved and
 # judged again. All rows have flags, length, min_id and max_id; the shape decides on the others:
 #   supervised_tokens, answer_start, answer_end   how many tokens have a loss, and the range that they lie in
+#   answers_need                                  the least limit at which a trainer that spares answers cuts none
 #   answers, longest_answer                       separate supervised runs
 #   target_length, target_max_id                  an encoder-decoder's target
 #   chosen_length, rejected_length, divergence    preference pairs, and the first token at which they differ
@@ -41,6 +42,7 @@ class SequenceIds:
     ids: Ragged
     is_target: bool = False
     runs: Runs | None = None  # None where no token is singled out for the loss
+    labels: Ragged | None = None  # where a trainer gave them, since a label need not be its own token
 
     def supervised_mask(self) -> Mask:
         """For each id of the batch, whether it has a loss."""

@@ -48,8 +48,10 @@ class Flag:
     BROKEN_MEDIA = 1 << 33
     LONG_RECORDING = 1 << 34
     SHORT_RECORDING = 1 << 35
+    REJECTED = 1 << 28  # by the trainer, which gives no ids for it
+    MISREAD = 1 << 29  # by the trainer, though it could be measured
 
-    UNMEASURED = UNREADABLE | TEMPLATE_ERROR
+    UNMEASURED = UNREADABLE | TEMPLATE_ERROR | REJECTED
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ class Bounds:
     packed: bool = False
     writes_labels: bool = False  # `--emit ids`, under which a lone token has nothing to learn from
     cut_by_trainer: bool = False  # whether `max_length` is the trainer's and not the model's
+    at_limit: str = ""  # what a named trainer does with a longer row, in a sentence
+    cuts_ends: bool = True  # false where it drops such a row, or cuts it elsewhere
+    longest_kept: int | None = None  # by a trainer that slices a row, and stops at so many tokens
     stop_ids: tuple[int, ...] = ()  # that end generation; none for a model that does not generate
     output_rows: int | None = None  # where the model can write fewer tokens than it can read
     untrained_ids: tuple[int, ...] = ()  # whose embedding row is all zero
@@ -103,6 +108,10 @@ class Layout:
     is_detected: bool = False  # the user named no shape or column, so no large share of text may be left out
     is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
     ignored: tuple[str, ...] = ()  # text columns that are not measured
+    dataset: str | None = None  # its name in a trainer's config
+    # Why the trainer rejects or misreads the rows that have something in a column; or with None, every row.
+    objections: tuple[tuple[str | None, str], ...] = ()
+    is_refused: bool = False  # the trainer cannot read the file at all, so nothing is measured
     misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
     variant: str = ""  # which of its ways the shape is built in, where the columns do not show it
     label_width: int | None = None  # of the first rows' labels, where they hold a value for each class

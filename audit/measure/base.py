@@ -21,6 +21,7 @@ from audit.tokenizing.engine import Engine
 
 class Measurer(ABC):
     builder: Builder | None = None  # None for stored ids
+    wants_attention_mask = False  # whether its trainer needs one beside stored ids
     placeholder_pattern: re.Pattern[str] | None = None  # what stands for an image inside a text, and is never cut
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:
@@ -38,13 +39,17 @@ class Measurer(ABC):
             measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
         for column in self.layout.media:
             measurements.flag(batch.filled(column), Flag.MEDIA)
+        for where, why in self.layout.objections:
+            rows = np.flatnonzero(batch.filled(where)).tolist() if where else range(batch.size)
+            measurements.fault(dict.fromkeys(rows, why), Flag.MISREAD)
         measurements.fault(batch.faults)
         self._count_bad_ids(measurements)
         self._add_what_it_teaches(measurements)
         # A row that was never built is not also empty, ragged or anything else.
         flags = measurements.columns["flags"]
         flags[flags & Flag.UNREADABLE > 0] = Flag.UNREADABLE
-        flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT | Flag.MEDIA
+        flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT | Flag.MEDIA | Flag.MISREAD
+        flags[flags & Flag.REJECTED > 0] = Flag.REJECTED
         return measurements
 
     def _add_what_it_teaches(self, measurements: Measurements) -> None:

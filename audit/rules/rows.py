@@ -94,7 +94,8 @@ def empty_example(rows: Columns, bounds: Bounds) -> Mask:
     "Or raise `--max-length`, or for a target `--max-target-length`.",
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
-    past = _above(rows, "answer_end", bounds.max_length) | _above(rows, "span_end", bounds.max_length)
+    needed = "answer_end" if bounds.cuts_ends else "answers_need"
+    past = _above(rows, needed, bounds.max_length) | _above(rows, "span_end", bounds.max_length)
     return past | _above(rows, "target_length", bounds.max_target_length)
 
 
@@ -123,7 +124,8 @@ def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
     advice="`audit fix` shortens what they share so that the difference fits, and sets identical pairs aside.",
 )
 def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
-    when_cut = _above(rows, "divergence", None if bounds.packed else bounds.max_length and bounds.max_length - 1)
+    limit = bounds.max_length if bounds.cuts_ends and not bounds.packed else None
+    when_cut = _above(rows, "divergence", limit and limit - 1)
     return (_flagged(rows, Flag.SAME_SIDES) | when_cut) & ~_flagged(rows, Flag.EMPTY)
 
 
@@ -138,6 +140,19 @@ def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
 )
 def template_error(rows: Columns, bounds: Bounds) -> Mask:
     return _flagged(rows, Flag.TEMPLATE_ERROR)
+
+
+@row_rule(
+    name="trainer-rejects",
+    severity="error",
+    title="the trainer raises on it, skips it or misreads it",
+    happens="The run stops while it prepares the dataset, or goes on without the row or a part of it.",
+    why="The trainer that was named does not read these columns, roles or types, or its own code refused the row. "
+    "axolotl also drops all of a `completion` document that lies past 64 times the limit.",
+    advice="Each row's detail names the cause. Mend the config or the columns; `audit fix` sets single rows aside.",
+)
+def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
+    return _flagged(rows, Flag.REJECTED | Flag.MISREAD) | _above(rows, "length", bounds.longest_kept)
 
 
 @row_rule(

@@ -23,7 +23,7 @@ from audit.rules.base import row_rule
 def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     if "first_stop" not in rows:
         return None
-    cuts = bounds.cut_by_trainer and not bounds.packed
+    cuts = bounds.cut_by_trainer and bounds.cuts_ends and not bounds.packed
     is_sound = rows["flags"] & (Flag.UNMEASURED | Flag.RAGGED | Flag.SHIFTED_LABELS) == 0
     never_stops: Mask = is_sound & (rows["first_stop"] >= ((cuts and bounds.max_length) or NEVER))
     return never_stops

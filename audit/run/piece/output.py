@@ -76,6 +76,8 @@ class Conversion:
         for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
             if role in roles:
                 columns[role] = _lists(measurer.id_lists(rows, roles[role]))
+        if measurer.wants_attention_mask and "attention_mask" not in columns:
+            columns["attention_mask"] = _lists(Ragged(np.ones_like(measurements.ids.values), measurements.ids.offsets))
         if isinstance(measurer, TextMeasurer) and measurer.bounds.type_rows and "max_type_id" in measurements.columns:
             pairs = measurer.engine.type_ids([example.texts[0] for example in measurer.build(rows)])
             columns["token_type_ids"] = _lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
@@ -94,6 +96,8 @@ class Conversion:
         measurer, roles = self._measurer, self._measurer.layout.columns
         if stored := roles.get("labels", roles.get("target_ids")):
             return _lists(measurer.id_lists(rows, stored))
+        if (given := measurements.sequences[0].labels) is not None:
+            return _lists(given)
         if "label" in roles:
             return self._class_labels(rows.values(roles["label"]), measurements.columns["class_label"])
         if "target" in roles and measurements.target:
