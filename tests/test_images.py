@@ -109,6 +109,7 @@ def test_files_that_lie_elsewhere_are_not_called_missing():
     rows = showing("coco/a.png", "coco/b.png")
     result = scan(rows)
     assert counts(result) == {"not-measured": 2} and "--media-dir" in result.examples["detail"][0]
+    assert counts(scan(showing(*(f"{number}.png" for number in range(8))))) == {"not-measured": 8}
     image("store/coco/a.png")
     assert rows_with(scan(rows, media_dir="store"), "unreadable-media") == [1]
     with pytest.raises(AuditError, match="--media-dir takes a folder"):

@@ -32,7 +32,7 @@ class MediaSetup:
 
     dataset_folders: tuple[str, ...]  # where a relative path is tried, in order
     other_folders: tuple[str, ...] = ()  # tried after those; a fix's output does not move them
-    are_elsewhere: bool = False  # not even the folders of the first rows' files are here, so a missing one is no error
+    are_elsewhere: bool = False  # none of the first rows' files is here, so a missing one is no error
     processor: ProcessorSpec | None = None
     hearing: Hearing | None = None  # None for a model that takes images
 

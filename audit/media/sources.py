@@ -128,5 +128,7 @@ class Shelf(Generic[_Facts]):
             if stamp:
                 return path
         if is_relative and setup.are_elsewhere:
-            raise Unchecked(f"{source.name} is not here, nor is its folder: say where it lies with --media-dir")
+            raise Unchecked(
+                f"{source.name} is not here, nor are the first rows' files: say where they lie with --media-dir"
+            )
         raise Broken(f"there is no file {source.name}")

@@ -17,7 +17,7 @@ from audit.formats.registry import format_of
 from audit.formats.source import Source
 from audit.media.models import hearing_of, processor_of, sees_images
 from audit.media.placement import own_images
-from audit.media.sources import items_in, place_in, relative_path_in
+from audit.media.sources import items_in, place_in, relative_path_in, stamp_at
 from audit.run.chosen_model import ChosenModel
 from audit.run.layouts import LaidOut
 from audit.run.piece.located import LocatedPiece
@@ -26,6 +26,7 @@ from audit.shapes.detection.header import find_column
 from audit.shapes.detection.roles import IMAGES
 
 _SAMPLE_PATHS = 200
+_TOO_MANY_TO_LOSE = 8
 _MEDIA_FILE = re.compile(r".*\.(jpe?g|png|gif|webp|avif|bmp|tiff?|ppm|wav|mp3|flac|ogg|opus|aiff?)", re.IGNORECASE)
 
 
@@ -65,9 +66,15 @@ class _Planner:
             return MediaSetup((), (self._settings.media_dir,))
         beside = tuple(dict.fromkeys([storage.parent(found.file.path), self._root]))
         others = () if os.getcwd() in beside else (os.getcwd(),)
-        parents = set(map(os.path.dirname, _first_paths(found, layout)))
-        is_here = any(_is_folder(place_in(start, parent)) for start in (*beside, *others) for parent in parents)
-        return MediaSetup(beside, others, are_elsewhere=bool(parents) and not is_here)
+        return MediaSetup(beside, others, _are_elsewhere(_first_paths(found, layout), (*beside, *others)))
+
+
+def _are_elsewhere(paths: list[str], starts: tuple[str, ...]) -> bool:
+    """A few files can go missing. Where many have, or all their folders, the paths start from some other folder."""
+    if len(set(paths)) >= _TOO_MANY_TO_LOSE:
+        return not any(stamp_at(place_in(start, path)) for path in paths for start in starts)
+    parents = set(map(os.path.dirname, paths))
+    return bool(paths) and not any(_is_folder(place_in(start, parent)) for start in starts for parent in parents)
 
 
 def _is_folder(path: str) -> bool:

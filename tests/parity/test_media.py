@@ -86,6 +86,40 @@ def test_sizes_that_share_an_answer_have_the_processors_own(monkeypatch):
     assert expander.answer(sizes) == expected and len(asked) < 50
 
 
+def llava(tokenizer):
+    resizer = transformers.CLIPImageProcessor(size={"shortest_edge": 56}, crop_size=56)
+    return transformers.LlavaProcessor(resizer, tokenizer, patch_size=14, vision_feature_select_strategy="default")
+
+
+def llava_next(tokenizer):
+    grids = [[56, 112], [112, 56], [112, 112], [168, 56]]
+    resizer = transformers.LlavaNextImageProcessor(size={"shortest_edge": 56}, crop_size=56, image_grid_pinpoints=grids)
+    return transformers.LlavaNextProcessor(resizer, tokenizer, patch_size=14, vision_feature_select_strategy="default")
+
+
+def gemma3(tokenizer):
+    tokenizer.boi_token, tokenizer.eoi_token = "<image>", "<fake_token_around_image>"
+    tokenizer.image_token = "<global-img>"
+    tokenizer.boi_token_id, tokenizer.image_token_id = tokenizer.convert_tokens_to_ids(["<image>", "<global-img>"])
+    return transformers.Gemma3Processor(
+        transformers.Gemma3ImageProcessor(size={"height": 32, "width": 32}), tokenizer, image_seq_length=16
+    )
+
+
+@pytest.mark.parametrize("family", [llava, llava_next, gemma3])
+def test_other_families_of_processor(family, monkeypatch):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(VLM)
+    monkeypatch.setattr(type(tokenizer), "__call__", type(tokenizer).__call__)
+    other = family(tokenizer)
+    other.chat_template = tokenizer.chat_template
+    expander, chance = Expander(other), random.Random(0)
+    sizes = [(chance.randint(20, 200), chance.randint(20, 200)) for _ in range(100)]
+    assert expander.placeholder == "<image>" and expander.expands_each_alone()
+    for size, answer in zip(sizes, expander.answer(sizes), strict=True):
+        real = other(text=["Look:\n<image>\nWell?"], images=[[Image.new("RGB", size)]], add_special_tokens=False)
+        assert tokenizer(f"Look:\n{answer['text']}\nWell?", add_special_tokens=False).input_ids == real.input_ids[0]
+
+
 def tiny_vlm():
     config = transformers.AutoConfig.from_pretrained(VLM)
     config.text_config.update(TINY | {"num_key_value_heads": 2, "head_dim": 8})
@@ -105,9 +139,9 @@ def test_repaired_chats_go_through_a_model(processor, pictures, monkeypatch):
     shown = run("show", "train.jsonl:3").stdout
     assert "square.png: 64 x 64 pixels, 1,127 tokens" in shown and "<image>×64|" in shown
     monkeypatch.setattr(processor.tokenizer, "truncation_side", "right")
-    for row, is_cut in ((rows[1], True), (rows[2], False)):
-        whole, cut = (collated(processor, row, max_length=limit)["input_ids"] for limit in (None, 420))
-        assert ((cut == processor.image_token_id).sum() < (whole == processor.image_token_id).sum()) == is_cut
+    collated(processor, rows[2], max_length=420)
+    with pytest.raises((TypeError, ValueError)):
+        collated(processor, rows[1], max_length=420)
 
     result = fix_checked(path, "truncate", "far/fixed", max_length=420, **OPTIONS)
     assert (result.changed, result.dropped) == (3, 1) and "images" in result.changes["reason"][3]
