@@ -44,6 +44,8 @@ class Options(TypedDict, total=False):
     delimiter: str | None
     dtype: str | None
     eos_id: int | None
+    config: str | None
+    split: str | Sequence[str]
     exclude: str | Sequence[str]
     workers: int | None
     ray: str | None

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from audit.cli.help import Command, Program
 from audit.cli.options import with_options
 from audit.cli.status import CLEAN, FAILED, FINDINGS
 from audit.core.errors import AuditError, explained_failures
@@ -33,10 +34,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing el
 
 
 def _examples(*commands: str) -> str:
-    return "\n\n".join(["Examples:", *commands])
+    return "\n".join(commands)
 
 
 app = typer.Typer(
+    cls=Program,
     help="Check a training dataset against a model before any GPU is rented, and repair it.",
     epilog=_examples("audit scan dataset/ --model openai-community/gpt2", "audit fix --strategy chunk"),
     no_args_is_help=True,
@@ -97,11 +99,11 @@ def _print_json(content: Mapping[str, object]) -> None:
 
 
 @app.command(
+    cls=Command,
     epilog=_examples(
         "audit scan dataset/ --model FacebookAI/roberta-base",
-        "audit scan chats.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --trainer trl",
-        "audit scan qa.jsonl --column prompt=question --column completion=answer --max-length 512",
-    )
+        "audit scan dataset/ --model ./checkpoint --max-length 512 --split train",
+    ),
 )
 @with_options(Settings)
 def scan(
@@ -142,11 +144,11 @@ def scan(
 
 
 @app.command(
+    cls=Command,
     epilog=_examples(
         "audit fix --strategy chunk --overlap 32",
-        "audit fix prompts.jsonl --model openai-community/gpt2 --reserve 48 --strategy truncate --side left",
-        "audit fix --strategy truncate --emit ids --format parquet --output ready/",
-    )
+        "audit fix dataset/ --model ./checkpoint --strategy truncate --output ready/",
+    ),
 )
 @with_options(FixSettings, Settings, without=("fail_on",))
 def fix(
@@ -187,7 +189,7 @@ def fix(
     raise typer.Exit(CLEAN if result.ok else FINDINGS)
 
 
-@app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
+@app.command(cls=Command, epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
 def model(
     name: Annotated[str, typer.Argument(metavar="NAME|DIR", help="A hub name or a folder with config.json.")],
     revision: Annotated[str | None, typer.Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None,
@@ -206,8 +208,11 @@ def model(
         print(explanations.model_text(name, limits, terminal.Style.of(sys.stdout)))
 
 
-@app.command(epilog=_examples("audit show train.jsonl:41", "audit show tokens.parquet:0 --model ./checkpoint --ids"))
-@with_options(Settings, without=("workers", "ray", "excerpts", "fail_on", "exclude"))
+@app.command(
+    cls=Command,
+    epilog=_examples("audit show train.jsonl:41", "audit show dataset/test.jsonl:0 --model ./checkpoint --ids"),
+)
+@with_options(Settings, without=("workers", "ray", "excerpts", "fail_on", "exclude", "config", "split", "batch_size"))
 def show(
     example: Annotated[str, typer.Argument(metavar="FILE:ROW", help="As in the report; rows count from 0.")],
     ids: Annotated[bool, typer.Option("--ids", help="Print each token's id.")] = False,
@@ -227,7 +232,7 @@ def show(
     print(text)
 
 
-@app.command(epilog=_examples("audit rules", "audit rules answer-cut-off"))
+@app.command(cls=Command, epilog=_examples("audit rules", "audit rules answer-cut-off"))
 def rules(
     rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="The rule to explain.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every rule in full, as Markdown.")] = False,
@@ -241,7 +246,7 @@ def rules(
     print(text)
 
 
-@app.command(epilog=_examples("audit diagnose train.log", "python train.py 2>&1 | audit diagnose"))
+@app.command(cls=Command, epilog=_examples("audit diagnose train.log", "python train.py 2>&1 | audit diagnose"))
 def diagnose(
     log: Annotated[
         str, typer.Argument(metavar="[LOG]", help="A log file. Default: standard input.", show_default=False)

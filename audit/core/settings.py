@@ -16,6 +16,7 @@ DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
 _MODEL, _LIMITS, _EXAMPLES = "Model", "Limits", "How rows become examples"
 _FILES, _RUN, _REPAIR = "Reading files", "Running and reporting", "Repair"
+PANELS = (_REPAIR, _MODEL, _LIMITS, _EXAMPLES, _FILES, _RUN)  # as --help orders them
 
 
 def _option(panel: str, kind: type, value: str, about: str, default: Any = None, **more: Any) -> Any:
@@ -76,6 +77,8 @@ class Settings:
     add_eos: bool = _switch(_EXAMPLES, "The trainer appends EOS to plain text.")
     language: str | None = _text(_EXAMPLES, "CODE", "The language in a speech model's prefix, as in fr.")
 
+    config: str | None = _text(_FILES, "NAME", "Read only this config of the dataset, as its card or folders name it.")
+    split: tuple[str, ...] = _option(_FILES, list, "NAME", "Read only this split. Repeatable.", ())
     sample_by: str = _choice(_FILES, ("line", "paragraph", "file"), "The example in a text file.", "line")
     field: str | None = _text(_FILES, "KEY", "The key of a JSON file that holds the rows.")
     encoding: str | None = _text(_FILES, "NAME", "The encoding of text files. Default: detected.")

@@ -134,6 +134,7 @@ class Sorter:
         declared: dict[str, str] = {}
         for (config, split), names in declared_splits(card[0], candidates).items() if card else ():
             self._source.declared[f"the split {split} of the config {config}"] = names
+            self._source.configs.setdefault(config, {}).update(dict.fromkeys(names, split))
             declared = dict.fromkeys(names, split) | declared
         return declared
 

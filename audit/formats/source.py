@@ -22,6 +22,8 @@ class Source:
     unread_data: list[str] = field(default_factory=list)  # skipped files that may well hold examples
     named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
     declared: dict[str, list[str]] = field(default_factory=dict)  # the files of each split of each config in a card
+    configs: dict[str, dict[str, str]] = field(default_factory=dict)  # for each config in a card, its files' splits
+    unselected: set[str] = field(default_factory=set)  # names of the files that --config and --split leave out
 
     def missing_shards(self) -> list[str]:
         """For each series of files named like `train-00000-of-00003` that has gaps, how many of it are here."""

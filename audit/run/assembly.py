@@ -19,6 +19,7 @@ from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import Format
 from audit.formats.class_names import with_class_names
 from audit.formats.registry import format_of
+from audit.formats.selection import card_of_selection
 from audit.repair.change_log import write_change_log
 from audit.run.executors import PieceExecutor
 from audit.run.piece.assemble import AssemblyTask, assemble_file
@@ -69,7 +70,8 @@ def assemble(
         same_values=settings.emit == "rows",
         all_text=any(format_of(task.source).holds_only_text for task in tasks),
     )
-    _carry_side_files(plan, settings, outcome if rewrote or plan.settings.exclude else None, folder.stage)
+    differs = any((rewrote, plan.settings.exclude, plan.source.unselected))
+    _carry_side_files(plan, settings, outcome if differs else None, folder.stage)
     if outcome.same_values:
         _keep_class_names(plan, settings, names, folder.stage)
     return names
@@ -116,7 +118,9 @@ def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Out
         if storage.basename(name) in side_files.SAVED_TO_DISK and unpacked:
             continue  # Beside another format, a loader would refuse the folder or take these for data.
         if storage.basename(name) in side_files.DESCRIPTIONS and outcome:
-            storage.write_bytes(target, side_files.updated(name, storage.read_bytes(source), outcome))
+            content = storage.read_bytes(source)
+            content = card_of_selection(content, plan.source) if name == "README.md" else content
+            storage.write_bytes(target, side_files.updated(name, content, outcome))
         elif not storage.exists(target):
             storage.copy(source, target)
 

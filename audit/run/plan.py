@@ -21,6 +21,7 @@ from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.loader_notes import notes_from_first_rows
+from audit.formats.selection import select
 from audit.media.models import hearing_of
 from audit.rules.base import SetupFacts
 from audit.run.bounds import RequestedLength, work_out_bounds
@@ -80,6 +81,7 @@ def make_plan(
     model: ChosenModel | None = None,
 ) -> Plan:
     source = discover(paths, settings.exclude)
+    select(source, settings.config, settings.split)
     set_apart_label_files(source)
     folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
     model = model or ChosenModel.choose(settings, folder, live_tokenizer)

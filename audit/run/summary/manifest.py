@@ -118,6 +118,10 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
         *((True, f"{note.file} was carried over unchecked: {note.reason}.") for note in plan.setup.unread[:3]),
         *((True, doubt) for doubt in doubts(plan).values()),
         *_notes_on_cuts(plan, settings, tally),
+        (
+            left_out := sorted(plan.source.unselected),
+            f"The output leaves out what --config or --split did not choose: {listed(left_out, 3)}.",
+        ),
         (emptied, f"Every row of {listed(emptied, 3)} was set aside."),
         (plan.context.bounds.packed, "With --packed, long rows are no error, and were left as they are."),
         (
@@ -165,4 +169,5 @@ def _rescan(plan: Plan, settings: FixSettings, output: str) -> str:
         own = replace(own, shape=None, column=(), template=None, chat_template=None, add_eos=False)
     if plan.model_name and not (own.model or own.tokenizer or plan.setup.stand_in):
         own = replace(own, model=plan.model_name)  # Found in the dataset's folder, whose weights are not copied.
-    return shell_command(["audit", "scan", storage.relative_to_here(output), *as_flags(replace(own, exclude=()))])
+    own = replace(own, exclude=(), config=None, split=())
+    return shell_command(["audit", "scan", storage.relative_to_here(output), *as_flags(own)])

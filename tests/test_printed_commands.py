@@ -1,0 +1,101 @@
+"""Every command that is printed, in a terminal, a summary, a page or the help, runs as printed in a shell."""
+
+import html
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import polars as pl
+import pytest
+import typer.main
+
+import audit
+from audit.cli.commands import app
+from audit.core.settings import OPTIONS, flag_of
+from tests.helpers import BERT, COMMAND, GPT2, PROJECT, copy_model, prose, run, write_jsonl
+
+COMMANDS = list(typer.main.get_command(app).commands)
+LONG = [{"text": prose(9 + 9 * n, n)} for n in range(12)]
+
+
+def in_a_shell(command):
+    script = f'audit() {{ {shlex.join(COMMAND)} "$@"; }}; {command}'
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=os.environ)
+    assert done.returncode in (0, 1) and "Traceback" not in done.stderr, f"{command}\n{done.stderr}"
+    return done
+
+
+def on_the_page(path):
+    boxes = re.findall(r'<div class="command[^>]*>.*?<code>(.*?)</code>', Path(path).read_text())
+    return {html.unescape(re.sub("</?span>", "", box)) for box in boxes} - {""}
+
+
+def test_the_next_command_repairs_its_own_dataset_after_another_scan():
+    name = "-it's $HOME; ok"
+    write_jsonl(f"{name}/a.jsonl", [{"body text": row["text"], "title": "a"} for row in LONG])
+    flags = ["--model", GPT2, "--max-length", 32, "--column", "text=body text", "--fail-on", "never", "--out", "a b"]
+    command = run("scan", f"./{name}", *flags).stdout.splitlines()[-1].removeprefix("Next").strip()
+    printed = on_the_page("a b/report.html")
+    assert command in printed and command in Path("a b/summary.md").read_text()
+    audit.scan(write_jsonl("other.jsonl", LONG), model=BERT, max_length=9, out="a b")
+
+    assert "none over 32 tokens" in in_a_shell(command).stdout and not Path("other-fixed").exists()
+    [rescan] = on_the_page(f"{name}-fixed/.audit/report.html")
+    assert in_a_shell(rescan).returncode == 0
+    [again] = printed - {command}
+    assert "12 examples" in in_a_shell(again).stdout
+
+
+def tied(text):
+    words = text.split()
+    return {"text": text, "marks": [len(word) % 3 for word in words]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "says"),
+    [
+        ([{"prompt": "Q", "completion": prose(9 if n < 3 else 60, n)} for n in range(20)], "dry run"),
+        ([tied(prose(9 if n % 4 else 60, n)) for n in range(20)], "5 set aside"),
+    ],
+    ids=["most would be lost", "a column forbids cuts"],
+)
+def test_the_next_command_is_not_one_that_fix_would_refuse(rows, says):
+    report = audit.scan(write_jsonl("a.jsonl", rows), model=GPT2, max_length=32).report
+    assert says in in_a_shell(report["next_command"]).stdout
+
+
+def test_no_command_has_a_blank_to_fill_in():
+    report = audit.scan(write_jsonl("a.jsonl", LONG)).report
+    assert report["next_command"] is None and "Pass --model" in report["verdict"]["text"]
+
+
+def test_data_in_memory_gets_a_python_call():
+    dataset = pl.DataFrame(LONG)
+    call = audit.scan(dataset, model=GPT2, max_length=32, out=None).report["next_command"]
+    result = eval(call, {"audit": audit, "dataset": dataset})
+    assert result.changed and result.manifest["limits"]["max_length"] == 32
+
+
+def examples_of(*command):
+    shown = run(*command, "--help", env={"COLUMNS": "80"}).stdout
+    assert "<bool>" not in shown and "…" not in shown and max(map(len, shown.splitlines())) <= 80
+    if command == ("fix",):
+        assert all(flag_of(name) in shown for name in OPTIONS.keys() - {"fail_on"})
+    return [line.strip() for line in shown.partition("Examples:\n")[2].partition("\n\n")[0].splitlines()]
+
+
+@pytest.mark.parametrize("command", [(), *((name,) for name in COMMANDS)], ids=" ".join)
+def test_the_examples_in_the_help(command):
+    shutil.copytree(PROJECT / "examples/logbook", "dataset")
+    copy_model(GPT2, "checkpoint")
+    Path("train.log").write_text("IndexError: index out of range in self\n")
+    Path("train.py").write_text("[][0]\n")
+    if command in (("fix",), ("show",)):
+        assert not audit.scan("dataset", model=GPT2).ok
+    examples = examples_of(*command)
+    assert len(examples) == 2
+    for example in examples:
+        in_a_shell(example)
