@@ -14,7 +14,7 @@ import pytest
 import audit
 from audit.core.errors import AuditError
 from tests.helpers import SMOL, chat, counts, fix_checked, prose, read_jsonl, rows_with, write_jsonl
-from tests.media_files import VLM, asking, image, marked
+from tests.media_files import VLM, WHISPER, asking, image, marked, recording
 
 
 def scan(rows, **options):
@@ -179,3 +179,20 @@ def test_paths_that_leave_the_dataset_resolve_or_stop_the_fix():
 
 def test_a_text_model_reads_no_images():
     assert counts(scan([{"messages": marked(), "images": ["gone.png"]}], model=SMOL)) == {"not-measured": 1}
+
+
+ODD_CELLS = [7, True, 1.5, "", " ", ".", "\ud800.png", "[", "data:image/png;base64,A", [None], [[]], [["a.png"]], {}]
+ODD_CELLS += [{"path": 7}, {"bytes": [1]}, {"url": {"url": 1}}, {"array": 3, "sampling_rate": 0}, {"array": [[]]}]
+
+
+def test_odd_cells_are_findings_and_never_pass():
+    image("data/a.png")
+    parts = [{"type": "image", "image": cell} for cell in ODD_CELLS] + [{"type": ["image"]}, {"type": "video"}]
+    rows = showing("a.png") + [{"messages": asking(), "images": cell} for cell in ODD_CELLS]
+    rows += [{"messages": asking(prose(99), images=[part])} for part in parts]
+    assert all(scan(rows, max_length=60).examples["findings"].to_list())
+    fix_checked("data", "chunk", model=VLM, max_length=60, allow_loss=True)
+
+    recording("data/a.wav")
+    result = scan([{"audio": cell, "text": "Hello."} for cell in ["a.wav"] * 30 + ODD_CELLS], model=WHISPER)
+    assert {*rows_with(result, "unreadable-media"), *rows_with(result, "not-measured")} == {*range(30, 48)}

@@ -56,8 +56,8 @@ def source_of(value: Any) -> Source:
         except ValueError as error:
             raise Broken(f"the stored base64 cannot be decoded ({cause_of(error)})") from error
     path = value.removeprefix("file://")
-    if _URL.match(path):
-        raise Unchecked(f"{path[:200]} is a URL, and none is fetched")
+    if _URL.match(path):  # It may hold a password or a signature, so it is not repeated.
+        raise Unchecked("it is named by a URL, and none is fetched")
     return Source(path[:200], path)
 
 
