@@ -196,3 +196,10 @@ def test_odd_cells_are_findings_and_never_pass():
     recording("data/a.wav")
     result = scan([{"audio": cell, "text": "Hello."} for cell in ["a.wav"] * 30 + ODD_CELLS], model=WHISPER)
     assert {*rows_with(result, "unreadable-media"), *rows_with(result, "not-measured")} == {*range(30, 48)}
+
+
+def test_a_measurer_that_knows_no_images_does_not_pass_them(monkeypatch):
+    monkeypatch.setattr("audit.run.piece.context.with_media", lambda measurer: measurer)
+    image("data/a.png")
+    result = scan([{"messages": marked("Hm?"), "images": names} for names in (["a.png"], [])], workers=1)
+    assert rows_with(result, "not-measured") == [0]

@@ -22,6 +22,7 @@ from audit.tokenizing.engine import Engine
 class Measurer(ABC):
     builder: Builder | None = None  # None for stored ids
     wants_attention_mask = False  # whether its trainer needs one beside stored ids
+    counts_images = False
     placeholder_pattern: re.Pattern[str] | None = None  # what stands for an image inside a text, and is never cut
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:
@@ -37,7 +38,8 @@ class Measurer(ABC):
         measurements = self._measure(batch)
         if "label" in self.layout.columns:
             measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
-        for column in self.layout.media:
+        images = None if self.counts_images else self.layout.columns.get("images")
+        for column in filter(None, (*self.layout.media, images)):
             measurements.flag(batch.filled(column), Flag.MEDIA)
         for where, why in self.layout.objections:
             rows = np.flatnonzero(batch.filled(where)).tolist() if where else range(batch.size)

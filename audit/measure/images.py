@@ -101,6 +101,8 @@ class _ExpandingChat:
 
 
 class ImageMeasurer(TextMeasurer):
+    counts_images = True
+
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> None:
         super().__init__(layout, bounds, engine, builder)
         assert layout.media_setup

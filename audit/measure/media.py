@@ -13,4 +13,6 @@ def with_media(measurer: Measurer) -> Measurer:
     if setup is None or not isinstance(measurer, TextMeasurer):
         return measurer
     kind = SpeechMeasurer if setup.hearing else ImageMeasurer
-    return kind(measurer.layout, measurer.bounds, measurer.engine, measurer.builder)
+    # A trainer may have a measurer of its own, whose ways must stay.
+    both: type[TextMeasurer] = type(kind.__name__, (kind, type(measurer)), {})
+    return both(measurer.layout, measurer.bounds, measurer.engine, measurer.builder)
