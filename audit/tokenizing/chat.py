@@ -9,6 +9,7 @@ from typing import Any
 from audit.core.errors import AuditError, TemplateFault
 from audit.core.records import Json, Span
 from audit.tokenizing import sandbox
+from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, Excerpt, excerpts
 
 _PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
 _PROBE_TOOL = {
@@ -100,16 +101,37 @@ class ChatTemplate:
         return None
 
     def _by_prefixes(self, text: str, messages: list[Json], variables: Json) -> list[Span]:
-        """Renders the conversation up to each answer, and through it, to see where that answer lies."""
+        """Finds each answer by rendering what precedes it. A long conversation is taken an excerpt at a time."""
+        answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        if len(answers) <= MOST_ANSWERS_WHOLE:
+            spans = self._answer_spans(text, messages, variables, answers)
+        else:
+            spans = []
+            for excerpt in excerpts(messages, answers):
+                done = spans[-1][1] if spans else 0
+                found = self._spans_from_excerpt(text, excerpt, variables, done) if spans else None
+                spans += found or self._answer_spans(text, messages, variables, excerpt.stands_for, done)
+        return [(start, stop) for start, stop in spans if start < stop]
+
+    def _spans_from_excerpt(self, text: str, excerpt: Excerpt, variables: Json, done: int) -> list[Span] | None:
+        """None unless the excerpt's answers, and what lies between them, are just what `text` has from `done` on."""
+        short = self._try(excerpt.messages, variables, False)
+        spans = self._answer_spans(short, excerpt.messages, variables, excerpt.answers)
+        (_, origin), *own = spans[-len(excerpt.stands_for) - 1 :]
+        if own[-1][1] == origin or not text.startswith(short[origin : own[-1][1]], done):
+            return None
+        return [(start - origin + done, stop - origin + done) for start, stop in own]
+
+    def _answer_spans(
+        self, text: str, messages: list[Json], variables: Json, answers: list[int], done: int = 0
+    ) -> list[Span]:
+        """Renders the conversation up to each of these answers, and through it. One that is not found is empty."""
         spans: list[Span] = []
-        done = 0
-        for index, message in enumerate(messages):
-            if message["role"] != "assistant":
-                continue
+        for index in answers:
             start = shared_length(self._try(messages[:index], variables, True), text)
             through = self._try(messages[: index + 1], variables, False)
             stop = shared_length(through, text)
-            content = _final_text(message.get("content"))
+            content = _final_text(messages[index].get("content"))
             if start <= done and content:
                 start = max(text.find(content, done), done)
             start = max(start, done)
@@ -117,9 +139,8 @@ class ChatTemplate:
                 # The template writes a turn differently once it is no longer the last.
                 following = [_final_text(later.get("content")) for later in messages[index + 1 : index + 5]]
                 stop = _whole_markers(text, start, max(stop, _end_of_ending(text, start, through, content, following)))
-            if stop > start:
-                spans.append((start, stop))
-                done = stop
+            spans.append((start, stop) if stop > start else (done, done))
+            done = spans[-1][1]
         return spans
 
     def _try(self, messages: list[Json], variables: Json, prompt: bool) -> str:
