@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,7 @@ _VISIBLE = re.compile(r"\S").search
 # No grapheme spans two of these characters.
 _SIMPLE = "[\n\t -~\u00c0-\u024f\u0400-\u0481\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff\uac00-\ud7a3]"
 _SIMPLE_PAIR = re.compile(_SIMPLE * 2).match
+_FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 
 
 @cache
@@ -41,13 +43,24 @@ def grapheme_around(text: str, position: int, floor: int = 0) -> tuple[int, int]
     """The grapheme boundaries at or before `position`, and at or after it. `floor` is a known boundary."""
     if position <= floor or position >= len(text) or _SIMPLE_PAIR(text, position - 1):
         return position, position
-    anchor = position - 1
-    while anchor > floor and not _SIMPLE_PAIR(text, anchor - 1):
-        anchor -= 1
-    for found in _graphemes()(text, anchor):
-        if found.end() >= position:
-            return (position, position) if found.end() == position else found.span()
-    return position, position
+    # The library looks back through all the text that it is given, so it is given only the neighbourhood.
+    reach = 16
+    while True:
+        start, stop = _outside_a_flag(text, max(position - reach, floor), floor), position + reach
+        ends = [start, *(start + found.end() for found in _graphemes()(text[start:stop]))]
+        index = bisect_left(ends, position)
+        # A slice that begins inside a grapheme can get its first two wrong, and one that ends inside, its last.
+        if (index > 2 or start == floor) and (ends[index] < stop or stop >= len(text)):
+            return (position, position) if ends[index] == position else (ends[index - 1], ends[index])
+        reach *= 4
+
+
+def _outside_a_flag(text: str, position: int, floor: int) -> int:
+    """A flag is two letters, so only counting from the start of a run of them tells where one begins."""
+    if text[position] not in _FLAG_LETTERS:
+        return position
+    before = text[floor:position]
+    return position - (len(before) - len(before.rstrip(_FLAG_LETTERS))) % 2
 
 
 def _is_risky(text: str, position: int, risky_starts: str) -> bool:
