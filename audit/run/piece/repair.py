@@ -21,6 +21,7 @@ from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
+from audit.run.piece.instalments import instalments
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.output import Conversion
 from audit.run.piece.parts import part_writer, read_receipt, write_receipt
@@ -99,7 +100,8 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
             loosened = _loosened(batch, context, task)
             retyped |= loosened is not batch
             if batch.size > len(dropped):
-                write_rows(conversion.apply(loosened, edits))
+                for instalment in [edits] if task.settings.emit == "ids" else instalments(loosened, edits):
+                    write_rows(conversion.apply(loosened, instalment))
             tally.add(columns, outcomes, details)
             if label := task.located.planned.layout.columns.get("label"):
                 tally.add_classes(columns, dict(zip(dropped, batch.values(label, dropped), strict=True)))
