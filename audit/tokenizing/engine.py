@@ -14,6 +14,7 @@ import orjson
 
 from audit.core.arrays import Ints, Mask, Ragged, offsets_of
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
+from audit.tokenizing.long_words import WordTooLong, refuse_long_words
 from audit.tokenizing.tokenizer import TokenizerSpec
 
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
@@ -61,6 +62,7 @@ class Engine:
     def encode(self, texts: Sequence[Text], special: bool = True) -> Ragged:
         """A text that the tokenizer refuses becomes an empty row with a fault."""
         try:
+            refuse_long_words(texts)
             return self._encode_all(texts, special)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
@@ -152,6 +154,8 @@ class Engine:
 
 
 def _refusal(text: Text, error: BaseException) -> str:
+    if isinstance(error, WordTooLong):
+        return str(error)
     if re.search("[\ud800-\udfff]", "".join(text)):
         return "the text holds a lone surrogate, which is half of a character"
     return f"the tokenizer failed: {str(error)[:200]}"
