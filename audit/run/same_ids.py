@@ -1,6 +1,7 @@
 """Groups the saved examples by their ids, and gives each piece what the rules about the whole dataset found in it.
 
 The examples are dealt into buckets by their keys. Where there are several, each waits on disk, so memory is bounded.
+Copies all fall into one bucket, so a bucket that outgrows its share is read a block at a time.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from audit.core.arrays import Ints, offsets_of
+from audit.core.arrays import Ints, Mask, offsets_of
 from audit.rules.base import DATASET_RULES, SameIds
 from audit.run.piece.located import LocatedPiece, Matches
 from audit.run.piece.measure import saved_keys
@@ -34,7 +35,7 @@ class DatasetFindings:
         self._splits = np.array([numbers[name] for name in splits])
         self._is_training = np.array([name.lower().startswith("train") for name in splits])
         self._buckets = -(-int(self._starts[-1]) // ROWS_A_BUCKET)
-        self._found = [self._keep(number, self._matches(bucket)) for number, bucket in enumerate(self._deal())]
+        self._found = [self._keep(number, matches) for number, matches in enumerate(self._all_matches())]
 
     def located(self) -> Iterator[LocatedPiece]:
         """Each piece with its matches, which are read only as they are needed."""
@@ -62,10 +63,18 @@ class DatasetFindings:
                 examples["row"] = np.arange(start, start := start + len(keys))
                 yield examples[keys != 0]
 
-    def _deal(self) -> Iterator[NDArray[Any]]:
+    def _all_matches(self) -> Iterator[NDArray[Any]]:
         if self._buckets == 1:
-            yield np.concatenate(list(self._examples()))
+            yield self._matches(np.concatenate(list(self._examples())))
             return
+        for path in self._deal():
+            if os.path.getsize(path) <= _block_rows() * _EXAMPLE.itemsize:
+                yield self._matches(np.fromfile(path, _EXAMPLE))
+            else:
+                yield from self._matches_by_block(path)
+            os.remove(path)
+
+    def _deal(self) -> list[str]:
         paths = [os.path.join(self._scratch, f"bucket-{number}") for number in range(self._buckets)]
         for examples in self._examples():
             numbers = (examples["key"] % self._buckets).astype(np.uint16)
@@ -73,19 +82,36 @@ class DatasetFindings:
             for path, own in zip(paths, dealt, strict=False):
                 with open(path, "ab") as stream:
                     own.tofile(stream)
-        for path in filter(os.path.exists, paths):
-            yield np.fromfile(path, _EXAMPLE)
-            os.remove(path)
+        return list(filter(os.path.exists, paths))
 
-    def _matches(self, examples: NDArray[Any]) -> NDArray[Any]:
+    def _matches_by_block(self, path: str) -> Iterator[NDArray[Any]]:
+        """Each block is judged together with the few examples of the whole bucket that a rule can name."""
+        named = np.zeros(0, _EXAMPLE)
+        for block in _blocks(path):
+            named = np.concatenate([named, block])
+            shares, same = self._same_ids(named)
+            named = np.delete(named, shares[~_can_be_named(same)])
+        for block in _blocks(path):
+            first, last = block["row"][[0, -1]]
+            matches = self._matches(np.concatenate([named[named["row"] < first], block, named[named["row"] > last]]))
+            yield matches[(matches["row"] >= first) & (matches["row"] <= last)]
+
+    def _same_ids(self, examples: NDArray[Any]) -> tuple[Ints, SameIds]:
+        """The places of the examples that share their ids with another, and those examples as the rules see them."""
         keys = np.sort(examples["key"])
         repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
-        if not len(repeated):
-            return np.zeros(0, _MATCH)
         group = np.searchsorted(repeated, examples["key"])
-        shares = repeated.take(group, mode="clip") == examples["key"]
-        rows, pieces = examples["row"][shares], self._piece_of(examples["row"][shares])
-        same = SameIds(group[shares], self._splits[pieces], self._is_training[pieces], examples["label"][shares])
+        shares = np.flatnonzero(np.append(repeated, 0)[group] == examples["key"])  # No example has the key 0.
+        pieces = self._piece_of(examples["row"][shares])
+        return shares, SameIds(
+            group[shares], self._splits[pieces], self._is_training[pieces], examples["label"][shares]
+        )
+
+    def _matches(self, examples: NDArray[Any]) -> NDArray[Any]:
+        shares, same = self._same_ids(examples)
+        if not len(shares):
+            return np.zeros(0, _MATCH)
+        rows = examples["row"][shares]
         found = []
         for number, rule in enumerate(DATASET_RULES):
             others = rule.find(same)
@@ -99,8 +125,32 @@ class DatasetFindings:
         return _Kept(matches[np.argsort(matches["row"], kind="stable")], self._starts, path)
 
 
+def _block_rows() -> int:
+    """A little more than a bucket's share, which chance alone can exceed."""
+    return ROWS_A_BUCKET + ROWS_A_BUCKET // 8
+
+
+def _blocks(path: str) -> Iterator[NDArray[Any]]:
+    with open(path, "rb") as stream:
+        while len(block := np.fromfile(stream, _EXAMPLE, _block_rows())):
+            yield block
+
+
+def _can_be_named(same: SameIds) -> Mask:
+    """Among those with the same ids: the first of each split, the first with a label, and the first with another."""
+    places = np.arange(len(same.group))
+    if not len(places):
+        return np.zeros(0, bool)
+    has_label = same.label != 0
+    first_label = same.first_where(has_label)
+    other_label = same.first_where(has_label & (same.label != same.label[first_label]))
+    first_of_split = same.first_where(np.ones(len(places), bool), also_sharing=same.split)
+    chosen: Mask = (places == first_of_split) | (places == first_label) | (places == other_label)
+    return chosen
+
+
 class _Kept:
-    """One bucket's matches in the order of their rows: in memory, or at `path`."""
+    """One block's matches in the order of their rows: in memory, or at `path`."""
 
     def __init__(self, matches: NDArray[Any], piece_starts: Ints, path: str | None) -> None:
         self._edges = np.searchsorted(matches["row"], piece_starts)
