@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 
 from audit.core import storage
 from audit.core.arrays import Ints, offsets_of
@@ -23,7 +22,29 @@ from audit.formats.base import (
 )
 from audit.formats.json_lines import JsonLines
 from audit.formats.json_rows import JsonBatch
-from audit.formats.stored_ids import stamped_with
+from audit.formats.stored_ids import count_up_to, read_array, stamped_with
+
+
+class _Meta(NamedTuple):
+    """A `.meta`, which has each line's offset and number of tokens."""
+
+    path: str
+    dtype: str
+    start: int  # of the numbers
+    lines: int
+    by_column: bool
+
+    def entries(self, first: int, stop: int) -> Ints:
+        def numbers(place: int, count: int) -> Ints:
+            offset = self.start + place * np.dtype(self.dtype).itemsize
+            return read_array(self.path, self.dtype, offset, count).astype(np.int64)
+
+        if self.by_column:
+            return np.column_stack([numbers(place, stop - first) for place in (first, self.lines + first)])
+        return numbers(2 * first, 2 * (stop - first)).reshape(-1, 2)
+
+    def lines_before(self, offset: int) -> int:
+        return count_up_to(offset - 1, self.lines, lambda first, stop: self.entries(first, stop)[:, 0])
 
 
 class InternEvo(JsonLines):
@@ -46,16 +67,20 @@ class InternEvo(JsonLines):
         self._meta(file)
         return replace(stamped_with(file, file.path + ".meta"), dialect=replace(file.dialect, variant="indexed"))
 
-    def _meta(self, file: DataFile) -> Ints:
+    def _meta(self, file: DataFile) -> _Meta:
         path = file.path + ".meta"
         try:
-            remote = storage.is_remote(path)
-            meta: Ints = np.load(io.BytesIO(storage.read_bytes(path))) if remote else np.load(path, mmap_mode="r")
+            with storage.open_read(path, reads_ahead=False) as stream:
+                is_first_version = npy.read_magic(stream) == (1, 0)
+                read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+                shape, by_column, dtype = read_header(stream)
+                start = stream.tell()
         except Exception as error:  # NumPy's header parser raises many kinds.
             raise self._stale() from error
-        if getattr(meta, "ndim", 0) != 2 or meta.shape[1] != 2 or meta.dtype.kind not in "iu":
+        is_a_table = len(shape) == 2 and shape[1] == 2 and dtype.kind in "iu"
+        if not is_a_table or not 0 <= 2 * shape[0] * dtype.itemsize <= storage.stat(path).size - start:
             raise self._stale()
-        return meta
+        return _Meta(path, dtype.str, start, shape[0], by_column)
 
     def _stale(self) -> FileFault:
         return FileFault("does not match its .meta index. Delete the .meta, and `audit fix` writes a new one.")
@@ -65,11 +90,10 @@ class InternEvo(JsonLines):
             yield from super().read(piece, columns)
             return
         meta = self._meta(piece.file)
-        starts: Any = meta[:, 0]
-        entry = bisect_right(starts, piece.start - 1)
-        stop = len(meta) if piece.stop >= piece.file.size else bisect_right(starts, piece.stop - 1)
+        entry = meta.lines_before(piece.start)
+        stop = meta.lines if piece.stop >= piece.file.size else meta.lines_before(piece.stop)
         for batch in super().read(piece, columns):
-            listed = np.array(meta[entry : entry + batch.size], np.int64)
+            listed = meta.entries(entry, min(entry + batch.size, meta.lines))
             entry += batch.size
             if len(listed) < batch.size or not isinstance(batch, JsonBatch):
                 raise self._stale()

@@ -6,21 +6,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 
 from audit.core import storage
 from audit.formats.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.base import TO_THE_END, Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.ipc_index import stored_batches
 from audit.formats.streams import KeptOpen
 
+HUGE_BATCH_BYTES = 256 << 20
+_MAPPED = "mapped"  # marks the dialect of a file with a batch too large for each worker to hold
+_MOST_READS_OF_A_BATCH = 8  # Each piece of a batch reads all of it.
+_USUAL_RATIO = 3  # of a batch's size in memory to its compressed size
 _FRAMES = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 def group_pieces(
-    file: DataFile, groups: list[tuple[int, int]], piece_bytes: int, whole_groups: bool = False
+    file: DataFile, groups: list[tuple[int, int]], piece_bytes: int, whole_groups: bool = False, most: int | None = None
 ) -> list[Piece]:
-    """From each group's rows and bytes: small groups share a piece, and a large one is split by rows."""
+    """From each group's rows and bytes: small groups share a piece, and a large one is split by rows, into `most`."""
     scale = file.size / max(sum(size for _, size in groups), 1)
     pieces: list[Piece] = []
     first = rows = size = 0
@@ -28,16 +34,23 @@ def group_pieces(
         rows, size = rows + group_rows, size + group_size
         following = groups[index + 1][1] if index + 1 < len(groups) else None
         if following is None or size >= piece_bytes or following >= piece_bytes:
-            for start, stop in even_ranges(rows, 1 if whole_groups else size // piece_bytes) if rows else ():
+            count = 1 if whole_groups else min(size // piece_bytes, most or rows)
+            for start, stop in even_ranges(rows, count) if rows else ():
                 pieces.append(Piece(file, start, stop, int(scale * size * (stop - start) / rows), (first, index + 1)))
             first, rows, size = index + 1, 0, 0
     return pieces
 
 
-def _tables(piece: Piece, positions: list[int] | None = None) -> Iterator[pa.RecordBatch]:
-    """The piece's record batches. `positions` is told where in a stream each one begins."""
+def _open(file: DataFile) -> Any:
+    """A mapped file that shrinks kills the process with no message, so one is mapped only where it must be."""
+    if storage.is_remote(file.path):
+        return storage.open_read(file.path)
+    return pa.memory_map(file.path) if file.dialect.dtype == _MAPPED else pa.OSFile(file.path)
+
+
+def _tables(piece: Piece) -> Iterator[pa.RecordBatch]:
     file, (first, stop) = piece.file, piece.groups
-    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.memory_map(file.path)
+    source = _open(file)
     options = pa.ipc.IpcReadOptions(use_threads=False)
     try:
         if file.dialect.variant == "file":
@@ -50,12 +63,7 @@ def _tables(piece: Piece, positions: list[int] | None = None) -> Iterator[pa.Rec
         if seekable and piece.position:
             source.seek(piece.position)
             first, stop = 0, stop - first
-        position = source.tell()
-        for table in islice(reader, first, stop):
-            if positions is not None:
-                positions.append(position)
-                position = source.tell()
-            yield table
+        yield from islice(reader, first, stop)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):
             raise
@@ -63,7 +71,7 @@ def _tables(piece: Piece, positions: list[int] | None = None) -> Iterator[pa.Rec
 
 
 def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
-    """Memory-mapped offsets are used as they stand, so a wrong one would read outside the file."""
+    """Offsets are used as they stand, so a wrong one would read outside the batch."""
     try:
         table.validate(full=True)
     except (pa.ArrowException, UnicodeDecodeError) as error:
@@ -71,11 +79,10 @@ def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
     return table
 
 
-def _codec(file: DataFile, is_file: bool) -> str | None:
+def _codec(file: DataFile) -> str | None:
     """Arrow's readers do not tell. A compressed buffer is its length, and then a frame that names its codec."""
-    source = storage.open_read(file.path) if storage.is_remote(file.path) else pa.memory_map(file.path)
-    with source, suppress(pa.ArrowException, OSError, EOFError):
-        source.seek(8 if is_file else 0)
+    with _open(file) as source, suppress(pa.ArrowException, OSError, EOFError):
+        source.seek(8 if file.dialect.variant == "file" else 0)
         for message in pa.ipc.MessageReader.open_stream(source):
             if message.body is not None and message.body.size >= 12:
                 return _FRAMES.get(message.body[8:12].to_pybytes())
@@ -92,16 +99,21 @@ class Ipc(Format):
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         is_file = storage.read_bytes(file.path, 6) == b"ARROW1"
-        return replace(file, dialect=Dialect(_codec(file, is_file), variant="file" if is_file else "stream"))
+        file = replace(file, dialect=Dialect(variant="file" if is_file else "stream"))
+        may_be_huge = file.size > HUGE_BATCH_BYTES and not storage.is_remote(file.path)
+        if may_be_huge and any(batch.size > HUGE_BATCH_BYTES for batch in stored_batches(file)):
+            file = replace(file, dialect=replace(file.dialect, dtype=_MAPPED))
+        return replace(file, dialect=replace(file.dialect, compression=_codec(file)))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         whole = Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))
         if storage.is_remote(file.path):
             return [whole]  # Finding its batches would mean downloading it.
-        positions: list[int] = []
-        sizes = [(table.num_rows, table.get_total_buffer_size()) for table in _tables(whole, positions)]
-        pieces = group_pieces(file, sizes, piece_bytes)
-        return [replace(piece, position=positions[piece.groups[0]]) for piece in pieces] if positions else pieces
+        batches = stored_batches(file)
+        scale = _USUAL_RATIO if file.dialect.compression else 1
+        most = None if file.dialect.dtype == _MAPPED and not file.dialect.compression else _MOST_READS_OF_A_BATCH
+        pieces = group_pieces(file, [(batch.rows, batch.size * scale) for batch in batches], piece_bytes, most=most)
+        return [replace(piece, position=batches[piece.groups[0]].position) for piece in pieces]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         row = 0

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import struct
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +25,7 @@ from audit.formats.base import (
     corrupt,
     even_ranges,
 )
-from audit.formats.stored_ids import WINDOW_IDS, id_batch, read_array, stamped_with
+from audit.formats.stored_ids import WINDOW_IDS, count_up_to, id_batch, read_array, stamped_with
 
 _INDEX_HEADER = struct.Struct("<9sQBQQ")  # magic, version, id type, sequences, document indices
 _INDEX_MAGIC = b"MMIDIDX\0\0"
@@ -82,13 +80,17 @@ class Megatron(Format):
         index, (count, _) = _index_path(file.path), self._counts(file)
         lengths = read_array(index, "<i4", _INDEX_HEADER.size + 4 * start, stop - start)
         pointers = read_array(index, "<i8", _INDEX_HEADER.size + 4 * count + 8 * start, stop - start)
-        return lengths.astype(np.int64), pointers.copy()
+        return lengths.astype(np.int64), pointers
 
     def _documents(self, piece: Piece) -> Ints:
         count, documents = self._counts(piece.file)
-        starts: Any = read_array(_index_path(piece.file.path), "<i8", _INDEX_HEADER.size + 12 * count, documents)
-        first, last = bisect_right(starts, piece.start), bisect_right(starts, piece.stop)
-        return first - 1 + np.searchsorted(starts[first:last].copy(), np.arange(piece.start, piece.stop), "right")
+
+        def starts(first: int, last: int) -> Ints:
+            offset = _INDEX_HEADER.size + 12 * count + 8 * first
+            return read_array(_index_path(piece.file.path), "<i8", offset, max(last - first, 0))
+
+        first, last = (count_up_to(row, documents, starts) for row in (piece.start, piece.stop))
+        return first - 1 + np.searchsorted(starts(first, last), np.arange(piece.start, piece.stop), "right")
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         count, _ = self._counts(file)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import IO
 
@@ -16,16 +16,29 @@ from audit.formats.arrow_rows import ArrowBatch
 from audit.formats.base import MAX_ROW_BYTES, Batch, DataFile, Piece, ReadOptions
 
 WINDOW_IDS = 1 << 20
+_WORTH_ONE_READ = 1 << 14
 
 
 def read_array(path: str, dtype: str, offset: int, count: int) -> Ints:
+    """Read, and not mapped: a mapped file that shrinks kills the process with no message."""
     if not count:
         return np.zeros(0, dtype)
-    if not storage.is_remote(path):
-        return np.asarray(np.memmap(path, dtype, "r", offset, (count,)))
+    size = count * np.dtype(dtype).itemsize
     with storage.open_read(path, reads_ahead=False) as stream:
         stream.seek(offset)
-        return np.frombuffer(stream.read(count * np.dtype(dtype).itemsize), dtype)
+        content = stream.read(size)
+    if len(content) < size:
+        raise FileFault("is shorter than it was when the run began, or than its index says.")
+    return np.frombuffer(content, dtype)
+
+
+def count_up_to(value: int, count: int, read: Callable[[int, int], Ints]) -> int:
+    """How many of `count` sorted numbers in a file are at most `value`. `read` takes a start and a stop."""
+    low, high = 0, count
+    while high - low > _WORTH_ONE_READ:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if read(middle, middle + 1)[0] <= value else (low, middle)
+    return low + int(np.searchsorted(read(low, high), value, "right"))
 
 
 def id_batch(ids: Ints, offsets: Ints, **more: Ints) -> ArrowBatch:
@@ -65,7 +78,7 @@ class IdStream:
             later = self._boundaries(self.ids(start - 1, stop - start + 1))
             start = start - 1 + int(later[0]) if len(later) else stop
         while start < stop:
-            ids, ends = self._whole_documents(start)
+            ids, ends = self._whole_documents(start, stop - start + _WORTH_ONE_READ)
             offsets = np.append(0, ends[: np.searchsorted(ends, stop - start) + 1])
             yield id_batch(ids[: offsets[-1]], offsets)
             start += int(offsets[-1])
@@ -74,9 +87,9 @@ class IdStream:
         """The positions after the first at which a document starts."""
         return np.flatnonzero((ids[1:] if self._opens else ids) == self._mark) + 1
 
-    def _whole_documents(self, start: int) -> tuple[Ints, Ints]:
+    def _whole_documents(self, start: int, wanted: int) -> tuple[Ints, Ints]:
         """Ids from `start` on, and where at least one document ends in them."""
-        window = WINDOW_IDS
+        window = min(wanted, WINDOW_IDS)
         while True:
             ids = self.ids(start, window)
             ends = self._boundaries(ids)
