@@ -94,6 +94,8 @@ def test_the_strategy_figures_hold(name, model):
     [
         ("glaive_toolcall_en", {"model": SMOL, "max_length": 256}),
         ("dpo_en", {"model": SMOL, "max_length": 512}),
+        ("kto_en", {"model": SMOL, "max_length": 1024}),
+        ("squad", {"model": BERT, "max_length": 96}),
         ("alpaca_en", {"model": SMOL, "max_length": 128}),
         ("banking77", {"model": BERT, "max_length": 32}),
         ("gsm8k", {"model": T5, "max_length": 64, "column": ["source=question", "target=answer"]}),

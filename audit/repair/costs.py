@@ -38,7 +38,7 @@ class _Leeway(NamedTuple):
 
 
 _PLAIN = _Leeway(context=8, least_fill=0.85, least_chunked=0.98, most_chunked=1.02)
-_WITH_ANSWERS = _Leeway(context=48, least_fill=0.6, least_chunked=0.4, most_chunked=1.3)
+_SEVERAL_PARTS = _Leeway(context=48, least_fill=0.6, least_chunked=0.4, most_chunked=1.45)
 _TURNS = _Leeway(context=96, least_fill=0.25, least_chunked=0.4, most_chunked=1.5)
 _MOST_FRAMING_TOKENS = 3  # in each chunk
 
@@ -89,7 +89,7 @@ def cost_histograms(columns: Columns, errors: Ints, bounds: Bounds, layout: Layo
     elif layout.media_setup:  # A transcript is never cut.
         surely = maybe = lengths
     # A list of tools is never cut, and may fill the limit alone.
-    context = lengths if "tools" in layout.columns else _leeway(layout, "answers" in columns).context
+    context = lengths if "tools" in layout.columns else _leeway(layout).context
     histograms = {"fits.answers": Histogram.weighted(lengths, answers)}
     for name, limits in (("fits", lengths), ("surely", np.minimum(surely + context, lengths)), ("maybe", maybe)):
         histograms[f"{name}.rows"] = Histogram.of(limits)
@@ -97,8 +97,13 @@ def cost_histograms(columns: Columns, errors: Ints, bounds: Bounds, layout: Layo
     return histograms
 
 
-def _leeway(layout: Layout, has_answers: bool) -> _Leeway:
-    return _TURNS if layout.conversational else _WITH_ANSWERS if has_answers else _PLAIN
+def is_plain(layout: Layout) -> bool:
+    """Whether an example is one stretch of text or ids, any part of which may go."""
+    return not layout.conversational and len(layout.columns.keys() - {"label", "attention_mask"}) == 1
+
+
+def _leeway(layout: Layout) -> _Leeway:
+    return _PLAIN if is_plain(layout) else _TURNS if layout.conversational else _SEVERAL_PARTS
 
 
 class Forecast:
@@ -107,7 +112,7 @@ class Forecast:
     def __init__(self, histograms: Mapping[str, Histogram], answers: int, layouts: Iterable[Layout]) -> None:
         self._histograms, self._answers = histograms, answers
         distinct = {repr(layout): layout for layout in layouts}.values()
-        self._leeway = max(_leeway(layout, histograms["answer_end"].count > 0) for layout in distinct)
+        self._leeway = max(_leeway(layout) for layout in distinct)
         self._chunks = {shape_of(layout).can_chunk(layout) for layout in distinct}
 
     def _up_to(self, name: str, limit: int) -> int:
@@ -132,7 +137,7 @@ class Forecast:
         surely, maybe = (self._up_to(f"{name}.rows", limit) - base.rows for name in ("surely", "maybe"))
         hopeless = self._histograms["maybe.rows"].above(limit)  # Each has one answer.
         most_saved = max(self._histograms["fits.answers"].above(limit) - hopeless, 0)
-        least_saved = min(surely, most_saved) if leeway is not _WITH_ANSWERS else 0
+        least_saved = min(surely, most_saved) if leeway is not _SEVERAL_PARTS else 0
         # Cuts fall between words, which costs a short limit more.
         fill = max(leeway.least_fill - 4 / limit, 0.1)
         low = Figures(surely, surely, int(surely * limit * fill), -most_saved)

@@ -62,6 +62,8 @@ class Conversation:
             outcome = self._outcome("truncated", shortened.outputs, [shortened])
         else:
             return set_aside(f"the last answer, which {judge} seems to judge, does not fit whole")
+        if self._dialogue.judge:  # The earlier answers were only its context.
+            outcome.answers_lost = 0
         outcome.reason += f"; kept the last answer, which {judge} seems to judge"
         return outcome
 

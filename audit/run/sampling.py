@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from audit.repair.costs import is_plain
 from audit.run.executors import PieceExecutor
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.trial import Trial, TrialTask, lengths_in, try_repairs
@@ -14,8 +15,8 @@ from audit.run.summary.batching import PACKED_TOGETHER
 from audit.run.summary.scan_report import Tally
 
 _MOST_RUNS = 16
-# The most rows that a trial repairs, and the most tokens. Where there is no answer to lose, lengths tell nearly all.
-_TRIAL_WITH_ANSWERS, _TRIAL_WITHOUT = (100, 80_000), (16, 20_000)
+# The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.
+_TRIAL, _PLAIN_TRIAL = (100, 80_000), (16, 20_000)
 _TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
 _REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
 
@@ -44,7 +45,7 @@ def try_strategies(pieces: Sequence[LocatedPiece], tally: Tally, executor: Piece
     trial, counts, long_rows = Trial(), tally.total.counts, tally.rows_to_cut
     if not (total := counts["cut.rows"]):
         return trial
-    most_rows, most_tokens = _TRIAL_WITH_ANSWERS if tally.total.histograms["answer_end"].count else _TRIAL_WITHOUT
+    most_rows, most_tokens = _PLAIN_TRIAL if all(is_plain(piece.planned.layout) for piece in pieces) else _TRIAL
     allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
     if total <= 2 * most_rows and counts["cut.tokens"] <= 2 * allowed:  # Exact figures are worth a little more.
         most_rows, allowed = total, counts["cut.tokens"]

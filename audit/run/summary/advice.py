@@ -57,7 +57,13 @@ def _truncate_around_images(report: ScanFacts) -> Recommendation:
     remedy = "Images are never cut. To keep a row whose images fill the limit, raise it or lower their resolution."
     if not saved:
         return {"strategy": "drop", "reason": remedy}
-    return {"strategy": "truncate", "reason": f"Shortening the text saves about {counted(saved, 'example')}. {remedy}"}
+    return {"strategy": "truncate", "reason": f"Shortening the text saves {_saved_by_truncating(report)}. {remedy}"}
+
+
+def _saved_by_truncating(report: ScanFacts) -> str:
+    options = report["strategies"]
+    low, high = (kept - options["drop"]["examples"] for kept in options["truncate"]["range"]["examples"])
+    return (f"{low:,} to " if low < high else "") + counted(high, "example")
 
 
 def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
@@ -66,7 +72,7 @@ def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> R
     remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
     if not saved:
         return {"strategy": "drop", "reason": f"These answers {remedy}"}
-    reason = f"Truncating keeps about {counted(saved, 'example')} more than drop, and {why_not_chunk}."
+    reason = f"Truncating keeps {_saved_by_truncating(report)} more than drop, and {why_not_chunk}."
     if report["statistics"]["answers"] and too_long > 2 * saved:
         reason += f" Most of the long examples are still lost: their answers {remedy}"
     return {"strategy": "truncate", "reason": reason}
