@@ -4,6 +4,7 @@ PYTEST_ARGS ?= -q -n 2
 DATASET ?=
 BENCH_ARGS ?=
 QUICK_TESTS = $(patsubst %,tests/test_%.py,extending shapes rules meaning repair_text repair_chat repair_ids properties released)
+TRAINERS = .venv-llamafactory/.ready .venv-axolotl/.ready
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
 
@@ -15,7 +16,7 @@ define environment
 	touch $(1)/.ready
 endef
 
-.PHONY: demo test test-quick test-parity test-install lint bench fuzz clean
+.PHONY: demo test test-quick test-parity test-trainers test-install lint bench bench-trainers fuzz clean
 
 demo: .venv/.ready
 	rm -rf build/demo
@@ -36,6 +37,11 @@ test-parity: .venv-parity/.ready
 	.venv-parity/bin/python -c "import torch, transformers, trl"
 	.venv-parity/bin/python -m pytest $(PYTEST_ARGS)
 
+# Each file of tests keeps one trainer's interpreter alive, so a file stays with one worker.
+test-trainers: .venv-test/.ready $(TRAINERS)
+	LLAMAFACTORY_PYTHON=$(CURDIR)/.venv-llamafactory/bin/python AXOLOTL_PYTHON=$(CURDIR)/.venv-axolotl/bin/python \
+		.venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers
+
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh
 
@@ -48,11 +54,15 @@ lint: .venv-test/.ready
 bench: .venv/.ready .venv-parity/.ready .venv-peers/.ready
 	.venv/bin/python -m benchmarks.run $(if $(DATASET),--dataset "$(DATASET)") $(BENCH_ARGS)
 
+bench-trainers: .venv/.ready $(TRAINERS)
+	.venv/bin/python -m benchmarks.trainers --llamafactory .venv-llamafactory/bin/python \
+		--axolotl .venv-axolotl/bin/python $(BENCH_ARGS)
+
 fuzz: .venv-test/.ready
 	FUZZ_CASES=20000 .venv-test/bin/python -m pytest $(PYTEST_ARGS) tests/test_fuzz.py
 
 clean:
-	rm -rf .venv .venv-test .venv-parity .venv-peers build
+	rm -rf .venv .venv-test .venv-parity .venv-peers .venv-llamafactory .venv-axolotl build
 
 .venv/.ready: pyproject.toml constraints/fast.txt
 	$(call environment,.venv,fast,--editable .)
@@ -62,6 +72,10 @@ clean:
 
 .venv-parity/.ready: pyproject.toml constraints/parity.txt
 	$(call environment,.venv-parity,parity,--editable '$(PARITY_EXTRAS)')
+
+$(TRAINERS): .venv-%/.ready: constraints/%.txt tests/trainers/environment.sh
+	PYTHON=$(PYTHON) bash tests/trainers/environment.sh $* .venv-$*
+	touch $@
 
 .venv-peers/.ready: constraints/peers.txt
 	$(call environment,.venv-peers,peers,dropoutt semchunk pyarrow tokenizers)

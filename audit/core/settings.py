@@ -50,9 +50,9 @@ class Settings:
     subfolder: str | None = _text(_MODEL, "NAME", "The folder that holds the model, within its repository.")
     tokenizer: str | None = _text(_MODEL, "NAME|PATH", "Another tokenizer: hub name, folder or file.", path=True)
     python: str | None = _text(
-        _MODEL, "PATH", "The training environment's interpreter, to load the tokenizer; or 'none'.", path=True
+        _MODEL, "PATH", "The training environment's interpreter, to ask it for ids; or 'none'.", path=True
     )
-    trust_remote_code: bool = _switch(_MODEL, "Let the training environment run the tokenizer's own code.")
+    trust_remote_code: bool = _switch(_MODEL, "Let the training environment run a tokenizer's or a config's code.")
 
     max_length: int | None = _number(_LIMITS, "The trainer's limit, in tokens. Default: the model's.")
     max_target_length: int | None = _number(_LIMITS, "The limit for an encoder-decoder's target.")
@@ -61,7 +61,7 @@ class Settings:
     num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
     batch_size: int | None = _number(_LIMITS, "Examples in a batch, for the report's budget. Default: 8.")
     packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
-    trainer: str | None = _choice(_LIMITS, ("trl",), "Use a trainer's defaults: 1,024 tokens, EOS appended.")
+    trainer: str | None = _choice(_LIMITS, ("trl", "llamafactory", "axolotl"), "The trainer, where no config shows it.")
 
     shape: str | None = _text(_EXAMPLES, "NAME", "Override the detected shape, as in text, chat, completion or prompt.")
     column: tuple[str, ...] = _option(

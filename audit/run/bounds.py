@@ -6,24 +6,10 @@ from typing import NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import Bounds
-from audit.core.settings import Settings
 from audit.rules.registry import checked_names
 from audit.run.chosen_model import ChosenModel
 from audit.tokenizing.tokenizer import TokenizerSpec
-from audit.trainers.base import Trainer
-
-
-class RequestedLength(NamedTuple):
-    """The limit that the user or the trainer sets, if either does."""
-
-    tokens: int | None
-    origin: str  # as it reads before the number
-
-    @classmethod
-    def of(cls, settings: Settings, trainer: Trainer) -> RequestedLength:
-        if settings.max_length:
-            return cls(settings.max_length, "--max-length")
-        return cls(trainer.default_max_length, f"{trainer.title}'s default of")
+from audit.trainers.base import RequestedLength
 
 
 class _Lengths(NamedTuple):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
 from audit.run.piece.context import WorkerContext
@@ -15,7 +16,16 @@ PieceExecutor: TypeAlias = Executor[WorkerContext]
 _SMALLEST_FOR_A_POOL = 1 << 19  # bytes
 
 
-def executor_for(plan: Plan) -> AbstractContextManager[PieceExecutor]:
+@contextmanager
+def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
+    with _chosen(plan) as executor:
+        try:
+            yield executor
+        finally:
+            plan.context.trainer.stop()  # Threads that wait for it must end before the executor can.
+
+
+def _chosen(plan: Plan) -> AbstractContextManager[PieceExecutor]:
     settings = plan.settings
     if settings.ray:
         from audit.runtime.cluster import ray_executor
@@ -25,4 +35,4 @@ def executor_for(plan: Plan) -> AbstractContextManager[PieceExecutor]:
     cpus = settings.workers or available_cpus()
     is_worth_a_pool = plan.size >= _SMALLEST_FOR_A_POOL or settings.workers
     workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
-    return local_executor(plan.context, max(workers, 1), cpus)
+    return local_executor(plan.context, max(workers, 1), cpus, plan.context.trainer.survives_fork)

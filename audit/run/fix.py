@@ -19,6 +19,7 @@ from audit.report.schema.fix import Manifest
 from audit.rules.base import DATASET_RULES, RowRule
 from audit.rules.registry import RULES, checked_names
 from audit.run.assembly import FileResult, assemble
+from audit.run.configured import rescan_command, write_config
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.losses import refuse_heavy_loss
@@ -42,6 +43,7 @@ _MOST_SIBLING_NOTES = 3
 def run_fix(
     plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
 ) -> Manifest:
+    settings = plan.context.trainer.fix_settings(settings)
     check_settings(plan, settings)
     plan = replace(plan, context=replace(plan.context, bounds=_bounds_of_the_output(plan, settings)))
     folder = OutputFolder(output, overwrite)
@@ -110,6 +112,9 @@ def _run(
             watch.check()
             folder.discard()
             return manifest
+        if config := write_config(plan.context.trainer, names, settings.emit == "ids", folder.stage, output):
+            manifest["config"], manifest["next_command"] = config, rescan_command(config, plan.settings)
+            manifest["notes"].append(f"Train with {storage.relative_to_here(config)}, which names the repaired data.")
         manifest["emptied_files"] = [name for name in names if not tally.file_rows[name]]
         manifest["files"] = sorted(name for name in folder.staged() if not name.startswith(".audit/"))
         if missing := set(filter(None, names.values())) - set(manifest["files"]):

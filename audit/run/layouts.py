@@ -11,9 +11,9 @@ from audit.formats.base import DataFile
 from audit.formats.discovery import Source
 from audit.formats.inspection import Inspection
 from audit.formats.registry import format_of
-from audit.shapes.detection.detect import detect
 from audit.shapes.detection.header import NoShape, Request, locate
 from audit.shapes.registry import SHAPES
+from audit.trainers.base import Trainer
 
 # For a dataset in which no row can be read: stored ids need no tokenizer to report that.
 _STORED = next(shape for shape in SHAPES if not shape.tokenizes)
@@ -25,8 +25,8 @@ class LaidOut(NamedTuple):
     layout: Layout
 
 
-def lay_out(inspections: list[Inspection], request: Request, source: Source) -> list[LaidOut]:
-    detector = _Detector(inspections, request)
+def lay_out(inspections: list[Inspection], request: Request, source: Source, trainer: Trainer) -> list[LaidOut]:
+    detector = _Detector(inspections, request, trainer)
     layouts: dict[str, Layout] = {}
     strays: dict[str, str] = {}  # lone JSON objects, each with why it is not rows
     for found in (found for found in inspections if found.columns):
@@ -60,8 +60,8 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source) -> 
 class _Detector:
     """Files may differ in columns: --column speaks for those that have its names, and the rest are detected."""
 
-    def __init__(self, inspections: list[Inspection], request: Request) -> None:
-        self._request = request
+    def __init__(self, inspections: list[Inspection], request: Request, trainer: Trainer) -> None:
+        self._request, self._trainer = request, trainer
         self._some_have_names = any(map(self._has_named_columns, inspections))
         self._known: dict[tuple[Column, ...], Layout] = {}
 
@@ -69,11 +69,12 @@ class _Detector:
         return any(locate(found.columns, name) for name in self._request.columns.values())
 
     def layout(self, found: Inspection) -> Layout:
-        if found.columns not in self._known:
+        # A config may give two files with the same columns different meanings.
+        if found.columns not in self._known or self._trainer.config:
             request = self._request
             if self._some_have_names and not self._has_named_columns(found):
                 request = replace(request, columns={}, shape=None)
-            self._known[found.columns] = detect(found.file.name, found.columns, request)
+            self._known[found.columns] = self._trainer.layout(found, request)
         return self._known[found.columns]
 
 

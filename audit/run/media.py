@@ -54,6 +54,8 @@ class _Planner:
         return processor_of(self._files, settings.python, settings.trust_remote_code) if self._files else None
 
     def layout(self, found: Inspection, layout: Layout) -> Layout:
+        if layout.dataset:
+            return layout  # The trainer that is asked expands the media itself.
         if "audio" in layout.columns:
             return replace(layout, media_setup=replace(self._folders(found, layout), hearing=self._hearing))
         if not (layout.conversational and (self._sees or IMAGES.name in layout.columns)):

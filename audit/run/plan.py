@@ -8,37 +8,39 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
-from audit.core.records import FileNote, Layout, sentences
+from audit.core.records import Bounds, FileNote, Layout, sentences
 from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
-from audit.formats.discovery import Source, base_folder, discover
+from audit.formats.discovery import Source, base_folder
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.loader_notes import notes_from_first_rows
 from audit.formats.selection import select
 from audit.media.models import hearing_of
 from audit.rules.base import SetupFacts
-from audit.run.bounds import RequestedLength, work_out_bounds
+from audit.run.bounds import work_out_bounds
 from audit.run.chosen_model import ChosenModel
+from audit.run.configured import trainer_and_source
 from audit.run.layouts import LaidOut, lay_out
 from audit.run.media import with_media
 from audit.run.model_habits import with_model_habits
 from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.run.siblings.find import set_apart_label_files
+from audit.runtime.local import available_cpus
 from audit.shapes.detection.detect import parse_columns
 from audit.shapes.detection.header import Request
 from audit.shapes.registry import shape_named, shape_of
 from audit.tokenizing import compiled
 from audit.tokenizing.tokenizer import TokenizerSpec
 from audit.trainers.base import Trainer
-from audit.trainers.registry import trainer_named
 
+_MOST_TRAINER_PROCESSES = 16
 _SMALLEST_PIECE = 1 << 19
 # Pieces grow with the data, in steps: so many of them, until each has so many bytes.
 _GROWTH = ((32, 4 << 20), (1024, 32 << 20), (1 << 17, 1 << 40))
@@ -80,28 +82,27 @@ def make_plan(
     only: Callable[[DataFile], bool] | None = None,
     model: ChosenModel | None = None,
 ) -> Plan:
-    source = discover(paths, settings.exclude)
+    trainer, source = trainer_and_source(paths, settings)
     select(source, settings.config, settings.split)
     set_apart_label_files(source)
-    folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
-    model = model or ChosenModel.choose(settings, folder, live_tokenizer)
-    laid_out = _read_first_rows(list(filter(only, source.files)), source, model)
+    model = _chosen_model(model, trainer.settings, paths, live_tokenizer)
+    laid_out = _read_first_rows(list(filter(only, source.files)), source, model, trainer)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     laid_out = with_media(laid_out, model, source)
 
     shapes = [shape_of(layout) for _, layout in laid_out]
     tokenizes = any(shape.tokenizes for shape in shapes)
-    trainer = trainer_named(settings.trainer)
-    requested = RequestedLength.of(settings, trainer)
-    tokenizer = model.tokenizer if tokenizes else model.tokenizer_if_any()
+    requested = trainer.requested_length([layout for _, layout in laid_out])
+    trainer.start(_trainer_processes(laid_out, settings))
+    tokenizer = trainer.tokenizer(partial(_usual_tokenizer, model, tokenizes))
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
     bounds, explanation = work_out_bounds(model, tokenizer, requested, any(shape.has_target for shape in shapes))
-    bounds = with_model_habits(bounds, model, tokenizer)
+    bounds = with_model_habits(_under(trainer, bounds, explanation), model, tokenizer)
     context = WorkerContext(
         bounds,
         tokenizer,
-        _chat_templates(model, tokenizer, laid_out),
+        _chat_templates(model, tokenizer, laid_out, trainer),
         _adds_eos(settings, trainer, tokenizer if tokenizes else None),
         trainer,
         model.compiling,
@@ -126,7 +127,33 @@ def make_plan(
     return Plan(paths, settings, source, files, _pieces(laid_out, context), context, setup, model.name, explanation)
 
 
-def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel) -> list[LaidOut]:
+def _chosen_model(early: ChosenModel | None, settings: Settings, paths: Sequence[str], live: Any) -> ChosenModel:
+    """One that was given a head start serves, unless the trainer has changed the settings since."""
+    if early and early.settings == settings:
+        return early
+    folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
+    return ChosenModel.choose(settings, folder, live)
+
+
+def _trainer_processes(laid_out: list[LaidOut], settings: Settings) -> int:
+    """Each takes seconds and most of a gigabyte to start, so small data gets one."""
+    pieces = sum(len(found.pieces) for found, _ in laid_out)
+    wanted = settings.workers or min(available_cpus(), _MOST_TRAINER_PROCESSES, pieces // 2)
+    return 1 if settings.ray else max(min(wanted, pieces), 1)
+
+
+def _usual_tokenizer(model: ChosenModel, tokenizes: bool) -> TokenizerSpec | None:
+    return model.tokenizer if tokenizes else model.tokenizer_if_any()
+
+
+def _under(trainer: Trainer, bounds: Bounds, explanation: dict[str, str]) -> Bounds:
+    own = trainer.bounded(bounds)
+    if own.embedding_rows != bounds.embedding_rows:
+        explanation["embedding_rows"] = f"{trainer.title} resizes it for the added tokens"
+    return own
+
+
+def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel, trainer: Trainer) -> list[LaidOut]:
     settings, facts = model.settings, model.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
     request = Request(
@@ -144,7 +171,7 @@ def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel) 
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
     inspections = _inspect_all(files, settings, model)
     source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
-    return lay_out([found for found in inspections if not found.fault], request, source)
+    return lay_out([found for found in inspections if not found.fault], request, source, trainer)
 
 
 def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) -> list[Inspection]:
@@ -164,9 +191,11 @@ def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) 
         return list(pool.map(lambda file: inspect(file, options, size), files))
 
 
-def _chat_templates(model: ChosenModel, tokenizer: TokenizerSpec | None, laid_out: list[LaidOut]) -> dict[str, str]:
+def _chat_templates(
+    model: ChosenModel, tokenizer: TokenizerSpec | None, laid_out: list[LaidOut], trainer: Trainer
+) -> dict[str, str]:
     has_chats = any(layout.conversational for _, layout in laid_out)
-    return model.chat_templates(tokenizer) if tokenizer and has_chats else {}
+    return trainer.chat_templates(tokenizer, model.chat_templates) if tokenizer and has_chats else {}
 
 
 def _adds_eos(settings: Settings, trainer: Trainer, tokenizer: TokenizerSpec | None) -> bool:

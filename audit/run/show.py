@@ -15,10 +15,10 @@ from audit.core.quoting import counted, printable
 from audit.core.records import Bounds, Flag
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import Batch, RowBatch
-from audit.formats.discovery import root_of
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
+from audit.run.configured import data_root
 from audit.run.piece.annotations import annotations_of
 from audit.run.piece.context import PlannedPiece
 from audit.run.plan import Plan, make_plan
@@ -95,7 +95,7 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
     path = storage.absolute(name)
     last = last if last and is_same_model(last, given.get("model")) else None
     if last:
-        root = root_of(last["dataset"])
+        root = data_root(last["dataset"], resolve(given, last)[0])
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
         if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
             return make_plan(last["dataset"], resolve(given, last)[0], only=lambda file: file.path == found)

@@ -1,0 +1,138 @@
+# mypy: disable-error-code="import-not-found"
+"""Rows to ids, by axolotl's own functions. serve.py describes the protocol."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pkgutil
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+from axolotl import prompt_strategies
+from axolotl.loaders import load_tokenizer
+from axolotl.utils.config import normalize_cfg_datasets, normalize_config, prepare_plugins, validate_config
+from axolotl.utils.data import rl, sft, streaming, wrappers
+from axolotl.utils.dict import DictDefault
+from datasets import Dataset
+
+_NO_LIMIT = 1 << 40
+_IGNORED = -100
+
+Row = dict[str, Any]
+Encoder = Callable[[Row], "Row | str"]
+
+
+class Preparation:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self._trusts_code = setup["trusts_code"]
+        package = os.path.dirname(os.path.dirname(inspect.getfile(prompt_strategies)))
+        parts = ("prompt_strategies", "prompters.py", "prompt_tokenizers.py", "utils/chat_templates")
+        self.sources = [os.path.join(package, part) for part in parts]
+
+        cfg = DictDefault(setup["values"] | {"output_dir": os.environ["AUDIT_SCRATCH"]})
+        prepare_plugins(cfg)
+        self._cfg = cfg = validate_config(cfg)
+        normalize_config(cfg)
+        normalize_cfg_datasets(cfg)
+        self.tokenizer = load_tokenizer(cfg)
+        self.resized_to = len(self.tokenizer)
+        cfg.sequence_len = _NO_LIMIT
+        self._encoders = {name: self._encoder(key, index) for name, (key, index) in setup["datasets"].items()}
+
+    def encode(self, dataset: str, row: Row) -> Row | str:
+        return self._encoders[dataset](row)
+
+    def _encoder(self, key: str, index: int) -> Encoder:
+        cfg = self._cfg
+        if key == "pretraining_dataset":
+            return self._pretraining_encoder()
+        about = DictDefault(cfg[key][index])
+        self.sources += filter(os.path.isfile, filter(None, (cfg.chat_template_jinja, about.chat_template_jinja)))
+        if cfg.rl:
+            return partial(self._encode_preference, self._transform(about.type, index))
+        return partial(self._encode_supervised, self._strategy(about))
+
+    def _pretraining_encoder(self) -> Encoder:
+        cfg = self._cfg
+        if cfg.sample_packing:
+            return partial(self._encode_supervised, self._strategy(sft._extract_pretraining_config(cfg)))
+        column = cfg.pretraining_dataset[0].get("text_column") or "text"
+        encode = partial(streaming.encode_streaming, tokenizer=self.tokenizer, max_tokens=_NO_LIMIT, text_column=column)
+        ending = [self.tokenizer.eos_token_id] if cfg.pretraining_sample_concatenation else []
+        return lambda row: {
+            "sequences": [(encode({column: [row[column]]}, concatenate=False)["input_ids"][0] + ending, None)]
+        }
+
+    def _check_trust(self, kind: Any, folder: str = "") -> None:
+        """A dataset's type is the name of a module to import."""
+        if not isinstance(kind, str) or self._trusts_code or kind.startswith("axolotl.prompt_strategies."):
+            return
+        own = {module.name for module in pkgutil.iter_modules([os.path.join(prompt_strategies.__path__[0], folder)])}
+        if re.split("[.:]", kind)[0] not in own | set(wrappers.DATASET_HANDLERS):
+            raise ValueError(
+                f"the type {kind} is not axolotl's own. If it is code that you trust, pass --trust-remote-code"
+            )
+
+    def _strategy(self, about: Any) -> Any:
+        """The trainer chooses the strategy, and is stopped where it would map it over the dataset."""
+        self._check_trust(about.type)
+        base, style = sft._parse_dataset_type(about.type)
+        with mock.patch.object(wrappers, "wrap_dataset_for_tokenized_prompt", lambda strategy, *_, **__: strategy):
+            strategy, _ = wrappers.get_dataset_wrapper(
+                about, self.tokenizer, self._cfg, base, Dataset.from_dict({}), style
+            )
+        if not hasattr(strategy, "tokenize_prompt"):
+            raise ValueError(f"the type {about.type} prepares only whole datasets. Pass --python none for estimates")
+        self.sources.append(inspect.getfile(type(strategy)))
+        return strategy
+
+    def _encode_supervised(self, strategy: Any, row: Row) -> Row | str:
+        if getattr(strategy, "filter_rows", None) and not strategy.filter_rows(row):
+            return "its prompt strategy filters it out"
+        if strategy.supports_batched:
+            batch = strategy.tokenize_prompt({key: [value] for key, value in row.items()})
+            encoded = {key: [item for part in batch.get(key, ()) for item in part] for key in ("input_ids", "labels")}
+        else:
+            encoded = strategy.tokenize_prompt(row)
+        ids, labels, least = encoded["input_ids"], encoded.get("labels"), self._cfg.min_sample_len or 2
+        if len(ids) < least:
+            return f"it has fewer than {least} tokens"
+        is_plain_text = type(strategy).__name__.startswith(("Completion", "Pretrain"))
+        return {"sequences": [(ids, None if is_plain_text else labels)]}
+
+    def _transform(self, kind: Any, index: int) -> Callable[[Row], Row]:
+        if not kind:
+            return dict
+        family = next((name for name in ("kto", "orpo") if self._cfg.rl == name), "dpo")
+        self._check_trust(kind, family)
+        name = kind if isinstance(kind, str) else "user_defined.default"
+        loaded = getattr(rl, f"load_{family}")(name, self._cfg, dataset_idx=index)
+        if loaded is None:
+            raise ValueError(f"the type {name} could not be loaded for rl: {family}")
+        transform = loaded[0] if isinstance(loaded, tuple) else loaded
+        self.sources.append(inspect.getfile(transform))
+        takes_tokenizer = "tokenizer" in inspect.signature(transform).parameters
+        return partial(transform, tokenizer=self.tokenizer) if takes_tokenizer else transform
+
+    def _encode_preference(self, transform: Callable[[Row], Row], row: Row) -> Row:
+        """axolotl counts the parts one by one to drop a row. TRL then joins them, and appends EOS."""
+        sample, tokenizer = row | transform(dict(row)), self.tokenizer
+        rl._drop_long_sequences(sample, self._cfg.rl, tokenizer, _NO_LIMIT)
+        answers = [sample[side] for side in (("completion",) if self._cfg.rl == "kto" else ("chosen", "rejected"))]
+        counts = list(map(len, tokenizer([sample["prompt"], *answers], add_special_tokens=False)["input_ids"]))
+        ended = [answer if answer.endswith(tokenizer.eos_token) else answer + tokenizer.eos_token for answer in answers]
+        prompt, *wholes = (self._as_fed(sample["prompt"] + answer) for answer in ("", *ended))
+        start = len(prompt)
+        return {
+            "sequences": [(ids, [_IGNORED] * min(start, len(ids)) + ids[start:]) for ids in wholes],
+            "length": counts[0] + max(counts[1:]),
+        }
+
+    def _as_fed(self, text: str) -> list[int]:
+        ids: list[int] = self.tokenizer(text)["input_ids"]
+        is_doubled = self._cfg.rl != "kto" and ids[:2] == [self.tokenizer.bos_token_id] * 2
+        return ids[1:] if is_doubled else ids

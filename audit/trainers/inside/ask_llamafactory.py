@@ -1,0 +1,84 @@
+# mypy: disable-error-code="import-not-found"
+"""Rows to ids, by LLaMA-Factory's own functions. serve.py describes the protocol."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import inspect
+import os
+from typing import Any
+
+from llamafactory.data import loader, template
+from llamafactory.data.converter import get_dataset_converter
+from llamafactory.data.parser import DatasetAttr
+from llamafactory.hparams import DataArguments, ModelArguments
+from llamafactory.model import load_tokenizer
+
+_NO_LIMIT = 1 << 40
+_IGNORED = -100
+
+
+def _arguments(kind: Any, values: dict[str, Any]) -> Any:
+    return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind) if field.name in values})
+
+
+class Preparation:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        values = setup["values"] | {"cutoff_len": _NO_LIMIT, "packing": False, "neat_packing": False}
+        model, self._data = _arguments(ModelArguments, values), _arguments(DataArguments, values)
+        loaded = load_tokenizer(model)
+        self.tokenizer = loaded["tokenizer"]
+        # The trainer edits its registered template in place.
+        registered = dict(template.TEMPLATES)
+        template.TEMPLATES.update({name: copy.copy(own) for name, own in registered.items()})
+        self._template = template.get_template_and_fix_tokenizer(self.tokenizer, self._data)
+        template.TEMPLATES.update(registered)
+
+        stage = "rm" if setup["stage"] == "dpo" else setup["stage"]
+        self._processor = loader._get_dataset_processor(
+            self._data, stage, self._template, self.tokenizer, loaded["processor"]
+        )
+        self._preprocess = self._processor.preprocess_dataset
+        self._is_prompt = stage == "ppo"
+        self._converters = {name: self._converter(name, about) for name, about in setup["datasets"].items()}
+        self.resized_to = len(self.tokenizer) if model.resize_vocab else None
+        self.sources = [os.path.dirname(inspect.getfile(loader))]
+
+    def _converter(self, name: str, about: dict[str, Any]) -> Any:
+        attributes = DatasetAttr("file", dataset_name=name)
+        attributes.join(about)
+        return get_dataset_converter(attributes.formatting, attributes, self._data)
+
+    def encode(self, dataset: str, row: dict[str, Any]) -> dict[str, Any] | str:
+        converter = self._converters[dataset]
+        aligned = converter(_as_loaded(row, converter.dataset_attr))
+        encoded = self._preprocess({key: [value] for key, value in aligned.items()})
+        prefixes = [prefix for prefix in ("", "chosen_", "rejected_") if encoded.get(f"{prefix}input_ids")]
+        if not prefixes:
+            if aligned["_prompt"]:
+                return "it lacks the answer that this stage needs"
+            return "its turns do not alternate between the role tags of dataset_info.json, or one is missing"
+        if self._is_prompt or ("labels" not in encoded and "chosen_labels" not in encoded):
+            return {"sequences": [(encoded["input_ids"][0], None)]}
+        sequences = [(encoded[f"{prefix}input_ids"][0], encoded[f"{prefix}labels"][0]) for prefix in prefixes]
+        return {"sequences": sequences, "answers_need": max(self._answers_need(labels) for _, labels in sequences)}
+
+    def _answers_need(self, labels: list[int]) -> int:
+        """The least limit that cuts no answer. The last is spared while it takes under half of the room left."""
+        marks = bytes(label != _IGNORED for label in labels)
+        start = marks.rfind(0) + 1
+        before, answer = marks.rfind(1, 0, start) + 1, len(labels) - start
+        # Such a template keeps the final EOS out of the count, and labels the first token after an answer.
+        if self._template.efficient_eos and self._processor.__class__.__name__.startswith("Supervised"):
+            before, answer = max(before, 1), answer - 1
+        return min(len(labels), before + 2 * answer + 1)
+
+
+def _as_loaded(row: dict[str, Any], attributes: Any) -> dict[str, Any]:
+    """`datasets` gives every message the keys of all, so one with only tool calls has a content of None."""
+    messages = row.get(attributes.messages)
+    if not isinstance(messages, list):
+        return row
+    blank = {attributes.role_tag: None, attributes.content_tag: None}
+    return row | {attributes.messages: [blank | own if isinstance(own, dict) else own for own in messages]}

@@ -1,0 +1,88 @@
+"""Lets a shape's builder work on messages that are spelt as a config says."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from audit.core.measurements import Measurements
+from audit.core.records import Message, Row, Span
+from audit.shapes import cells
+from audit.shapes.builder import Builder, Example, Passage
+from audit.shapes.cells import Place
+from audit.shapes.dialogue import Dialogue, list_keeper, prompt_marks
+from audit.trainers.config import Speech
+
+_ROLES_WITH_MESSAGES = ("messages", "prompt", "completion", "chosen", "rejected")
+
+
+class SpeechBuilder(Builder):
+    """Shows the inner builder `role` and `content`, and leads its passages and turns back to the stored row."""
+
+    def __init__(self, inner: Builder, speech: Speech) -> None:
+        super().__init__(inner.layout, inner.formatting)
+        self._inner, self._speech = inner, speech
+        self.sequences, self.loss = inner.sequences, inner.loss
+        self._columns = [self.columns[role] for role in _ROLES_WITH_MESSAGES if role in self.columns]
+
+    def _speaker(self, message: Message) -> str:
+        stored = str(message.get(self._speech.role_key))
+        return self._speech.speakers.get(stored, stored)
+
+    def _usual_message(self, message: Any, is_learnt: bool = True) -> Any:
+        if not isinstance(message, dict):
+            return message
+        speech, speaker = self._speech, self._speaker(message)
+        usual = {key: value for key, value in message.items() if key not in (speech.role_key, speech.content_key)}
+        usual |= {"role": "assistant" if speaker == "call" else speaker, "content": message.get(speech.content_key)}
+        return usual if is_learnt and message.get(speech.training_key or "") is not False else usual | {"weight": 0}
+
+    def _usual(self, row: Row) -> Row:
+        usual = dict(row)
+        for column in self._columns:
+            if isinstance(messages := row[column], list):
+                first_learnt = len(messages) - 1 if self._speech.learns_last_only else 0
+                usual[column] = [self._usual_message(own, at >= first_learnt) for at, own in enumerate(messages)]
+            else:
+                usual[column] = self._usual_message(messages)
+        return usual
+
+    def build(self, row: Row) -> Example:
+        return self._inner.build(self._usual(row))
+
+    def review(self, measurements: Measurements) -> None:
+        self._inner.review(measurements)
+
+    def passages(self, row: Row) -> list[Passage]:
+        return [
+            passage._replace(places=tuple(map(self._stored_place, passage.places)))
+            for passage in self._inner.passages(self._usual(row))
+            if not self._is_a_call(cells.read(row, passage.places[0].path[:-1]))  # A cut call would be broken JSON.
+        ]
+
+    def _is_a_call(self, message: Any) -> bool:
+        return isinstance(message, dict) and self._speaker(message) == "call"
+
+    def _stored_place(self, place: Place) -> Place:
+        column, *steps = place.path
+        inner = (self._speech.content_key if step == "content" else step for step in steps)
+        return Place((column, *inner), place.start)
+
+    def dialogue(self, row: Row) -> Dialogue | None:
+        usual = self._usual(row)
+        dialogue = self._inner.dialogue(usual)
+        if dialogue is None:
+            return None
+        if self._speech.learns_last_only and not dialogue.is_prompt:
+            turns = [turn._replace(is_trained=True) for turn in dialogue.turns[:-1]]
+            keeping = list_keeper(row, [dialogue.column], len(turns))
+            return Dialogue(dialogue.column, turns, prompt_marks(turns), keeping, is_prompt=True)
+        lists = [column for column in self._columns if isinstance(row[column], list)]
+        stored = {id(own): message for name in lists for own, message in zip(usual[name], row[name], strict=True)}
+
+        def keeping_stored(runs: list[Span]) -> Row:
+            kept = dialogue.keeping(runs)
+            changed = (name for name in lists if kept[name] is not usual[name])
+            return row | {name: [stored[id(message)] for message in kept[name]] for name in changed}
+
+        return replace(dialogue, keeping=keeping_stored)

@@ -1,0 +1,80 @@
+"""Runs a trainer's whole preparation, in its own interpreter: `python whole_preparation.py TRAINER [CONFIG]`.
+
+With a config it prepares that and exits, for the benchmark. Without, each line of input names a working folder and
+a config, and is answered with a line that holds the prepared rows.
+"""
+
+import json
+import os
+import sys
+import traceback
+
+import yaml
+
+
+def llamafactory(path):
+    from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
+    from llamafactory.hparams.parser import _parse_train_args
+    from llamafactory.model import load_tokenizer
+
+    with open(path) as stream:
+        model, data, training, tuning, _ = _parse_train_args(yaml.safe_load(stream))
+    data.packing = tuning.stage == "pt" if data.packing is None else data.packing
+    loaded = load_tokenizer(model)
+    template = get_template_and_fix_tokenizer(loaded["tokenizer"], data)
+    prepared = get_dataset(template, model, data, training, "rm" if tuning.stage == "dpo" else tuning.stage, **loaded)
+    return prepared["train_dataset"], prepared.get("eval_dataset")
+
+
+def axolotl(path):
+    from axolotl.loaders import load_tokenizer
+    from axolotl.utils.config import normalize_cfg_datasets, normalize_config, validate_config
+    from axolotl.utils.data import prepare_datasets, prepare_preference_datasets, rl, sft
+    from axolotl.utils.dict import DictDefault
+
+    with open(path) as stream:
+        cfg = validate_config(DictDefault(yaml.safe_load(stream)))
+    normalize_config(cfg)
+    normalize_cfg_datasets(cfg)
+    tokenizer = load_tokenizer(cfg)
+    if cfg.dataset_num_proc == 1:
+        # For a few rows, starting workers and saving a copy would take nearly all the time.
+        cfg.dataset_num_proc = None
+        sft.save_preprocessed_dataset = rl.save_preprocessed_dataset = lambda *_: None
+    if not cfg.rl:
+        return prepare_datasets(cfg, tokenizer)[:2]
+    return _tokenized_by_trl(prepare_preference_datasets(cfg, tokenizer)[0], tokenizer, cfg.rl == "kto"), None
+
+
+def _tokenized_by_trl(dataset, tokenizer, is_kto):
+    from axolotl.core.trainers.dpo.trainer import AxolotlDPOTrainer
+    from axolotl.core.trainers.trl import AxolotlKTOTrainer
+    from trl import DPOConfig, KTOConfig
+
+    trainer = object.__new__(AxolotlKTOTrainer if is_kto else AxolotlDPOTrainer)  # With no model.
+    vars(trainer).update(_tokenizer=tokenizer, _is_vlm=False, calculate_KL=False)
+    arguments = (KTOConfig if is_kto else DPOConfig)("run", use_cpu=True, bf16=False, report_to="none", max_length=None)
+    return trainer._prepare_dataset(dataset, tokenizer, arguments, "eval")
+
+
+def serve(prepare):
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        folder, path = json.loads(line)
+        os.chdir(folder)
+        try:
+            reply = {"splits": [list(split or ()) for split in prepare(path)]}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply, default=lambda tensor: tensor.tolist()), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    os.environ.update(AXOLOTL_DO_NOT_TRACK="1", AXOLOTL_IS_PREPROCESS="1", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0")
+    chosen = {"llamafactory": llamafactory, "axolotl": axolotl}[sys.argv[1]]
+    if sys.argv[2:]:
+        print(len(chosen(sys.argv[2])[0]), "rows")
+    else:
+        serve(chosen)
