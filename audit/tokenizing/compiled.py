@@ -27,6 +27,12 @@ _SLICES_A_THREAD = 4  # Texts differ in length, so equal slices are not equal wo
 _FEWEST_TO_SHARE = 8_000  # characters in a batch
 
 _helpers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("helpers", default=None)
+_thread_count: ContextVar[int] = ContextVar("thread_count", default=1)
+
+
+def encoding_thread_count() -> int:
+    """How many threads of this process can be encoding at once."""
+    return _thread_count.get()
 
 
 @contextmanager
@@ -39,9 +45,11 @@ def encoding_threads(count: int, forked: bool = False) -> Iterator[None]:
     own_pool = POOL_SURVIVES_A_FORK and not forked
     with _own_threads(count if own_pool else 1), ThreadPoolExecutor(count) as pool:
         before = _helpers.set(None if own_pool or count == 1 else (pool, count))
+        count_before = _thread_count.set(count)
         try:
             yield
         finally:
+            _thread_count.reset(count_before)
             _helpers.reset(before)
 
 

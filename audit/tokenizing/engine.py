@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from array import array
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -15,6 +16,7 @@ import orjson
 from audit.core.arrays import Ints, Mask, Ragged, offsets_of
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
 from audit.tokenizing.long_words import WordTooLong, refuse_long_words
+from audit.tokenizing.shortcuts.checked import CheckedShortcut
 from audit.tokenizing.tokenizer import TokenizerSpec
 
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
@@ -32,6 +34,7 @@ class Engine:
         self.spec = spec
         self._compiled = compiled or Compiled(spec.backend, spec.split_special_tokens)
         self._tokenizer = self._compiled.tokenizer
+        self.shortcut = CheckedShortcut(spec, self._bare_ids, lambda texts: self._by_reference(texts, True))
         self._widths = np.full(spec.size, -1, np.int32)
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 
@@ -51,6 +54,13 @@ class Engine:
         return [next(slow if done is None else quick) for done in normalised]
 
     def _encode_all(self, texts: Sequence[Text], special: bool) -> Ragged:
+        quick = self.shortcut.encode(texts, special)
+        return self._by_reference(texts, special) if quick is None else quick
+
+    def _bare_ids(self, texts: Sequence[str]) -> list[bytes]:
+        return [array("I", encoding.ids).tobytes() for encoding in self._encodings(texts, False)]
+
+    def _by_reference(self, texts: Sequence[Text], special: bool) -> Ragged:
         encodings = self._encodings(texts, special)
         if IS_FAST:
             as_array = np.from_dlpack

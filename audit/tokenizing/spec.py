@@ -9,6 +9,9 @@ import orjson
 
 from audit.core.records import Json
 from audit.tokenizing.ascii_normalizer import AsciiNormalizer
+from audit.tokenizing.shortcuts.base import Shortcut
+from audit.tokenizing.shortcuts.second_engine import SecondEngine
+from audit.tokenizing.shortcuts.words import WordByWord
 from audit.tokenizing.steps import is_byte_level, vocabulary
 
 
@@ -29,6 +32,8 @@ class TokenizerSpec:
     split_special_tokens: bool
     feeds_type_ids: bool
     known_difference: str | None = None  # why transformers may give other ids, and the remedy, in one sentence
+    added_tokens: tuple[str, ...] = field(default=(), repr=False)
+    shortcut: Shortcut | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
         split_special_tokens=traits.split_special_tokens,
         feeds_type_ids=traits.feeds_type_ids,
         known_difference=traits.known_difference,
+        added_tokens=tuple(token["content"] for token in backend.get("added_tokens") or ()),
+        shortcut=None if traits.split_special_tokens else SecondEngine.of(backend) or WordByWord.of(backend),
     )
 
 

@@ -1,0 +1,227 @@
+"""Every shortcut gives the ids of the tokenizers library, or is not used.
+
+CURRENT_TOKENIZERS may name a folder with qwen3, llama3_1, gemma3 and gptoss in it, and TEST_DATA one of real text.
+"""
+
+import copy
+import json
+import os
+import random
+import sys
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from audit.model.files import locate
+from audit.tokenizing import steps
+from audit.tokenizing.compiled import encoding_threads
+from audit.tokenizing.engine import Engine
+from audit.tokenizing.shortcuts.characters import is_settled
+from audit.tokenizing.shortcuts.second_engine import PATTERNS, SecondEngine
+from audit.tokenizing.spec import Traits, make_spec
+from audit.tokenizing.tokenizer import load_tokenizer
+from tests.helpers import BERT, GPT2, ROBERTA, T5, prose
+
+CASES = int(os.environ.get("FUZZ_CASES", "1500"))
+CURRENT = ("qwen3", "llama3_1", "gemma3", "gptoss")
+BITS = [
+    *" \n\r\t\x0b\x0c\x00\x1c\x1f\x7f\x85\xa0\xad\u2028\u3000\u200b\u200d\ufeff\ufe0f▁'’-=/<>.0ſİK\u0301\u0600\u0e33",
+    *(
+        "  ",
+        " ",
+        " ",
+        "\r\n",
+        "\n\n",
+        "'s",
+        "'LL",
+        "'T",
+        "the",
+        "The",
+        "HTTP",
+        "12345",
+        "中文",
+        "한",
+        "👍🏽",
+        "></",
+        "> </",
+    ),
+]
+
+
+@cache
+def spec_of(name):
+    if name in CURRENT:
+        if not os.environ.get("CURRENT_TOKENIZERS"):
+            pytest.skip("CURRENT_TOKENIZERS is not set")
+        name = str(Path(os.environ["CURRENT_TOKENIZERS"], name))
+    return load_tokenizer(locate(name, True), "none", False)
+
+
+@cache
+def small_backend():
+    """GPT-2's first merges, which load in no time."""
+    backend = json.loads(spec_of(GPT2).backend)
+    model = backend["model"]
+    model["merges"] = model["merges"][:2000]
+    model["vocab"] = {token: index for token, index in model["vocab"].items() if index < 2256}
+    backend["added_tokens"] = [added("<|end|>", 2256)]
+    return backend
+
+
+def added(content, index, **options):
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": index, "content": content, "special": True} | flags | options
+
+
+def small(**changes):
+    return make_spec(copy.deepcopy(small_backend()) | changes, Traits(), "test")
+
+
+@dataclass(frozen=True)
+class Forced:
+    """Is used even where the reference is as quick, and can be made to go wrong."""
+
+    real: object
+    spoil: object = None
+
+    def worth(self, reference_is_fast):
+        return 1
+
+    def load(self, backend, reference):
+        encode = self.real.load(backend, reference)
+        return (lambda texts: list(map(self.spoil, texts, encode(texts)))) if self.spoil else encode
+
+
+def engine_of(spec, spoil=None):
+    if isinstance(spec.shortcut, SecondEngine):
+        pytest.importorskip("gigatoken")
+    return Engine(replace(spec, shortcut=Forced(spec.shortcut, spoil)))
+
+
+def awkward_texts(spec):
+    chance = random.Random(0)
+    tokens = [*spec.added_tokens[:3], *spec.added_tokens[-3:]]
+
+    def bit():
+        kind = chance.random()
+        if kind < 0.1:
+            code = chance.randrange(chance.choice((128, 0x3000, 0xD800, sys.maxunicode)))
+            return "x" if 0xD800 <= code < 0xE000 else chr(code)
+        if kind < 0.15:
+            return chance.choice(tokens)[: chance.choice((None, None, -1))]
+        return chance.choice(BITS) * chance.choice((1, 1, 1, 1, 2, 3, 33))
+
+    return ["".join(bit() for _ in range(chance.randrange(14))) for _ in range(CASES)]
+
+
+def real_texts():
+    folder = os.environ.get("TEST_DATA")
+    paths = sorted(path for path in Path(folder).glob("*/*") if path.suffix in (".json", ".txt")) if folder else []
+    texts = [path.read_text(errors="replace") for path in paths]
+    return [text[at : at + 2000] for text in texts for at in range(0, min(len(text), CASES * 20), 2000)]
+
+
+def assert_equal_to_reference(spec):
+    engine = engine_of(spec)
+    texts = [*awkward_texts(spec), *real_texts()]
+    rows = spec.shortcut.load(spec.backend, engine._bare_ids)(texts)
+    pairs = zip(texts, rows, engine._bare_ids(texts), strict=True)
+    assert [text for text, row, right in pairs if row not in (None, right)] == []
+    assert rows.count(None) < 0.7 * len(rows)
+
+
+@pytest.mark.parametrize("name", [GPT2, ROBERTA, T5, *CURRENT])
+def test_a_shortcut_gives_the_references_ids(name):
+    assert_equal_to_reference(spec_of(name))
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_each_accepted_pattern_splits_alike(pattern):
+    splitter = steps.in_turn(steps.split_into(PATTERNS[pattern]), steps.byte_level(split=False))
+    assert_equal_to_reference(small(pre_tokenizer=splitter, normalizer={"type": "NFC"}))
+
+
+@pytest.mark.parametrize("option", ["single_word", "lstrip", "rstrip", "normalized"])
+def test_added_tokens_with_options(option):
+    assert_equal_to_reference(small(added_tokens=[added("<|end|>", 2256), added("e<|", 2257, **{option: True})]))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"normalizer": {"type": "NFKC"}},
+        {"normalizer": {"type": "NFC"}, "added_tokens": [added("<|end|>", 2256, normalized=True)]},
+        {"pre_tokenizer": None},
+        {"pre_tokenizer": steps.byte_level(prefix_space=True)},
+        {"pre_tokenizer": steps.byte_level(split=False)},
+        {"pre_tokenizer": steps.in_turn({"type": "Digits", "individual_digits": True}, steps.byte_level())},
+        {"pre_tokenizer": steps.in_turn(steps.split_into(PATTERNS["Qwen"]), steps.byte_level())},
+        {"pre_tokenizer": steps.in_turn(steps.split_into(r"\w+"), steps.byte_level(split=False))},
+    ],
+)
+def test_other_forms_of_bpe_get_no_shortcut(changes):
+    assert small().shortcut and small(**changes).shortcut is None
+
+
+def test_other_tokenizers_get_no_shortcut():
+    assert spec_of(BERT).shortcut is None
+    assert make_spec(copy.deepcopy(small_backend()), Traits(split_special_tokens=True), "test").shortcut is None
+    first_only = steps.in_turn({"type": "WhitespaceSplit"}, steps.metaspace("first", True))
+    for changes in ({"pre_tokenizer": first_only}, {"added_tokens": [added("a b", 32100)]}):
+        assert make_spec(json.loads(spec_of(T5).backend) | changes, Traits(), "test").shortcut is None
+
+
+def test_only_characters_that_unicode_has_long_agreed_on_are_settled():
+    assert all(map(is_settled, "é中한—€😀"))
+    assert not any(map(is_settled, "\u1e9e\u0378\U0001e900\u1dc0ſ\ud800"))
+
+
+BATCH = [prose(60, seed) for seed in range(150)]
+
+
+def rows_of(engine, texts, special=True):
+    ids = engine.encode(texts, special)
+    return [ids[row].tolist() for row in range(len(ids))], ids.faults
+
+
+@pytest.mark.parametrize("special", [True, False])
+def test_special_tokens_refused_texts_and_faults_keep_their_rows(special):
+    spec = small(post_processor=steps.template("<|end|> $A <|end|>", "$A $B", {}, {"<|end|>": 2256}))
+    engine, plain = engine_of(spec), Engine(replace(spec, shortcut=None))
+    texts = ["", "new \u1e9e", *BATCH, ""]
+    assert engine.shortcut.encode(texts, special) is not None
+    for batch in (texts, [*texts, "\ud800", *texts], [*texts, ("a", "b")]):
+        assert rows_of(engine, batch, special) == rows_of(plain, batch, special)
+    assert engine.shortcut.given_up is None
+
+
+@pytest.mark.parametrize("trigger", ["\r\n", "keeper", "late"])
+def test_a_shortcut_that_goes_wrong_is_given_up(trigger):
+    engine = engine_of(small(), lambda text, row: row[:-4] if row and trigger in text else row)
+    plain = Engine(replace(small(), shortcut=None))
+    for batch in (BATCH, BATCH, [f"{text} late" for text in BATCH]):
+        assert rows_of(engine, batch) == rows_of(plain, batch)
+    assert "differ" in engine.shortcut.given_up
+
+
+def test_a_repeated_merge_is_left_to_the_reference():
+    model = small_backend()["model"]
+    engine = engine_of(small(model=model | {"merges": [*model["merges"], model["merges"][1500]]}))
+    assert engine.shortcut.encode(BATCH, True) is None
+    assert "repeated merge" in engine.shortcut.given_up
+
+
+def test_the_second_engine_may_be_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gigatoken", None)
+    engine = Engine(replace(small(), shortcut=Forced(small().shortcut)))
+    assert rows_of(engine, BATCH) == rows_of(Engine(replace(small(), shortcut=None)), BATCH)
+    assert "gigatoken" in engine.shortcut.given_up
+
+
+def test_many_threads_of_the_reference_beat_a_shortcut():
+    engine = engine_of(small())
+    with encoding_threads(2):
+        assert engine.shortcut.encode(BATCH, True) is None
+    assert engine.shortcut.encode(BATCH, True) is not None
