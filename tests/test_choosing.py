@@ -157,7 +157,7 @@ def test_pairs_say_which_side_and_how_they_collapse(browser):
         {"prompt": prose(60), "chosen": " yes", "rejected": " no"},
     ]
     result = scan_rows(rows, max_length=32)
-    assert message(result, "pair-collapses").endswith(": chosen and rejected differ only past the limit.")
+    assert message(result, "pair-collapses").endswith(": the rival texts differ only past the limit.")
     with opened(browser) as page:
         assert page.locator("#offenders .side").all_inner_texts() == ["rejected", "chosen"]
     both = scan_rows([*rows, {"prompt": "Q", "chosen": " a", "rejected": " a"}], max_length=32)

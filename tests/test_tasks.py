@@ -37,7 +37,9 @@ def shape_read(result):
 
 
 def errors(result):
-    return {finding.rule: rows_with(result, finding.rule) for finding in result.findings}
+    """Made-up rows repeat, which is beside the point."""
+    rules = counts(result).keys() - {"duplicate-example", "conflicting-labels"}
+    return {rule: rows_with(result, rule) for rule in rules}
 
 
 def write_csv(rows):
@@ -118,7 +120,7 @@ def test_misplaced_spans():
     spans = [{"start": 0, "end": 4, "text": "Oslo"}, {"start": 1, "end": 5, "text": "Oslo"}, {"start": 9, "end": 99}]
     result = scan_rows([{"text": "Oslo is cold.", "entities": [span]} for span in spans], model=BERT)
     assert errors(result) == {"misplaced-span": [1, 2]}
-    assert result.examples["detail"][1] == "'slo ' stands at 1, not 'Oslo', which is at 0"
+    assert result.examples["detail"][1].startswith("'slo ' stands at 1, not 'Oslo', which is at 0")
 
 
 def test_spans_that_may_count_something_else_are_not_moved():
@@ -304,3 +306,18 @@ def test_only_the_judged_answer_is_learnt():
 def test_show_speaks_in_the_terms_of_the_task(row, shown):
     write_jsonl("data.jsonl", [row])
     assert shown in run("show", "data.jsonl:0", "--model", BERT).stdout
+
+
+def test_the_report_speaks_in_the_terms_of_the_task():
+    wrong = question(3, 3) | {"context": "It is not where it was said to be, at all."}
+    report = scan_rows([question(3, 3), wrong, question(3, 3, answer="")], model=BERT).report
+    assert ["supervised", "St. Lisbon harbour"] in report["example"]["parts"]
+    start = wrong["answers"]["answer_start"][0]
+    assert report["offenders"][0]["excerpt"]["marked"] == wrong["context"][start : start + 18]
+    assert report["statistics"]["classes"]["commonest"] == {"answerable": 2, "unanswerable": 1}
+
+
+def test_labels_counted_from_one_are_named_as_such():
+    result = scan_rows([{"text": f"story {n}", "label": 1 + n % 3} for n in range(7)], model=BERT, num_labels=3)
+    assert "from 1 to 3, where 0 to 2" in message(result, "label-out-of-range")
+    assert "1 (3), 2 (2), 3 (2)" in str(result)

@@ -229,6 +229,8 @@ class Format(ABC):
     endings: tuple[str, ...] = ()  # in lower case, with the dot
     signatures: tuple[bytes, ...] = ()  # first bytes, for a named file whose ending says nothing
 
+    hides_in: tuple[str, ...] = ()  # the formats whose endings such a file may have
+
     holds_lists = True  # whether it can store any columns of ids
     is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
     holds_only_text = False  # whether a number in it is read as text
@@ -242,6 +244,10 @@ class Format(ABC):
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         """Whether a file with an ending that several formats use, and these first bytes, has this format."""
+        return False
+
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        """Whether a file that is named like one of `hides_in` has this format."""
         return False
 
     def file_called(self, path: str) -> str | None:

@@ -17,7 +17,7 @@ from audit.core.errors import FileFault
 from audit.core.records import Column
 from audit.formats.arrow_rows import ArrowBatch, is_list
 from audit.formats.base import Batch, DataFile, Piece, ReadOptions, RowBatch
-from audit.formats.registry import format_of
+from audit.formats.registry import format_of, probed
 
 _SAMPLE_ROWS = 64
 _MOST_NESTING = 3
@@ -36,7 +36,7 @@ def inspect(file: DataFile, options: ReadOptions, piece_bytes: int) -> Inspectio
     try:
         if storage.read_bytes(file.path, 64).startswith(b"version https://git-lfs"):
             raise FileFault("is a Git LFS pointer, not the data. Run `git lfs pull`.")
-        file = format_of(file).probe(file, options)
+        file = probed(file, options)
         pieces = format_of(file).split(file, piece_bytes)
         samples = (format_of(file).sample(piece) for piece in pieces)
         sample = next((batch for batch in samples if batch), None)

@@ -1,7 +1,8 @@
 """Every format. To add one, write its file and name it here."""
 
 from audit.formats.bare_ids import BareIds
-from audit.formats.base import DataFile, Format
+from audit.formats.base import DataFile, Format, ReadOptions
+from audit.formats.conll import Conll
 from audit.formats.delimited import Csv, Tsv
 from audit.formats.internevo import InternEvo
 from audit.formats.ipc import Ipc
@@ -13,6 +14,7 @@ from audit.formats.megatron import Megatron
 from audit.formats.npy import Npy
 from audit.formats.parquet import Parquet
 from audit.formats.plain_text import PlainText
+from audit.formats.squad import Squad
 from audit.formats.webdataset import WebDataset
 
 # A `.bin` is the first of these that recognises it, or else bare ids.
@@ -30,6 +32,8 @@ FORMATS: list[Format] = [
     Csv(),
     Tsv(),
     PlainText(),
+    Conll(),
+    Squad(),
     Mds(),
     WebDataset(),
     BareIds(unless=_BIN_FORMATS),
@@ -43,6 +47,12 @@ def format_named(name: str) -> Format:
 
 def format_of(file: DataFile) -> Format:
     return format_named(file.format)
+
+
+def probed(file: DataFile, options: ReadOptions) -> DataFile:
+    """The file with its true format and its dialect."""
+    hidden = (known for known in FORMATS if file.format in known.hides_in and known.is_hidden_in(file, options))
+    return next(hidden, format_of(file)).probe(file, options)
 
 
 def format_claiming(ending: str) -> Format | None:

@@ -86,6 +86,10 @@ def _data_lines(report: ScanReport, style: Style) -> list[str]:
     if len(splits) > 1:
         sizes = (f"{s['split']} {s['examples']:,} ({s['with_errors']:,} with errors)" for s in splits[:6])
         lines += style.labelled("Splits", ", ".join(sizes))
+    if classes := report["statistics"].get("classes"):
+        shown = [f"{shortened(name, 30)} ({count:,})" for name, count in classes["commonest"].items()][:6]
+        more = f" and {classes['distinct'] - 6:,} more" if classes["distinct"] > 6 else ""
+        lines += style.labelled("Classes", ", ".join(shown) + more)
     if skipped := report["skipped"]:
         more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
         lines += style.labelled("Skipped", ", ".join(f"{s['file']} ({s['reason']})" for s in skipped[:3]) + more)

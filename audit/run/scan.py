@@ -54,9 +54,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
         if len(folder.staged()) != len(dataset.pieces):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
-        report = scan_report(
-            plan, dataset.setup, dataset.pieces, tally, offenders, quotes, dataset.bad_ids, out, run, trial, cost
-        )
+        report = scan_report(plan, dataset, tally, offenders, quotes, out, run, trial, cost)
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()
         folder.publish({planned.key for planned in plan.pieces})

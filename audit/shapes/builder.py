@@ -62,6 +62,7 @@ class Example(NamedTuple):
     answers: list[Span] | None = None  # for Loss.ANSWERS: the characters of the first text that are
     flags: int = 0
     detail: str = ""
+    culprit: tuple[str, Span] | None = None  # for the report: the text and the part of it that a flag is about
     names: Sequence[str] = ()  # of the texts, where their number varies from row to row
     words: Sequence[str] = ()  # of the first text, where it is stored already split
     right: int | None = None  # the text that the model must tell from the others, where there is one

@@ -15,7 +15,7 @@ from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, SequenceKind, Shown
 from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import Role
-from audit.shapes.parts.marks import Mark, looks_like_marks, mark_in_context, marks_within, read_marks
+from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, mark_in_context, marks_within, read_marks
 from audit.tokenizing.engine import Engine
 
 QUESTION = Role("question", ("question",), ("text",))
@@ -31,6 +31,7 @@ class Question(Shape):
     description = "extractive question answering"
     needs = (QUESTION, CONTEXT, ANSWERS)
     may_have = (ANSWER_START, _IMPOSSIBLE, _PLAUSIBLE)
+    why_not_chunk = "only one window holds the answer"
 
     def find(self, header: Header) -> Found:
         found = header.find(*self.needs, *self.may_have)
@@ -78,9 +79,8 @@ class QuestionBuilder(Builder):
         example = Example(((question, context),), f"{question}\n{context}", classes=(kind,))
         if not context.strip():
             return example.flagged(Flag.EMPTY, f"{self.columns['context']} is empty")
-        if fault := next(filter(None, (mark.fault(context) for mark in marks)), None):
-            return example.flagged(Flag.MISPLACED_SPAN, fault)
-        return example._replace(answers=[mark.span for mark in marks[:1]])
+        example = checked_against(example, marks, context)
+        return example if example.flags else example._replace(answers=[mark.span for mark in marks[:1]])
 
     def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:
         """tokenizers 1.x gives no offsets, so the pair is encoded up to each end of the answer."""

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from audit.core.records import Column, Flag, Layout, Row
+from audit.core.records import Column, Layout, Row
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
 from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import LABEL, TEXT, Role
-from audit.shapes.parts.marks import Mark, looks_like_marks, mark_in_context, marks_within, read_marks
+from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, mark_in_context, marks_within, read_marks
 from audit.shapes.text import TextBuilder
 
 SPANS = Role("spans", ("entities", "spans", "ents", "annotations", "ner", "label", "labels"), ("list", "object"))
@@ -69,8 +69,7 @@ class SpansBuilder(TextBuilder):
         example, marks = super().build(row), self._marks(row)
         if "label" not in self.columns:
             example = example._replace(classes=[mark.label for mark in marks if mark.label])
-        fault = next(filter(None, (mark.fault(example.own_text) for mark in marks)), None)
-        return example.flagged(Flag.MISPLACED_SPAN, fault) if fault else example
+        return checked_against(example, marks, example.own_text)
 
     def why_not_cut(self, row: Row) -> str | None:
         text, column = self.text(row, "text"), self.columns["spans"]

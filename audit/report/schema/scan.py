@@ -52,6 +52,12 @@ class Fortieths(TypedDict):
     counts: list[int]
 
 
+class ClassCounts(TypedDict):
+    distinct: int
+    total: int
+    commonest: dict[str, int]
+
+
 class Statistics(TypedDict):
     length: Distribution | None
     target_length: Distribution | None
@@ -64,6 +70,7 @@ class Statistics(TypedDict):
     bad_ids: list[BadId]
     splits: list[SplitFigures]
     files: list[FileFigures]
+    classes: NotRequired[ClassCounts | None]
 
 
 class StrategyFigures(TypedDict):

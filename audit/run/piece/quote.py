@@ -19,14 +19,16 @@ from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.report.schema.scan import Excerpt
 from audit.rules.registry import names_in
+from audit.run.piece.annotations import annotations_of
 from audit.run.piece.context import PlannedPiece, WorkerContext
-from audit.shapes.builder import Example, Text
+from audit.shapes.builder import Example, SequenceKind, Text
 from audit.shapes.cells import unpack_json
 from audit.shapes.dialogue import SYSTEM_ROLES
 from audit.tokenizing.engine import Engine
 
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
+_MOST_SEQUENCES = 12
 _OPENING = 120  # characters
 _EXAMPLE_CHARACTERS = 1600
 _REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
@@ -116,18 +118,24 @@ def _opening(measurer: TextMeasurer, values: Row, example: Example) -> str:
 
 
 def _marked_text(measurer: TextMeasurer, example: Example, findings: list[str]) -> Excerpt | None:
+    if example.culprit:
+        return _excerpt(example.culprit[0], *example.culprit[1], "token")
     kinds, bounds = measurer.builder.sequences, measurer.bounds
     for index, text in enumerate(map(_joined, example.texts) if "unreadable-row" not in findings else ()):
         kind = kinds[min(index, len(kinds) - 1)]
         limit = bounds.max_target_length if kind.is_target else bounds.max_length
         if text and (excerpt := _quote_sequence(measurer, text, limit, findings)):
             if len(example.texts) > 1:
-                repeats = index >= len(kinds) - 1 and len(example.texts) > len(kinds)
-                excerpt["sequence"] = f"{kind.name} {index - len(kinds) + 2}" if repeats else kind.name
+                excerpt["sequence"] = example.names[index] if example.names else _sequence_name(example, kinds, index)
             return excerpt
     if "special-token-in-text" in findings and (match := measurer.control_pattern.search(example.own_text)):
         return _excerpt(example.own_text, *match.span(), "token")
     return None
+
+
+def _sequence_name(example: Example, kinds: Sequence[SequenceKind], index: int) -> str:
+    repeats = index >= len(kinds) - 1 and len(example.texts) > len(kinds)
+    return f"{kinds[-1].name} {index - len(kinds) + 2}" if repeats else kinds[index].name
 
 
 def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Excerpt | None:
@@ -192,7 +200,7 @@ def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str
     """The example as the model reads it, in stretches that are `plain`, `supervised` or a `heading`."""
     measurements = measurer.measure(RowBatch([values]))
     parts = []
-    for index, sequence in enumerate(measurements.sequences):
+    for sequence in measurements.sequences[:_MOST_SEQUENCES]:
         ids = sequence.ids[0][: most + int(np.sum(measurements.columns.get("media_tokens", 0)))]
         learned = sequence.supervised_mask()[: len(ids)] & (sequence.runs is not None or sequence.is_target)
         edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
@@ -201,11 +209,11 @@ def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str
             for start, stop in pairwise(edges)
             if start < stop
         ]
-        parts += [("heading", sequence.name)] if index else []
+        parts += [("heading", sequence.name)] if len(measurements.sequences) > 1 else []
         parts += _clipped(stretches, most, len(ids) < len(sequence.ids[0]))
     if media := measurer.describe_media(values):
         parts += [("heading", "media"), ("plain", "\n".join(media[:20]))]
-    return parts
+    return parts + _clipped(annotations_of(measurer, values), most, False)
 
 
 def _clipped(parts: list[tuple[str, str]], most: int, incomplete: bool) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from audit.report.schema.budget import Budget
 from audit.report.schema.common import FORMAT, Finding
 from audit.report.schema.scan import (
     BadId,
+    ClassCounts,
     FileFigures,
     OffendingRow,
     PartFigures,
@@ -20,10 +21,12 @@ from audit.report.schema.scan import (
     ScanRun,
     Statistics,
 )
-from audit.rules.base import SEVERITIES, SetupFacts
+from audit.rules.base import SEVERITIES
 from audit.rules.registry import ROW_RULES, error_bits, names_in
+from audit.run.measure_all import MeasuredDataset
 from audit.run.piece.judge import LISTED_FOR_A_RULE, Offender, Summary
 from audit.run.piece.located import LocatedPiece
+from audit.run.piece.measure import MOST_COUNTED
 from audit.run.piece.quote import Quote
 from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
@@ -31,6 +34,7 @@ from audit.run.summary import advice, common, statistics, strategies, verdict
 
 MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
+_MOST_CLASSES = 200
 _MOST_CHARTED_FILES = 2000
 
 
@@ -92,19 +96,18 @@ def listed_offenders(tally: Tally) -> list[Offender]:
 
 def scan_report(
     plan: Plan,
-    setup: SetupFacts,
-    pieces: list[LocatedPiece],
+    dataset: MeasuredDataset,
     tally: Tally,
     offenders: list[Offender],
     quotes: dict[tuple[int, int] | None, Quote],
-    bad_ids: Counter[int],
     out: str,
     run: ScanRun,
     trial: Trial,
     budget: Budget | None,
 ) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
-    commonest = sorted(bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
+    setup, pieces, classes = dataset.setup, dataset.pieces, dataset.census.classes
+    commonest = sorted(dataset.bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
     bad_tokens: list[BadId] = [
         {"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest
     ]
@@ -113,7 +116,7 @@ def scan_report(
             "rule": rule.name,
             "severity": rule.severity_under(bounds),
             "count": count,
-            "message": verdict.row_message(rule, count, total, bounds, bad_tokens),
+            "message": verdict.row_message(rule, count, total, bounds, bad_tokens, classes),
         }
         for rule in ROW_RULES
         if (count := total.broken[rule.name])
@@ -133,7 +136,7 @@ def scan_report(
         "not_checked": verdict.not_checked(plan, total),
         **common.provenance(plan),
         "strategies": strategies.strategies(total, trial, plan),
-        "statistics": _statistics(tally, plan, bad_tokens),
+        "statistics": _statistics(tally, plan, bad_tokens, classes),
         "example": _example(pieces, total, quotes.get(None)),
         "offenders": [
             _offender(offender, pieces, quotes.get((offender.piece, offender.row)), plan.settings.excerpts)
@@ -158,7 +161,7 @@ def scan_report(
     }
 
 
-def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId]) -> Statistics:
+def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId], classes: Counter[str]) -> Statistics:
     total, bounds = tally.total, plan.context.bounds
     histograms = total.histograms
     steps, counts = histograms["max_id"].arrays()
@@ -175,7 +178,15 @@ def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId]) -> Statistics
         "bad_ids": bad_tokens,
         "splits": [{"split": name, **tally.part(summary)} for name, summary in tally.splits.items()],
         "files": tally.files,
+        "classes": _class_counts(classes) if plan.settings.excerpts else None,
     }
+
+
+def _class_counts(classes: Counter[str]) -> ClassCounts | None:
+    if not 0 < len(classes) < MOST_COUNTED:
+        return None
+    commonest = sorted(classes.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_CLASSES]
+    return {"distinct": len(classes), "total": classes.total(), "commonest": dict(commonest)}
 
 
 def _example(pieces: list[LocatedPiece], total: Summary, quote: Quote | None) -> RenderedExample | None:

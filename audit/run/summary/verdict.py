@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from audit.core.quoting import counted, listed, share
 from audit.core.records import Bounds
+from audit.measure.labels import is_name
 from audit.report.schema.scan import BadId, ScanFacts, Verdict
 from audit.rules.base import RowRule
 from audit.rules.registry import RULES
-from audit.rules.rows import answer_cut_off, id_out_of_range, pair_collapses, too_long
+from audit.rules.rows import answer_cut_off, id_out_of_range, label_out_of_range, pair_collapses, too_long
 from audit.run.piece.judge import Summary
 from audit.run.plan import Plan
 from audit.shapes.registry import shape_of
@@ -19,7 +22,9 @@ UNSEEN = (
 )
 
 
-def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_tokens: list[BadId]) -> str:
+def row_message(
+    rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_tokens: list[BadId], classes: Counter[str]
+) -> str:
     start = f"{counted(count, 'example')} ({share(count, total.counts['examples'])})"
     if rule is too_long:
         return f"{start}: {_too_long(total, bounds)}"
@@ -31,13 +36,24 @@ def row_message(rule: RowRule, count: int, total: Summary, bounds: Bounds, bad_t
         return f"{start}: {rule.title}; {whole:,} would keep no supervised token at all."
     if rule is pair_collapses:
         return f"{start}: {_collapsed(count, total.counts['same_sides'])}."
+    if rule is label_out_of_range and (cause := _about_classes(classes, bounds.num_labels)):
+        return f"{start}: {rule.title}. {cause}"
     return f"{start}: {rule.title}."
+
+
+def _about_classes(classes: Counter[str], head: int | None) -> str | None:
+    if not head or head == 1:
+        return None
+    if len(classes) == head and classes.keys() == set(map(str, range(1, head + 1))):
+        return f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed."
+    names = sum(map(is_name, classes))
+    return f"There are {names:,} names for a head of {head:,}." if names > head else None
 
 
 def _collapsed(count: int, same: int) -> str:
     if 0 < same < count:
-        return f"chosen and rejected are the same in {same:,}, and differ only past the limit in {count - same:,}"
-    return "chosen and rejected are the same" if same else "chosen and rejected differ only past the limit"
+        return f"the rival texts are the same in {same:,}, and differ only past the limit in {count - same:,}"
+    return "the rival texts are the same" if same else "the rival texts differ only past the limit"
 
 
 def _too_long(total: Summary, bounds: Bounds) -> str:

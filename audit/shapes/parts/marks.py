@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from audit.core.errors import RowFault
 from audit.core.quoting import shortened
-from audit.core.records import Span
+from audit.core.records import Flag, Span
 from audit.shapes.annotations import POSITION_NAME
-from audit.shapes.builder import Shown
+from audit.shapes.builder import Example, Shown
 
 _STARTS = ("answer_start", "start", "start_offset", "start_char", "char_start", "begin")
 _ENDS = ("answer_end", "end", "end_offset", "end_char", "char_end", "stop")
@@ -97,6 +97,15 @@ def read_marks(value: Any, column: str) -> list[Mark]:
             stop = start + len(quote)
         marks.append(Mark(start, stop if type(stop) is int else -1, quote, str(label or ""), fields))
     return marks
+
+
+def checked_against(example: Example, marks: list[Mark], text: str) -> Example:
+    for mark in marks:
+        if fault := mark.fault(text):
+            start = min(max(mark.start, 0), len(text))
+            culprit = text, (start, min(max(mark.stop, start), len(text)))
+            return example.flagged(Flag.MISPLACED_SPAN, fault)._replace(culprit=culprit)
+    return example
 
 
 def marks_within(value: Any, column: str, kept: Span) -> Any:
