@@ -15,6 +15,7 @@ import typer.main
 import audit
 from audit.cli.commands import app
 from audit.core.settings import OPTIONS, flag_of
+from audit.rules.registry import RULES
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, copy_model, prose, run, write_jsonl
 
 COMMANDS = list(typer.main.get_command(app).commands)
@@ -77,6 +78,15 @@ def test_data_in_memory_gets_a_python_call():
     call = audit.scan(dataset, model=GPT2, max_length=32, out=None).report["next_command"]
     result = eval(call, {"audit": audit, "dataset": dataset})
     assert result.changed and result.manifest["limits"]["max_length"] == 32
+
+
+def test_the_commands_in_the_rules_advice():
+    audit.scan(write_jsonl("a.jsonl", LONG), model=GPT2)
+    commands = re.findall(r"`(audit \w+ [^`]+)`", " ".join(rule.advice for rule in RULES.values()))
+    assert commands
+    for command in commands:
+        in_a_shell(command)
+        shutil.rmtree("a-fixed", ignore_errors=True)
 
 
 def examples_of(*command):

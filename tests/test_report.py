@@ -1,5 +1,7 @@
 """The pages, in a real browser."""
 
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +51,33 @@ def test_targets_have_a_slider_of_their_own(browser):
         assert (figure(page, "fit"), figure(page, "target-fit")) == (40, (targets <= 20).sum())
         page.locator("#target-what-if").get_by_role("button", name="100%").click()
         assert figure(page, "target-fit") == 40 and page.input_value("#limit-number") == "512"
+
+
+UNUSUAL = {
+    "re-sliced": ([{"text": prose(50)}], {"packed": True, "max_length": 16}),
+    "no limit known": ([{"input_ids": [1, 2, 3]}], {"model": None, "vocab_size": 9}),
+    "only empty rows": ([{"text": ""}], {"column": "text=text"}),
+    "no cut allowed": ([{"text": "a " * n, "marks": [0] * n} for n in range(20, 60, 5)], {"max_length": 32}),
+    "targets": ([{"source": prose(50), "target": prose(50)}], {"model": T5}),
+    "in a release": None,
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_the_slider_works_on_unusual_reports(browser, kind):
+    if UNUSUAL[kind]:
+        report = scan_rows(UNUSUAL[kind][0], **UNUSUAL[kind][1]).report
+    else:
+        report = json.loads((PROJECT / "tests/released/format-1/report/report.json").read_text())
+    Path("page.html").write_text(html.scan_page(report))
+    with opened(browser, "page.html") as page:
+        for field in page.locator("[id$=limit-number]").all():
+            for limit in ("1", "24", "0", "", "99999999"):
+                field.fill(limit)
+                shown = page.inner_text("#lengths") + "".join(page.locator("#strategies, #budget").all_inner_texts())
+                assert not re.search("NaN|undefined|null|Infinity", shown)
+        page.press("#limit-slider", "Home")
+        assert int(page.input_value("#limit-number")) >= 1
 
 
 def test_sorting_and_search_by_keyboard(browser):

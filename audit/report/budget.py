@@ -29,10 +29,11 @@ def limit_advice(budget: Budget) -> str | None:
         return None
     limit = f"Use --max-length {advised['max_length']}"
     limit += ", the most that the model allows: it" if advised["is_the_models_most"] else ": it"
+    of_split = f" of {budget['split']}" if budget["split"] else ""
     if not advised["examples_cut"]:
-        return f"{limit} holds every example{' of ' + budget['split'] if budget['split'] else ''}."
+        return f"{limit} holds every example{of_split}."
     cut, lost = advised["examples_cut"], advised["tokens_lost"]
     return (
-        f"{limit} cuts {counted(cut, 'example')} ({share(cut, budget['examples'])}) and loses "
+        f"{limit} cuts {counted(cut, 'example')}{of_split} ({share(cut, budget['examples'])}) and loses "
         f"{counted(lost, 'token')} ({share(lost, budget['tokens_fed'] + budget['tokens_lost'])})."
     )

@@ -15,7 +15,8 @@ from audit.rules.base import SameIds, dataset_rule
     relation="the same ids as",
     happens="The example weighs more than the others, and is more likely to be learnt by heart.",
     why="An earlier row of the same split gives the model exactly the same ids.",
-    advice="If the copies are not meant, set them aside with `audit fix --drop-rule duplicate-example`.",
+    advice="If the copies are not meant, set them aside with "
+    "`audit fix --strategy drop --drop-rule duplicate-example`.",
 )
 def duplicate_example(rows: SameIds) -> Ints:
     first = rows.first_where(np.ones(len(rows.group), bool), also_sharing=rows.split)
@@ -29,7 +30,8 @@ def duplicate_example(rows: SameIds) -> Ints:
     relation="also in another split, as",
     happens="The model is evaluated on what it was trained on, so its scores are too high.",
     why="A row of a split that is not for training gives the model exactly the same ids.",
-    advice="`audit fix --drop-rule split-overlap` sets the training rows aside, and leaves the other splits whole.",
+    advice="`audit fix --strategy drop --drop-rule split-overlap` sets the training rows aside, and "
+    "leaves the other splits whole.",
 )
 def split_overlap(rows: SameIds) -> Ints:
     return np.where(rows.is_training, rows.first_where(~rows.is_training), -1)
@@ -42,7 +44,8 @@ def split_overlap(rows: SameIds) -> Ints:
     relation="the same ids but another label than",
     happens="The loss pulls both ways, and no model can get all of these rows right.",
     why="Rows that give the model exactly the same ids have different labels.",
-    advice="Decide which label is right, or set all of them aside with `audit fix --drop-rule conflicting-labels`.",
+    advice="Decide which label is right, or set all of them aside with "
+    "`audit fix --strategy drop --drop-rule conflicting-labels`.",
 )
 def conflicting_labels(rows: SameIds) -> Ints:
     has_label = rows.label != 0

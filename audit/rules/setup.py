@@ -135,7 +135,8 @@ def tokenizer_exceeds_embedding(setup: SetupFacts) -> Problem | None:
     title="`datasets.load_dataset` would fail on a file, or change it",
     happens="The trainer's loader raises, or feeds the model other values than were measured here.",
     why="The file has an encoding, separator, header or values that `load_dataset` does not read as written.",
-    advice="Pass `load_dataset` the option named, or convert the data with `audit fix --format parquet`.",
+    advice="Pass `load_dataset` the option named, or convert the data with "
+    "`audit fix --strategy drop --format parquet`.",
 )
 def loader_mismatch(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.loader_notes, ": ")

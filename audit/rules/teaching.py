@@ -37,7 +37,7 @@ def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     why="A role is not known, turns are out of order, nobody answers the last turn, an answer is stored as an "
     "object, a tool call's arguments are not a JSON object or are encoded twice, or a result has no call.",
     advice="Mend the message that the detail names, or set these rows aside with "
-    "`audit fix --drop-rule malformed-chat`.",
+    "`audit fix --strategy drop --drop-rule malformed-chat`.",
 )
 def malformed_chat(rows: Columns, bounds: Bounds) -> Mask:
     return rows["flags"] & Flag.MALFORMED_CHAT > 0
