@@ -10,6 +10,8 @@ from pathlib import Path
 
 import datasets
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import audit
 from audit.core.errors import AuditError
@@ -203,3 +205,25 @@ def test_a_measurer_that_knows_no_images_does_not_pass_them(monkeypatch):
     image("data/a.png")
     result = scan([{"messages": marked("Hm?"), "images": names} for names in (["a.png"], [])], workers=1)
     assert rows_with(result, "not-measured") == [0]
+
+
+_PIECES = st.lists(st.sampled_from(["<image>", " tide", ". ", "\n", prose(40)]), min_size=1, max_size=5).map("".join)
+
+
+@settings(max_examples=6)
+@given(
+    requests=st.lists(_PIECES, min_size=1, max_size=4),
+    strategy=st.sampled_from(["truncate", "chunk"]),
+    side=st.sampled_from(["right", "left"]),
+    limit=st.integers(30, 120),
+)
+def test_no_cut_parts_a_mark_from_its_image(requests, strategy, side, limit):
+    image("data/a.png")
+    messages = [turn for at, request in enumerate(requests) for turn in marked(request, f"Answer {at}.")]
+    marks = [request.count("<image>") for request in requests]
+    rows = [*showing("a.png"), {"messages": messages, "images": ["a.png"] * sum(marks)}]
+    fix_checked(write_jsonl("data/train.jsonl", rows), strategy, model=VLM, max_length=limit, side=side)
+    for row in read_jsonl("fixed/train.jsonl")[1:] if any(marks) else ():
+        kept = [turn["content"].count("<image>") for turn in row["messages"][::2]]
+        assert kept == marks[: len(kept)] and sum(kept) == len(row["images"]) == sum(marks)
+        assert row["messages"][1::2] == messages[1::2][: len(kept)]
