@@ -34,6 +34,7 @@ class MediaSetup:
     other_folders: tuple[str, ...] = ()  # tried after those; a fix's output does not move them
     are_elsewhere: bool = False  # none of the first rows' files is here, so a missing one is no error
     processor: ProcessorSpec | None = None
+    fills_only_parts: bool = False  # the trainer puts listed images into empty image parts, and nowhere else
     hearing: Hearing | None = None  # None for a model that takes images
 
     @property

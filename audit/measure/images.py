@@ -40,6 +40,7 @@ class _Image:
 class _RowImages:
     listed: list[_Image]  # in the images column
     own: list[_Image]  # in the messages
+    may_be_copies: bool = True  # whether the column may repeat what the messages hold
     mismatch: str | None = None
     fault: MediaFault | None = None  # of no single image
     shown: list[_Image] = field(default_factory=list)  # in the order of the rendered text
@@ -66,7 +67,7 @@ class _ExpandingChat:
         images = self._images
         placed, slots = place_images(messages, len(images.listed), self._reads_marks)
         empty = slots.count(None)
-        is_a_copy = not empty and len(slots) == len(images.listed)  # of the images that the messages hold
+        is_a_copy = images.may_be_copies and not empty and len(slots) == len(images.listed)
         if empty != len(images.listed) and not is_a_copy:
             images.mismatch = f"{counted(empty, 'placeholder')} for {counted(len(images.listed), 'image')}"
         waiting = iter(images.listed)
@@ -85,7 +86,7 @@ class _ExpandingChat:
         *leads, rest = text.split(placeholder)
         if len(leads) != len(expansions):
             images.mismatch = (
-                f"the template writes {len(leads):,} {placeholder} for {counted(len(expansions), 'image')}"
+                f"the rendered text has {len(leads):,} {placeholder} for {counted(len(expansions), 'image')}"
             )
             return text, spans
         if len(expansions) > 1 and not self._processor.expands_each_alone:
@@ -107,6 +108,7 @@ class ImageMeasurer(TextMeasurer):
         super().__init__(layout, bounds, engine, builder)
         assert layout.media_setup
         self._column = layout.columns.get(IMAGES.name)
+        self._only_parts = layout.media_setup.fills_only_parts
         self._shelf = Shelf(layout.media_setup, read_image)
         spec = layout.media_setup.processor
         self._processor = Processor(spec) if spec else None
@@ -158,7 +160,7 @@ class ImageMeasurer(TextMeasurer):
             return None
         listed = items_in(row.get(self._column or ""))
         own = [image for value in others for image in own_images(value)]
-        images = _RowImages(list(map(self._read, listed)), list(map(self._read, own)))
+        images = _RowImages(list(map(self._read, listed)), list(map(self._read, own)), not self._only_parts)
         if any(map(holds_other_media, others)):
             images.fault = Unchecked("it holds video, audio or another kind of part, whose tokens are not counted")
         return images
@@ -198,7 +200,7 @@ class ImageMeasurer(TextMeasurer):
             return self.example_of(row, self.builder)
         builder = copy.copy(self.builder)
         assert builder.formatting.chat
-        reads_marks = self._column is not None or bool(images.listed)
+        reads_marks = not self._only_parts and (self._column is not None or bool(images.listed))
         chat = _ExpandingChat(builder.formatting.chat, images, self._processor, reads_marks)
         builder.formatting = replace(builder.formatting, chat=chat)
         example = self.example_of(row, builder)

@@ -24,17 +24,18 @@ from audit.run.piece.located import LocatedPiece
 from audit.run.piece.sightings import saved_sightings
 from audit.shapes.detection.header import find_column
 from audit.shapes.detection.roles import IMAGES
+from audit.trainers.base import Trainer
 
 _SAMPLE_PATHS = 200
 _TOO_MANY_TO_LOSE = 8
 _MEDIA_FILE = re.compile(r".*\.(jpe?g|png|gif|webp|avif|bmp|tiff?|ppm|wav|mp3|flac|ogg|opus|aiff?)", re.IGNORECASE)
 
 
-def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source) -> list[LaidOut]:
+def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trainer: Trainer) -> list[LaidOut]:
     folder = model.settings.media_dir
     if folder and not storage.is_folder(folder):
         raise AuditError(f"--media-dir takes a folder, and there is none at {folder}.")
-    planner = _Planner(model, source.root)
+    planner = _Planner(model, source.root, trainer)
     planned = [LaidOut(found, planner.layout(found, layout)) for found, layout in laid_out]
     if any(layout.media_setup for _, layout in planned):  # Media files are then read through the rows that name them.
         source.skipped[:] = [note for note in source.skipped if not _MEDIA_FILE.fullmatch(note.file)]
@@ -43,7 +44,8 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source) -> l
 
 
 class _Planner:
-    def __init__(self, model: ChosenModel, root: str) -> None:
+    def __init__(self, model: ChosenModel, root: str, trainer: Trainer) -> None:
+        self._fills_only_parts = trainer.fills_only_image_parts
         self._files, self._settings, self._root = model.files, model.settings, root
         self._sees = bool(model.files and sees_images(model.files))
         self._hearing = hearing_of(model.files) if model.files else None
@@ -61,7 +63,10 @@ class _Planner:
         if not (layout.conversational and (self._sees or IMAGES.name in layout.columns)):
             return layout
         layout = _with_images_column(found, layout)
-        return replace(layout, media_setup=replace(self._folders(found, layout), processor=self._processor))
+        setup = replace(
+            self._folders(found, layout), processor=self._processor, fills_only_parts=self._fills_only_parts
+        )
+        return replace(layout, media_setup=setup)
 
     def _folders(self, found: Inspection, layout: Layout) -> MediaSetup:
         if self._settings.media_dir:

@@ -89,7 +89,7 @@ def make_plan(
     laid_out = _read_first_rows(list(filter(only, source.files)), source, model, trainer)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
-    laid_out = with_media(laid_out, model, source)
+    laid_out = with_media(laid_out, model, source, trainer)
 
     shapes = [shape_of(layout) for _, layout in laid_out]
     tokenizes = any(shape.tokenizes for shape in shapes)

@@ -64,6 +64,7 @@ class Trainer:
     name: ClassVar[str] = ""
     title: ClassVar[str] = "the trainer"
     appends_eos: ClassVar[bool] = False  # to plain text
+    fills_only_image_parts: ClassVar[bool] = False  # so `<image>` in a string is mere text to it
 
     def __init__(self, settings: Settings, config: Config | None = None) -> None:
         self.settings = settings  # with what the config says filled in

@@ -37,6 +37,7 @@ class Trl(Trainer):
     name = "trl"
     title = "TRL"
     appends_eos = True
+    fills_only_image_parts = True
 
     def __init__(self, settings: Settings, config: Config | None = None) -> None:
         # Its default packing cuts a long row like any other.

@@ -64,6 +64,17 @@ def test_ids_are_those_of_the_collator(processor, pictures):
     assert processor.decode(answer).strip() == "A grey square.<end_of_utterance>"
 
 
+def test_trl_takes_no_mark_and_no_copy(processor, pictures):
+    own = asking(images=[{"type": "image", "image": "wide.png"}])
+    rows = [{"messages": messages, "images": ["wide.png"]} for messages in (marked("Hm?"), marked(), own)]
+    for row in rows[1:]:
+        with pytest.raises(ValueError, match="umber of"):
+            collated(processor, row)
+    path = write_jsonl("data/train.jsonl", rows)
+    assert rows_with(audit.scan(path, trainer="trl", **OPTIONS), "media-mismatch") == [1, 2]
+    assert audit.scan(path, **OPTIONS).ok
+
+
 def test_a_prompt_with_its_answers(processor, pictures):
     question, answer = asking()
     other = asking(answer=prose(30))[1]
