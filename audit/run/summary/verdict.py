@@ -27,12 +27,16 @@ def row_message(
 ) -> str:
     start = f"{counted(count, 'example')} ({share(count, total.counts['examples'])})"
     if rule is too_long:
-        return f"{start}: {_too_long(total, bounds)}"
+        return f"{start}: {_too_long(total, bounds)} {bounds.at_limit}".rstrip()
     if rule is id_out_of_range:
         names = [f"{bad['token']} = {bad['id']}" if bad["token"] else str(bad["id"]) for bad in bad_tokens]
         table = f"the embedding's {bounds.embedding_rows:,} rows" if bounds.embedding_rows else "any embedding"
         return f"{start}: ids outside {table}: {listed(names[:5])}{' and others' if names[5:] else ''}."
-    if rule is answer_cut_off and (whole := total.histograms["answer_start"].above(bounds.max_length)):
+    if (
+        rule is answer_cut_off
+        and bounds.cuts_ends
+        and (whole := total.histograms["answer_start"].above(bounds.max_length))
+    ):
         return f"{start}: {rule.title}; {whole:,} would keep no supervised token at all."
     if rule is pair_collapses:
         return f"{start}: {_collapsed(count, total.counts['same_sides'])}."
@@ -68,6 +72,7 @@ def _too_long(total: Summary, bounds: Bounds) -> str:
             parts.append(f"{some}past the hard limit of {bounds.crash_length:,} tokens, which is a crash")
         if rest := over - crashing:
             kind = "cut by the trainer at" if bounds.cut_by_trainer else "beyond the trained context of"
+            kind = kind if bounds.cuts_ends else "over the limit of"
             parts.append(f"{f'{rest:,} ' if crashing or targets.count else ''}{kind} {bounds.max_length:,} tokens")
         parts.append(f"the longest has {int(lengths.arrays()[0][-1]):,}")
     if long_targets := targets.above(bounds.max_target_length):
@@ -79,7 +84,7 @@ def _too_long(total: Summary, bounds: Bounds) -> str:
 def doubts(plan: Plan) -> dict[str, str]:
     """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
-    found = {}
+    found = dict(plan.context.trainer.doubts)
     is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for _, layout in plan.files)
     if bounds.max_length is None and not is_ctc:
         found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
@@ -102,7 +107,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [
         (plan.setup.stand_in, f"Your own model: {plan.model_name} stood in for it. Pass --model."),
-        *((True, doubt) for doubt in doubts(plan).values()),
+        *((True, note) for note in (*doubts(plan).values(), *plan.context.trainer.notes)),
         (has_labels and not bounds.num_labels, "Large class labels: the head's size is unknown. Pass --num-labels."),
         (
             plan.setup.model.encoder_decoder and not total.histograms["target_length"].count,
