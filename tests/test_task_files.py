@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import audit
-from tests.helpers import BERT, counts, fix_checked, prose, read_jsonl, scan_rows
+from tests.helpers import BERT, counts, fix_checked, prose, read_jsonl, rows_with, scan_rows
 from tests.tasks import entities_of, question, tagged
 
 SMALL = {"model": BERT, "max_length": 32}
@@ -80,3 +80,15 @@ def test_squad_stays_nested(strategy):
     assert found == {"q0": True, "q1": True, "first": True}
     aside = json.loads(Path("fixed/.audit/dropped/a.json").read_text())["data"]
     assert aside == [{"title": "A", "paragraphs": [{"context": short["context"], "qas": [wrong]}]}, {"title": "B"}]
+
+
+def test_labels_in_a_file_beside_the_text():
+    Path("data").mkdir()
+    Path("data/train_text.txt").write_text(f"fog\nreef\n{'sea ' * 90}\ntide\nboat\n")
+    Path("data/labels.txt").write_text("good\nbad\n")
+    for labels, wrong in (("0 1 1 7 0", [3]), ("good bad bad good Bad", [4])):
+        Path("data/train_labels.txt").write_text("\n".join(labels.split()))
+        assert rows_with(audit.scan("data", num_labels=2, **SMALL), "label-out-of-range") == wrong
+    fix_checked("data", "chunk", num_labels=2, **SMALL)
+    texts, labels = (Path(f"fixed/train_{name}.txt").read_text().splitlines() for name in ("text", "labels"))
+    assert len(texts) > 5 and labels == ["good", *["bad"] * (len(texts) - 2), "good"] and texts[-1] == "tide"

@@ -67,6 +67,7 @@ class DataFile:
     split: str = "train"
     dialect: Dialect = Dialect()
     loader_notes: tuple[str, ...] = ()  # how datasets.load_dataset would fail on it, or change it
+    labels_path: str | None = None  # of a file with a label for each line of this one
     is_dominant: bool = False  # so much of the dataset that, as one piece, it would leave workers idle
 
 

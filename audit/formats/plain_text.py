@@ -70,7 +70,7 @@ class _TextBatch(RawBatch):
 
 class PlainText(Format):
     name = "text"
-    endings = (".txt", ".text", ".md", ".markdown")
+    endings: tuple[str, ...] = (".txt", ".text", ".md", ".markdown")
     holds_lists = False
     is_prose = True
 

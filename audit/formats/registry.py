@@ -8,6 +8,7 @@ from audit.formats.internevo import InternEvo
 from audit.formats.ipc import Ipc
 from audit.formats.json_document import JsonDocument
 from audit.formats.json_lines import JsonLines
+from audit.formats.labelled_text import LabelledText
 from audit.formats.llmc import LlmcShard
 from audit.formats.mds import Mds
 from audit.formats.megatron import Megatron
@@ -32,6 +33,7 @@ FORMATS: list[Format] = [
     Csv(),
     Tsv(),
     PlainText(),
+    LabelledText(),
     Conll(),
     Squad(),
     Mds(),

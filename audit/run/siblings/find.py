@@ -14,6 +14,7 @@ from audit.formats.base import DataFile
 from audit.formats.not_data import may_hold_examples, why_skipped
 from audit.formats.registry import format_of
 from audit.formats.source import Source
+from audit.run.siblings.labels import with_labels
 from audit.run.siblings.lines import LineFile
 
 # A file that is measured too; one that `fix` carries over; one that --exclude names; one that was never named.
@@ -56,6 +57,11 @@ def set_apart_label_files(source: Source) -> None:
         for file in labels:
             source.files.remove(file)
             source.skip(file.name, LABELS_REASON, copied=True)
+        source.files[:] = [with_labels(file, labels, _could_label) for file in source.files]
+
+
+def _could_label(text: str, labels: str) -> bool:
+    return _are_near(text, labels) and _part(text) == _part(labels)
 
 
 class SiblingFinder:
