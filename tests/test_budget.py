@@ -1,6 +1,7 @@
 """What a scan says that the run will cost, and that each repair would keep."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +42,13 @@ def test_an_epoch_is_of_the_training_split():
     write_jsonl("d/test.jsonl", rows_of([900] * 50))
     budget = audit.scan("d", model=GPT2).report["budget"]
     assert (budget["split"], budget["tokens_fed"], budget["steps"], budget["packed_sequences"]) == ("train", 68, 3, 1)
+
+
+def test_a_trainers_config_gives_the_batch_size():
+    write_jsonl("d/train.jsonl", [{"text": prose(9, n)} for n in range(10)])
+    Path("sft.yaml").write_text(f"model_name_or_path: {GPT2}\ndataset_name: d\nper_device_train_batch_size: 3\n")
+    assert audit.scan("sft.yaml").report["budget"]["steps"] == 4
+    assert audit.scan("sft.yaml", batch_size=5).report["budget"]["steps"] == 2
 
 
 def test_a_trainer_that_reslices_loses_nothing():

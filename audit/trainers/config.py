@@ -79,6 +79,11 @@ class Config:
             raise AuditError(f"{key} in {self.name} is {tokens}, which leaves no room for a token. Correct it.")
         return tokens
 
+    def batch_size(self) -> int | None:
+        """Of one device. It changes no example, so a value that is not a count is passed over."""
+        stated = map(self.values.get, ("per_device_train_batch_size", "micro_batch_size"))
+        return next((size for size in stated if type(size) is int and size > 0), None)
+
     def required(self, key: str, within: Json | None = None) -> str:
         if not (value := self.get(key, str, within)):
             raise AuditError(f"{self.name} sets no {key}, which the trainer needs. Add it.")

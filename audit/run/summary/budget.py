@@ -33,7 +33,7 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
     if not lengths.total:
         return None
     limit = bounds.max_length or int(lengths.arrays()[0][-1])
-    batch_size = settings.batch_size or USUAL_BATCH_SIZE
+    batch_size = _batch_size(plan)
     runs = sample_runs(_pieces_of(dataset, split), executor)
     cut_at = None if bounds.packed else limit
     fed = _tokens_within(lengths, cut_at)
@@ -63,6 +63,11 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
             "runs": runs,
         },
     }
+
+
+def _batch_size(plan: Plan) -> int:
+    config = plan.context.trainer.config
+    return plan.settings.batch_size or (config.batch_size() if config else None) or USUAL_BATCH_SIZE
 
 
 def _pieces_of(dataset: MeasuredDataset, split: str | None) -> list[LocatedPiece]:
