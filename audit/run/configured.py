@@ -95,6 +95,8 @@ def _add(source: Source, found: Source, files: list[DataFile], dataset: Dataset,
     def renamed(name: str) -> str:
         return storage.join(found.root, name)[len(source.root) :].lstrip("/")
 
+    if dataset.name in trainer.files_of:
+        return  # It is named both for training and for evaluation.
     for file in files:
         earlier = trainer.dataset_of.setdefault(file.path, dataset)
         trainer.files_of.setdefault(dataset.name, []).append(renamed(file.name))
@@ -102,7 +104,7 @@ def _add(source: Source, found: Source, files: list[DataFile], dataset: Dataset,
             source.files.append(
                 replace(file, name=renamed(file.name), split="validation" if dataset.is_eval else "train")
             )
-        elif earlier.name != dataset.name:
+        else:
             trainer.doubts["files that two datasets share"] = (
                 f"{file.name} was measured only as {earlier.name}, and not as {dataset.name}."
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
@@ -47,7 +48,8 @@ def run_fix(
     check_settings(plan, settings)
     plan = replace(plan, context=replace(plan.context, bounds=_bounds_of_the_output(plan, settings)))
     folder = OutputFolder(output, overwrite)
-    folder.check_apart_from(plan.paths, plan.source)
+    configured = (path for dataset in plan.context.trainer.datasets for path in dataset.paths if os.path.isdir(path))
+    folder.check_apart_from([*plan.paths, *configured], plan.source)
     if dry_run and not plan.settings.ray:
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
             return _run(

@@ -19,6 +19,7 @@ _WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
 _CAUSES = {
     "id-out-of-range": "Another tokenizer probably made the ids, or tokens were added: check --model and --vocab-size.",
     "label-out-of-range": "Check --num-labels, and that the classes are numbered from 0.",
+    "trainer-rejects": "The config or the columns probably do not suit the trainer: `audit scan` names the cause.",
     "template-error": "The chat template probably does not suit these rows: pass the trainer's with --chat-template.",
     "empty-example": "The wrong column was probably measured: check --column.",
     "unreadable-row": "The files are probably read wrongly: check --column, --encoding and --delimiter.",

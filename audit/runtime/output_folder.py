@@ -28,6 +28,8 @@ _LITTER = re.compile(r"cache-\w+\.arrow|\.DS_Store|Thumbs\.db")
 
 def default_output(paths: Sequence[str], source: Source) -> str:
     root = source.root
+    if paths[0].endswith((".yaml", ".yml")):  # A trainer's config, whose datasets may lie anywhere.
+        return f"{os.path.splitext(paths[0])[0]}-fixed"
     is_one_file = len(paths) == 1 and bool(source.named)
     beside = storage.join(root, split_ending(storage.basename(min(source.named)))[0]) if is_one_file else root
     if root.startswith(READ_ONLY_STORES):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
-from audit.core.errors import AuditError, FileFault
+from audit.core.errors import FileFault
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import Settings
@@ -22,7 +23,7 @@ from audit.shapes.parts.template import field_role
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.tokenizer import TokenizerSpec, described_tokenizer
-from audit.trainers.asked_measurer import AskedMeasurer
+from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import RequestedLength, TemplateChooser, Toolkit, Trainer, refused_layout
 from audit.trainers.child import Children, Launch, find_installation
 from audit.trainers.config import Config, Dataset
@@ -106,10 +107,11 @@ class AskedTrainer(Trainer):
         }
         distrusts = bool(setup["values"].get("trust_remote_code")) and not self.settings.trust_remote_code
         setup["values"] = setup["values"] | ({"trust_remote_code": False} if distrusts else {})
-        launch = Launch(self._installed, found.python, f"ask_{self.name}.py", self.variables, setup)
+        launch = Launch(
+            self._installed, found.python, f"ask_{self.name}.py", self.variables, setup, self.tested_version
+        )
         self._children = Children(launch, processes)
         self._description = self._children.description() | {"libraries": found.libraries}
-        self._check_loaded(self.config.name, found.python)
         if distrusts and self._description["has_own_code"]:
             self.doubts["the tokenizer's own code"] = (
                 "trust_remote_code is not honoured, so the tokenizer's own code did not run. Pass --trust-remote-code."
@@ -121,16 +123,6 @@ class AskedTrainer(Trainer):
             )
         elif found.version != self.tested_version:
             self.notes.append(f"{self._installed} is untested; {self.tested_version} is the tested version.")
-
-    def _check_loaded(self, name: str, python: str) -> None:
-        if cause := self._description.get("moved"):
-            raise AuditError(
-                f"{self._installed} in {python} could not be asked ({cause}). Its functions have moved, or its "
-                f"installation is broken. Install version {self.tested_version}, or pass --python none for estimates."
-            )
-        if cause := self._description.get("refused"):
-            remedy = " If you trust that code, pass --trust-remote-code." if "trust_remote_code" in cause else ""
-            raise AuditError(f"{self._installed} cannot prepare {name}: {cause.rstrip('.')}.{remedy}")
 
     def stop(self) -> None:
         if self._children:
@@ -187,12 +179,13 @@ class AskedTrainer(Trainer):
         return Layout(dataset.shape, columns, conversational, json_columns=json_columns, media=dataset.media)
 
     def _detected_layout(self, found: Inspection) -> Layout:
-        try:
-            return super().layout(found, Request())
-        except NoShape:
-            # The trainer knows what they mean. For a repair, the longest text is the example.
-            longest = max(found.columns, key=lambda column: column.characters)
-            return Layout("text", {"text": longest.name})
+        with suppress(NoShape):
+            shape = shape_of(layout := super().layout(found, Request()))
+            if not shape.has_target and not ("label" in layout.columns and shape.label_is_class):
+                return layout
+        # The trainer knows what the columns mean. For a repair, the longest text is the example.
+        longest = max(found.columns, key=lambda column: column.characters)
+        return Layout("text", {"text": longest.name}, variant=UNKNOWN_FORM)
 
     def builder(self, layout: Layout, toolkit: Toolkit) -> Builder | None:
         speech = next((dataset.speech for dataset in self.datasets if dataset.name == layout.dataset), None)

@@ -20,6 +20,7 @@ from audit.shapes.cells import pack_json, unpack_json
 from audit.tokenizing.engine import Engine
 from audit.trainers.child import Children
 
+UNKNOWN_FORM = "known to the trainer alone"  # a layout's variant: it is read as text, and may still have labels
 _ROWS_A_REQUEST = 128  # Few enough that a long silence means a hang.
 
 
@@ -66,9 +67,10 @@ class AskedMeasurer(Measurer):
     def _sequences(self, answers: list[Json]) -> Measurements:
         names = [kind.name for kind in self.builder.sequences]
         measurements = Measurements.of(_part(answers, 0, 0), names[0])
-        for index, name in enumerate(names[1:], 1):
+        most = max((len(answer.get("sequences", ())) for answer in answers), default=0)
+        for index, name in enumerate([*names, *["rejected"] * (most - len(names))][1:], 1):
             measurements.add(SequenceIds(name, _part(answers, index, 0)))
-        if self.builder.loss is Loss.UNMARKED:
+        if self.builder.loss is Loss.UNMARKED and self.layout.variant != UNKNOWN_FORM:
             return measurements
         for index, sequence in enumerate(measurements.sequences):
             sequence.labels = labels = _part(answers, index, 1)
@@ -76,7 +78,7 @@ class AskedMeasurer(Measurer):
             columns = measurements.columns
             if index == 0:
                 measurements.supervise(runs, self.bounds.causal)
-            else:
+            elif index < len(names):
                 longest = columns["length"]
                 columns |= {"answer_end": longest, "longest_answer": longest - columns["answer_start"]}
         return measurements
@@ -88,8 +90,8 @@ class AskedMeasurer(Measurer):
                 example = self.builder.build(unpack_json(row, self.layout))
             except RowFault:
                 continue  # Whether it can be read is for the trainer to say.
-            if example.flags & Flag.EMPTY_ANSWER:
-                measurements.fault({index: example.detail}, Flag.EMPTY_ANSWER)
+            if flags := example.flags & (Flag.EMPTY_ANSWER | Flag.MALFORMED_CHAT):
+                measurements.fault({index: example.detail}, flags)
             if not example.own_text.strip():
                 measurements.flag(index, Flag.EMPTY)
             elif self._control_pattern.search(example.own_text):
@@ -103,5 +105,5 @@ class AskedMeasurer(Measurer):
 
 def _part(answers: list[Json], sequence: int, part: int) -> Ragged:
     """The ids (part 0) or labels (part 1) of one sequence. Where the trainer has no labels, it learns every id."""
-    pairs = (answer["sequences"][sequence] if "sequences" in answer else (b"", None) for answer in answers)
+    pairs = (next(iter(answer.get("sequences", ())[sequence:]), (b"", None)) for answer in answers)
     return Ragged.of([np.frombuffer(pair[part] or pair[0], np.int64) for pair in pairs])

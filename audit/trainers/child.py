@@ -70,6 +70,21 @@ class Launch:
     script: str  # in inside/
     variables: dict[str, str]
     setup: Json
+    tested_version: str
+
+    def unusable(self, cause: str) -> AuditError:
+        return AuditError(
+            f"{self.title} in {self.python} could not be asked ({cause}). Its functions have moved, or its "
+            f"installation is broken. Install version {self.tested_version}, or pass --python none for estimates."
+        )
+
+    def check(self, loaded: Json) -> Json:
+        if cause := loaded.get("moved"):
+            raise self.unusable(cause)
+        if cause := loaded.get("refused"):
+            remedy = " If you trust that code, pass --trust-remote-code." if "trust_remote_code" in cause else ""
+            raise AuditError(f"{self.title} cannot prepare this config: {cause.rstrip('.')}.{remedy}")
+        return loaded
 
 
 class Child:
@@ -162,7 +177,10 @@ class Children:
     def encode(self, dataset: str, rows: list[Row]) -> list[Json]:
         child, description = self._take()
         try:
-            encoded: list[Json] = child.ask({"dataset": dataset, "rows": rows})["rows"]
+            reply = child.ask({"dataset": dataset, "rows": rows})
+            if cause := reply.get("moved"):
+                raise self._launch.unusable(cause)
+            encoded: list[Json] = reply["rows"]
         except BaseException as error:
             self._idle.put(error if isinstance(error, AuditError) else AuditError("The run was stopped."))
             raise
@@ -189,6 +207,6 @@ class Children:
 
     def _load(self, child: Child) -> None:
         try:
-            self._idle.put((child, child.ask({"setup": self._launch.setup})))
+            self._idle.put((child, self._launch.check(child.ask({"setup": self._launch.setup}))))
         except AuditError as error:
             self._idle.put(error)

@@ -207,6 +207,6 @@ def _offender(offender: Offender, pieces: list[LocatedPiece], quote: Quote | Non
         "target_length": offender.target_length,
         "max_id": offender.max_id,
         "findings": names,
-        "detail": offender.detail if with_text or "template-error" not in names else None,
+        "detail": offender.detail if with_text or {"template-error", "trainer-rejects"}.isdisjoint(names) else None,
         "excerpt": quote.excerpt if quote and with_text else None,
     }

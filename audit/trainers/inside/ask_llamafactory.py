@@ -25,7 +25,7 @@ def _arguments(kind: Any, values: dict[str, Any]) -> Any:
 
 class Preparation:
     def __init__(self, setup: dict[str, Any]) -> None:
-        values = setup["values"] | {"cutoff_len": _NO_LIMIT, "packing": False, "neat_packing": False}
+        values = setup["values"] | {"cutoff_len": _NO_LIMIT, "packing": False, "neat_packing": False, "val_size": 0}
         model, self._data = _arguments(ModelArguments, values), _arguments(DataArguments, values)
         loaded = load_tokenizer(model)
         self.tokenizer = loaded["tokenizer"]

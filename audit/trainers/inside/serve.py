@@ -18,6 +18,7 @@ import runpy
 import sys
 import threading
 import time
+import traceback
 from array import array
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,10 @@ class Server:
         }
 
     def encode(self, dataset: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        return {"rows": [self._encode_row(dataset, row) for row in rows]}
+        try:
+            return {"rows": [self._encode_row(dataset, row) for row in rows]}
+        except Exception as error:
+            return {"moved": _described(error)}
 
     def _encode_row(self, dataset: str, row: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -76,11 +80,16 @@ class Server:
                 [None if part is None else array("q", part).tobytes() for part in sequence]
                 for sequence in encoded["sequences"]
             ]
-        except (MemoryError, ImportError):
-            raise  # No fault of the row's.
         except Exception as error:
+            if isinstance(error, (MemoryError, ImportError)) or self._is_a_wrong_call(error):
+                raise  # No fault of the row's.
             return {"rejected": f"raises {_described(error)}"}
         return {**encoded, "sequences": packed}
+
+    def _is_a_wrong_call(self, error: Exception) -> bool:
+        """Whether our own file called a function that has moved, or whose arguments have changed."""
+        is_ours = traceback.extract_tb(error.__traceback__)[-1].filename == self._script
+        return is_ours and ("argument" in str(error) or str(error).startswith("module "))
 
 
 def _exit_with(parent: int) -> None:
