@@ -7,7 +7,7 @@ from audit.core.errors import AuditError, FindingsError
 from audit.core.version import __version__
 
 if TYPE_CHECKING:
-    from audit.api import fix, model_limits, scan
+    from audit.api import fix, model_limits, scan, scan_trainer
     from audit.model.limits import ModelLimits
     from audit.run.results import Finding, FixResult, ScanResult
 
@@ -22,11 +22,12 @@ __all__ = [
     "fix",
     "model_limits",
     "scan",
+    "scan_trainer",
 ]
 
 # Imported on first use, so that `audit --help` does not wait for Arrow.
 _HOMES = {
-    **dict.fromkeys(("scan", "fix", "model_limits"), "audit.api"),
+    **dict.fromkeys(("scan", "scan_trainer", "fix", "model_limits"), "audit.api"),
     **dict.fromkeys(("ScanResult", "FixResult", "Finding"), "audit.run.results"),
     "ModelLimits": "audit.model.limits",
 }

@@ -7,8 +7,9 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from audit.core.progress import Progress
 from audit.model.limits import ModelLimits
-from audit.run.calls import fix_with, limits_of, scan_with
+from audit.run.calls import fix_with, limits_of, scan_live_trainer, scan_with
 from audit.run.inheritance import USUAL_OUT, PathLike
+from audit.run.python_data import STREAM_ROWS, FormattingFunction
 from audit.run.results import FixResult, ScanResult
 
 
@@ -53,14 +54,38 @@ class Options(TypedDict, total=False):
     ignore: str | Sequence[str]
 
 
-def scan(dataset: Any, *, out: PathLike | None = USUAL_OUT, **options: Unpack[Options]) -> ScanResult:
+def scan(
+    dataset: Any,
+    *,
+    out: PathLike | None = USUAL_OUT,
+    formatting_func: FormattingFunction | None = None,
+    stream_rows: int = STREAM_ROWS,
+    **options: Unpack[Options],
+) -> ScanResult:
     """Measures every example of `dataset` against the model's limits.
 
     `dataset` is a path, glob or URL, a list of them, a `datasets.Dataset` or `DatasetDict`, or an Arrow or
     Polars table. The report is written to `out`; with None, to a folder that lasts as long as the result.
     By default `out` is AUDIT_OUT, or the settings file's, or else audit-report.
+
+    `formatting_func` turns one row into the text to measure. Of a stream, the first `stream_rows` are taken.
     """
-    return scan_with(dataset, out, options, Progress())
+    return scan_with(dataset, out, options, Progress(), formatting=formatting_func, stream_rows=stream_rows)
+
+
+def scan_trainer(
+    trainer: Any,
+    *,
+    out: PathLike | None = USUAL_OUT,
+    stream_rows: int = STREAM_ROWS,
+    ignore: str | Sequence[str] | None = None,
+    excerpts: bool | None = None,
+) -> ScanResult:
+    """Checks the batches that a `transformers.Trainer` would feed its model, and leaves the trainer as it was.
+
+    Its prepared datasets go through its own collator, on the CPU. Of a stream, the first `stream_rows` are taken.
+    """
+    return scan_live_trainer(trainer, out, {"ignore": ignore, "excerpts": excerpts}, stream_rows)
 
 
 def fix(

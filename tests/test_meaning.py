@@ -55,6 +55,7 @@ def metadata(seed):
         "quality_score": chance.random(),
         "tags": chance.sample(["sea", "fog", "boats", "tides"], chance.randint(1, 3)),
         "embedding": [chance.random() for _ in range(16)],
+        "topic": "card_arrival_estimate",
         "size": [240, 320],
         "meta": {"year": 1990 + seed, "page": chance.randint(1, 40), "views": chance.randint(41, 300)},
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,15 @@ from audit.model.limits import ModelLimits, read_facts
 from audit.report.schema.scan import ScanReport
 from audit.run.chosen_model import ChosenModel
 from audit.run.inheritance import PathLike, last_scan, report_folder, scan_to_follow
-from audit.run.plan import make_plan
+from audit.run.plan import Plan, make_plan
+from audit.run.python_data import (
+    STREAM_ROWS,
+    FormattingFunction,
+    store_formatted,
+    store_streams,
+    stream_doubts,
+    streams_of,
+)
 from audit.run.results import FixResult, ScanResult
 from audit.run.scan import run_scan
 from audit.runtime.output_folder import default_output
@@ -57,23 +65,51 @@ def _split_off_tokenizer(given: Mapping[str, Any]) -> tuple[Json, Any]:
 
 
 def scan_with(
-    dataset: Any, out: PathLike | None, given: Mapping[str, Any], progress: Progress, model: ChosenModel | None = None
+    dataset: Any,
+    out: PathLike | None,
+    given: Mapping[str, Any],
+    progress: Progress,
+    model: ChosenModel | None = None,
+    formatting: FormattingFunction | None = None,
+    stream_rows: int = STREAM_ROWS,
 ) -> ScanResult:
     if misplaced := given.keys() & vars(FixSettings()).keys():
         raise AuditError(f"{min(misplaced)} is an option of fix, not of scan.")
     options, tokenizer = _split_off_tokenizer(given)
-    with explained_failures():
+    with explained_failures(), ExitStack() as stack:
         settings, _ = resolve(options)
-        out = report_folder(out)
-        scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
-        folder = scratch.name if scratch else storage.absolute(out or ".")
-        with _as_paths(dataset) as (paths, was_in_memory):
-            plan = make_plan(paths, settings, tokenizer, model=model)
-            if was_in_memory:
-                plan.source.skipped.clear()  # These are only the files that saving it made.
-            # No command can name an object in memory, or a report that will be gone.
-            plan = replace(plan, in_memory=was_in_memory or tokenizer is not None or scratch is not None)
-            return run_scan(plan, folder, progress, scratch)
+        doubts: dict[str, str] = {}
+        if streams := streams_of(dataset):
+            dataset = _scratch_folder(stack)
+            doubts = stream_doubts(store_streams(streams, stream_rows, dataset), stream_rows)
+        paths, was_in_memory = stack.enter_context(_as_paths(dataset))
+        if formatting:
+            store_formatted(paths, settings, formatting, texts := _scratch_folder(stack))
+            paths, settings = [texts], replace(settings, column=(), template=None, field=None, encoding=None)
+        plan = make_plan(paths, settings, tokenizer, model=model)
+        plan.context.trainer.doubts |= doubts
+        if was_in_memory:
+            plan.source.skipped.clear()  # These are only the files that saving it made.
+        return _scan(plan, out, progress, bool(was_in_memory or streams or formatting) or tokenizer is not None)
+
+
+def scan_live_trainer(trainer: Any, out: PathLike | None, given: Mapping[str, Any], stream_rows: int) -> ScanResult:
+    from audit.run.scan_trainer import plan_for_trainer
+
+    with explained_failures(), ExitStack() as stack:
+        return _scan(plan_for_trainer(trainer, given, stream_rows, _scratch_folder(stack)), out, Progress(), True)
+
+
+def _scratch_folder(stack: ExitStack) -> str:
+    return stack.enter_context(tempfile.TemporaryDirectory(prefix="audit-"))
+
+
+def _scan(plan: Plan, out: PathLike | None, progress: Progress, from_objects: bool) -> ScanResult:
+    out = report_folder(out)
+    scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
+    folder = scratch.name if scratch else storage.absolute(out or ".")
+    # No command can name an object in memory, or a report that will be gone.
+    return run_scan(replace(plan, in_memory=from_objects or scratch is not None), folder, progress, scratch)
 
 
 def _scan_to_inherit(

@@ -111,7 +111,9 @@ class ChosenModel:
         if given in tokenizer.chat_templates:
             return {"default": tokenizer.chat_templates[given]}
         if given and not os.path.isfile(given):
-            raise AuditError(f"--chat-template takes a file, and there is none at {given[:200]}.")
+            if "{{" in given:
+                return {"default": given}
+            raise AuditError(f"--chat-template takes a file or a template's text, and there is no file {given[:200]}.")
         if given:
             return {"default": Path(given).read_text(encoding="utf-8-sig", errors="replace")}
         if self.files and not self.settings.tokenizer and self.live is None and (own := processor_template(self.files)):

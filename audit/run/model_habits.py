@@ -28,7 +28,7 @@ def with_model_habits(bounds: Bounds, model: ChosenModel, tokenizer: TokenizerSp
         bounds,
         stop_ids=tuple(sorted(stop_ids)) if generates else (),
         output_rows=facts.output_rows if generates and not resized else None,
-        untrained_ids=tuple(untrained),
+        untrained_ids=(*bounds.untrained_ids, *untrained),
     )
 
 

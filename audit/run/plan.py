@@ -18,7 +18,7 @@ from audit.core.quoting import listed
 from audit.core.records import Bounds, FileNote, Layout, sentences
 from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
-from audit.formats.discovery import Source, base_folder
+from audit.formats.discovery import Source, base_folder, discover
 from audit.formats.inspection import Inspection, inspect
 from audit.formats.loader_notes import notes_from_first_rows
 from audit.formats.selection import select
@@ -81,8 +81,9 @@ def make_plan(
     live_tokenizer: Any = None,
     only: Callable[[DataFile], bool] | None = None,
     model: ChosenModel | None = None,
+    trainer: Trainer | None = None,
 ) -> Plan:
-    trainer, source = trainer_and_source(paths, settings)
+    trainer, source = (trainer, discover(paths)) if trainer else trainer_and_source(paths, settings)
     select(source, settings.config, settings.split)
     set_apart_label_files(source)
     model = _chosen_model(model, trainer.settings, paths, live_tokenizer)

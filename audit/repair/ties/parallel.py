@@ -48,7 +48,8 @@ def _items(value: Any) -> list[Any]:
     """A list; or tags in one string, as in `O O B-PER` or `0010`."""
     if isinstance(value, str) and len(value) >= _TOO_LONG_FOR_CHANCE:
         parts = value.replace(",", " ").split()
-        parts = parts if len(parts) > 1 else list(value)
+        if len(parts) < 2:
+            return list(value) if len(set(value)) <= _FEW else []
         return parts if Counter(parts).most_common(1)[0][1] * 5 >= len(parts) > 5 else []
     return value if isinstance(value, list) else []
 

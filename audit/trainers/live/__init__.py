@@ -1,0 +1,1 @@
+"""A `transformers.Trainer` that exists in this process. It is only ever asked, so nothing here imports torch."""

@@ -1,0 +1,80 @@
+"""The collated rows of a live trainer, stored and then measured as any other stored ids are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from audit.core.measurements import Measurements, SequenceIds
+from audit.core.records import ANSWER_POSITIONS, Bounds, Flag, Layout, Row
+from audit.core.settings import Settings
+from audit.formats.base import Batch, ragged_from_lists
+from audit.formats.inspection import Inspection
+from audit.measure.base import Measurer
+from audit.measure.stored import StoredMeasurer
+from audit.shapes.detection.header import Request
+from audit.shapes.tokens import Tokens
+from audit.trainers.base import Toolkit, Trainer
+from audit.trainers.live.batches import PER_TOKEN
+
+_IDS = pa.list_(pa.int64())
+_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("input_ids", *PER_TOKEN, "decoder_input_ids"), _IDS),
+        **dict.fromkeys(("label", *ANSWER_POSITIONS), pa.int64()),
+        "others": pa.list_(_IDS),  # the row's further sequences
+        "rejection": pa.string(),
+    }
+)
+_ROWS_A_GROUP = 1024
+
+
+def store(rows: Iterable[Row], path: str) -> set[str]:
+    """Returns the columns that any row fills."""
+    filled: set[str] = set()
+    remaining = iter(rows)
+    with pq.ParquetWriter(path, _SCHEMA) as writer:
+        while group := list(islice(remaining, _ROWS_A_GROUP)):
+            filled.update(*group)
+            writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
+    return filled
+
+
+class LiveTrainer(Trainer):
+    """`filled` has the columns of each file, and `untrained_ids` are the live embedding's."""
+
+    def __init__(self, settings: Settings, filled: dict[str, set[str]], untrained_ids: tuple[int, ...]) -> None:
+        super().__init__(settings)
+        self._filled, self._untrained_ids = filled, untrained_ids
+
+    def layout(self, found: Inspection, request: Request) -> Layout:
+        wanted = {"input_ids", "others", "rejection", *self._filled[found.file.name]}
+        roles = {name: name for name in _SCHEMA.names if name in wanted}
+        if request.encoder_decoder and "labels" in roles:
+            roles["target_ids"] = roles.pop("labels")
+        return Layout(Tokens.name, roles, parallel=tuple(name for name in PER_TOKEN if name in roles))
+
+    def bounded(self, bounds: Bounds) -> Bounds:
+        return replace(bounds, untrained_ids=self._untrained_ids)
+
+    def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
+        return _CollatedMeasurer(layout, toolkit.bounds, toolkit.engine)
+
+
+class _CollatedMeasurer(StoredMeasurer):
+    def _measure(self, batch: Batch) -> Measurements:
+        measurements = super()._measure(batch)
+        others = [own or [] for own in batch.values("others")]
+        for index in range(max(map(len, others))):
+            ids = ragged_from_lists("others", [own[index] if index < len(own) else None for own in others])
+            measurements.add(SequenceIds(f"sequence {index + 2}", ids))
+        if len(measurements.sequences) == 2 and not measurements.target:
+            first, second = (sequence.ids for sequence in measurements.sequences)
+            same = (first.common_prefix(second) == first.lengths) & (first.lengths == second.lengths)
+            measurements.flag(same & (batch.id_lists("completion_mask").lengths > 0), Flag.SAME_SIDES)
+        measurements.fault({row: why for row, why in enumerate(batch.values("rejection")) if why}, Flag.REJECTED)
+        return measurements
