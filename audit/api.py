@@ -99,6 +99,7 @@ def fix(
     cut_answers: bool | None = None,
     copy_column: str | Sequence[str] | None = None,
     drop_rule: str | Sequence[str] | None = None,
+    remap_labels: str | Sequence[str] | None = None,
     allow_loss: bool | None = None,
     emit: Literal["rows", "ids"] | None = None,
     format: Literal["parquet", "arrow", "jsonl"] | None = None,
@@ -117,6 +118,7 @@ def fix(
         "format": format,
         "copy_column": copy_column,
         "drop_rule": drop_rule,
+        "remap_labels": remap_labels,
         "allow_loss": allow_loss,
         **options,
     }

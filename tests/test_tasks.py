@@ -321,3 +321,50 @@ def test_labels_counted_from_one_are_named_as_such():
     result = scan_rows([{"text": f"story {n}", "label": 1 + n % 3} for n in range(7)], model=BERT, num_labels=3)
     assert "from 1 to 3, where 0 to 2" in message(result, "label-out-of-range")
     assert "1 (3), 2 (2), 3 (2)" in str(result)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])
+def test_labels_are_remapped_only_when_asked(kind):
+    rows = [{"text": prose(size, size), "label": label} for size, label in ((3, 1), (90, 2), (4, 3), (5, 0))]
+    write_jsonl("data.jsonl", rows), write_csv(rows), pq.write_table(pa.Table.from_pylist(rows), "data.parquet")
+    options = {"strategy": "truncate", "num_labels": 3, "overwrite": True, "output": "fixed"} | SMALL
+    result = audit.fix(f"data.{kind}", remap_labels=["1=0", "2=1", "3=2"], **options)
+    assert result.changes["action"].to_list() == ["relabelled", "truncated", "relabelled"]
+    assert (result.kept, result.changed) == (1, 3) and result.changes["reason"][2] == "changed the label '3' to '2'"
+    audit.fix("fixed", format="jsonl", **options | {"output": "rows"})
+    assert [int(row["label"]) for row in read_jsonl("rows/data.jsonl")] == [0, 1, 2, 0]
+    with pytest.raises(audit.AuditError, match="OLD=NEW"):
+        audit.fix(f"data.{kind}", remap_labels="3", **options)
+
+
+def test_a_stray_tag_is_remapped_in_every_chunk():
+    row = tagged(90, names=True)
+    write_jsonl("data.jsonl", [row | {"ner_tags": [tag.replace("B-LOC", "B-loc") for tag in row["ner_tags"]]}])
+    run(
+        "fix",
+        "data.jsonl",
+        "--strategy=chunk",
+        f"--model={BERT}",
+        "--max-length=32",
+        "--remap-labels=B-loc=B-LOC",
+        "--output=fixed",
+    )
+    assert [tag for own in read_jsonl("fixed/data.jsonl") for tag in own["ner_tags"]] == row["ner_tags"]
+
+
+def test_the_sentence_beside_the_words_follows_a_cut():
+    row = tagged(90)
+    row["text"] = "  ".join(row["tokens"])
+    _, rows = fix_rows([row], "chunk", **SMALL)
+    assert len(rows) > 3 and all(own["text"] == "  ".join(own["tokens"]) for own in rows)
+    assert shape_read(scan_rows([row], out="for-gpt2")) == "text"
+
+
+def test_a_prompt_beside_choices_is_what_a_language_model_reads():
+    assert (
+        shape_read(scan_rows([{"prompt": "Fog?", "question": "Fog?", "choices": ["a", "b"], "answer": 1}])) == "prompt"
+    )
+
+
+def test_a_sound_judged_chat_has_no_finding():
+    assert not scan_rows([{"messages": chat(2, 3, 4, 5), "label": False}], model=SMOL).findings

@@ -115,6 +115,7 @@ class Layout:
     misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
     variant: str = ""  # which of its ways the shape is built in, where the columns do not show it
     label_width: int | None = None  # of the first rows' labels, where they hold a value for each class
+    label_map: tuple[tuple[str, str], ...] = ()  # from --remap-labels: each old label with its new one
     # Known only once every row has been measured:
     head_classes: tuple[str, ...] = ()  # where there are more names than the head has rows: the commonest that fit
     has_unanswerable: bool = False  # whether any question of the split has no answer

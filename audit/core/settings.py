@@ -113,6 +113,9 @@ class FixSettings:
     drop_rule: tuple[str, ...] = _option(
         _REPAIR, list, "RULE", "Set aside the rows of this warning too. Repeatable.", ()
     )
+    remap_labels: tuple[str, ...] = _option(
+        _REPAIR, list, "OLD=NEW", "Give the rows of one class another label. Repeatable.", ()
+    )
     allow_loss: bool = _switch(_REPAIR, "Go on even if a whole class, or most of the dataset, is set aside.")
     emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
     format: str | None = _choice(_REPAIR, ("parquet", "arrow", "jsonl"), "Convert on the way out.")

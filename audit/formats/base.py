@@ -233,6 +233,7 @@ class Format(ABC):
     hides_in: tuple[str, ...] = ()  # the formats whose endings such a file may have
 
     holds_lists = True  # whether it can store any columns of ids
+    rewrites_labels = True  # whether a fix can give a row another label
     is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
     holds_only_text = False  # whether a number in it is read as text
     is_prose = False  # whether such a file may be mere notes, where tables lie beside it

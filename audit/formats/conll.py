@@ -130,6 +130,7 @@ class Conll(Format):
     endings = (".conll", ".conll03", ".iob", ".iob2", ".bio", ".bmes")
     hides_in = ("text", "tsv")
     holds_lists = False
+    rewrites_labels = False
 
     def _sampled(self, file: DataFile, options: ReadOptions) -> tuple[DataFile, list[_Sentence], list[list[bytes]]]:
         """The file with its delimiter, its first sentences, and those of their lines that have the usual width."""

@@ -18,6 +18,7 @@ class LabelledText(PlainText):
     name = "labelled-text"
     endings = ()
     loader = "text"
+    rewrites_labels = False
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file = super().probe(file, options)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from audit.core.errors import Refusal
 from audit.core.measurements import Measurements
 from audit.core.quoting import shortened
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Flag, Layout
@@ -25,6 +26,8 @@ def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_
     labels = batch.values(column)
     if column in layout.json_columns:
         labels = [unpack_json({column: label}, layout)[column] for label in labels]
+    if names := dict(layout.label_map):
+        labels = [remapped(label, names) for label in labels]
     measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
     measurements.classes.update(_class_counts(labels, layout))
     if not is_class:
@@ -37,6 +40,19 @@ def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_
         known = frozenset(layout.head_classes)
         faults = {row: fault for row, label in enumerate(labels) if (fault := _fault(_items(label), known))}
         measurements.fault(faults, Flag.BAD_LABEL)
+
+
+def remapped(label: Any, names: dict[str, str]) -> Any:
+    """A label keeps its type, since its column may have only one."""
+    if isinstance(label, list):
+        return [remapped(item, names) for item in label]
+    if type(label) not in (int, str) or (new := names.get(str(label))) is None:
+        return label
+    if isinstance(label, str):
+        return new
+    if not re.fullmatch(r"-?\d{1,18}", new):
+        raise Refusal(f"--remap-labels {label}={new}: the labels are stored as numbers. Give a whole number.")
+    return int(new)
 
 
 def is_name(label: object) -> bool:

@@ -16,6 +16,7 @@ from audit.measure.base import Measurer
 from audit.repair.around_media import keep_media
 from audit.repair.base import Outcome, Steps, Verdict, set_aside
 from audit.repair.cutter import Cutter
+from audit.repair.relabel import with_new_labels
 from audit.repair.shorten import shorten
 from audit.repair.split import split
 from audit.repair.ties.guard import Guard
@@ -94,10 +95,14 @@ class Repairer:
         self._chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(self._layout)
 
     def repair(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
-        """An outcome for each row that has a verdict, whose outputs hold only the cells that changed.
+        """An outcome for each row that has a verdict or a new label, whose outputs hold only the changed cells.
 
         `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
         """
+        outcomes = self._cut(batch, verdicts, lengths)
+        return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.label_map else outcomes
+
+    def _cut(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         wanted = [row for row, verdict in verdicts.items() if self._may_be_cut(verdict)]
         outcomes = {row: set_aside(_errors_of(verdict)) for row, verdict in verdicts.items()}
         if not wanted:

@@ -23,7 +23,7 @@ class Census:
         if len(self.classes) > MOST_COUNTED:  # So many labels are no classes.
             counts = {name: rows for name, rows in counts.items() if name in self.classes}
         self.classes.update(counts)
-        if _indexes_a_head(planned.layout):
+        if indexes_a_head(planned.layout):
             self._for_the_head.update({name: rows for name, rows in counts.items() if is_name(name)})
         elif UNANSWERABLE in counts:
             self._with_unanswerable.add(planned.piece.file.split)
@@ -38,20 +38,20 @@ class Census:
     def told_of_unanswerable(self, planned: PlannedPiece) -> PlannedPiece:
         if planned.piece.file.split not in self._with_unanswerable:
             return planned
-        return _with_layout(planned, replace(planned.layout, has_unanswerable=True))
+        return with_layout(planned, replace(planned.layout, has_unanswerable=True))
 
 
 def told_of_head(planned: PlannedPiece, classes: tuple[str, ...]) -> PlannedPiece:
-    if not _indexes_a_head(planned.layout):
+    if not indexes_a_head(planned.layout):
         return planned
-    return _with_layout(planned, replace(planned.layout, head_classes=classes))
+    return with_layout(planned, replace(planned.layout, head_classes=classes))
 
 
-def _indexes_a_head(layout: Layout) -> bool:
+def indexes_a_head(layout: Layout) -> bool:
     return "label" in layout.columns and shape_of(layout).label_is_class
 
 
-def _with_layout(planned: PlannedPiece, layout: Layout) -> PlannedPiece:
+def with_layout(planned: PlannedPiece, layout: Layout) -> PlannedPiece:
     """Work that was saved under the old layout does not serve the new one."""
     key = hashlib.sha256(ascii((planned.key, layout)).encode()).hexdigest()[:32]
     return replace(planned, layout=layout, key=key)

@@ -26,11 +26,13 @@ from audit.run.input_watch import InputWatch
 from audit.run.losses import refuse_heavy_loss
 from audit.run.measure_all import MeasuredDataset, measure_all
 from audit.run.media import carry, media_to_carry
+from audit.run.piece.located import LocatedPiece
 from audit.run.piece.output import output_file
 from audit.run.piece.parts import adopt
 from audit.run.piece.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.run.plan import Plan
 from audit.run.refusals import check_settings, refuse_empty, refuse_faults
+from audit.run.remapping import with_remapped_labels
 from audit.run.same_ids import dataset_findings
 from audit.run.siblings.follow import InStep, siblings_in_step
 from audit.run.summary.manifest import FixTally, fix_manifest
@@ -46,6 +48,7 @@ def run_fix(
 ) -> Manifest:
     settings = plan.context.trainer.fix_settings(settings)
     check_settings(plan, settings)
+    plan = with_remapped_labels(plan, settings)
     plan = replace(plan, context=replace(plan.context, bounds=_bounds_of_the_output(plan, settings)))
     folder = OutputFolder(output, overwrite)
     configured = (path for dataset in plan.context.trainer.datasets for path in dataset.paths if os.path.isdir(path))
@@ -145,6 +148,15 @@ def _siblings(
     return siblings_in_step(plan.source, rows, changed, settings.copy_column)
 
 
+def _files_to_mend(plan: Plan, pieces: list[LocatedPiece], executor: PieceExecutor) -> set[str]:
+    """The others are copied as they are."""
+    unindexed = {
+        file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
+    }
+    counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
+    return unindexed | {own.planned.piece.file.name for own, errors in counts if errors or own.planned.layout.label_map}
+
+
 def _repair(
     plan: Plan,
     settings: FixSettings,
@@ -160,11 +172,7 @@ def _repair(
         # What is set aside in one piece now depends on every other.
         identity = hashlib.sha256(ascii((identity, [planned.key for planned in plan.pieces])).encode()).hexdigest()
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}
-    unindexed = {
-        file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
-    }
-    counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
-    rewritten = converted | unindexed | {piece.planned.piece.file.name for piece, errors in counts if errors}
+    rewritten = converted | _files_to_mend(plan, pieces, executor)
     tasks = []
     for located in pieces:
         name = located.planned.piece.file.name

@@ -55,7 +55,8 @@ def _refuse_a_lost_class(tally: FixTally, head: int | None, cause: str) -> None:
     if head and lost and classes.keys() == {class_key(label) for label in range(1, head + 1)}:
         raise Refusal(
             f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
-            f"would be set aside. Subtract 1 from each label. {_WAY_ON}"
+            f"would be set aside. Subtract 1 from each label, as with --remap-labels 1=0 "
+            f"--remap-labels 2=1 and so on. {_WAY_ON}"
         )
     if lost and classes[lost[0]] >= _FEWEST_FOR_A_CLASS:
         raise Refusal(

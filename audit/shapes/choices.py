@@ -45,7 +45,7 @@ class Choices(Shape):
         return found if "choices" in found else found | _numbered_choices(header)
 
     def is_suggested(self, header: Header, found: Found) -> bool:
-        has_start = "context" in found or "question" in found
+        has_start = ("context" in found or "question" in found) and not header.feeds_a_language_model
         return "choices" in found and has_start and ("choices" in header.given or not header.request.encoder_decoder)
 
     def layout(self, header: Header, found: Found) -> Layout:

@@ -52,7 +52,7 @@ class Embedding(Shape):
             return True
         if request.embeds and not request.has_head:
             return not header.given or "text_pair" in header.given
-        if header.given or not header.usual(ANCHOR):
+        if header.given or header.feeds_a_language_model or not header.usual(ANCHOR):
             return False
         second = plain_name(found["positive"].name)
         is_scored = "score" in found and (second != "sentence2" or found["score"].name.startswith("score"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from audit.core.errors import EmptyRow
+from audit.core.errors import EmptyRow, RowFault
 from audit.core.records import Layout, Row
 from audit.shapes.builder import Builder, Example, Formatting, Loss, Shown
 from audit.shapes.chat import Chat, ChatBuilder
@@ -63,6 +63,8 @@ class _LabelledBuilder(_JudgedBuilder):
     def build(self, row: Row) -> Example:
         if row[self._judge] is None:
             raise EmptyRow(f"{self._judge} is null or missing")
+        if isinstance(row[self._judge], list | dict | float):
+            raise RowFault(f"{self._judge} is {type(row[self._judge]).__name__}, not true or false")
         messages, variables = self.conversation(row, "messages"), self.variables(row)
         *prompt, last = messages
         text = self.chat.render(messages, variables)

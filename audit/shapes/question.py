@@ -43,7 +43,7 @@ class Question(Shape):
 
     def is_suggested(self, header: Header, found: Found) -> bool:
         """An encoder-decoder writes its answer, from a prompt that only the user knows."""
-        if not super().is_suggested(header, found):
+        if not super().is_suggested(header, found) or header.feeds_a_language_model:
             return False
         answers = found["answers"]
         is_json = answers.as_json and str(answers.outline).startswith(('{"', '[{"'))

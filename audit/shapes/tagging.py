@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 
 import numpy as np
 
@@ -26,10 +26,12 @@ from audit.tokenizing.engine import Engine
 WORDS = Role("words", ("tokens", "words", "text", "sentence"), ("texts",))
 _ONLY_FOR_WORDS = ("ner_tags", "ner", "ner_labels", "pos_tags", "upos", "chunk_tags", "slots")
 TAGS = Role("label", (*_ONLY_FOR_WORDS[:3], "tags", "labels", "label", *_ONLY_FOR_WORDS[3:], "pos"), ("ids", "texts"))
+_SENTENCE = Role("sentence", ("text", "sentence", "full_text"), ("text",))  # the words again, in one string
 # Other lists of numbers, and a word's `head`, may point at words. A cut would leave those wrong.
 _TAG_NAME = re.compile(r"(.*_)?(tags?|labels?|ner|[ux]?pos|chunks?|masks?|weights?|bbox(es)?|boxes|spaces?|whitespace)")
 _POINTER_NAME = re.compile(r"(.*_)?(heads?|deps|ids?|idx|spans?|offsets?|starts?|ends?|coref)")
 _PART_OF_SPEECH = re.compile(r"(.*_)?[ux]?pos(_.*)?")
+_VISIBLE = re.compile(r"\S")
 # The types whose tokenizer transformers' script loads with `add_prefix_space`.
 _SPACED_TYPES = ("bloom", "deberta", "gpt2", "roberta")
 _SPACED = "a space before each word"
@@ -52,12 +54,16 @@ class Tagging(Shape):
         if not super().is_suggested(header, found):
             return False
         words, tags = found["words"], found["label"]
+        if header.feeds_a_language_model:
+            return False
         return "words" in header.given or plain_name(tags.name) in _ONLY_FOR_WORDS or _is_as_long(tags, words)
 
     def layout(self, header: Header, found: Found) -> Layout:
         words = found["words"]
         others = [column for column in header.free if column not in found.values() and _follows(column, words)]
         found = {role: _as_list(column) for role, column in found.items()}
+        if sentence := header.usual(_SENTENCE):
+            found["sentence"] = sentence
         return replace(
             layout_of(self.name, found),
             paths={"words": (EVERY_ITEM,)},
@@ -155,6 +161,13 @@ class TaggingBuilder(Builder):
         return [name for name in self.layout.names if isinstance(row[name], list) and len(row[name]) == size]
 
     def why_not_cut(self, row: Row) -> str | None:
+        name = self.columns.get("sentence")
+        if (
+            name
+            and row[name]
+            and not (isinstance(row[name], str) and _letters([row[name]]) == _letters(self._words(row)))
+        ):
+            return f"{name} does not spell out the words, so it cannot follow a cut"
         odd = [name for name in self.layout.parallel if row[name] and name not in self._lists(row)]
         return f"{odd[0]} does not have one value for each word, so it cannot follow a cut" if odd else None
 
@@ -177,7 +190,10 @@ class TaggingBuilder(Builder):
         [(passage, (start, stop))] = cuts
         starts = _word_starts(self._words(row))
         kept = slice(bisect_left(starts, start), None if stop == len(passage.text) else bisect_left(starts, stop))
-        return row | {name: row[name][kept] for name in self._lists(row)}
+        changed = row | {name: row[name][kept] for name in self._lists(row)}
+        if (name := self.columns.get("sentence")) and row[name]:
+            changed[name] = _part_of_sentence(row[name], self._words(row), kept)
+        return changed
 
     def targets(self, rows: list[Row], measurements: Measurements) -> dict[str, Ints | Ragged]:
         tags = list(chain.from_iterable(row[self.columns["label"]] for row in rows))
@@ -203,6 +219,17 @@ class TaggingBuilder(Builder):
 
 def _word_starts(words: list[str]) -> list[int]:
     return list(accumulate((len(word) + 1 for word in words[:-1]), initial=0))
+
+
+def _letters(texts: list[str]) -> str:
+    return "".join("".join(texts).split())
+
+
+def _part_of_sentence(sentence: str, words: list[str], kept: slice) -> str:
+    """The two differ only in their spaces."""
+    skipped, size = len(_letters(words[: kept.start])), len(_letters(words[kept]))
+    places = [found.start() for found in islice(_VISIBLE.finditer(sentence), skipped, skipped + size)]
+    return sentence[places[0] : places[-1] + 1] if places else ""
 
 
 def _word_runs(measurements: Measurements) -> Runs:

@@ -61,7 +61,7 @@ def _counts(counts: Counter[str]) -> RowCounts:
     return {
         "rows": counts["rows"],
         "kept": counts["kept"],
-        "changed": counts["truncated"] + counts["chunked"],
+        "changed": counts["truncated"] + counts["chunked"] + counts["relabelled"],
         "dropped": counts["dropped"],
         "output_rows": counts["output_rows"],
     }
@@ -122,6 +122,11 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
             left_out := sorted(plan.source.unselected),
             f"The output leaves out what --config or --split did not choose: {listed(left_out, 3)}.",
         ),
+        (
+            settings.remap_labels,
+            f"Labels were remapped ({listed(settings.remap_labels)}); {counted(tally.counts['relabelled'], 'row')} "
+            "changed in no other way. Check any list of class names that goes with the data.",
+        ),
         (emptied, f"Every row of {listed(emptied, 3)} was set aside."),
         (plan.context.bounds.packed, "With --packed, long rows are no error, and were left as they are."),
         (
@@ -155,7 +160,7 @@ def _notes_on_cuts(plan: Plan, settings: FixSettings, tally: FixTally) -> list[t
         ),
         *((cut_ends, shape.note_on_cut_ends) for shape in shapes),
         (
-            _counts(tally.counts)["changed"] and has_stored_ids and plan.context.tokenizer is None,
+            tally.counts["truncated"] + tally.counts["chunked"] and has_stored_ids and plan.context.tokenizer is None,
             "No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.",
         ),
     ]

@@ -61,6 +61,12 @@ class Header:
     def is_classified(self) -> bool:
         return "label" in self.given or (self.request.classifies and self.usual(LABEL) is not None)
 
+    @property
+    def feeds_a_language_model(self) -> bool:
+        """Its trainer reads a `text` or `prompt` column, whatever other task's columns lie beside that."""
+        has_text = self.named("text", "text") or self.named("prompt", "text", "messages")
+        return not (self.request.classifies or self.given) and has_text is not None
+
     def named(self, name: str, *kinds: str) -> Column | None:
         return find_column([column for column in self.free if not kinds or column.kind in kinds], name)
 
