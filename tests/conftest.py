@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,6 +19,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# A job in the background inherits a Ctrl-C that is ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import pytest
 import audit
 from tests.helpers import BERT, GPT2, SMOL, T5, XLMR, counts, encode, fix_checked, fix_rows, scan_rows
 
+CUT = {"answer-cut-off", "no-stop-token"}
 GSM = {"column": {"source": "question", "target": "answer"}}
 
 
@@ -15,18 +16,25 @@ GSM = {"column": {"source": "question", "target": "answer"}}
     [
         ("gsm8k", GPT2, {"column": "text=answer"}, 128, (1319, 128972, 302, 272), set()),
         ("gsm8k", T5, GSM, 128, (1319, 80180, 189, 19), {"unknown-tokens"}),
-        ("banking77", BERT, {}, 32, (3080, 46414, 82, 134), set()),
+        ("banking77", BERT, {}, 32, (3080, 46414, 82, 134), {"duplicate-example"}),
         (
             "humaneval",
             GPT2,
             {"column": "completion=canonical_solution"},
             512,
             (164, 44036, 1141, 9),
-            {"answer-cut-off"},
+            CUT,
         ),
         ("books", GPT2, {"sample_by": "file"}, 1024, (2, 128558, 78412, 2), set()),
-        ("openai_toy_chat", SMOL, {}, 512, (5, 8276, 8033, 1), {"answer-cut-off"}),
-        ("glaive_toolcall_en", SMOL, {}, 512, (300, 142069, 11632, 97), {"answer-cut-off", "template-drops-content"}),
+        ("openai_toy_chat", SMOL, {}, 512, (5, 8276, 8033, 1), CUT),
+        (
+            "glaive_toolcall_en",
+            SMOL,
+            {},
+            512,
+            (300, 142069, 11632, 97),
+            {*CUT, "template-drops-content", "duplicate-example"},
+        ),
     ],
 )
 def test_figures_and_no_false_alarms(data, name, model, options, limit, figures, others):

@@ -98,7 +98,7 @@ def test_supervised_tokens_are_counted_after_the_shift():
 def test_other_tables():
     good = {"input_ids": [5, 6], "labels": [-100, 6], "token_type_ids": [0, 1], "attention_mask": [1, 1]}
     changes = [{}, {"labels": [5, 30522]}, {"labels": [-1, 6]}, {"token_type_ids": [0, 2]}, {"attention_mask": [1]}]
-    result = scan_rows([good | change for change in changes], model=BERT)
+    result = scan_rows([good | change for change in changes], model=BERT, ignore="duplicate-example")
     assert result.examples["findings"].to_list() == [
         [],
         ["label-out-of-range"],

@@ -121,7 +121,7 @@ def test_preference_in_messages():
 
 
 def test_faults_of_single_chats():
-    rows = [chat(2, 2), chat(2), [{"role": "user"}], [], [{"content": "a"}], "text", chat(2, 2)]
+    rows = [chat(2, 2), chat(2), [{"role": "user"}], [], [{"content": "a"}], "text", chat(2, 3)]
     found = scan_rows([{"messages": row} for row in rows], model=SMOL).examples["findings"].to_list()
     assert found == [
         [],

@@ -60,7 +60,8 @@ def test_cut_short_megatron(ending):
 def test_internevo():
     write_internevo("a.bin", [[-1, -2, 3], [-5, *range(10, 29)], [1, -60000, 2]])
     result = audit.scan("a.bin", model=GPT2)
-    assert counts(result) == {"id-out-of-range": 1} and result.examples["max_id"].to_list() == [3, 28, 60000]
+    assert counts(result) == {"id-out-of-range": 1, "no-stop-token": 2}
+    assert result.examples["max_id"].to_list() == [3, 28, 60000]
     fix_checked("a.bin", "chunk", max_length=10)
     write_internevo("expected.bin", [[-1, -2, 3], [-5, *range(10, 19)], list(range(19, 29))])
     assert read_jsonl("fixed/a.bin") == read_jsonl("expected.bin")

@@ -21,7 +21,7 @@ def _positions_of(ids: Ragged, wanted: tuple[int, ...]) -> Ints:
 def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) -> None:
     """Where each row's first supervised stop token lies: NEVER if it has none, and 0 if it needs none."""
     ids, runs = measurements.ids, measurements.sequences[0].runs
-    if runs is None or not bounds.stop_ids or bounds.labels_are_classes:
+    if runs is None or "supervised_tokens" not in measurements.columns or not bounds.stop_ids:
         return
     stops = _positions_of(ids, bounds.stop_ids)
     stops = stops[_are_supervised(stops, ids, runs)]

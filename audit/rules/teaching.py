@@ -24,7 +24,7 @@ def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     if "first_stop" not in rows:
         return None
     cuts = bounds.cut_by_trainer and bounds.cuts_ends and not bounds.packed
-    is_sound = rows["flags"] & (Flag.UNMEASURED | Flag.RAGGED | Flag.SHIFTED_LABELS) == 0
+    is_sound = rows["flags"] & (Flag.UNMEASURED | Flag.RAGGED | Flag.EMPTY_ANSWER | Flag.SHIFTED_LABELS) == 0
     never_stops: Mask = is_sound & (rows["first_stop"] >= ((cuts and bounds.max_length) or NEVER))
     return never_stops
 
