@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import Settings
 from audit.formats.base import Batch
+from audit.formats.card import card_bytes
 from audit.formats.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
@@ -191,11 +193,13 @@ def _rewritten_entry(entry: Json, names: list[str] | None, written: Written, con
 
 def _with_card(values: Json, written: Written, config: Config) -> tuple[Json, dict[str, bytes]]:
     """A card in the output tells `load_dataset` the files of each split."""
-    from audit.formats.side_files import card_for
-
+    # `datasets` keys its cache on the card alone, so a second fix to the same folder needs another name.
+    subset = f"fixed-{os.urandom(4).hex()}"
+    files = [{"split": split, "path": names} for split, names in written.files.items()]
+    card = card_bytes({"configs": [{"config_name": subset, "data_files": files, "default": True}]}, "\n")
     splits = {key: name for name in written.files if (key := f"dataset_{name}_split") in values}
-    values = {key: value for key, value in values.items() if key != "dataset_config"} | splits
-    return values | {"dataset_name": config.spelled(written.output)}, {"README.md": card_for(written.files)}
+    place = {"dataset_name": config.spelled(written.output), "dataset_config": subset}
+    return values | splits | place, {"README.md": card}
 
 
 class _WholeMeasurer(TextMeasurer):

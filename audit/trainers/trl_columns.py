@@ -36,8 +36,8 @@ def trl_shape(columns: Sequence[Column], text_column: str) -> tuple[str, dict[st
 def as_trl_reads(layout: Layout, columns: Sequence[Column], text_column: str, masks_prompts: bool | None) -> Layout:
     """`layout` with TRL's objections, and without the columns that it never looks at."""
     by_name = {column.name: column for column in columns}
-    if why := _why_it_raises(layout, by_name, text_column):
-        return objecting(layout, f"TRL raises: {why}")
+    if why := _why_it_fails(layout, by_name, text_column):
+        return objecting(layout, f"TRL cannot train on it: {why}")
     if why := _how_it_misreads(layout, by_name, text_column, masks_prompts):
         layout = objecting(layout, f"TRL misreads it: {why}")
     remedies = {"system": "Make it the first message", "input": "Join it to the prompt", "history": "Make it messages"}
@@ -56,7 +56,7 @@ def _first_message(column: Column) -> dict[str, object]:
     return first if isinstance(first, dict) else {}
 
 
-def _why_it_raises(layout: Layout, columns: dict[str, Column], text_column: str) -> str | None:
+def _why_it_fails(layout: Layout, columns: dict[str, Column], text_column: str) -> str | None:
     roles = layout.columns
     if "input_ids" in roles:
         return None if roles["input_ids"] == "input_ids" else f"rename {roles['input_ids']} to input_ids"
