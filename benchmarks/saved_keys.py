@@ -25,6 +25,7 @@ def write_keys(folder: Path, rows: int, share_of_copies: float) -> None:
 
 
 def count_copies(folder: Path, rows: int) -> int:
+    import audit.rules.registry  # noqa: F401
     from audit.formats.base import DataFile, Piece
     from audit.run.piece.context import PlannedPiece
     from audit.run.piece.located import LocatedPiece

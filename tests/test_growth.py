@@ -194,3 +194,31 @@ def test_an_index_is_searched_without_reading_it_all():
         found = stored_ids.count_up_to(value, len(numbers), lambda a, b: read.append(b - a) or numbers[a:b])
         assert found == np.searchsorted(numbers, value, "right")
     assert sum(read) < len(numbers) // 10
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_tiny_files_are_bundled_and_give_the_same_results(workers, monkeypatch, tmp_path):
+    chance = random.Random(0)
+    for number in range(90):
+        rows = [
+            {"prompt": prose(chance.randrange(1, 40), number % 30), "completion": " yes"} for _ in range(1 + number % 3)
+        ]
+        path = write_jsonl(f"data/{'test' if number < 5 else 'train'}-{number:03}.jsonl", rows)
+        if number % 40 == 20:
+            path.write_text("\n{broken\n" + path.read_text())
+    options = {"model": GPT2, "max_length": 32, "workers": workers}
+
+    def results(name):
+        scan = audit.scan("data", out="report", **options)
+        repair = audit.fix("data", strategy="drop", output=name, out=None, allow_loss=True, **options)
+        facts = {key: scan.report[key] for key in ("findings", "statistics", "offenders", "budget", "strategies")}
+        return facts, scan.examples.rows(), repair.changes.rows(), digest(name)
+
+    bundled = results("bundled")
+    assert len(list(tmp_path.glob("report/examples/*"))) == len(list(tmp_path.glob("report/.*/measures/*.arrow"))) == 6
+    assert audit.scan("data", out="report", **options).report["run"]["reused_pieces"] == 90
+    write_jsonl("data/train-050.jsonl", [{"prompt": "Changed", "completion": " yes"}])
+    changed = results("changed")
+    monkeypatch.setattr("audit.run.piece.bundles.FEWEST_TO_BUNDLE", 1000)
+    assert bundled != changed == results("separate")
+    assert {"too-long", "unreadable-row", "duplicate-example"} <= {own["rule"] for own in changed[0]["findings"]}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from audit.core.errors import AuditError
 from audit.core.histogram import Histogram
@@ -17,8 +17,8 @@ from audit.formats.streams import read_listener
 from audit.rules.base import SetupFacts
 from audit.run.census import Census, told_of_head
 from audit.run.executors import PieceExecutor
+from audit.run.piece.bundles import bundles, measure_bundle
 from audit.run.piece.located import LocatedPiece
-from audit.run.piece.measure import measure_piece
 from audit.run.plan import Plan
 from audit.tokenizing import compiled
 
@@ -70,7 +70,7 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
 
     listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:
-        results = executor.map(measure_piece, ((planned, folders) for planned in plan.pieces))
+        results = chain.from_iterable(executor.map(measure_bundle, ((own, folders) for own in bundles(plan.pieces))))
         for name, own in groupby(zip(plan.pieces, results, strict=True), lambda pair: pair[0].piece.file.name):
             rows = lines = 0
             broken = False
@@ -83,7 +83,9 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
                 if receipt.rows:
                     # Saved repairs are keyed on this, and go stale with the media too.
                     seen = replace(planned, key=planned.key + receipt.media_digest + "?" * receipt.is_provisional)
-                    result.pieces.append(LocatedPiece(seen, receipt.path, receipt.rows, rows, lines))
+                    result.pieces.append(
+                        LocatedPiece(seen, receipt.path, receipt.rows, rows, lines, None, receipt.offset)
+                    )
                 rows, lines = rows + receipt.rows, lines + receipt.lines
                 result.reused += receipt.reused
                 result.census.add(planned, dict(receipt.classes))

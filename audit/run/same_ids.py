@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from audit.core.arrays import Ints, Mask, offsets_of
 from audit.rules.base import DATASET_RULES, SameIds
 from audit.run.piece.located import LocatedPiece, Matches
-from audit.run.piece.measure import saved_keys
 
 ROWS_A_BUCKET = 4_000_000
 _EXAMPLE = np.dtype([("key", np.int64), ("row", np.int64), ("label", np.int64)])  # `row` counts through all pieces
@@ -57,7 +56,7 @@ class DatasetFindings:
 
     def _examples(self) -> Iterator[NDArray[Any]]:
         for piece, start in zip(self._pieces, self._starts.tolist(), strict=False):
-            for keys, labels in saved_keys(piece.saved):
+            for keys, labels in piece.example_keys():
                 examples = np.zeros(len(keys), _EXAMPLE)
                 examples["key"], examples["label"] = keys, labels
                 examples["row"] = np.arange(start, start := start + len(keys))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,30 +69,46 @@ def judge_piece(context: WorkerContext, task: tuple[int, LocatedPiece, str, froz
     index, located, target, listed_enough = task
     summary = Summary()
     first_row = located.first_row
-    with storage.open_write(target) as stream:
-        writer = None
+    with examples_writer(target) as write:
         for columns, details in located.measurements():
             findings = judge(columns, context.bounds)
+            columns["piece"] = np.full(len(findings), index)
             columns["row"] = np.arange(first_row, first_row + len(findings))
             first_row += len(findings)
             if "line" in columns:
                 columns["line"] = columns["line"] + located.first_line
-            table = _examples(located.planned, columns, findings, details)
-            # Without the stored schema, the dictionary columns read back as plain strings.
-            writer = writer or pq.ParquetWriter(
-                KeptOpen(stream),
-                table.schema,
-                store_schema=False,
-                use_dictionary=["file", "split", "findings.list.element"],
-                write_statistics=False,
-            )
-            writer.write_batch(table)
-            own = _summarise(columns, findings, context.bounds, located.planned.layout)
-            _list_offenders(own, index, columns, findings, details, listed_enough)
-            own.silenced.update(_count_silenced(columns, context.bounds))
-            summary.add(own)
-        if writer:
-            writer.close()
+            write(examples_table(located.planned, columns, findings, details))
+            summary.add(summary_of(columns, findings, details, context.bounds, located.planned.layout, listed_enough))
+    return summary
+
+
+@contextmanager
+def examples_writer(target: str) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    with storage.open_write(target) as stream, ExitStack() as stack:
+        writers: list[pq.ParquetWriter] = []
+
+        def write(table: pa.RecordBatch) -> None:
+            if not writers:
+                # Without the stored schema, the dictionary columns read back as plain strings.
+                writer = pq.ParquetWriter(
+                    KeptOpen(stream),
+                    table.schema,
+                    store_schema=False,
+                    use_dictionary=["file", "split", "findings.list.element"],
+                    write_statistics=False,
+                )
+                writers.append(stack.enter_context(writer))
+            writers[0].write_batch(table)
+
+        yield write
+
+
+def summary_of(
+    columns: Columns, findings: Ints, details: pa.Array, bounds: Bounds, layout: Layout, listed_enough: frozenset[str]
+) -> Summary:
+    summary = _summarise(columns, findings, bounds, layout)
+    _list_offenders(summary, columns, findings, details, listed_enough)
+    summary.silenced.update(_count_silenced(columns, bounds))
     return summary
 
 
@@ -106,7 +124,7 @@ def _valid(columns: Columns, name: str) -> Mask:
     return measured & (columns["length"] > 0) if name.endswith("_id") else measured
 
 
-def _examples(planned: PlannedPiece, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
+def examples_table(planned: PlannedPiece, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
     size = len(findings)
     zeros = np.zeros(size, np.int64)
 
@@ -162,18 +180,18 @@ def _summarise(columns: Columns, findings: Ints, bounds: Bounds, layout: Layout)
 
 
 def _list_offenders(
-    summary: Summary, piece: int, columns: Columns, findings: Ints, details: pa.Array, listed_enough: frozenset[str]
+    summary: Summary, columns: Columns, findings: Ints, details: pa.Array, listed_enough: frozenset[str]
 ) -> None:
     def offenders(rows: Ints) -> list[Offender]:
         def cells(name: str) -> list[int | None]:
             if name not in columns:
                 return [None] * len(rows)
-            valid = _valid(columns, name)[rows] | (name in ("row", "line"))
+            valid = _valid(columns, name)[rows] | (name in ("piece", "row", "line"))
             return [value if ok else None for value, ok in zip(columns[name][rows].tolist(), valid, strict=True)]
 
-        named = map(cells, ("row", "line", "length", "target_length", "max_id"))
+        named = map(cells, ("piece", "row", "line", "length", "target_length", "max_id"))
         texts = [details[row].as_py() for row in rows.tolist()]
-        return [Offender(piece, *row) for row in zip(*named, findings[rows].tolist(), texts, strict=True)]
+        return [Offender(*row) for row in zip(*named, findings[rows].tolist(), texts, strict=True)]
 
     for name in summary.broken.keys() - listed_enough:
         summary.first[name] = offenders(np.flatnonzero(findings & bit_of(RULES[name]))[:LISTED_FOR_A_RULE])
@@ -181,4 +199,5 @@ def _list_offenders(
     summary.longest = offenders(long[np.argsort(-columns["length"][long], kind="stable")[:LONGEST_LISTED]])
     showable = np.flatnonzero(columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
     if len(showable):
-        summary.example = piece, int(columns["row"][showable[np.argmax(findings[showable] == 0)]])
+        shown = showable[np.argmax(findings[showable] == 0)]
+        summary.example = int(columns["piece"][shown]), int(columns["row"][shown])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from audit.core.arrays import Ints, sparse_string_array
 from audit.core.measurements import Columns
 from audit.rules.base import DATASET_RULES
 from audit.run.piece.context import PlannedPiece
-from audit.run.piece.measure import saved_measurements
+from audit.run.piece.measure import saved_in_a_bundle, saved_keys, saved_measurements
 
 
 class Matches(NamedTuple):
@@ -32,15 +32,27 @@ class LocatedPiece(NamedTuple):
     first_row: int
     first_line: int
     matches: Matches | None = None
+    offset: int | None = None  # of its first row, where `saved` holds a bundle
 
     def measurements(self) -> Iterator[tuple[Columns, pa.Array]]:
         """The saved columns and details, a table at a time, with a column for each rule that has matches."""
         first = 0
-        for columns, details in saved_measurements(self.saved):
+        for columns, details in self._saved():
             if self.matches:
                 details = _add_matches(self.matches, first, columns, details)
             first += len(details)
             yield columns, details
+
+    def example_keys(self) -> Iterable[tuple[Ints, Ints | int]]:
+        """The key of each example and of its label, a table at a time."""
+        if self.offset is None:
+            return saved_keys(self.saved)
+        return [(columns["example_key"], columns.get("label_key", 0)) for columns, _ in self._saved()]
+
+    def _saved(self) -> Iterable[tuple[Columns, pa.Array]]:
+        if self.offset is None:
+            return saved_measurements(self.saved)
+        return [saved_in_a_bundle(self.saved, self.offset, self.rows)]
 
 
 def _add_matches(matches: Matches, first: int, columns: Columns, details: pa.Array) -> pa.Array:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from audit.core.errors import FileFault
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.media import Sighting
+from audit.core.records import Layout
+from audit.formats.base import Batch
 from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
 from audit.run.piece.context import PlannedPiece, WorkerContext
@@ -43,6 +46,7 @@ class PieceReceipt:
     run_starts: list[list[int]] = field(default_factory=list)
     run_stops: list[list[int]] = field(default_factory=list)
     path: str = ""
+    offset: int | None = None  # of its first row, where `path` holds a bundle
     reused: bool = False
 
 
@@ -63,14 +67,14 @@ def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, .
         waiting: list[Columns] = []
         details: dict[int, str] = {}
         size = 0
-        for columns, own_details in _measure(context, planned, result, sightings):
+        for columns, own_details in measure_batches(context, planned.layout, _checked(planned), result, sightings):
             waiting.append(columns)
             details |= {size + row: detail for row, detail in own_details.items()}
             if (size := size + len(columns["flags"])) >= _ROWS_A_TABLE:
-                write(_table(waiting, details))
+                write(saved_table(waiting, details))
                 waiting, details, size = [], {}, 0
         if waiting:
-            write(_table(waiting, details))
+            write(saved_table(waiting, details))
     if planned.layout.media_setup:
         result.media_digest = save_sightings(base, sightings)
     if result.fault is None and not result.is_provisional:
@@ -78,8 +82,19 @@ def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, .
     return result
 
 
-def _measure(
-    context: WorkerContext, planned: PlannedPiece, result: PieceReceipt, sightings: dict[str, Sighting]
+def _checked(planned: PlannedPiece) -> Iterator[Batch]:
+    for batch in planned.batches():
+        if batch.size and planned.layout.is_detected:
+            refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
+        yield batch
+
+
+def measure_batches(
+    context: WorkerContext,
+    layout: Layout,
+    batches: Iterable[Batch],
+    result: PieceReceipt,
+    sightings: dict[str, Sighting],
 ) -> Iterator[tuple[Columns, dict[int, str]]]:
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
@@ -87,13 +102,11 @@ def _measure(
     classes: Counter[str] = Counter()
     starts, stops = Histogram(), Histogram()
     try:
-        for batch in planned.batches():
+        for batch in batches:
             result.lines = batch.lines_read
             notes |= batch.loader_notes
             if batch.size:
-                if planned.layout.is_detected:
-                    refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
-                measurer = context.measurer(planned.layout)
+                measurer = context.measurer(layout)
                 measurements = measurer.measure(batch)
                 add_fingerprints(batch, measurements, measurer)
                 result.rows += batch.size
@@ -117,7 +130,7 @@ def _measure(
     result.run_starts, result.run_stops = starts.as_lists(), stops.as_lists()
 
 
-def _table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
+def saved_table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
     names = sorted(batches[0])
     arrays = [number_array(np.concatenate([columns[name] for columns in batches], dtype=np.int64)) for name in names]
     return pa.RecordBatch.from_arrays([*arrays, sparse_string_array(details, len(arrays[0]))], [*names, "detail"])
@@ -134,3 +147,15 @@ def saved_measurements(path: str) -> Iterator[tuple[Columns, pa.Array]]:
     """The saved columns, a table at a time, each with its array of details."""
     for table in read_part(path):
         yield {name: to_numpy(table.column(name)) for name in table.schema.names[:-1]}, table.column("detail")
+
+
+def saved_in_a_bundle(path: str, offset: int, rows: int) -> tuple[Columns, pa.Array]:
+    columns, details = _bundle(path)
+    return {name: values[offset : offset + rows] for name, values in columns.items()}, details.slice(offset, rows)
+
+
+@lru_cache(maxsize=2)
+def _bundle(path: str) -> tuple[Columns, pa.Array]:
+    """Its pieces are read one after another. Its name stands for its content, so this cannot go stale."""
+    (table,) = saved_measurements(path)
+    return table
