@@ -63,19 +63,26 @@ class _Detector:
     def __init__(self, inspections: list[Inspection], request: Request, trainer: Trainer) -> None:
         self._request, self._trainer = request, trainer
         self._some_have_names = any(map(self._has_named_columns, inspections))
-        self._known: dict[tuple[Column, ...], Layout] = {}
+        self._known: dict[tuple[object, ...], Layout] = {}
 
     def _has_named_columns(self, found: Inspection) -> bool:
         return any(locate(found.columns, name) for name in self._request.columns.values())
 
     def layout(self, found: Inspection) -> Layout:
+        key = tuple(map(_telling, found.columns))
         # A config may give two files with the same columns different meanings.
-        if found.columns not in self._known or self._trainer.config:
+        if key not in self._known or self._trainer.config:
             request = self._request
             if self._some_have_names and not self._has_named_columns(found):
                 request = replace(request, columns={}, shape=None)
-            self._known[found.columns] = self._trainer.layout(found, request)
-        return self._known[found.columns]
+            self._known[key] = self._trainer.layout(found, request)
+        return self._known[key]
+
+
+def _telling(column: Column) -> object:
+    """Files of plain texts that differ only in their lengths are detected once, since there may be thousands."""
+    is_plain = isinstance(column.outline, str) and not column.outline.lstrip().startswith(("[", "{"))
+    return (replace(column, characters=0), column.characters > 0) if is_plain else column
 
 
 def _way_out(file: DataFile, error: NoShape, files: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from itertools import chain, groupby
 
 from audit.core import storage
 from audit.core.errors import AuditError
@@ -14,7 +14,8 @@ from audit.report.schema.scan import ScanRun
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
-from audit.run.piece.judge import Offender, judge_piece
+from audit.run.piece.judge import Offender
+from audit.run.piece.judge_bundle import judge_bundle, saved_together
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.quote import Quote, quote_piece
 from audit.run.plan import Plan
@@ -51,7 +52,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             trial = try_strategies(dataset.pieces, tally, executor)
             cost = budget(dataset, tally, plan, executor)
             workers = executor.count_workers()
-        if len(folder.staged()) != len(dataset.pieces):
+        if len(folder.staged()) != len({piece.saved for piece in dataset.pieces}):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
         report = scan_report(plan, dataset, tally, offenders, quotes, out, run, trial, cost)
@@ -67,14 +68,13 @@ def judge_all(
     tally = Tally(limit)
     tasks = (
         (
-            index,
-            piece,
-            storage.join(folder, f"part-{index:06}.parquet"),
-            tally.listed_enough(piece.planned.piece.file.split),
+            own,
+            storage.join(folder, f"part-{own[0][0]:06}.parquet"),
+            tally.listed_enough(own[0][1].planned.piece.file.split),
         )
-        for index, piece in enumerate(found.located())
+        for own in saved_together(found.located())
     )
-    summaries = zip(pieces, executor.map(judge_piece, tasks), strict=True)
+    summaries = zip(pieces, chain.from_iterable(executor.map(judge_bundle, tasks)), strict=True)
     for _, own in groupby(summaries, lambda pair: pair[0].planned.piece.file.name):
         tally.add_file(own)
     return tally

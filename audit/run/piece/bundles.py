@@ -11,6 +11,7 @@ import numpy as np
 
 from audit.core import storage
 from audit.core.errors import FileFault
+from audit.core.records import Row
 from audit.formats.base import BATCH_ROWS, Batch, RowBatch
 from audit.measure.left_out import refuse_left_out_text
 from audit.run.piece.context import PlannedPiece, WorkerContext
@@ -94,11 +95,14 @@ def _read_all(pieces: list[PlannedPiece]) -> list[Batch] | None:
 
 
 def _joined(batches: list[Batch], columns: list[str]) -> Batch:
-    joined = RowBatch([row for batch in batches for row in batch.rows(columns)])
-    first = 0
+    rows: list[Row] = []
+    faults: dict[int, str] = {}
     for batch in batches:
-        joined.faults |= {first + row: fault for row, fault in batch.faults.items()}
-        first += batch.size
+        faults |= {len(rows) + row: fault for row, fault in batch.faults.items()}
+        # Where there is no schema, a late row can bring a column that matters, such as images.
+        rows += batch.rows([*columns, *batch.column_names()] if isinstance(batch, RowBatch) else columns)
+    joined = RowBatch(rows)
+    joined.faults = faults
     if lines := [batch.lines for batch in batches if batch.lines is not None]:
         joined.lines = np.concatenate(lines)
     return joined

@@ -11,10 +11,13 @@ INSTALMENT_BYTES = 8 << 20
 _FEW_CHUNKS = 16
 
 
-def instalments(batch: Batch, edits: Edits) -> Iterator[Edits]:
+def instalments(batch: Batch, edits: Edits, copies_columns: bool) -> Iterator[Edits]:
     """Edits that each leave out all but some of the output rows. In order, they give what `edits` gives."""
     most = max(map(len, edits.values()), default=0)
-    first_chunks = batch.rewrite({row: own[:1] for row, own in edits.items()}) if most > _FEW_CHUNKS else None
+    if not most and len(edits) == batch.size:
+        return
+    may_grow = copies_columns and most > _FEW_CHUNKS
+    first_chunks = batch.rewrite({row: own[:1] for row, own in edits.items()}) if may_grow else None
     if first_chunks is None or most * first_chunks.nbytes <= INSTALMENT_BYTES:
         yield edits
         return

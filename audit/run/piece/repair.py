@@ -99,9 +99,8 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
             edits = {row: [output.row for output in outcome.outputs] for row, outcome in outcomes.items()}
             loosened = _loosened(batch, context, task)
             retyped |= loosened is not batch
-            if batch.size > len(dropped):
-                for instalment in [edits] if task.settings.emit == "ids" else instalments(loosened, edits):
-                    write_rows(conversion.apply(loosened, instalment))
+            for instalment in instalments(loosened, edits, copies_columns=task.settings.emit != "ids"):
+                write_rows(conversion.apply(loosened, instalment))
             tally.add(columns, outcomes, details)
             if label := task.located.planned.layout.columns.get("label"):
                 tally.add_classes(columns, dict(zip(dropped, batch.values(label, dropped), strict=True)))
