@@ -112,6 +112,17 @@ def written_chat(folder: Path, size: int) -> None:
     _write(folder, [{"text": "".join(f"\n\nHuman: {_prose(15, at)}\n\nAssistant: {_prose(15)}" for at in range(size))}])
 
 
+@kind("a written chat that ends in blank lines", 20_000, "lines", _CHUNK)
+def blank_lines(folder: Path, size: int) -> None:
+    _write(folder, [{"text": f"Human: {_prose(15)}\n\nAssistant: {_prose(300)}" + "\n" * size}])
+
+
+@kind("chunking a text beside a table of its terms", 500, "terms", _CHUNK.replace("256", "4096"))
+def many_keys(folder: Path, size: int) -> None:
+    terms = {f"term{number}": {"votes": 3, "forms": ["a", "b", "c", "d"]} for number in range(size)}
+    _write(folder, [{"text": _prose(10 * size), "metadata": terms}])
+
+
 @kind("finding a few duplicates", 1_000_000, "examples", "")
 def few_copies(folder: Path, size: int) -> None:
     write_keys(folder, size, 0.001)

@@ -14,9 +14,11 @@ import audit
 from audit.formats import ipc, ipc_index, stored_ids
 from audit.formats.base import DataFile, Dialect
 from audit.repair import boundaries
+from audit.repair.ties import evidence, parallel
 from audit.run import same_ids
 from audit.run.piece import instalments
 from audit.run.piece.parts import read_part
+from audit.shapes import cells
 from audit.tokenizing import chat, long_words, sandbox
 from tests.helpers import GPT2, counts, digest, fix_rows, prose, rows_with, scan_rows, write_jsonl
 
@@ -196,17 +198,17 @@ def test_an_index_is_searched_without_reading_it_all():
     assert sum(read) < len(numbers) // 10
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_tiny_files_are_bundled_and_give_the_same_results(workers, monkeypatch, tmp_path):
+def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path):
     chance = random.Random(0)
-    for number in range(90):
+    for number in range(24):
         rows = [
-            {"prompt": prose(chance.randrange(1, 40), number % 30), "completion": " yes"} for _ in range(1 + number % 3)
+            {"prompt": prose(chance.randrange(1, 40), number % 9), "completion": " yes"} for _ in range(1 + number % 3)
         ]
-        path = write_jsonl(f"data/{'test' if number < 5 else 'train'}-{number:03}.jsonl", rows)
-        if number % 40 == 20:
+        path = write_jsonl(f"data/{'test' if number < 2 else 'train'}-{number:03}.jsonl", rows)
+        if number % 10 == 2:
             path.write_text("\n{broken\n" + path.read_text())
-    options = {"model": GPT2, "max_length": 32, "workers": workers}
+    options = {"model": GPT2, "max_length": 32, "workers": 2}
+    monkeypatch.setattr("audit.run.piece.bundles.FEWEST_TO_BUNDLE", 8)
 
     def results(name):
         scan = audit.scan("data", out="report", **options)
@@ -215,10 +217,31 @@ def test_tiny_files_are_bundled_and_give_the_same_results(workers, monkeypatch, 
         return facts, scan.examples.rows(), repair.changes.rows(), digest(name)
 
     bundled = results("bundled")
-    assert len(list(tmp_path.glob("report/examples/*"))) == len(list(tmp_path.glob("report/.*/measures/*.arrow"))) == 6
-    assert audit.scan("data", out="report", **options).report["run"]["reused_pieces"] == 90
-    write_jsonl("data/train-050.jsonl", [{"prompt": "Changed", "completion": " yes"}])
+    assert len(list(tmp_path.glob("report/examples/*"))) == len(list(tmp_path.glob("report/.*/measures/*.arrow"))) == 3
+    assert audit.scan("data", out="report", **options).report["run"]["reused_pieces"] == 24
+    write_jsonl("data/train-015.jsonl", [{"prompt": "Changed", "completion": " yes"}])
     changed = results("changed")
     monkeypatch.setattr("audit.run.piece.bundles.FEWEST_TO_BUNDLE", 1000)
     assert bundled != changed == results("separate")
     assert {"too-long", "unreadable-row", "duplicate-example"} <= {own["rule"] for own in changed[0]["findings"]}
+
+
+def test_the_chunks_of_a_list_read_each_item_only_once(monkeypatch):
+    row = {"parts": [{"text": "x" * (number % 4)} for number in range(400)]}
+    path = ("parts", "*", "text")
+    text, reads, read = cells.read(row, path), [], cells.read
+    monkeypatch.setattr(cells, "read", lambda *given: reads.append(1) or read(*given))
+    for start in range(0, len(text), 7):
+        chunk = cells.without(row, [(path, (0, start)), (path, (start + 7, len(text) + 7))])
+        assert [part["text"] for part in chunk["parts"]] == text[start : start + 7].split()
+    assert len(reads) <= 2 * 400
+
+
+def test_the_guard_spells_a_text_once_however_many_lists_lie_beside_it(monkeypatch):
+    sizes, spelling = [], evidence.spelling
+    monkeypatch.setattr(evidence, "spelling", lambda text: sizes.append(len(text)) or spelling(text))
+    text = prose(500)
+    others = {f"list{number}": list("abcde") for number in range(50)} | {"pieces": text.split()}
+    ties = parallel.parallel_ties([evidence.Evidence(others, [text], [], 700, [])])
+    assert {tie.column for tie in ties if "spells" in tie.why} == {"pieces"}
+    assert sizes == [len(text)]

@@ -94,7 +94,8 @@ def _new_prose(batch: Batch, column: str, layout: Layout) -> list[int]:
         example = list(_strings(row))
         texts = list(_strings(value))
         is_a_copy = _letters(texts) in _letters(example)
-        new = [] if is_a_copy else [text for text in texts if _is_prose(text) and text not in example]
+        known = set(example)
+        new = [] if is_a_copy else [text for text in texts if _is_prose(text) and text not in known]
         size = sum(map(len, new))
         # A rendering of the whole example adds only its markers.
         if new and all(own in new[0] for own in example if _is_prose(own)) and size < 2 * sum(map(len, example)) + 200:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM, Layout, Path, Row, Span
@@ -53,16 +56,39 @@ def _without(value: Any, path: Path, removed: list[Span]) -> Any:
     return copy
 
 
+class _Items:
+    """A list that is read as one text. It equals only itself, so that it can be a key however long it is."""
+
+    def __init__(self, items: list[Any], path: Path) -> None:
+        self.items, self.path = items, path
+
+    def __hash__(self) -> int:
+        return id(self.items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Items) and other.items is self.items and other.path == self.path
+
+
+@lru_cache(maxsize=4)
+def _origins(own: _Items) -> list[int]:
+    """Where each item starts in the joined text, and where one more would. Every chunk of a list asks again."""
+    return list(accumulate((len(read(item, own.path)) + len(_JOINT) for item in own.items), initial=0))
+
+
 def _items_without(items: list[Any], path: Path, removed: list[Span]) -> list[Any]:
     """`removed` counts in the joined text. An item that loses all its text is left out."""
-    kept, origin = [], 0
-    for item in items:
-        size = len(read(item, path))
+    origins = _origins(_Items(items, path))
+    gaps = zip([0, *(stop for _, stop in removed)], [*(start for start, _ in removed), origins[-1]], strict=True)
+    touched = (
+        range(bisect_right(origins, start) - 1, min(bisect_left(origins, stop), len(items))) for start, stop in gaps
+    )
+    kept = []
+    for index in sorted({index for own in touched for index in own}):
+        origin, size = origins[index], origins[index + 1] - origins[index] - len(_JOINT)
         own = [(max(start - origin, 0), min(stop - origin, size)) for start, stop in removed]
         own = [(start, stop) for start, stop in own if start < stop]
         if sum(stop - start for start, stop in own) < size:
-            kept.append(_without(item, path, own) if own else item)
-        origin += size + len(_JOINT)
+            kept.append(_without(items[index], path, own) if own else items[index])
     return kept
 
 

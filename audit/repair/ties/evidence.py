@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,8 @@ from audit.shapes.dialogue import Turn
 Site: TypeAlias = tuple[str, ...]
 
 _MOST_DEPTH = 32
+_LONGEST_QUOTE = 300
+_SUBWORD_MARKS = re.compile(r"\s|##|[▁Ġ]")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,12}")
 _RANGES = re.compile(r"\d{1,9}[-: ]\d{1,9}([;,|] ?\d{1,9}[-: ]\d{1,9})*")
 _NAME_PARTS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s.-]+")
@@ -61,6 +64,32 @@ class Evidence:
     def values(self) -> list[tuple[Site, Any]]:
         """Every value at any depth, containers too. The items of a list of floats are passed over."""
         return list(_walk((), self.others))
+
+    def quotes_near(self, site: Site) -> tuple[set[str], set[str]]:
+        """The short strings that are whole columns, and those inside the column of this site."""
+        return self._quotes[None], self._quotes[site[0]]
+
+    @cached_property
+    def _quotes(self) -> defaultdict[str | None, set[str]]:
+        quotes: defaultdict[str | None, set[str]] = defaultdict(set)
+        for site, value in self.values:
+            if isinstance(value, str) and 1 < len(value) <= _LONGEST_QUOTE:
+                quotes[site[0] if len(site) > 1 else None].add(value)
+        return quotes
+
+    @cached_property
+    def word_starts(self) -> list[list[int]]:
+        """For each text."""
+        return [[word.start() for word in re.finditer(r"\S+", text)] for text in self.texts]
+
+    @cached_property
+    def spellings(self) -> set[str]:
+        return set(map(spelling, self.texts))
+
+
+def spelling(text: str) -> str:
+    """What is the same in a text and in its words or tokens, joined."""
+    return _SUBWORD_MARKS.sub("", text).lower()
 
 
 def _walk(site: Site, value: Any) -> Iterator[tuple[Site, Any]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM
-from audit.repair.ties.evidence import Evidence, Site, Tie, last_name
+from audit.repair.ties.evidence import Evidence, Site, Tie, last_name, spelling
 from audit.shapes.dialogue import SYSTEM_ROLES
 
 # Short lists under these names describe the whole row, even where their length happens to agree.
@@ -20,7 +20,6 @@ _FEW = 4
 _STORED_UNITS = ("turn", "item")  # which the row itself holds as a list
 _PIECES = re.compile(r"\w+|[^\w\s]")
 _SENTENCE_ENDS = re.compile(r"(?<=[.!?。！？])\s*(?=[^\s.!?])")
-_SUBWORD_MARKS = re.compile(r"\s|##|[▁Ġ]")
 
 
 class _Sized(NamedTuple):
@@ -79,8 +78,7 @@ def _lines(text: str) -> tuple[list[str], ...]:
 def _spells_the_text(items: list[Any], row: Evidence) -> bool:
     if len(items) < 4 or not all(isinstance(item, str | int) for item in items):
         return False
-    spelt = _SUBWORD_MARKS.sub("", "".join(map(str, items))).lower()
-    return any(spelt == _SUBWORD_MARKS.sub("", text).lower() for text in row.texts if len(text) >= len(spelt))
+    return spelling("".join(map(str, items))) in row.spellings
 
 
 def _unit_of(site: Site, lists: list[_Sized]) -> str | None:

@@ -19,7 +19,6 @@ _ORDINARY = re.compile(
     r"|pages|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count)"
 )
 _MOST = 0.9  # of the values: a few wrong annotations do not make the rest independent of the text
-_LONGEST_QUOTE = 300
 # How unlikely it must be that numbers fall on word boundaries by chance: one series, or a start with its end.
 _CHANCE_ALONE, _CHANCE_OF_A_PAIR = 0.002, 0.06
 
@@ -75,23 +74,22 @@ def _is_named_so(site: Site) -> bool:
 
 def _quote_the_text(site: Site, numbers: list[_Number]) -> bool:
     """Whether a string beside each number stands in the text at that character, or at that word."""
-    quotes: dict[int, set[str]] = {}
     found = []
     for value, row in numbers[:200]:
-        if id(row) not in quotes:
-            near = (item for at, item in row.values if isinstance(item, str) and (len(at) == 1 or at[0] == site[0]))
-            quotes[id(row)] = {item for item in near if 1 < len(item) <= _LONGEST_QUOTE}
-        found.append(any(_stands_at(text, value, quotes[id(row)]) for text in row.texts))
+        found.append(any(_stands_at(row, value, quotes) for quotes in row.quotes_near(site) if quotes))
         if found.count(False) > 20:
             return False
     return _mostly(found) and any(value for value, _ in numbers)
 
 
-def _stands_at(text: str, position: int, quotes: set[str]) -> bool:
-    if not quotes or position > len(text):
-        return False
-    from_word = "".join(text.split(maxsplit=position)[position:])
-    return any(text.startswith(q, position) or text.endswith(q, 0, position) or from_word.startswith(q) for q in quotes)
+def _stands_at(row: Evidence, position: int, quotes: set[str]) -> bool:
+    for text, words in zip(row.texts, row.word_starts, strict=True):
+        if position > len(text):
+            continue
+        starts = [position, *words[position : position + 1]]
+        if any(text.endswith(q, 0, position) or any(text.startswith(q, at) for at in starts) for q in quotes):
+            return True
+    return False
 
 
 def _chance(numbers: list[_Number], are_starts: bool) -> float:

@@ -27,19 +27,19 @@ _LATEST_FIRST_MARKER = 1000
 class WrittenChats:
     def __init__(self, control_tokens: tuple[str, ...]) -> None:
         token = f"{any_of(control_tokens)}|{_TOKEN}"
-        # Each form captures the word that names the speaker.
+        # Each form captures the word that names the speaker. Unbounded, `\n*` would be tried anew at each blank line.
         header = "|".join(
             [
                 rf"<[|｜]((?i:{_WORDS}))[|｜]>",
                 r"(?:<s>\s?)?\[(/?INST)\]",
                 rf"(?:{token})({_WORDS})\b",
-                r"\n*### ?(System|Human|User|Instruction|Assistant|Response)(?::|(?=\n))",
-                r"(?:^|\n+)(System|Human|User|Assistant):",
+                r"\n{0,8}### ?(System|Human|User|Instruction|Assistant|Response)(?::|(?=\n))",
+                r"(?:^|\n{1,8})(System|Human|User|Assistant):",
                 r"\s?\b(SYSTEM|USER|HUMAN|ASSISTANT):",
             ]
         )
         self._header = re.compile(header)
-        self._markers = re.compile(rf"(?:(?:{header}|{token}|\n*### ?Input:)\s{{0,2}})+")
+        self._markers = re.compile(rf"(?:(?:{header}|{token}|\n{{0,8}}### ?Input:)\s{{0,2}})+")
 
     def _turns(self, text: str) -> tuple[list[Turn], list[int]]:
         """The turns, and the characters that they lie between. Text before the first is a system prompt."""
