@@ -23,6 +23,7 @@ class Contender:
     before: Command = ()  # run first, untimed, in the same folder
     seconds: list[float] = field(default_factory=list)
     output: str = ""
+    variables: dict[str, str] = field(default_factory=dict)  # of its environment
 
     @property
     def median(self) -> float:
@@ -37,7 +38,7 @@ class Contender:
         """Returns seconds; or with `watch_memory`, the peak in MB, since watching slows the run."""
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
             variables = os.environ | {"HF_DATASETS_CACHE": f"{folder}/datasets", "AUDIT_CACHE": f"{folder}/audit"}
-            variables |= {"HF_HUB_OFFLINE": "1"}
+            variables |= {"HF_HUB_OFFLINE": "1"} | self.variables
             if self.before:
                 subprocess.run(self.before, cwd=folder, env=variables, capture_output=True)
             with open(f"{folder}/errors", "w") as errors:
@@ -65,16 +66,18 @@ def _megabytes(process: int) -> float:
     return total
 
 
-def race(contenders: Sequence[Contender], rounds: int) -> None:
+def race(contenders: Sequence[Contender], rounds: int, warm: bool = False) -> None:
     """A contender that takes more than a minute runs once.
 
     A quick one is first run untimed: during a slow rival's turn, its libraries can drop out of the page cache.
+    With `warm`, there is no slow rival, and only the first round needs that.
     """
     for _ in range(rounds):
         for contender in contenders:
             if not contender.seconds or contender.seconds[0] < _LONG_RUN_SECONDS:
                 seconds = contender.run()
-                contender.seconds.append(contender.run() if seconds < _QUICK_RUN_SECONDS else seconds)
+                may_be_cold = seconds < _QUICK_RUN_SECONDS and not (warm and contender.seconds)
+                contender.seconds.append(contender.run() if may_be_cold else seconds)
 
 
 def check_equal(*contenders: Contender) -> None:

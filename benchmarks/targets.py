@@ -1,0 +1,173 @@
+"""Times scans against the recipe and against another revision, a chosen row at a time. Prints a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks import corpus
+from benchmarks.derived import Datasets
+from benchmarks.run import CHAT_MODEL, HERE, MODELS, folder_of, row, times
+from benchmarks.timing import Contender, check_equal, race
+
+PROJECT = HERE.parent
+CURRENT = {"Qwen3": "qwen3", "Llama 3.1": "llama3_1", "Gemma 3": "gemma3"}  # folders under --tokenizers
+
+
+class Unavailable(Exception):
+    """Says what a row lacks."""
+
+
+@dataclass
+class Targets:
+    options: argparse.Namespace
+    data: Datasets
+    _recipes: dict[str, Contender] = field(default_factory=dict)
+
+    def model(self, name: str) -> Path:
+        if name not in CURRENT:
+            return folder_of(MODELS.get(name, CHAT_MODEL))
+        if not self.options.tokenizers or not (folder := Path(self.options.tokenizers, CURRENT[name])).is_dir():
+            raise Unavailable(f"--tokenizers needs a folder that holds {CURRENT[name]}")
+        return folder.absolute()
+
+    def dataset(self, name: str) -> Path:
+        return self.data.chats() if name == "chats" else self.data.corpus
+
+    def scan(self, name: str, *more: str, python: Path | None = None, code: Path = PROJECT) -> Contender:
+        command = [python or sys.executable, "-m", "audit", "scan", self.dataset(name), "--model", self.model(name)]
+        search = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
+        asks = () if python else ("--python", "none")
+        return Contender([*map(str, command), "--json", *asks, *more], variables={"PYTHONPATH": search})
+
+    def recipe(self, name: str) -> Contender:
+        if name not in self._recipes:
+            start = [
+                self.options.training.absolute(),
+                HERE / "rivals.py",
+                "recipe",
+                self.dataset(name),
+                self.model(name),
+            ]
+            rivals = [Contender([*start, processes]) for processes in self.options.recipe_processes]
+            race(rivals, self.options.recipe_rounds)
+            self._recipes[name] = min(rivals, key=lambda rival: rival.median)
+        return self._recipes[name]
+
+    def against_recipe(self, name: str, scan: Contender | None = None) -> str:
+        scan, recipe = scan or self.scan(name), self.recipe(name)
+        race([scan], self.options.rounds, warm=True)
+        check_equal(scan, recipe)
+        return f"{scan.median:.2f} s; recipe {recipe.median:.1f} s ({times(recipe, scan)})"
+
+    def inside(self, name: str) -> str:
+        """A first scan asks transformers for the tokenizer, and later ones find its answer saved."""
+        python = self.options.training.absolute()
+        if subprocess.run([python, "-c", "import gigatoken"], capture_output=True).returncode:
+            raise Unavailable(f"{python} lacks gigatoken, which installing audit brings")
+        first, later = self.scan(name, python=python), self.scan(name, python=python)
+        later.before = [
+            python,
+            "-m",
+            "audit",
+            "scan",
+            self.data.first_rows(),
+            "--model",
+            self.model(name),
+            "--out",
+            "a",
+        ]
+        measured = self.against_recipe(name, first)
+        race([later], 1)
+        return f"{measured}; with transformers' answer saved {later.median:.2f} s ({times(self.recipe(name), later)})"
+
+    def second_scan(self, name: str) -> str:
+        first, second = self.scan(name, "--max-length", "2048"), self.scan(name, "--max-length", "512")
+        second.before = first.command
+        race([first, second], self.options.rounds, warm=True)
+        return f"{second.median:.2f} s, {second.median / first.median:.2f} of the first's {first.median:.2f} s"
+
+    @cached_property
+    def revision(self) -> Path:
+        """A copy of the package as it was, which runs in this environment."""
+        if not self.options.against:
+            raise Unavailable("--against names no revision")
+        git = ["git", "-C", str(PROJECT)]
+        commit = subprocess.check_output([*git, "rev-parse", "--short", self.options.against], text=True).strip()
+        folder = Path(self.options.folder, f"revision-{commit}").absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        archive = subprocess.check_output([*git, "archive", commit, "audit"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        compileall.compile_dir(folder, quiet=1)
+        return folder
+
+    def against_revision(self, name: str) -> str:
+        now, then = self.scan(name), self.scan(name, code=self.revision)
+        race([now, then], self.options.rounds * (1 if name == "chats" else 3), warm=True)
+        if name != "chats":  # An older revision may build that tokenizer otherwise.
+            check_equal(now, then)
+        return f"{now.median:.2f} s; {self.options.against} {then.median:.2f} s ({now.median / then.median - 1:+.0%})"
+
+    def duplicates(self, name: str) -> str:
+        command = [sys.executable, str(HERE / "duplicates_cost.py"), str(self.dataset(name)), str(self.model(name))]
+        contender = Contender(command, variables=self.scan(name).variables)
+        contender.run()
+        return f"{json.loads(contender.output)['share']:.1%} of a scan's CPU time"
+
+
+ROWS: dict[str, tuple[Callable[[Targets, str], str], str]] = {
+    "revision-text": (Targets.against_revision, "GPT-2"),
+    "revision-chats": (Targets.against_revision, "chats"),
+    "duplicates": (Targets.duplicates, "GPT-2"),
+    "gpt2": (Targets.against_recipe, "GPT-2"),
+    "inside-gpt2": (Targets.inside, "GPT-2"),
+    "qwen3": (Targets.against_recipe, "Qwen3"),
+    "inside-qwen3": (Targets.inside, "Qwen3"),
+    "second-scan": (Targets.second_scan, "Qwen3"),
+    "llama3": (Targets.against_recipe, "Llama 3.1"),
+    "gemma3": (Targets.against_recipe, "Gemma 3"),
+    "xlm-r": (Targets.against_recipe, "XLM-R"),
+    "chats": (Targets.against_recipe, "chats"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default: all")
+    parser.add_argument("--against", metavar="REVISION", help="any git revision")
+    parser.add_argument("--tokenizers", type=Path, help=f"a folder that holds {', '.join(CURRENT.values())}")
+    parser.add_argument("--dataset", type=Path, help="Parquet files with a `text` column, in place of the corpus")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the datasets")
+    parser.add_argument("--training", type=Path, default=Path(".venv-parity/bin/python"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--recipe-rounds", type=int, default=1)
+    parser.add_argument("--recipe-processes", nargs="+", default=["1", "2"], help="the quickest of these counts")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"no row named {min(unknown)}")
+
+    compileall.compile_dir(PROJECT / "audit", quiet=1)  # As pip does on a real install.
+    folder = options.folder.absolute()
+    dataset = options.dataset.absolute() if options.dataset else corpus.build(folder)
+    targets = Targets(
+        options, Datasets(dataset, folder / (f"derived-{dataset.name}" if options.dataset else "derived"))
+    )
+    print("| row | measured |\n|---|---|")
+    for name in options.rows or ROWS:
+        measure, model = ROWS[name]
+        try:
+            row(name, measure(targets, model))
+        except (Unavailable, SystemExit) as reason:  # One row's failure need not cost the others.
+            row(name, f"not measured: {reason}")
+
+
+if __name__ == "__main__":
+    main()
