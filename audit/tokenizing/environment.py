@@ -93,9 +93,12 @@ def ask(environment: Environment, name: str, folder: Path, remote_code: bool) ->
 
     with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
         output = Path(scratch) / "tokenizer.json"
-        trust = "trust" if remote_code else "distrust"
+        arguments = name, str(folder.absolute()), str(output), "trust" if remote_code else "distrust"
         try:
-            run = _run(environment.python, code, name, str(folder.absolute()), str(output), trust)
+            # Importing torch is most of the wait, and transformers' own tokenizers seldom need it.
+            run = None if remote_code else _run(environment.python, code, *arguments, "torch")
+            if run is None or run.returncode:
+                run = _run(environment.python, code, *arguments)
         except subprocess.TimeoutExpired as error:
             raise AuditError(f"{environment.python} took over {_TIMEOUT_SECONDS} s to load {folder}.") from error
         if run.returncode:

@@ -6,6 +6,7 @@ This file's source also runs inside the training environment, so it imports noth
 from __future__ import annotations
 
 import fnmatch
+import gc
 import json
 import sys
 from typing import Any, TypedDict
@@ -49,6 +50,9 @@ def _load(name: str, folder: str, trust: bool) -> Any:
 
 
 if __name__ == "__main__":
-    name, folder, output, trust = sys.argv[1:]
+    name, folder, output, trust, *hidden = sys.argv[1:]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
     with open(output, "w", encoding="utf-8") as stream:
         json.dump(describe(_load(name, folder, trust == "trust")), stream)
+    gc.freeze()  # Spares the interpreter a last collection of everything.
