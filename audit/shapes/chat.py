@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from audit.core.errors import TemplateFault
-from audit.core.records import Flag, Layout, Message, Row, Span
+from audit.core.plain_turns import plain_turns
+from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage
 from audit.shapes.detection.header import Found, Header
@@ -13,6 +14,7 @@ from audit.shapes.detection.roles import (
     Role,
 )
 from audit.shapes.dialogue import Dialogue, exchange_marks, list_keeper
+from audit.shapes.parts.chat_flaws import is_a_plain_exchange
 from audit.shapes.parts.messages import (
     MessagesBuilder,
     as_list,
@@ -46,11 +48,18 @@ class ChatBuilder(MessagesBuilder):
     loss = Loss.ANSWERS
 
     def build(self, row: Row) -> Example:
-        messages, variables = self.conversation(row, "messages"), self.variables(row)
+        messages = row[self.columns["messages"]]
+        plain = plain_turns(messages) if len(self.columns) == 1 else None
+        if plain:
+            variables: Json = {}
+        else:
+            messages, variables = self.conversation(row, "messages"), self.variables(row)
         try:
             text, spans = self.chat.render_with_answers(messages, variables)
         except TemplateFault as fault:
             return self.refused(messages, fault)
+        if plain and spans and _is_sound(*plain, text):
+            return Example((text,), "\n".join(plain[1]), None, spans)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
         if len(trained) < len(answers):
@@ -76,6 +85,13 @@ class ChatBuilder(MessagesBuilder):
         return Dialogue(
             column, turns, exchange_marks(turns), list_keeper(row | {column: messages}, [column], len(turns))
         )
+
+
+def _is_sound(roles: tuple[str, ...], texts: list[str], rendered: str) -> bool:
+    """A quick way to know that reviewing a plain conversation would find nothing."""
+    if not is_a_plain_exchange(roles, True) or not texts[-1].strip():
+        return False
+    return all(map(rendered.__contains__, map(str.strip, texts)))
 
 
 def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list[Span]:

@@ -10,6 +10,7 @@ from audit.core.errors import AuditError, TemplateFault
 from audit.core.records import Json, Span
 from audit.tokenizing import sandbox
 from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, Excerpt, excerpts
+from audit.tokenizing.outlines import Outlines
 
 _PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
 _PROBE_TOOL = {
@@ -43,9 +44,12 @@ class ChatTemplate:
         self._plain = sandbox.compile_template(sources["default"])
         self._for_tools = sandbox.compile_template(sources["tool_use"]) if "tool_use" in sources else self._plain
         self._globals = {**self._plain.globals, **special_tokens, "tools": None, "documents": None}
+        self._outlines = Outlines(sources["default"], self._globals)
         self._marks_answers = bool(re.search(r"{%[-+]?\s*generation\s*[-+]?%}", sources["default"]))
 
     def _render(self, messages: list[Json], variables: Json, prompt: bool) -> tuple[str, list[Span]]:
+        if not variables and (text := self._outlines.render(messages, prompt)) is not None:
+            return text, []
         tools = variables.get("tools")
         if tools and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
             raise TemplateFault("tools is not a list of JSON objects, which is all that a chat template takes")
@@ -68,10 +72,10 @@ class ChatTemplate:
         text, marked = self._render(messages, variables, False)
         if self._marks_answers:
             return text, marked
-        answers = [message for message in messages if message["role"] == "assistant"]
-        if self._markers and not any("tool_calls" in message for message in answers):
+        calls = ["tool_calls" in message for message in messages if message["role"] == "assistant"]  # for each answer
+        if self._markers and not any(calls):
             spans = _between_markers(text, *self._markers)
-            if len(spans) == len(answers):
+            if len(spans) == len(calls):
                 return text, spans
         return text, self._by_prefixes(text, messages, variables)
 

@@ -110,10 +110,15 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-def compile_template(source: str) -> Template:
+def new_environment() -> ImmutableSandboxedEnvironment:
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
     sandbox.filters.update(tojson=_to_json, guard=_guard)
     sandbox.globals.update(raise_exception=_raise, strftime_now=lambda form: datetime.now().strftime(form))
+    return sandbox
+
+
+def compile_template(source: str, environment: ImmutableSandboxedEnvironment | None = None) -> Template:
+    sandbox = environment or new_environment()
     try:
         tree = sandbox.parse(source)
         # Whatever runs long starts loops or calls macros, and whatever grows is assigned.

@@ -23,7 +23,7 @@ def first_flaw(messages: list[Message], rendered: str, needs_answer: bool) -> st
     """`messages` are as the template got them, and `rendered` is what it made of them."""
     roles = tuple(message["role"] for message in messages)
     is_plain = all(len(message) == 2 and type(message.get("content")) is str for message in messages)
-    if is_plain and _is_a_plain_exchange(roles, needs_answer):
+    if is_plain and is_a_plain_exchange(roles, needs_answer):
         return None
     if unknown := [role for role in roles if role not in _KNOWN]:
         return f"the role {shortened(unknown[0], 40)!r} is not known"
@@ -34,7 +34,7 @@ def first_flaw(messages: list[Message], rendered: str, needs_answer: bool) -> st
 
 
 @lru_cache(maxsize=256)
-def _is_a_plain_exchange(roles: tuple[str, ...], needs_answer: bool) -> bool:
+def is_a_plain_exchange(roles: tuple[str, ...], needs_answer: bool) -> bool:
     turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
     alternates = all(role == ("user", "assistant")[index % 2] for index, role in enumerate(turns))
     return alternates and (not needs_answer or roles[-1] == "assistant")

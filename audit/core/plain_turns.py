@@ -1,0 +1,23 @@
+"""The commonest kind of conversation, which has quick paths of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_MOST_TURNS = 64
+
+
+def plain_turns(messages: Any) -> tuple[tuple[str, ...], list[str]] | None:
+    """The roles and texts of a short conversation whose messages have a role, a string and nothing else."""
+    if type(messages) is not list or not 0 < len(messages) <= _MOST_TURNS:
+        return None
+    roles, texts = [], []
+    for message in messages:
+        if type(message) is not dict or len(message) != 2:
+            return None
+        role, text = message.get("role"), message.get("content")
+        if type(role) is not str or type(text) is not str:
+            return None
+        roles.append(role)
+        texts.append(text)
+    return tuple(roles), texts
