@@ -28,7 +28,7 @@ def excerpts(messages: list[Json], answers: list[int]) -> Iterator[Excerpt]:
         stop = min(first + _ANSWERS_AN_EXCERPT, len(steps))
         neighbourhood = range(max(first - 1, 0), min(stop + 1, len(steps)))
         kept, places = messages[: answers[0]], []
-        for number in sorted({*neighbourhood, *requests[-1:], len(steps) - 1}):
+        for number in sorted({0, *neighbourhood, *requests[-1:], len(steps) - 1}):
             if number < stop:
                 places.append(len(kept))
             kept += steps[number]

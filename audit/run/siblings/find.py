@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal, TypeAlias
 
 from audit.core import storage
@@ -53,15 +54,14 @@ def set_apart_label_files(source: Source) -> None:
         for file in source.files
         if format_of(file).is_prose and _words(file.name) & _LABEL_WORDS and LineFile(file.path, file.name).holds_labels
     ]
-    if len(labels) < len(source.files):
+    if 0 < len(labels) < len(source.files):
+        by_part: defaultdict[frozenset[str], list[DataFile]] = defaultdict(list)
         for file in labels:
-            source.files.remove(file)
+            by_part[_part(file.name)].append(file)
             source.skip(file.name, LABELS_REASON, copied=True)
-        source.files[:] = [with_labels(file, labels, _could_label) for file in source.files]
-
-
-def _could_label(text: str, labels: str) -> bool:
-    return _are_near(text, labels) and _part(text) == _part(labels)
+        names = {file.name for file in labels}
+        texts = [file for file in source.files if file.name not in names]
+        source.files[:] = [with_labels(file, by_part[_part(file.name)], _are_near) for file in texts]
 
 
 class SiblingFinder:
@@ -93,11 +93,15 @@ class SiblingFinder:
                 if name not in known and entry.is_file() and may_hold_examples(name) and not why_skipped(name):
                     yield name, "outside"
 
+    def _measured_alike(self, name: str, parts: set[frozenset[str]]) -> list[str]:
+        alike = (other for part in parts for other in self._measured[self._rows[name], part] if other != name)
+        first = list(islice(alike, _MOST_SIDES + 1))
+        return first if len(first) <= _MOST_SIDES else []
+
     def siblings_of(self, name: str) -> Iterator[Sibling]:
         file, own, rows = self._data[name], self._line_file(name), self._rows[name]
         parts = {_part(name), frozenset[str]()}
-        measured = [other for part in parts for other in self._measured[rows, part] if other != name]
-        for other in map(self._line_file, measured if len(measured) <= _MOST_SIDES else ()):
+        for other in map(self._line_file, self._measured_alike(name, parts)):
             if _are_near(name, other.name) and _belong_together(file, own, other, rows):
                 yield Sibling(other, "data", None)
         for other, standing in (pair for part in parts for pair in self._others[part]):
