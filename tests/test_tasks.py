@@ -315,6 +315,7 @@ def test_the_report_speaks_in_the_terms_of_the_task():
     start = wrong["answers"]["answer_start"][0]
     assert report["offenders"][0]["excerpt"]["marked"] == wrong["context"][start : start + 18]
     assert report["statistics"]["classes"]["commonest"] == {"answerable": 2, "unanswerable": 1}
+    assert "<code>unanswerable</code>" in Path("audit-report/report.html").read_text()
 
 
 def test_labels_counted_from_one_are_named_as_such():
