@@ -178,7 +178,7 @@ def test_only_characters_that_unicode_has_long_agreed_on_are_settled():
     assert not any(map(is_settled, "\u1e9e\u0378\U0001e900\u1dc0ſ\ud800"))
 
 
-BATCH = [prose(60, seed) for seed in range(150)]
+BATCH = [prose(60, seed) for seed in range(300)]
 
 
 def rows_of(engine, texts, special=True):
@@ -218,6 +218,14 @@ def test_the_second_engine_may_be_missing(monkeypatch):
     engine = Engine(replace(small(), shortcut=Forced(small().shortcut)))
     assert rows_of(engine, BATCH) == rows_of(Engine(replace(small(), shortcut=None)), BATCH)
     assert "gigatoken" in engine.shortcut.given_up
+
+
+def test_a_shortcut_is_loaded_early_only_for_much_text():
+    spec = engine_of(small()).spec
+    assert Engine(spec, None, 1000).shortcut._unchecked is None
+    engine = Engine(replace(spec, shortcut=Forced(small().shortcut, lambda text, row: b"")), None, 10**8)
+    assert engine.shortcut._unchecked
+    assert engine.shortcut.encode(BATCH, True) is None and "differ" in engine.shortcut.given_up
 
 
 def test_many_threads_of_the_reference_beat_a_shortcut():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -64,6 +65,17 @@ def _root(
 
 
 @contextmanager
+def _making_no_garbage() -> Iterator[None]:
+    """Imports and a tokenizer's file make a million objects, and searching them for cycles would show."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
 def _running() -> Iterator[Progress]:
     """Gives the progress bar, and turns whatever goes wrong into a message and an exit status."""
     bar = None
@@ -118,12 +130,13 @@ def scan(
 ) -> None:
     """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
     with _running() as progress:
-        from audit.run.chosen_model import head_start
+        with _making_no_garbage():
+            from audit.run.chosen_model import head_start
 
-        target = head_start(dataset, options)
-        from audit.core import storage
-        from audit.report import terminal
-        from audit.run import calls
+            target = head_start(dataset, options)
+            from audit.core import storage
+            from audit.report import terminal
+            from audit.run import calls
 
         result = calls.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))

@@ -107,6 +107,7 @@ def make_plan(
         _adds_eos(settings, trainer, tokenizer if tokenizes else None),
         trainer,
         model.compiling,
+        sum(piece.weight for found, _ in laid_out for piece in found.pieces) if tokenizes else 0,
     )
     setup = SetupFacts(
         bounds=bounds,

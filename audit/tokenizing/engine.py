@@ -6,6 +6,7 @@ import re
 import sys
 from array import array
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -30,11 +31,12 @@ _WORD_MARKS = re.compile(r"^##(?=.)|</w>$|[▁\s]")
 class Engine:
     """A run owns its engine, so nothing that one run set up can reach another."""
 
-    def __init__(self, spec: TokenizerSpec, compiled: Compiled | None = None) -> None:
+    def __init__(self, spec: TokenizerSpec, compiling: Future[Compiled] | None = None, text_bytes: int = 0) -> None:
         self.spec = spec
-        self._compiled = compiled or Compiled(spec.backend, spec.split_special_tokens)
-        self._tokenizer = self._compiled.tokenizer
         self.shortcut = CheckedShortcut(spec, self._bare_ids, lambda texts: self._by_reference(texts, True))
+        self.shortcut.expect(text_bytes)  # It loads while the tokenizer compiles, and forked workers share it.
+        self._compiled = compiling.result() if compiling else Compiled(spec.backend, spec.split_special_tokens)
+        self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 

@@ -40,6 +40,7 @@ class WorkerContext:
     add_eos: bool
     trainer: Trainer
     compiling: Future[Compiled] | None = field(default=None, compare=False, repr=False)
+    text_bytes: int = field(default=0, compare=False)  # about how much there is to tokenize
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -49,7 +50,7 @@ class WorkerContext:
     def engine(self) -> Engine | None:
         if self.tokenizer is None:
             return None
-        return Engine(self.tokenizer, self.compiling.result() if self.compiling else None)
+        return Engine(self.tokenizer, self.compiling, self.text_bytes)
 
     def token_name(self, index: int) -> str | None:
         return self.engine.token(index) if self.engine else None

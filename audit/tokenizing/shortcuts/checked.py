@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _AWKWARD = (
 _CHECKED_AT_FIRST = 30_000  # characters
 _CHECKED_SHARE = 1 / 250
 _LONGEST_CHECKED = 4000  # Of a longer text, a stretch is checked.
-_LOADING_IN_CHARACTERS = 1 / 4  # For each byte of a tokenizer, loading takes as long as the reference does for these.
+_REPAYS = 1 / 2  # characters of text that repay the loading of each byte of a tokenizer
 _SMALLEST_BATCH = 20_000  # characters
 _RELOADED_AFTER = 1 << 30  # characters, since an engine's memory of words only grows
 
@@ -32,6 +33,7 @@ class CheckedShortcut:
         """`reference` gives ids without special tokens, and `framed` with them."""
         self._spec, self._reference, self._framed = spec, reference, framed
         self._shortcut = spec.shortcut
+        self._unchecked: Encoder | None = None
         self._encoder: Encoder | None = None
         self._frame = b"", b""
         self._characters = 0
@@ -39,6 +41,13 @@ class CheckedShortcut:
         self._random = random.Random(0)
         self._lock = threading.Lock()
         self.given_up: str | None = None  # why
+
+    def expect(self, characters: int) -> None:
+        """Loads the shortcut now, if so much text will repay that. The reference need not be ready."""
+        if self._shortcut and self._shortcut.worth(IS_FAST) and characters > _REPAYS * len(self._spec.backend):
+            self._characters = len(self._spec.backend)
+            with self._giving_up_on_failure(()):
+                self._unchecked = self._shortcut.load(self._spec.backend, self._reference)
 
     def encode(self, texts: Sequence[object], special: bool) -> Ragged | None:
         """None leaves the whole batch to the reference."""
@@ -57,25 +66,31 @@ class CheckedShortcut:
 
     def _checked_rows(self, texts: list[str], size: int) -> Sequence[bytes | None] | None:
         self._characters += size
-        if self._characters < len(self._spec.backend) * _LOADING_IN_CHARACTERS:
+        if self._characters < _REPAYS * len(self._spec.backend):
             return None
-        try:
+        if self._characters > _RELOADED_AFTER:
+            self._encoder, self._characters = None, len(self._spec.backend)
+        with self._giving_up_on_failure(texts):
             encoder = self._encoder = self._encoder or self._load()
             rows = encoder(texts)
             self._check_sample(encoder, texts, rows, size)
+            return rows
+        return None
+
+    @contextmanager
+    def _giving_up_on_failure(self, texts: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if not any(map(_has_a_surrogate, texts)):  # That is the text's fault, and the reference will name it.
                 self.given_up, self._encoder = f"{type(error).__name__}: {error}", None
-            return None
-        if self._characters > _RELOADED_AFTER:
-            self._encoder, self._characters = None, len(self._spec.backend)
-        return rows
 
     def _load(self) -> Encoder:
         assert self._shortcut
-        encoder = self._shortcut.load(self._spec.backend, self._reference)
+        encoder = self._unchecked or self._shortcut.load(self._spec.backend, self._reference)
+        self._unchecked = None
         before, _, after = _as_bytes(self._framed(["a"]))[0].partition(self._reference(["a"])[0])
         self._frame = before, after
         added = self._spec.added_tokens
