@@ -239,7 +239,7 @@ def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_the_fast_one(monkey
     monkeypatch.setattr("audit.run.measure_all._LONG_SCAN_SECONDS", -1)
     notes = []
     progress = type("Listener", (Progress,), {"note": lambda _, text: notes.append(text)})()
-    scan_with(write_jsonl("a.jsonl", ROWS), None, {}, progress)
+    scan_with(write_jsonl("a.jsonl", ROWS), None, {"model": BERT}, progress)
     assert ["tokenizers 1.x" in note for note in notes] == ([] if IS_FAST else [True])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from itertools import chain, groupby
 
 from audit.core.errors import AuditError
@@ -21,6 +22,7 @@ from audit.run.piece.bundles import bundles, measure_bundle
 from audit.run.piece.located import LocatedPiece
 from audit.run.plan import Plan
 from audit.tokenizing import compiled
+from audit.tokenizing.shortcuts.second_engine import SecondEngine
 
 _LONG_SCAN_SECONDS = 10
 FAST_ENGINE_HINT = (
@@ -55,10 +57,15 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
     return result
 
 
+def _has_a_slow_engine(setup: SetupFacts) -> bool:
+    has_second = setup.tokenizer and isinstance(setup.tokenizer.shortcut, SecondEngine) and find_spec("gigatoken")
+    return setup.tokenizes and not compiled.IS_FAST and not has_second
+
+
 def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
     result = MeasuredDataset(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
     progress.begin("Measuring", plan.size)
-    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if plan.setup.tokenizes and not compiled.IS_FAST else None
+    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if _has_a_slow_engine(plan.setup) else None
     done = examples = 0
 
     def report(position: int = 0) -> None:
