@@ -112,7 +112,7 @@ def written_chat(folder: Path, size: int) -> None:
     _write(folder, [{"text": "".join(f"\n\nHuman: {_prose(15, at)}\n\nAssistant: {_prose(15)}" for at in range(size))}])
 
 
-@kind("a written chat that ends in blank lines", 20_000, "lines", _CHUNK)
+@kind("a written chat that ends in blank lines", 20_000, "lines", f"{_CHUNK} --cut-answers")
 def blank_lines(folder: Path, size: int) -> None:
     _write(folder, [{"text": f"Human: {_prose(15)}\n\nAssistant: {_prose(300)}" + "\n" * size}])
 
