@@ -3,6 +3,8 @@
 import random
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ import pytest
 import regex
 
 import audit
+from audit.core.errors import FileFault
 from audit.formats import ipc, ipc_index, stored_ids
 from audit.formats.base import DataFile, Dialect
 from audit.repair import boundaries
@@ -245,3 +248,14 @@ def test_the_guard_spells_a_text_once_however_many_lists_lie_beside_it(monkeypat
     ties = parallel.parallel_ties([evidence.Evidence(others, [text], [], 700, [])])
     assert {tie.column for tie in ties if "spells" in tie.why} == {"pieces"}
     assert sizes == [len(text)]
+
+
+def test_no_damaged_byte_in_the_header_of_a_batch_loses_its_rows_in_silence(tmp_path):
+    _write_arrow("d.arrow", pa.table({"text": ["a"] * 20}), rows=10)
+    whole, arrow = (tmp_path / "d.arrow").read_bytes(), ipc.Ipc()
+    file = DataFile("d.arrow", "d.arrow", len(whole), None, "arrow", dialect=Dialect(variant="stream"))
+    last = ipc_index.stored_batches(file)[-1].position
+    for at, value in product(range(last + 8, len(whole) - 8), (0, 127)):  # The first 8 can spell the stream's end.
+        (tmp_path / "d.arrow").write_bytes(whole[:at] + bytes([value]) + whole[at + 1 :])
+        with suppress(FileFault):
+            assert sum(batch.size for piece in arrow.split(file, 1) for batch in arrow.read(piece, None)) == 20, at

@@ -110,6 +110,11 @@ class Ipc(Format):
         if storage.is_remote(file.path):
             return [whole]  # Finding its batches would mean downloading it.
         batches = stored_batches(file)
+        if not batches and any(table.num_rows for table in _tables(whole)):
+            raise corrupt("Arrow", "its headers list no batch")
+        for index, batch in enumerate(batches):
+            if batch.size and not batch.rows:  # No piece may read it, so Arrow must say now whether it is damaged.
+                _checked(next(_tables(replace(whole, groups=(index, index + 1), position=batch.position))))
         scale = _USUAL_RATIO if file.dialect.compression else 1
         most = None if file.dialect.dtype == _MAPPED and not file.dialect.compression else _MOST_READS_OF_A_BATCH
         pieces = group_pieces(file, [(batch.rows, batch.size * scale) for batch in batches], piece_bytes, most=most)

@@ -10,7 +10,7 @@ from audit.core import storage
 from audit.formats.base import DataFile, corrupt
 
 _CONTINUES = -1
-_RECORD_BATCH = 3
+_SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
 _FOOTER_END = struct.Struct("<i6s")  # the footer's size, and the magic
 _BLOCK = struct.Struct("<qi4xq")  # in the footer: a message's position, and the sizes of its header and body
 
@@ -91,10 +91,10 @@ def _message(stream: IO[bytes], position: int, end: int) -> tuple[StoredBatch | 
     body, header = message.number(3, "<q"), message.target(2)
     if header is None or not 0 <= body <= end - start - size:
         raise ValueError
-    if message.number(1, "<B") != _RECORD_BATCH:
+    if (kind := message.number(1, "<B")) == (_DICTIONARY if position else _SCHEMA):
         return None, start + size + body
     rows = _Table(message.data, header).number(0, "<q")
-    if rows < 0:
+    if kind != _RECORD_BATCH or rows < 0:
         raise ValueError
     return StoredBatch(position, rows, body), start + size + body
 

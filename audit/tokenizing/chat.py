@@ -113,6 +113,8 @@ class ChatTemplate:
             spans = []
             for excerpt in excerpts(messages, answers):
                 done = spans[-1][1] if spans else 0
+                if done == len(text):
+                    break
                 found = self._spans_from_excerpt(text, excerpt, variables, done) if spans else None
                 spans += found or self._answer_spans(text, messages, variables, excerpt.stands_for, done)
         return [(start, stop) for start, stop in spans if start < stop]
