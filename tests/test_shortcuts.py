@@ -22,7 +22,7 @@ from audit.tokenizing.shortcuts.characters import is_settled
 from audit.tokenizing.shortcuts.second_engine import PATTERNS, SecondEngine
 from audit.tokenizing.spec import Traits, make_spec
 from audit.tokenizing.tokenizer import load_tokenizer
-from tests.helpers import BERT, GPT2, ROBERTA, T5, prose
+from tests.helpers import BERT, GPT2, ROBERTA, SMOL, T5, prose
 
 CASES = int(os.environ.get("FUZZ_CASES", "1500"))
 CURRENT = ("qwen3", "llama3_1", "gemma3", "gptoss")
@@ -167,6 +167,7 @@ def test_other_forms_of_bpe_get_no_shortcut(changes):
 
 def test_other_tokenizers_get_no_shortcut():
     assert spec_of(BERT).shortcut is None
+    assert spec_of(SMOL).shortcut is None  # It has no token for some bytes.
     assert make_spec(copy.deepcopy(small_backend()), Traits(split_special_tokens=True), "test").shortcut is None
     first_only = steps.in_turn({"type": "WhitespaceSplit"}, steps.metaspace("first", True))
     for changes in ({"pre_tokenizer": first_only}, {"added_tokens": [added("a b", 32100)]}):

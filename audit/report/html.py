@@ -7,6 +7,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,8 +90,10 @@ def _environment() -> Environment:
     return environment
 
 
-def load_templates() -> None:
+def load_templates(until: Callable[[], bool] = lambda: False) -> None:
     for name in ("base.html", "parts.html", "choose.html", "scan.html"):
+        if until():
+            return
         _environment().get_template(name)
 
 

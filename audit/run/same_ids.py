@@ -98,7 +98,8 @@ class DatasetFindings:
     def _same_ids(self, examples: NDArray[Any]) -> tuple[Ints, SameIds]:
         """The places of the examples that share their ids with another, and those examples as the rules see them."""
         keys = np.sort(examples["key"])
-        repeated = np.unique(keys[1:][keys[1:] == keys[:-1]])
+        repeated = keys[1:][keys[1:] == keys[:-1]]
+        repeated = np.delete(repeated, np.flatnonzero(repeated[1:] == repeated[:-1]))  # np.unique imports numpy.ma.
         group = np.searchsorted(repeated, examples["key"])
         shares = np.flatnonzero(np.append(repeated, 0)[group] == examples["key"])  # No example has the key 0.
         pieces = self._piece_of(examples["row"][shares])

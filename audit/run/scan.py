@@ -38,11 +38,12 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     with ThreadPoolExecutor(1) as pool:
         # Compiling the tokenizer releases the GIL, so the page's templates are compiled meanwhile, for free.
         compiled = pool.submit(plan.compile)
-        html.load_templates()
+        html.load_templates(until=compiled.done)
         compiled.result()
     watch = InputWatch(plan, side_files=False)
     with folder.held(), watch.explaining_failures():
-        with executor_for(plan) as executor:
+        with executor_for(plan) as executor, ThreadPoolExecutor(1) as pool:
+            pool.submit(html.load_templates)  # The rest, now that the workers have been forked and can start.
             dataset = measure_all(plan, executor, (folder.measures,), progress)
             with dataset_findings(dataset.pieces) as found:
                 tables = storage.join(folder.stage, "examples")

@@ -29,6 +29,7 @@ _SPLITS = [
 ]
 _GEMMA_NORMALIZER = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _GEMMA_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+_BYTES = frozenset(map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)]))  # as a vocabulary spells them
 _MOST_AVOIDED_TOKENS = 20
 
 
@@ -83,6 +84,8 @@ def _is_usual_byte_level(backend: Json) -> bool:
     if backend.get("normalizer") not in (None, {"type": "NFC"}, {"type": "Sequence", "normalizers": []}):
         return False
     if last.get("type") != "ByteLevel" or last.get("add_prefix_space") is not False:
+        return False
+    if not all(byte in backend["model"]["vocab"] for byte in _BYTES):
         return False
     if last.get("use_regex", True):
         return not splits
