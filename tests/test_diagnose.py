@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from audit.report.terminal import Style
+from audit.rules.registry import RULES
 from audit.run.diagnose import as_text, diagnose, log_lines
 from audit.run.diagnosis.tables import CAUSES, LEVELS, SIGNS
 from tests.helpers import run
@@ -89,6 +90,7 @@ def causes(log):
 
 def test_the_tables_agree():
     assert {name for sign in SIGNS.values() for name in sign.causes} == set(CAUSES)
+    assert {rule for cause in CAUSES.values() for rule in cause.rules} <= set(RULES)
     for sign in SIGNS.values():
         assert sign.level in LEVELS and set(sign.follows) <= set(SIGNS) - {sign.name}
         assert all(wording.source for wording in sign.wordings)

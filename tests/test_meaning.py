@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import audit
-from tests.helpers import BERT, GPT2, SMOL, chat, fix_rows, prose, read_jsonl, run, write_jsonl
+from tests.helpers import BERT, GPT2, SMOL, T5, chat, fix_rows, prose, read_jsonl, run, write_jsonl
 
 
 def annotated(seed, words=80):
@@ -190,9 +190,22 @@ def test_a_rendered_chat_keeps_its_answers(form):
         assert sum(rendered(many[at : at + 2]).strip() in chunk for chunk in chunks) == 1
 
 
+def test_a_written_question_keeps_its_answer():
+    _, [row] = fix_rows([{"text": f"Question: {prose(200)}\nAnswer: Four."}], "chunk", max_length=48)
+    assert row["text"].startswith("Question: ") and row["text"].endswith("\nAnswer: Four.")
+
+
+def test_a_start_and_an_end_in_columns_of_any_name():
+    rows = [{"text": text, "p": start, "q": end} for text, start, end, _ in map(annotated, range(2))]
+    with pytest.raises(audit.AuditError, match="--copy-column p"):
+        fix(rows, "chunk")
+
+
 @pytest.mark.parametrize("cue", ["\nAssistant:", "\n\n### Response:\n", " TL;DR: ", "\nYour answer, in brief:", " ->"])
 def test_a_prompt_keeps_its_closing_cue(cue):
     _, [row] = fix_rows([{"prompt": prose(200) + cue, "completion": " Yes."}], "truncate", max_length=48)
+    _, [pair] = fix_rows([{"source": prose(200) + cue, "target": "Yes."}], "truncate", max_length=48, model=T5)
+    assert pair["source"].endswith(cue)
     assert row["prompt"].endswith(cue) and row["prompt"].startswith(prose(200)[:40])
 
 

@@ -92,9 +92,10 @@ def make_plan(
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     laid_out = with_media(laid_out, model, source, trainer)
 
-    shapes = [shape_of(layout) for _, layout in laid_out]
+    layouts = [layout for _, layout in laid_out]
+    shapes = list(map(shape_of, layouts))
     tokenizes = any(shape.tokenizes for shape in shapes)
-    requested = trainer.requested_length([layout for _, layout in laid_out])
+    requested = trainer.requested_length(layouts)
     trainer.start(_trainer_processes(laid_out, settings))
     tokenizer = trainer.tokenizer(partial(_usual_tokenizer, model, tokenizes))
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
@@ -121,7 +122,7 @@ def make_plan(
         faults=source.faults,
         loader_notes=notes_from_first_rows([found for found, _ in laid_out]),
         unread=[FileNote(name, "its format is not read") for name in source.unread_data],
-        misread_columns=list(dict.fromkeys(name for _, layout in laid_out for name in layout.misread)),
+        misread_columns=_misread_columns(laid_out),
         length_origin=requested.origin,
         token_name=context.token_name,
     )
@@ -219,6 +220,10 @@ def _pieces(laid_out: list[LaidOut], context: WorkerContext) -> list[PlannedPiec
             key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
             pieces.append(PlannedPiece(piece, layout, key[:32]))
     return pieces
+
+
+def _misread_columns(laid_out: list[LaidOut]) -> list[str]:
+    return list(dict.fromkeys(name for _, layout in laid_out for name in layout.misread))
 
 
 def _largest_storable(laid_out: list[LaidOut]) -> dict[str, int]:

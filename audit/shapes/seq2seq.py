@@ -18,6 +18,7 @@ from audit.shapes.detection.roles import (
     Role,
 )
 from audit.shapes.parts.prompt_columns import prompt_columns
+from audit.shapes.parts.string_prompt import before_cue
 from audit.shapes.parts.template import TemplateBuilder
 
 
@@ -89,4 +90,6 @@ class Seq2SeqBuilder(Builder):
         return example if target else example.unanswered()
 
     def passages(self, row: Row) -> list[Passage]:
-        return self.cell_passages(row, {"source": "context", "input": "context", "target": "target"})
+        sources = self.cell_passages(row, {"source": "context", "input": "context"})
+        context = [part for source in sources for part in before_cue(source, [source])]
+        return context + self.cell_passages(row, {"target": "target"})

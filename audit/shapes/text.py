@@ -16,7 +16,7 @@ from audit.shapes.detection.roles import (
 )
 from audit.shapes.dialogue import Dialogue
 from audit.shapes.parts.template import TemplateBuilder
-from audit.shapes.parts.written_chat import WrittenChats
+from audit.shapes.parts.written_chat import OPENS_WITH_A_QUESTION, WrittenChats
 
 _PAIRS = (
     ("sentence1", "sentence2"),
@@ -80,21 +80,29 @@ class TextBuilder(Builder):
         return Example((self.with_eos(text) if self.appends_eos else text,), text)
 
     @cached_property
-    def _written_chats(self) -> WrittenChats:
-        return WrittenChats(self.formatting.control_tokens)
+    def _readers(self) -> dict[bool, WrittenChats]:
+        """By whether the text opens with a question."""
+        return {opens: WrittenChats(self.formatting.control_tokens, of_questions=opens) for opens in (False, True)}
 
     def _cells(self, row: Row) -> list[Passage]:
         return self.cell_passages(row, {"text": "context", "text_pair": "context"})
 
-    def _chat(self, row: Row) -> Passage | None:
-        """The text, if it is a chat that was already rendered."""
-        cells = [] if self.is_pair else self._cells(row)
-        return next((cell for cell in cells if self._written_chats.is_chat(cell.text)), None)
+    def _chat(self, row: Row) -> tuple[WrittenChats, Passage] | None:
+        """The text and its reader, if it is a chat that was already rendered."""
+        for cell in [] if self.is_pair else self._cells(row):
+            reader = self._readers[OPENS_WITH_A_QUESTION(cell.text) is not None]
+            if reader.is_chat(cell.text):
+                return reader, cell
+        return None
 
     def passages(self, row: Row) -> list[Passage]:
-        chat = self._chat(row)
-        return self._written_chats.passages(chat) if chat else self._cells(row)
+        if found := self._chat(row):
+            reader, chat = found
+            return reader.passages(chat)
+        return self._cells(row)
 
     def dialogue(self, row: Row) -> Dialogue | None:
-        chat = self._chat(row)
-        return chat and self._written_chats.dialogue(row, chat, is_prompt=False)
+        if found := self._chat(row):
+            reader, chat = found
+            return reader.dialogue(row, chat, is_prompt=False)
+        return None

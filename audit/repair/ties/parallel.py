@@ -82,14 +82,18 @@ def _spells_the_text(items: list[Any], row: Evidence) -> bool:
 
 
 def _unit_of(site: Site, lists: list[_Sized]) -> str | None:
-    """Lengths that agree by chance do so in few rows, and only while they are small."""
-    for unit, agreeing in Counter(unit for own in lists for unit in own.units).most_common():
-        sizes = {own.size for own in lists if unit in own.units}
-        is_telling = max(sizes) >= _TOO_LONG_FOR_CHANCE and (len(sizes) > 1 or agreeing * 2 > len(lists))
-        if is_telling and agreeing * 4 > len(lists) and not last_name(site).endswith(("embedding", "embeddings")):
-            return unit
-        is_ordinary = _ORDINARY.fullmatch(last_name(site)) and len(sizes) < 3
-        is_enough = max(sizes) > (1 if unit in _STORED_UNITS or len(sizes) > 1 else _FEW)
-        if agreeing >= 0.9 * len(lists) and is_enough and not is_ordinary:
+    for unit in Counter(unit for own in lists for unit in own.units):
+        sizes = [own.size for own in lists if unit in own.units]
+        if _is_more_than_chance(last_name(site), unit, set(sizes), share=len(sizes) / len(lists)):
             return unit
     return None
+
+
+def _is_more_than_chance(name: str, unit: str, sizes: set[int], share: float) -> bool:
+    """Lengths that agree by chance do so in a small share of the rows, and only while they are small."""
+    varies = len(sizes) > 1
+    if max(sizes) >= _TOO_LONG_FOR_CHANCE and share > (0.25 if varies else 0.5):
+        return not name.endswith(("embedding", "embeddings"))
+    is_ordinary = _ORDINARY.fullmatch(name) and len(sizes) < 3
+    is_enough = max(sizes) > (1 if unit in _STORED_UNITS or varies else _FEW)
+    return share >= 0.9 and is_enough and not is_ordinary

@@ -16,11 +16,12 @@ from audit.shapes.annotations import POSITION_NAME
 # Numbers under these names may well be small and in order, and still point at nothing.
 _ORDINARY = re.compile(
     r"(.*_)?(ids?|uid|year|years|month|day|date|time|timestamp|version|size|shape|dims?|resolution|width|height|page"
-    r"|pages|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count)"
+    r"|pages|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count|likes|views)"
 )
 _MOST = 0.9  # of the values: a few wrong annotations do not make the rest independent of the text
 # How unlikely it must be that numbers fall on word boundaries by chance: one series, or a start with its end.
 _CHANCE_ALONE, _CHANCE_OF_A_PAIR = 0.002, 0.06
+_CHANCE_OF_TWO_COLUMNS = 0.005  # A row has many pairs of columns that could agree.
 
 
 class _Number(NamedTuple):
@@ -42,14 +43,20 @@ def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
         for site, value in row.values:
             if type(value) is int and value >= 0:  # A negative one says that there is no answer.
                 numbers[site].append(_Number(value, row))
-            elif site and value and isinstance(value, dict | list):
+            elif value and isinstance(value, dict | list):
                 groups[site].append(_Group(_numbers_in(value), row))
     for site, own in numbers.items():
         if _are_in_range(own) and (_is_named_so(site) or _quote_the_text(site, own) or _fall_on_words(site, own)):
             yield Tie(site, "holds positions in the example")
+    yield from _span_ties(groups)
+
+
+def _span_ties(groups: dict[Site, list[_Group]]) -> Iterator[Tie]:
     for site, members in groups.items():
-        if _are_spans(site, members):
-            yield Tie(site, "holds spans of the example")
+        if keys := _start_and_end(site, members):
+            # At the top of a row, the start and the end are columns of their own.
+            sites = [site] if site else [(str(key),) for key in keys]
+            yield from (Tie(own, "holds spans of the example") for own in sites)
 
 
 def _numbers_in(container: dict[str, Any] | list[Any]) -> dict[str | int, int]:
@@ -116,22 +123,21 @@ def _fall_on_words(site: Site, numbers: list[_Number]) -> bool:
     return min(_chance(numbers, True), _chance(numbers, False)) < _CHANCE_ALONE
 
 
-def _are_spans(site: Site, groups: list[_Group]) -> bool:
-    """Whether two of the numbers are, in every group, a start and an end."""
+def _start_and_end(site: Site, groups: list[_Group]) -> tuple[str | int, str | int] | None:
+    """The keys of two numbers that are, in every group, a start and an end."""
     keys = [key for key in groups[0].numbers if _mostly([key in group.numbers for group in groups])][:8]
     for first, second in combinations(keys, 2):
         full = [group for group in groups if first in group.numbers and second in group.numbers]
         for start, end in ((first, second), (second, first))[: 1 if isinstance(first, int) else 2]:
-            if _mostly([0 <= g.numbers[start] <= g.numbers[end] <= g.row.bound for g in full]) and _is_a_span(
-                site, full, start, end
-            ):
-                return True
-    return False
+            in_order = [0 <= group.numbers[start] <= group.numbers[end] <= group.row.bound for group in full]
+            if _mostly(in_order) and _is_a_span(site, full, start, end):
+                return start, end
+    return None
 
 
 def _is_a_span(site: Site, groups: list[_Group], start: str | int, end: str | int) -> bool:
     """In a list, the form is enough. A lone pair or object is as often metadata, and needs more."""
-    if site[-1] == EVERY_ITEM:
+    if site and site[-1] == EVERY_ITEM:
         return "box" not in last_name(site)
     if isinstance(start, int):
         if _ORDINARY.fullmatch(last_name(site)) or any(len(group.numbers) != 2 for group in groups):
@@ -140,4 +146,4 @@ def _is_a_span(site: Site, groups: list[_Group], start: str | int, end: str | in
             return True
     starts, ends = ([_Number(group.numbers[key], group.row) for group in groups] for key in (start, end))
     chances = _chance(starts, are_starts=True), _chance(ends, are_starts=False)
-    return max(chances) < 1 and math.prod(chances) < _CHANCE_OF_A_PAIR
+    return max(chances) < 1 and math.prod(chances) < (_CHANCE_OF_A_PAIR if site else _CHANCE_OF_TWO_COLUMNS)

@@ -45,12 +45,7 @@ class StringPrompt(Builder):
 
     def context_in(self, prompt: Passage) -> list[Passage]:
         """All but the markers of a chat, and the cue that the prompt closes with."""
-        cue = _CUE.search(prompt.text, max(len(prompt.text) - _LONGEST_CUE, 1))
-        parts = self.written_chats.between_markers(prompt)
-        if cue is None:
-            return parts
-        end = prompt.places[0].start + cue.start()
-        return [part.part(0, end - part.places[0].start) for part in parts if part.places[0].start < end]
+        return before_cue(prompt, self.written_chats.between_markers(prompt))
 
     def passages(self, row: Row) -> list[Passage]:
         cells = self.cell_passages(row, {"system": "context", "prompt": "context", "input": "context"})
@@ -73,6 +68,15 @@ class StringPrompt(Builder):
 
 def history_passages(row: Row, column: str | None) -> list[Passage]:
     return _strings_in(row[column], (column,)) if column and row[column] else []
+
+
+def before_cue(prompt: Passage, parts: list[Passage]) -> list[Passage]:
+    """As much of these parts of a prompt as lies before the cue that it closes with."""
+    cue = _CUE.search(prompt.text, max(len(prompt.text) - _LONGEST_CUE, 1))
+    if cue is None:
+        return parts
+    end = prompt.places[0].start + cue.start()
+    return [part.part(0, end - part.places[0].start) for part in parts if part.places[0].start < end]
 
 
 def _strings_in(value: Any, path: Path) -> list[Passage]:

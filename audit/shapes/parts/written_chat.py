@@ -13,29 +13,33 @@ from audit.shapes.dialogue import Dialogue, Turn, exchange_marks, prompt_marks
 
 _SPEAKERS = {
     "system": ("system", "developer"),
-    "user": ("user", "human", "instruction", "inst"),
-    "assistant": ("assistant", "model", "response", "/inst"),
+    "user": ("user", "human", "instruction", "inst", "question", "q"),
+    "assistant": ("assistant", "model", "response", "/inst", "answer", "a"),
     "tool": ("tool", "ipython", "observation"),
 }
 _SPEAKER_OF = {word: speaker for speaker, words in _SPEAKERS.items() for word in words}
-_WORDS = "|".join(word for word in _SPEAKER_OF if "inst" not in word)
+_WORDS = "system|developer|user|human|assistant|model|response|tool|ipython|observation"
 _TOKEN = r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos)>|<</?SYS>>"
 # A document that quotes a chat far into its text is still a document.
 _LATEST_FIRST_MARKER = 1000
+# These words are common in prose, so they count only in a text that opens with a question.
+_QUESTION_OR_ANSWER = r"(?:^|\n{1,8})(?:### ?)?(Question|Answer|Q|A):"
+OPENS_WITH_A_QUESTION = re.compile(r"(### ?)?(Question|Q):").match
 
 
 class WrittenChats:
-    def __init__(self, control_tokens: tuple[str, ...]) -> None:
+    def __init__(self, control_tokens: tuple[str, ...], of_questions: bool = False) -> None:
         token = f"{any_of(control_tokens)}|{_TOKEN}"
         # Each form captures the word that names the speaker. Unbounded, `\n*` would be tried anew at each blank line.
         header = "|".join(
             [
                 rf"<[|｜]((?i:{_WORDS}))[|｜]>",
-                r"(?:<s>\s?)?\[(/?INST)\]",
+                r"(?:<s>\s?| )?\[(/?INST)\]",
                 rf"(?:{token})({_WORDS})\b",
                 r"\n{0,8}### ?(System|Human|User|Instruction|Assistant|Response)(?::|(?=\n))",
                 r"(?:^|\n{1,8})(System|Human|User|Assistant):",
                 r"\s?\b(SYSTEM|USER|HUMAN|ASSISTANT):",
+                *([_QUESTION_OR_ANSWER] if of_questions else []),
             ]
         )
         self._header = re.compile(header)

@@ -52,9 +52,13 @@ class BatchReader:
             sides = (sequences[side][0][_IDS] for side in ("chosen_", "rejected_"))
             sequences = {"": [{_IDS: np.concatenate([prompt, side])} for side in sides]}
         first, *others = (sequence for own in sequences.values() for sequence in own)
-        fed: Row = {**first, "others": [other[_IDS] for other in others]}
+        return {**first, "others": [other[_IDS] for other in others], **self._targets(arrays, row, bool(others))}
+
+    def _targets(self, arrays: Arrays, row: int, has_choices: bool) -> Row:
+        """The label of a choice counts the row's sequences, and not the rows of a head."""
+        fed: Row = {}
         labels = arrays.get("labels")
-        if labels is not None and labels.ndim == 1 and not others:
+        if labels is not None and labels.ndim == 1 and not has_choices:
             fed["label"] = int(labels[row])
         for name in ("labels", "decoder_input_ids") if self.encoder_decoder else ():
             if name in arrays and arrays[name].ndim == 2:
