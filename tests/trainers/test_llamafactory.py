@@ -163,6 +163,7 @@ def test_another_limit_encodes_nothing_again(theirs):
     config = configure(mixed_datasets())
     first = audit.scan(config, python=theirs.python)
     second = audit.scan(changed_config(config, config, cutoff_len=2000), python=theirs.python)
+    assert audit.scan(config, python=theirs.python, max_length=300).report["run"]["reused_pieces"] == 2
     assert "LLaMA-Factory cuts" in message(first, "too-long")
     assert second.report["run"]["reused_pieces"] == 2 and second.report["verdict"]["text"].startswith("Ready")
     assert not audit.scan(changed_config(config, config, template="alpaca"), python=theirs.python).report["run"][
