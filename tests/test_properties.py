@@ -45,7 +45,9 @@ def test_the_promises(case, choices, strategy, limit, side, overlap, cut_answers
     for row, measured in zip(rows, table["length"], strict=True):
         assert None in row.values() or measured == length_of(row)
 
-    result = fix_checked("data.jsonl", strategy, side=side, overlap=overlap, cut_answers=cut_answers, **options)
+    # By chance, every row of a class may be a bad one.
+    repair = {"side": side, "overlap": overlap, "cut_answers": cut_answers, "allow_loss": True}
+    result = fix_checked("data.jsonl", strategy, **repair, **options)
     fixed = read_jsonl("fixed/data.jsonl")
     assert max(map(length_of, fixed)) <= limit
 
