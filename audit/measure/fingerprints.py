@@ -40,8 +40,8 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
 
 def _of_ids(ids: Ragged) -> Ints:
     """The same for equal ids, whatever type stores them. A row with none gives 0."""
-    data = ids.values.astype(np.uint32, copy=False).tobytes()
-    edges = (ids.offsets * 4).tolist()
+    data = np.ascontiguousarray(ids.values, np.uint32).data
+    edges = ids.offsets.tolist()
     hashes = np.array([xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)], np.uint64)
     return hashes * (ids.lengths > 0)
 

@@ -48,10 +48,11 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             with dataset_findings(dataset.pieces) as found:
                 tables = storage.join(folder.stage, "examples")
                 tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
+            costing = pool.submit(budget, dataset, tally, plan, executor)  # Worked out here while the workers quote.
             offenders = listed_offenders(tally)
             quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
             trial = try_strategies(dataset.pieces, tally, executor)
-            cost = budget(dataset, tally, plan, executor)
+            cost = costing.result()
             workers = executor.count_workers()
         if len(folder.staged()) != len({piece.saved for piece in dataset.pieces}):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")

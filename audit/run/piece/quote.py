@@ -110,7 +110,8 @@ def _opening(measurer: TextMeasurer, values: Row, example: Example) -> str:
     """A system prompt is often the same in every row, so a conversation is known by its first turn after that."""
     start = 0
     with suppress(RowFault):
-        dialogue = measurer.builder.dialogue(unpack_json(values, measurer.layout)) if example.own_text else None
+        has_turns = measurer.layout.conversational and example.own_text
+        dialogue = measurer.builder.dialogue(unpack_json(values, measurer.layout)) if has_turns else None
         words = (turn.words for turn in (dialogue.turns if dialogue else ()) if turn.speaker not in SYSTEM_ROLES)
         start = max(example.own_text.find(next(words, "")), 0)
     own = example.own_text
@@ -143,19 +144,32 @@ def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findin
     engine = measurer.engine
     has_bad_id, is_long = "id-out-of-range" in findings, "too-long" in findings
     head, ids = _encode_enough(engine, text, limit if is_long and not has_bad_id else None)
-    ends = np.append(0, engine.token_ends(head, ids)).tolist()
     token = _first_bad(ids, measurer.bounds) if has_bad_id else None
     if token is None and is_long:
-        overhead = sum(map(len, engine.frame)) if measurer.adds_special else 0
-        is_this_one = limit is not None and len(ids) + overhead > limit
-        if not is_this_one:
-            return None
-        at = ends[max((limit or 0) - overhead, 0)]
-        kept, lost = _folded(measurer, text[:at]), _folded(measurer, text[at:])
-        return _excerpt(kept + lost, len(kept), len(kept + lost), "lost")
+        return _quote_limit(measurer, text, head, ids, limit) if limit is not None else None
     if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
         token = ids.tolist().index(engine.spec.unknown_id)
-    return None if token is None else _quote_token(text, engine.token(int(ids[token])) or "", *ends[token : token + 2])
+    if token is None:
+        return None
+    start, stop = (_end_of(engine, head, ids, count) for count in (token, token + 1))
+    return _quote_token(text, engine.token(int(ids[token])) or "", start, stop)
+
+
+def _quote_limit(measurer: TextMeasurer, text: str, head: str, ids: Ints, limit: int) -> Excerpt | None:
+    """`ids` are those of `head`, the start of `text`. None if this is not the sequence that is too long."""
+    room = limit - (sum(map(len, measurer.engine.frame)) if measurer.adds_special else 0)
+    if len(ids) <= room:
+        return None
+    at = _end_of(measurer.engine, head, ids, max(room, 0))
+    kept, lost = _folded(measurer, text[:at]), _folded(measurer, text[at:])
+    return _excerpt(kept + lost, len(kept), len(kept + lost), "lost")
+
+
+def _end_of(engine: Engine, text: str, ids: Ints, count: int) -> int:
+    """Where the first `count` tokens end. Where they spell the text itself, that is quickest to see."""
+    if engine.spec.byte_level and text.startswith(spelt := engine.decode(ids[:count].tolist())):
+        return len(spelt)
+    return int(engine.token_ends(text, ids)[count - 1]) if count else 0
 
 
 def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, Ints]:
