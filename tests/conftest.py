@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from audit.tokenizing.compiled import Compiled
 from tests.browser import QUIET
@@ -19,6 +20,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of every module imported so far, so cases would depend on earlier tests.
+providers._get_local_constants = lambda: providers._local_constants
 # A job in the background inherits a Ctrl-C that is ignored, and some tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -37,6 +37,8 @@ words = st.lists(st.tuples(atoms, st.integers(1, 9)), min_size=1, max_size=25).m
     lambda runs: "".join(atom * times for atom, times in runs)
 )
 cells = st.one_of(words, words, words, words, words, st.sampled_from(["", None]))
+# With an answer in it, a text is a rendered chat, which is repaired as one and has tests of its own.
+prose_cells = cells.map(lambda text: text and text.replace("Assistant:", "Assistant"))
 exchanges = st.lists(st.tuples(words, words), min_size=1, max_size=4).map(
     lambda pairs: [
         {"role": role, "content": text[:120]}
@@ -133,7 +135,12 @@ def _with_answer_in(before, answer, after):
 
 def _text_case(model):
     return Case(
-        "text", model, {"text": "a"}, record(text=cells), lambda r: len(encode(model, r["text"])), parts_of("text")
+        "text",
+        model,
+        {"text": "a"},
+        record(text=prose_cells),
+        lambda r: len(encode(model, r["text"])),
+        parts_of("text"),
     )
 
 

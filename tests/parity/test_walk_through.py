@@ -18,6 +18,7 @@ def run_page(page):
     """Returns what each command printed, which must hold every line that the page shows."""
     shutil.copytree(PROJECT / "examples", "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    del environment["AUDIT_PYTHON"]  # The suite sets it, and a reader has not.
     printed = {}
     for command, *shown in shown_commands(page):
         done = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment)
