@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
+ID_TYPE = np.int32  # of a tokenizer's ids. Every pass over them takes half as long as with 64 bits.
+
 
 def offsets_of(lengths: Ints | Sequence[int]) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -39,9 +41,9 @@ class Ragged:
     faults: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Sequence[Ints], faults: dict[int, str] | None = None) -> Ragged:
+    def of(cls, rows: Sequence[Ints], faults: dict[int, str] | None = None, dtype: type | None = None) -> Ragged:
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        values = np.concatenate(rows) if rows else np.zeros(0, np.int64)
+        values = np.concatenate(rows, dtype=dtype) if rows else np.zeros(0, np.int64)
         return cls(values, offsets_of(lengths), faults or {})
 
     def __len__(self) -> int:

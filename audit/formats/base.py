@@ -283,6 +283,10 @@ class Format(ABC):
         """Writes what describes several files at once, when all of `names` from `source` are in `folder`."""
         return
 
+    def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
+        """The piece without the rows before `row` that need not be read to reach it, and how many those are."""
+        return piece, 0
+
     def sample(self, piece: Piece) -> Batch | None:
         """The first rows, to detect columns from."""
         return next((batch for batch in self.read(piece, None) if batch.size > len(batch.faults)), None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import pyarrow as pa
@@ -68,11 +69,12 @@ def _read_footer(path: str, stamp: str) -> pq.FileMetaData:
     return pq.read_metadata(_source(path))
 
 
-def _open(file: DataFile, int96_unit: str = "ns") -> pq.ParquetFile:
+def _open(file: DataFile, int96_unit: str = "ns", buffered: bool = True) -> pq.ParquetFile:
+    """Unless it is buffered, each column of a row group is read whole."""
     return pq.ParquetFile(
         _source(file.path),
         metadata=_footer(file),
-        buffer_size=BATCH_BYTES,
+        buffer_size=BATCH_BYTES if buffered else 0,
         pre_buffer=False,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=int96_unit,
@@ -97,11 +99,17 @@ def _int96_unit(file: DataFile) -> str:
     return "ns"
 
 
+def _row_groups(piece: Piece) -> list[pq.RowGroupMetaData]:
+    footer = _footer(piece.file) or _open(piece.file).metadata
+    return [footer.row_group(index) for index in range(*piece.groups)]
+
+
 def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: str = "ns") -> Iterator[pa.RecordBatch]:
-    reader = _open(piece.file, unit)
+    groups, about = range(*piece.groups), _row_groups(piece)
+    # A buffer costs a copy. It pays only where a row group is large, or where just its first rows are wanted.
+    is_small = max(group.total_byte_size for group in about) <= _ROW_GROUP_BYTES
+    reader = _open(piece.file, unit, buffered=not is_small or most_rows < BATCH_ROWS)
     names = None if columns is None else top_level(reader.schema_arrow, columns)
-    groups = range(*piece.groups)
-    about = [reader.metadata.row_group(index) for index in groups]
     if any(group.total_byte_size > max(group.num_rows, 1) * MAX_ROW_BYTES for group in about):
         raise FileFault(ROW_TOO_LARGE)
     expected, size = sum(group.num_rows for group in about), sum(group.total_byte_size for group in about)
@@ -159,6 +167,15 @@ class Parquet(Format):
                     if piece.file.stamp:
                         rest_cursor(key, _Cursor(piece.stop, rest))
                     return
+
+    def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
+        with _faults():
+            ends = list(accumulate(group.num_rows for group in _row_groups(piece)))
+        passed = bisect_right(ends, piece.start + row)
+        if not passed or ends[passed - 1] <= piece.start:
+            return piece, 0
+        start, (first, stop) = ends[passed - 1], piece.groups
+        return replace(piece, start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
 
     def sample(self, piece: Piece) -> Batch | None:
         with _faults():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from audit.core.arrays import Ints, Ragged
+from audit.core.arrays import ID_TYPE, Ints, Ragged
 from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
@@ -40,7 +40,7 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
 
 def _of_ids(ids: Ragged) -> Ints:
     """The same for equal ids, whatever type stores them. A row with none gives 0."""
-    data = np.ascontiguousarray(ids.values, np.uint32).data
+    data = np.ascontiguousarray(ids.values, ID_TYPE).data
     edges = ids.offsets.tolist()
     hashes = np.array([xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)], np.uint64)
     return hashes * (ids.lengths > 0)

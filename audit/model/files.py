@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -45,6 +45,14 @@ class ModelFiles:
     def tokenizer_folder(self) -> Path | None:
         patterns = ("tokenizer.json", *VOCABULARY_FILES)
         return next((folder for folder in self.folders if any(any(folder.glob(p)) for p in patterns)), None)
+
+
+def contents_of(folder: Path, more_patterns: Sequence[str] = ()) -> Iterator[bytes]:
+    """The name and then the content of each file that a tokenizer is built from."""
+    patterns = (*CONFIG_FILES, *TOKENIZER_FILES, *more_patterns)
+    for path in sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}):
+        yield path.name.encode(errors="replace")
+        yield path.read_bytes()
 
 
 def locate(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _SENTENCE = r"""[.!?…؟।]["'”’»)\]]*"""
@@ -26,9 +26,8 @@ _FIRST = [
 ]
 _WORD_LEVEL = 3
 _VISIBLE = re.compile(r"\S").search
-# No grapheme spans two of these characters.
-_SIMPLE = "[\n\t -~\u00c0-\u024f\u0400-\u0481\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff\uac00-\ud7a3]"
-_SIMPLE_PAIR = re.compile(_SIMPLE * 2).match
+# No grapheme spans two characters from these ranges. As a pattern, they would take long to compile.
+_SIMPLE = ("\t\n", " ~", "\u00c0\u024f", "\u0400\u0481", "\u3041\u3096", "\u30a1\u30fa", "\u4e00\u9fff", "\uac00\ud7a3")
 _FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
 
 
@@ -39,9 +38,14 @@ def _graphemes() -> Any:
     return regex.compile(r"\X").finditer
 
 
+@lru_cache(maxsize=1 << 14)
+def _is_simple(character: str) -> bool:
+    return any(ends[0] <= character <= ends[1] for ends in _SIMPLE)
+
+
 def grapheme_around(text: str, position: int, floor: int = 0) -> tuple[int, int]:
     """The grapheme boundaries at or before `position`, and at or after it. `floor` is a known boundary."""
-    if position <= floor or position >= len(text) or _SIMPLE_PAIR(text, position - 1):
+    if position <= floor or position >= len(text) or (_is_simple(text[position - 1]) and _is_simple(text[position])):
         return position, position
     # The library looks back through all the text that it is given, so it is given only the neighbourhood.
     reach = 16

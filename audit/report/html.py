@@ -27,6 +27,7 @@ MOST_BYTES = 3_000_000
 _FOLDER = Path(__file__).with_name("templates")
 _MOST_CHARACTERS = 2000
 _SCRIPTS = ("report.js", "budget.js", "limits.js")
+_RIGHT_TO_LEFT = frozenset({"R", "AL"})
 _TEMPLATE_MARKER = re.compile(r"<[^<>\s]{1,40}>\w*")
 
 
@@ -39,14 +40,18 @@ def _shown(value: Any) -> Any:
 
 def _direction(text: str) -> str:
     """By most letters. A browser's own guess goes by the first, which is often a chat template's."""
-    kinds = Counter(map(unicodedata.bidirectional, "" if text.isascii() else _TEMPLATE_MARKER.sub("", text)))
+    if text.isascii() or _RIGHT_TO_LEFT.isdisjoint(map(unicodedata.bidirectional, set(text))):
+        return "ltr"
+    kinds = Counter(map(unicodedata.bidirectional, _TEMPLATE_MARKER.sub("", text)))
     return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
 
 
 @cache
 def _environment() -> Environment:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    from jinja2 import Environment, StrictUndefined
     from markupsafe import Markup
+
+    from audit.report.template_loader import RememberingLoader
 
     def prose(text: str) -> Markup:
         """The rules' own text, whose backticks mark code."""
@@ -54,7 +59,7 @@ def _environment() -> Environment:
         return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
 
     environment = Environment(
-        loader=FileSystemLoader(_FOLDER),
+        loader=RememberingLoader(_FOLDER),
         autoescape=True,
         finalize=_shown,
         trim_blocks=True,

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from audit.core import storage
+from audit.core.code_digest import code_digest
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Bounds, FileNote, Layout, sentences
@@ -41,6 +41,7 @@ from audit.tokenizing.tokenizer import TokenizerSpec
 from audit.trainers.base import Trainer
 
 _MOST_TRAINER_PROCESSES = 16
+_MOST_INSPECTING_THREADS = 4
 _SMALLEST_PIECE = 1 << 19
 # Pieces grow with the data, in steps: so many of them, until each has so many bytes.
 _GROWTH = ((32, 4 << 20), (1024, 32 << 20), (1 << 17, 1 << 40))
@@ -188,10 +189,19 @@ def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) 
         cache(model.eos_id),
     )
     size = piece_bytes(sum(file.size for file in files))
-    if not files or not storage.is_remote(files[0].path):
+    threads = _inspecting_threads(files)
+    if threads == 1:
         return [inspect(file, options, size) for file in files]
-    with ThreadPoolExecutor(32) as pool:  # A store's latency is the whole cost here.
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda file: inspect(file, options, size), files))
+
+
+def _inspecting_threads(files: list[DataFile]) -> int:
+    if files and storage.is_remote(files[0].path):
+        return 32  # A store's latency is the whole cost.
+    # A look at a large file is mostly decompression, which needs no GIL. Over small ones, threads only contend for it.
+    are_large = sum(file.size for file in files) > len(files) * _SMALLEST_PIECE
+    return min(len(files), available_cpus(), _MOST_INSPECTING_THREADS) if are_large else 1
 
 
 def _chat_templates(
@@ -235,21 +245,12 @@ def _largest_storable(laid_out: list[LaidOut]) -> dict[str, int]:
     }
 
 
-@cache
-def _source_digest() -> str:
-    """Two installs from git can share a version number, so saved work is keyed on the code itself."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
 def _identity(context: WorkerContext) -> str:
     """Everything but the file that a measurement depends on. The length limit is not part of it."""
     bounds, tokenizer = context.bounds, context.tokenizer
     dated = any("strftime_now" in source for source in context.chat_templates.values())
     parts = (
-        _source_digest(),
+        code_digest(),
         compiled.VERSION,
         tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
         context.chat_templates,

@@ -10,7 +10,7 @@ import numpy as np
 from audit.repair.costs import is_plain
 from audit.run.executors import PieceExecutor
 from audit.run.piece.located import LocatedPiece
-from audit.run.piece.trial import Trial, TrialTask, lengths_in, try_repairs
+from audit.run.piece.trial import TrialTask, lengths_in
 from audit.run.summary.batching import PACKED_TOGETHER
 from audit.run.summary.scan_report import Tally
 
@@ -40,11 +40,11 @@ def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> list
     return runs
 
 
-def try_strategies(pieces: Sequence[LocatedPiece], tally: Tally, executor: PieceExecutor) -> Trial:
-    """Repairs a few of the rows that need a cut."""
-    trial, counts, long_rows = Trial(), tally.total.counts, tally.rows_to_cut
+def trial_tasks(pieces: Sequence[LocatedPiece], tally: Tally) -> list[TrialTask]:
+    """To repair a few of the rows that need a cut."""
+    counts, long_rows = tally.total.counts, tally.rows_to_cut
     if not (total := counts["cut.rows"]):
-        return trial
+        return []
     most_rows, most_tokens = _PLAIN_TRIAL if all(is_plain(piece.planned.layout) for piece in pieces) else _TRIAL
     allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
     if total <= 2 * most_rows and counts["cut.tokens"] <= 2 * allowed:  # Exact figures are worth a little more.
@@ -53,7 +53,4 @@ def try_strategies(pieces: Sequence[LocatedPiece], tally: Tally, executor: Piece
     size = sum(piece.planned.piece.weight for piece in pieces)
     draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
     drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
-    tasks = (TrialTask(pieces[piece], times * rows // draws, allowed) for piece, times in drawn.items())
-    for result in executor.map(try_repairs, tasks):
-        trial.add(result)
-    return trial
+    return [TrialTask(pieces[piece], times * rows // draws, allowed) for piece, times in drawn.items()]

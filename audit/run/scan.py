@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 
@@ -18,11 +19,12 @@ from audit.run.piece.judge import Offender
 from audit.run.piece.judge_bundle import judge_bundle, saved_together
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.quote import Quote, quote_piece
+from audit.run.piece.trial import Trial, try_repairs
 from audit.run.plan import Plan
 from audit.run.results import ScanResult
 from audit.run.same_ids import DatasetFindings, dataset_findings
-from audit.run.sampling import try_strategies
-from audit.run.summary.budget import budget
+from audit.run.sampling import sample_runs, trial_tasks
+from audit.run.summary.budget import budget, costed_pieces
 from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
 from audit.runtime.report_folder import MARKER, ReportFolder
 
@@ -48,11 +50,12 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             with dataset_findings(dataset.pieces) as found:
                 tables = storage.join(folder.stage, "examples")
                 tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
-            costing = pool.submit(budget, dataset, tally, plan, executor)  # Worked out here while the workers quote.
+            runs = sample_runs(costed_pieces(dataset, tally), executor)
             offenders = listed_offenders(tally)
-            quotes = _quote(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else {}
-            trial = try_strategies(dataset.pieces, tally, executor)
-            cost = costing.result()
+            trials = executor.map(try_repairs, trial_tasks(dataset.pieces, tally))
+            quoting = _start_quoting(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else ()
+            cost = budget(dataset, tally, plan, runs)  # Worked out here, while the workers are busy with those.
+            trial, quotes = Trial.joined(trials), dict(quoting)
             workers = executor.count_workers()
         if len(folder.staged()) != len({piece.saved for piece in dataset.pieces}):
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
@@ -82,9 +85,9 @@ def judge_all(
     return tally
 
 
-def _quote(
+def _start_quoting(
     pieces: list[LocatedPiece], offenders: list[Offender], tally: Tally, executor: PieceExecutor
-) -> dict[tuple[int, int] | None, Quote]:
+) -> Iterator[tuple[tuple[int, int] | None, Quote]]:
     """Excerpts by piece and row; under None, the example that the report shows as rendered."""
     wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
     for offender in offenders:
@@ -94,9 +97,9 @@ def _quote(
     if tally.total.example:
         piece, row = tally.total.example
         requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
-    quotes: dict[tuple[int, int] | None, Quote] = {}
     results = executor.map(quote_piece, ((pieces[piece].planned, rows) for piece, rows in requests))
-    for (piece, rows), found in zip(requests, results, strict=True):
-        for row, quote in found.items():
-            quotes[None if rows[row] is None else (piece, row + pieces[piece].first_row)] = quote
-    return quotes
+    return (
+        (None if rows[row] is None else (piece, row + pieces[piece].first_row), quote)
+        for (piece, rows), found in zip(requests, results, strict=True)
+        for row, quote in found.items()
+    )

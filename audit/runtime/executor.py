@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 Context = TypeVar("Context")  # what all the tasks of a run share
@@ -21,11 +22,21 @@ class Executor(Generic[Context]):
     tasks_a_worker: int
 
     def map(self, function: Callable[[Context, Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """`tasks` is read only a little ahead of the workers, so a plan of any size fits in memory."""
+        """The first tasks start at once, so a caller can set several maps going before it waits for any.
+
+        `tasks` is read only a little ahead of the workers, so a plan of any size fits in memory.
+        """
+        remaining = iter(tasks)
         waiting: deque[Callable[[], Result]] = deque()
-        for task in tasks:
-            waiting.append(self.submit(function, task))
-            while len(waiting) >= self.count_workers() * self.tasks_a_worker:
+
+        def start_more() -> None:
+            room = self.count_workers() * self.tasks_a_worker - len(waiting)
+            waiting.extend(self.submit(function, task) for task in islice(remaining, max(room, not waiting)))
+
+        def results() -> Iterator[Result]:
+            while waiting:
                 yield waiting.popleft()()
-        while waiting:
-            yield waiting.popleft()()
+                start_more()
+
+        start_more()
+        return results()

@@ -80,9 +80,12 @@ class TextBuilder(Builder):
         return Example((self.with_eos(text) if self.appends_eos else text,), text)
 
     @cached_property
-    def _readers(self) -> dict[bool, WrittenChats]:
-        """By whether the text opens with a question."""
-        return {opens: WrittenChats(self.formatting.control_tokens, of_questions=opens) for opens in (False, True)}
+    def _chats(self) -> WrittenChats:
+        return WrittenChats(self.formatting.control_tokens)
+
+    @cached_property
+    def _questions_and_answers(self) -> WrittenChats:
+        return WrittenChats(self.formatting.control_tokens, of_questions=True)
 
     def _cells(self, row: Row) -> list[Passage]:
         return self.cell_passages(row, {"text": "context", "text_pair": "context"})
@@ -90,7 +93,7 @@ class TextBuilder(Builder):
     def _chat(self, row: Row) -> tuple[WrittenChats, Passage] | None:
         """The text and its reader, if it is a chat that was already rendered."""
         for cell in [] if self.is_pair else self._cells(row):
-            reader = self._readers[OPENS_WITH_A_QUESTION(cell.text) is not None]
+            reader = self._questions_and_answers if OPENS_WITH_A_QUESTION(cell.text) else self._chats
             if reader.is_chat(cell.text):
                 return reader, cell
         return None

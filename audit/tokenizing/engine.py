@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from audit.core.arrays import Ints, Mask, Ragged, offsets_of
+from audit.core.arrays import ID_TYPE, Ints, Mask, Ragged, offsets_of
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
 from audit.tokenizing.long_words import WordTooLong, refuse_long_words
 from audit.tokenizing.shortcuts.checked import CheckedShortcut
@@ -66,10 +66,10 @@ class Engine:
         encodings = self._encodings(texts, special)
         if IS_FAST:
             as_array = np.from_dlpack
-            return Ragged.of([as_array(encoding.ids_dlpack) for encoding in encodings])
+            return Ragged.of([as_array(encoding.ids_dlpack) for encoding in encodings], dtype=ID_TYPE)
         offsets = offsets_of([len(encoding) for encoding in encodings])
         ids = chain.from_iterable(encoding.ids for encoding in encodings)
-        return Ragged(np.fromiter(ids, np.int64, offsets[-1]), offsets)
+        return Ragged(np.fromiter(ids, ID_TYPE, offsets[-1]), offsets)
 
     def encode(self, texts: Sequence[Text], special: bool = True) -> Ragged:
         """A text that the tokenizer refuses becomes an empty row with a fault."""
@@ -80,7 +80,7 @@ class Engine:
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
             if len(texts) == 1:
-                return Ragged.of([np.zeros(0, np.int64)], {0: _refusal(texts[0], error)})
+                return Ragged.of([np.zeros(0, ID_TYPE)], {0: _refusal(texts[0], error)})
         half = len(texts) // 2
         first, second = self.encode(texts[:half], special), self.encode(texts[half:], special)
         return Ragged(
@@ -97,8 +97,9 @@ class Engine:
         return token
 
     def decode(self, ids: Sequence[int], special: bool = True) -> str:
-        known = [index for index in ids if 0 <= index < self.spec.size]
-        return str(self._tokenizer.decode(known, skip_special_tokens=not special))
+        if ids and not 0 <= min(ids) <= max(ids) < self.spec.size:
+            ids = [index for index in ids if 0 <= index < self.spec.size]
+        return str(self._tokenizer.decode(ids, skip_special_tokens=not special))
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:

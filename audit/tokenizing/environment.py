@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import cast
 
 import orjson
+from xxhash import xxh3_128_digest
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.model.files import CONFIG_FILES, TOKENIZER_FILES, VOCABULARY_FILES
+from audit.model.files import VOCABULARY_FILES, contents_of
 from audit.tokenizing.probe import Description
 
 _VERSIONS = "from importlib.metadata import version as v; print(v('transformers'), v('tokenizers'))"
@@ -84,9 +85,8 @@ def ask(environment: Environment, name: str, folder: Path, remote_code: bool) ->
     digest = hashlib.sha256(
         f"{environment.transformers} {environment.tokenizers} {remote_code} {name!r} {code}".encode()
     )
-    patterns = (*CONFIG_FILES, *TOKENIZER_FILES, *VOCABULARY_FILES, "*.py")
-    for path in sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}):
-        digest.update(path.name.encode(errors="replace") + hashlib.sha256(path.read_bytes()).digest())
+    for part in contents_of(folder, (*VOCABULARY_FILES, "*.py")):
+        digest.update(xxh3_128_digest(part))
     saved = storage.cache_folder() / "tokenizers" / f"{digest.hexdigest()}.json"
     with suppress(OSError, ValueError):
         return cast(Description, orjson.loads(saved.read_bytes()))

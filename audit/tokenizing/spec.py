@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, field
 
 import orjson
+from xxhash import xxh3_128_hexdigest
 
 from audit.core.records import Json
 from audit.tokenizing.ascii_normalizer import AsciiNormalizer
@@ -69,7 +69,7 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
     serialised = orjson.dumps(backend)
     return TokenizerSpec(
         backend=serialised,
-        digest=hashlib.sha256(serialised + str(traits.split_special_tokens).encode()).hexdigest(),
+        digest=xxh3_128_hexdigest(serialised, seed=traits.split_special_tokens),
         source=source,
         size=_size(backend),
         special_tokens=special,

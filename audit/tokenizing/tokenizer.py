@@ -9,8 +9,9 @@ from typing import Any
 import orjson
 
 from audit.core.errors import AuditError
+from audit.core.remembered import remembered
 from audit.model.config import Config
-from audit.model.files import TIKTOKEN_NAMES, ModelFiles
+from audit.model.files import TIKTOKEN_NAMES, ModelFiles, contents_of
 from audit.tokenizing import probe
 from audit.tokenizing.environment import ask, find_environment
 from audit.tokenizing.native.conversion import checked
@@ -49,14 +50,14 @@ def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> 
             source = f"tokenizer.json with its overrides, because the training environment failed: {error}"
         else:
             source = f"{answer['class_name']} of transformers {environment.transformers}, through {environment.python}"
-            spec = described_tokenizer(answer, source)
+            spec = remembered([orjson.dumps(answer), source], lambda: described_tokenizer(answer, source))
             # transformers builds a tokenizer of only special tokens when it cannot read the vocabulary.
             if spec.size <= len(spec.control_tokens) + len(spec.special_tokens) and path is None:
                 raise AuditError(f"The vocabulary in {folder} did not load. Pass --tokenizer a whole tokenizer.")
             return spec
     if path is None:
         raise AuditError(_no_tokenizer_json(files.name, folder))
-    return _from_file(path, own, source)
+    return remembered([files.name, source, *contents_of(folder)], lambda: _from_file(path, own, source))
 
 
 def _no_tokenizer_json(name: str, folder: Path) -> str:

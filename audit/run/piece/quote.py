@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from audit.core.errors import FileFault, RowFault
 from audit.core.quoting import shortened
 from audit.core.records import Bounds, Row
 from audit.formats.base import Batch, RawBatch, RowBatch
+from audit.formats.registry import format_of
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.report.schema.scan import Excerpt
@@ -41,8 +43,9 @@ class Quote(NamedTuple):
 
 def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
     """Each of `rows`, counted within the piece, with its batch and its place there."""
-    waiting, first = sorted(rows, reverse=True), 0
-    for batch in planned.batches():
+    waiting = sorted(rows, reverse=True)
+    rest, first = format_of(planned.piece.file).skip_towards(planned.piece, waiting[-1])
+    for batch in replace(planned, piece=rest).batches():
         while waiting and waiting[-1] < first + batch.size:
             yield waiting[-1], batch, waiting.pop() - first
         if not waiting:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import random
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,6 @@ from audit.core.records import Flag
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
 from audit.repair.costs import CUTTING, Figures, answers_in, needs_a_cut
-from audit.repair.driver import Repairer, verdicts_of
-from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
 from audit.run.piece.located import LocatedPiece
@@ -56,10 +56,14 @@ class Trial:
     rows: dict[str, list[TriedRow]] = field(default_factory=lambda: {name: [] for name in CUTTING})  # by strategy
     obstacle: str | None = None  # why `fix` would refuse to cut
 
-    def add(self, other: Trial) -> None:
-        for name, rows in other.rows.items():
-            self.rows[name] += rows
-        self.obstacle = self.obstacle or other.obstacle
+    @classmethod
+    def joined(cls, trials: Iterable[Trial]) -> Trial:
+        whole = cls()
+        for trial in trials:
+            for name, rows in trial.rows.items():
+                whole.rows[name] += rows
+            whole.obstacle = whole.obstacle or trial.obstacle
+        return whole
 
 
 class TrialTask(NamedTuple):
@@ -74,16 +78,16 @@ def try_repairs(context: WorkerContext, task: TrialTask) -> Trial:
     errors = judge(columns, context.bounds) & error_bits(context.bounds)
     candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= task.longest))
     chosen = _spread_by_length(candidates, columns["length"], task.rows)
-    trial, first = Trial(), 0
+    trials, first = [], 0
     with suppress(FileFault):
         for batch in task.located.planned.batches(whole_rows=True) if len(chosen) else ():
             own = {name: values[first : first + batch.size] for name, values in columns.items()}
             places = chosen[(chosen >= first) & (chosen < first + batch.size)] - first
             if len(places):
-                trial.add(_try_batch(context, task.located, batch, own, places))
+                trials.append(_try_batch(context, task.located, batch, own, places))
             if (first := first + batch.size) > chosen[-1]:
                 break
-    return trial
+    return Trial.joined(trials)
 
 
 def _spread_by_length(rows: Ints, lengths: Ints, most: int) -> Ints:
@@ -91,11 +95,15 @@ def _spread_by_length(rows: Ints, lengths: Ints, most: int) -> Ints:
     if len(rows) <= most:
         return rows
     by_length = rows[np.argsort(lengths[rows], kind="stable")]
-    edges = np.arange(most + 1) * len(rows) // most
-    return np.sort(by_length[np.random.default_rng(len(rows)).integers(edges[:-1], edges[1:])])
+    edges, chance = [band * len(rows) // most for band in range(most + 1)], random.Random(len(rows))
+    return np.sort(by_length[[chance.randrange(start, stop) for start, stop in pairwise(edges)]])
 
 
 def _try_batch(context: WorkerContext, located: LocatedPiece, batch: Batch, columns: Columns, places: Ints) -> Trial:
+    # A scan that finds nothing to cut need not wait for these.
+    from audit.repair.driver import Repairer, verdicts_of
+    from audit.repair.ties.guard import TiedColumn
+
     measurer = context.measurer(located.planned.layout)
     picked = {name: values[places] for name, values in columns.items()}
     verdicts = dict(zip(places.tolist(), verdicts_of(picked, context.bounds), strict=True))

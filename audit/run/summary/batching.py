@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from bisect import bisect_left, insort
 from collections.abc import Sequence
 
@@ -37,7 +38,7 @@ def padding_share(lengths: Histogram, limit: int, batch_size: int, grouped: bool
     """The share of positions that are padding, when each batch is padded to its longest example."""
     rows = np.minimum(_typical_rows(lengths), limit)
     epochs = min(max(_SIMULATED_ROWS // len(rows), 1), _MOST_EPOCHS)
-    order = np.random.default_rng(0).permuted(np.tile(rows, (epochs, 1)), axis=1)
+    order = rows[_shuffles(epochs, len(rows))]
     if grouped:
         span = batch_size * min(max(len(rows) // (4 * batch_size), 1), _MOST_SORTED_BATCHES)
         for start in range(0, len(rows), span):
@@ -45,6 +46,12 @@ def padding_share(lengths: Histogram, limit: int, batch_size: int, grouped: bool
     starts = np.arange(0, len(rows), batch_size)
     positions = int((np.maximum.reduceat(order, starts, axis=1) * np.diff(starts, append=len(rows))).sum())
     return round(1 - int(order.sum()) / positions, 4) if positions else 0.0
+
+
+def _shuffles(count: int, size: int) -> Ints:
+    """Seeded orders of `size` places. Importing numpy.random would take longer than all of the budget."""
+    keys = np.frombuffer(random.Random(0).randbytes(4 * count * size), "<u4")
+    return np.argsort(keys.reshape(count, size), axis=1, kind="stable")
 
 
 def _typical_rows(lengths: Histogram) -> Ints:

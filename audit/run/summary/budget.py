@@ -10,11 +10,9 @@ import numpy as np
 from audit.core.histogram import Histogram
 from audit.core.records import Bounds
 from audit.report.schema.budget import Budget, RecommendedLimit
-from audit.run.executors import PieceExecutor
 from audit.run.measure_all import MeasuredDataset
 from audit.run.piece.located import LocatedPiece
 from audit.run.plan import Plan
-from audit.run.sampling import sample_runs
 from audit.run.summary import batching, statistics
 from audit.run.summary.scan_report import Tally
 
@@ -24,9 +22,19 @@ _PERCENT_TO_HOLD = 99
 _SMALLEST_RECOMMENDED = 16
 
 
-def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceExecutor) -> Budget | None:
-    """Of the training split, if there are several and one is so named."""
-    split = _TRAINING if _TRAINING in tally.splits and len(tally.splits) > 1 else None
+def _costed_split(tally: Tally) -> str | None:
+    """The training split, if there are several and one is so named. None stands for all."""
+    return _TRAINING if _TRAINING in tally.splits and len(tally.splits) > 1 else None
+
+
+def costed_pieces(dataset: MeasuredDataset, tally: Tally) -> list[LocatedPiece]:
+    split = _costed_split(tally)
+    return [piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)]
+
+
+def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[int]]) -> Budget | None:
+    """`runs` holds the lengths of neighbouring rows in the costed pieces."""
+    split = _costed_split(tally)
     histograms = (tally.splits[split] if split else tally.total).histograms
     lengths, targets = histograms["length"], histograms["target_length"]
     bounds, settings = plan.context.bounds, plan.settings
@@ -34,7 +42,6 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
         return None
     limit = bounds.max_length or int(lengths.arrays()[0][-1])
     batch_size = _batch_size(plan)
-    runs = sample_runs(_pieces_of(dataset, split), executor)
     cut_at = None if bounds.packed else limit
     fed = _tokens_within(lengths, cut_at)
     packed = math.ceil(fed / limit) if bounds.packed else batching.packed_sequences(runs, lengths.count, fed, limit)
@@ -68,10 +75,6 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, executor: PieceEx
 def _batch_size(plan: Plan) -> int:
     config = plan.context.trainer.config
     return plan.settings.batch_size or (config.batch_size() if config else None) or USUAL_BATCH_SIZE
-
-
-def _pieces_of(dataset: MeasuredDataset, split: str | None) -> list[LocatedPiece]:
-    return [piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)]
 
 
 def _sum_for(by_split: Mapping[str, Histogram], split: str | None) -> Histogram:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from audit.core.arrays import Ragged, offsets_of
+from audit.core.arrays import ID_TYPE, Ragged, offsets_of
 from audit.tokenizing.compiled import IS_FAST, encoding_thread_count
 from audit.tokenizing.shortcuts.base import Encoder, Reference
 from audit.tokenizing.spec import TokenizerSpec
@@ -125,7 +125,7 @@ class CheckedShortcut:
 
     def _joined(self, rows: Sequence[bytes], special: bool) -> Ragged:
         before, after = self._frame if special else (b"", b"")
-        values = np.frombuffer(bytearray().join([before, (after + before).join(rows), after]), np.uint32)
+        values = np.frombuffer(bytearray().join([before, (after + before).join(rows), after]), ID_TYPE)
         sizes = np.fromiter(map(len, rows), np.int64, len(rows)) + len(before + after)
         return Ragged(values, offsets_of(sizes // values.itemsize))
 
@@ -135,4 +135,4 @@ def _has_a_surrogate(text: str) -> bool:
 
 
 def _as_bytes(ids: Ragged) -> list[bytes]:
-    return [ids[row].astype(np.uint32).tobytes() for row in range(len(ids))]
+    return [ids[row].astype(ID_TYPE).tobytes() for row in range(len(ids))]

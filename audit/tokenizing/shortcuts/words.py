@@ -36,7 +36,7 @@ class WordByWord:
         return cls() if is_allowed else None
 
     def worth(self, reference_is_fast: bool) -> int:
-        return 0 if reference_is_fast else 2  # tokenizers 1.x remembers words itself.
+        return 1 if reference_is_fast else 2
 
     def load(self, backend: bytes, reference: Reference) -> Encoder:
         return _Words(reference).encode

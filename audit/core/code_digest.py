@@ -1,0 +1,21 @@
+"""Two installs from git can share a version number, so whatever is saved is keyed on the code itself."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+from xxhash import xxh3_128
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+@cache
+def code_digest() -> str:
+    digest = xxh3_128()
+    for folder, inner, names in os.walk(_PACKAGE):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                digest.update(source.read())
+    return digest.hexdigest()
