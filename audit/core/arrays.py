@@ -27,6 +27,13 @@ def offsets_of(lengths: Ints | Sequence[int]) -> Ints:
     return offsets
 
 
+def run_starts(values: Ints) -> Ints:
+    """Where each run of equal values starts."""
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = values[1:] != values[:-1]
+    return is_new.nonzero()[0]
+
+
 def outside(ids: Ints, table_rows: int | None) -> Mask:
     """The ids that have no row in a table. One of unknown size still has none below 0."""
     return (ids < 0) | (ids >= (table_rows or np.inf))

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, islice
+
 import numpy as np
 
-from audit.core.arrays import Ints
+from audit.core.arrays import Ints, run_starts
+
+_FEWEST_FOR_ARRAYS = 50
 
 
 class Histogram:
-    def __init__(self, values: Ints | None = None, counts: Ints | None = None) -> None:
-        nothing = np.zeros(0, np.int64)
-        self._parts = [(nothing if values is None else values, nothing if counts is None else counts)]
+    def __init__(self, values: Ints | Sequence[int] = (), counts: Ints | Sequence[int] = ()) -> None:
+        """Lists are kept as they are until arrays are needed, since a tiny file's are far quicker to handle so."""
+        self._parts = [(values, counts)]
 
     @classmethod
     def of(cls, values: Ints) -> Histogram:
@@ -18,8 +25,17 @@ class Histogram:
             counts = np.bincount(values)
             return cls(np.flatnonzero(counts), counts[counts > 0])
         ordered = np.sort(values)
-        starts = np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - 1))
+        starts = run_starts(ordered)
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+
+    @classmethod
+    def of_each(cls, values: Ints, sizes: Ints) -> list[Histogram]:
+        """One for each run of `values`."""
+        if len(values) >= _FEWEST_FOR_ARRAYS * len(sizes):
+            return list(map(cls.of, np.split(values, sizes.cumsum()[:-1])))
+        remaining = iter(values.tolist())
+        tallies = (sorted(Counter(islice(remaining, size)).items()) for size in sizes.tolist())
+        return [cls(*zip(*tally, strict=True)) for tally in tallies]
 
     @classmethod
     def weighted(cls, values: Ints, weights: Ints) -> Histogram:
@@ -32,12 +48,9 @@ class Histogram:
         return histogram
 
     def as_lists(self) -> list[list[int]]:
-        """For JSON. `from_lists` reads it back."""
-        return [side.tolist() for side in self.arrays()]
-
-    @classmethod
-    def from_lists(cls, sides: list[list[int]]) -> Histogram:
-        return cls(*(np.array(side, np.int64) for side in sides))
+        """The values and their counts, for JSON and plain Python. The constructor takes them back."""
+        sides = self._parts[0] if len(self._parts) == 1 else self.arrays()
+        return [side.tolist() if isinstance(side, np.ndarray) else list(side) for side in sides]
 
     def add(self, other: Histogram) -> None:
         self._parts += other._parts
@@ -47,12 +60,14 @@ class Histogram:
     def arrays(self) -> tuple[Ints, Ints]:
         """The distinct values in order, and how often each occurs."""
         if len(self._parts) > 1:
-            values, counts = (np.concatenate(side) for side in zip(*self._parts, strict=True))
+            sides = zip(*self._parts, strict=True)
+            values, counts = (np.concatenate(side, dtype=np.int64, casting="unsafe") for side in sides)
             order = np.argsort(values, kind="stable")
             values, counts = values[order], counts[order]
-            starts = np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+            starts = run_starts(values)
             self._parts = [(values[starts], np.add.reduceat(counts, starts) if len(starts) else counts)]
-        return self._parts[0]
+        distinct, times = self._parts[0]
+        return np.asarray(distinct, np.int64), np.asarray(times, np.int64)
 
     @property
     def count(self) -> int:
@@ -69,6 +84,7 @@ class Histogram:
 
     def covering(self, percents: tuple[float, ...]) -> list[int]:
         """For each percentage, the smallest value that at least so many are within."""
-        values, counts = self.arrays()
-        needed = [max(1, -(-round(percent * 10) * int(counts.sum()) // 1000)) for percent in percents]
-        return [int(value) for value in values[np.searchsorted(counts.cumsum(), needed)]]
+        values, counts = self.as_lists()
+        within = list(accumulate(counts))
+        needed = (max(1, -(-round(percent * 10) * within[-1] // 1000)) for percent in percents)
+        return [values[bisect_left(within, count)] for count in needed]

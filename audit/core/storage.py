@@ -9,17 +9,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from audit.core.errors import AuditError
 
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "md5Hash", "generation", "LastModified", "mtime", "created")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     path: str
     size: int
     # Changes whenever the content may have. None where the store gives no such sign.
@@ -52,7 +50,7 @@ def parent(path: str) -> str:
 
 
 def basename(path: str) -> str:
-    return os.path.basename(path)
+    return path.rpartition("/")[2] if os.sep == "/" else os.path.basename(path)
 
 
 def contains(folder: str, path: str) -> bool:

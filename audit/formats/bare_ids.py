@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -40,8 +39,8 @@ class BareIds(Format):
                 f"{file.name} has no header, and no .idx or .meta beside it, so the type of its ids is unknown. "
                 "Pass --dtype (nanoGPT writes uint16), or leave the file out with --exclude."
             )
-        dialect = replace(file.dialect, dtype=options.dtype, eos_id=chosen_eos(options))
-        file = replace(file, format=self.name, dialect=dialect)
+        dialect = file.dialect._replace(dtype=options.dtype, eos_id=chosen_eos(options))
+        file = file._replace(format=self.name, dialect=dialect)
         check_width(file)
         if file.size % np.dtype(options.dtype).itemsize:
             raise corrupt(f"{options.dtype} ids", f"it has {file.size:,} bytes")

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from audit.core.records import Edits, Row
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 4096
 MAX_ROW_BYTES = 256 << 20
+TINY_BYTES = 32 << 10
 TO_THE_END = 2**62
 LATE = "late "  # before the name of a type that was seen only after a loader has settled on its own
 ROW_TOO_LARGE = (
@@ -37,8 +38,8 @@ class ReadOptions:
     model_eos_id: Callable[[], int] | None = None  # asked only when needed, since it may load a tokenizer
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
+# A dataset may have 100,000 files. As tuples, these are several times quicker to copy, compare and pickle.
+class Dialect(NamedTuple):
     """How one file is written, as found by looking at its start."""
 
     compression: str | None = None
@@ -57,8 +58,7 @@ class Dialect:
     is_one_object: bool = False  # the whole file is one row, and so may not be data at all
 
 
-@dataclass(frozen=True, slots=True)
-class DataFile:
+class DataFile(NamedTuple):
     path: str
     name: str  # relative to the dataset
     size: int
@@ -70,9 +70,12 @@ class DataFile:
     labels_path: str | None = None  # of a file with a label for each line of this one
     is_dominant: bool = False  # so much of the dataset that, as one piece, it would leave workers idle
 
+    @property
+    def is_tiny(self) -> bool:
+        return self.size <= TINY_BYTES
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+
+class Piece(NamedTuple):
     """A part of a file that can be read alone. `start` and `stop` count bytes or rows, as the format likes."""
 
     file: DataFile

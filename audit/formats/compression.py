@@ -11,33 +11,49 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import FileFault
-from audit.formats.base import BATCH_BYTES, MAX_ROW_BYTES, TO_THE_END, DataFile, corrupt
+from audit.formats.base import BATCH_BYTES, MAX_ROW_BYTES, TINY_BYTES, TO_THE_END, DataFile, corrupt
 from audit.formats.cursors import rest_cursor, take_cursor
 
 MAX_EXPANSION = 250  # Real text compresses less than 20 to 1.
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _SAMPLE_BYTES = 4 << 20
-_MAGIC = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-}
+_MAGIC = re.compile(
+    rb"(?P<gzip>\x1f\x8b)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+    rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))"
+    rb"|(?P<xz>\xfd7zXZ\x00)"
+)
 # Told how far into the stored file reading has come: the only progress that an unsplittable file can give.
 read_listener: ContextVar[Callable[[int], None] | None] = ContextVar("read_listener", default=None)
 
 
+def first_bytes(file: DataFile, count: int) -> bytes:
+    return _tiny_content(file.path, file.stamp)[:count] if _is_held(file) else storage.read_bytes(file.path, count)
+
+
+def _is_held(file: DataFile) -> bool:
+    return file.is_tiny and file.stamp is not None
+
+
+@lru_cache(maxsize=64)
+def _tiny_content(path: str, stamp: str) -> bytes:
+    """A first look at a file takes several reads, and opening a tiny one again would be most of their cost."""
+    return storage.read_bytes(path, TINY_BYTES)
+
+
 def compression_of(file: DataFile) -> str | None:
-    magic = storage.read_bytes(file.path, 16)
+    magic = first_bytes(file, 16)
     if not magic and file.name.lower().endswith(COMPRESSED_ENDINGS):
         raise corrupt("compressed data", "the file is empty")
-    return next((name for name, pattern in _MAGIC.items() if pattern.match(magic)), None)
+    found = _MAGIC.match(magic)
+    return found.lastgroup if found else None
 
 
 def _decompressor(stream: IO[bytes], compression: str | None) -> Any:
@@ -49,6 +65,9 @@ def _decompressor(stream: IO[bytes], compression: str | None) -> Any:
 
 def stored_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Iterator[bytes]:
     """The content from `start` to its end. `stop` says where the next piece will want to begin."""
+    if _is_held(file) and not file.dialect.compression:
+        yield from filter(None, [_tiny_content(file.path, file.stamp)[start:]])
+        return
     if not file.dialect.compression or (start, stop) == (0, TO_THE_END):
         yield from (block for block, _ in _blocks(file, start))
         return

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -141,7 +140,7 @@ class Conll(Format):
         delimiter = "\t" if 2 * sum(b"\t" in line for line in words) > len(words) else " "
         rows = [_fields(line, delimiter) for line in words]
         width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-        file = replace(file, format=self.name, dialect=replace(file.dialect, delimiter=delimiter))
+        file = file._replace(format=self.name, dialect=file.dialect._replace(delimiter=delimiter))
         return file, sentences, [row for row in rows if len(row) == width]
 
     def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
@@ -157,7 +156,7 @@ class Conll(Format):
         file, _, rows = self._sampled(file, options)
         if rows and len(rows[0]) < 2:
             raise FileFault("has one column. A CoNLL file needs a word and a tag on each line.")
-        return replace(file, dialect=replace(file.dialect, header=_column_names(rows) if rows else ()))
+        return file._replace(dialect=file.dialect._replace(header=_column_names(rows) if rows else ()))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         waiting: list[_Sentence] = []

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -159,17 +158,17 @@ class Delimited(Format):
         if any(line.strip() for line in above):
             notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
         prefix = newline.join([*above, header.raw, b""])
-        dialect = replace(file.dialect, delimiter=delimiter, header=_names(header.cells), prefix=prefix)
+        dialect = file.dialect._replace(delimiter=delimiter, header=_names(header.cells), prefix=prefix)
         whole_lines = lines[header.line - 1 : -1 if len(head) > BATCH_BYTES // 2 else None]
         if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, newline, len(dialect.header)):
-            dialect = replace(dialect, variant="bare")
-        return replace(file, dialect=dialect, loader_notes=tuple(notes))
+            dialect = dialect._replace(variant="bare")
+        return file._replace(dialect=dialect, loader_notes=tuple(notes))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         is_large = file.size > piece_bytes or file.dialect.compression
         if is_large and streams.is_worth_splitting(file):
             return record_pieces(file, piece_bytes)
-        return streams.pieces_from(file, [0], file.size)
+        return [streams.whole_piece(file)]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, TO_THE_END, DataFile, Dialect, Piece
+from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, DataFile, Dialect, Piece
 
 
 class Record(NamedTuple):
@@ -151,7 +151,7 @@ def record_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     position = len(file.dialect.bom)
     wanted = position + len(file.dialect.prefix) + piece_bytes
     with suppress(FileFault):  # The last piece will come to it, too.
-        for position, lines in streams.placed_lines(Piece(file, 0, TO_THE_END, file.size)):
+        for position, lines in streams.placed_lines(streams.whole_piece(file)):
             if position >= wanted:
                 doubtful.append(position)
                 wanted += piece_bytes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from audit.core import storage
@@ -73,7 +72,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
         _add_entries(path, source, found)
     Sorter(source, found, exclude).sort_out()
     total = sum(file.size for file in source.files)
-    source.files = [replace(file, is_dominant=file.size * 3 > total) for file in source.files]
+    source.files = [file._replace(is_dominant=True) if file.size * 3 > total else file for file in source.files]
     if _is_being_published(source.root):
         source.faults.append(FileNote(".", "is the unfinished output of `audit fix`. Run that command again."))
     if not source.files and not source.faults:

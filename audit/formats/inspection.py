@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from audit.core import storage
 from audit.core.errors import FileFault
 from audit.core.records import Column
 from audit.formats.arrow_rows import ArrowBatch, is_list
 from audit.formats.base import Batch, DataFile, Piece, ReadOptions, RowBatch
+from audit.formats.compression import first_bytes
 from audit.formats.registry import format_of, probed
 
 _SAMPLE_ROWS = 64
@@ -24,29 +22,43 @@ _MOST_NESTING = 3
 _MEDIA_NAMES = frozenset({"image", "images", "audio", "audios", "video", "videos"})
 
 
-@dataclass(frozen=True)
-class Inspection:
+class Inspection(NamedTuple):
     file: DataFile
     pieces: tuple[Piece, ...] = ()
     columns: tuple[Column, ...] = ()
     fault: str | None = None
 
+    def likeness(self) -> tuple[object, ...]:
+        """Equal for files whose columns differ in nothing that could give them another layout."""
+        return tuple(map(_telling, self.columns))
+
+
+def _telling(column: Column) -> object:
+    """How long its texts are does not count, since there may be thousands of files."""
+    first = column.outline
+    if isinstance(first, str) and not first.lstrip().startswith(("[", "{")):
+        return column.name, column.kind, column.as_json, column.lengths, column.characters > 0
+    if column.kind == "messages" and isinstance(first, list) and all(map(_is_message, first)):
+        turns = {(*turn, str(turn.get("role", turn.get("from"))), *map(type, turn.values())) for turn in first}
+        return column.name, column.as_json, frozenset(turns), column.characters > 0
+    return column
+
 
 def inspect(file: DataFile, options: ReadOptions, piece_bytes: int) -> Inspection:
     try:
-        if storage.read_bytes(file.path, 64).startswith(b"version https://git-lfs"):
+        if first_bytes(file, 64).startswith(b"version https://git-lfs"):
             raise FileFault("is a Git LFS pointer, not the data. Run `git lfs pull`.")
         file = probed(file, options)
-        pieces = format_of(file).split(file, piece_bytes)
-        samples = (format_of(file).sample(piece) for piece in pieces)
-        sample = next((batch for batch in samples if batch), None)
+        kind = format_of(file)
+        pieces = kind.split(file, piece_bytes)
+        sample = next(filter(None, map(kind.sample, pieces)), None)
     except FileFault as fault:
         return Inspection(file, fault=str(fault))
     except (PermissionError, FileNotFoundError) as error:
         return Inspection(file, fault=f"cannot be opened ({error.strerror}). Check that it is there and readable.")
     file = pieces[0].file if pieces else file
-    if sample is not None:
-        file = replace(file, loader_notes=(*file.loader_notes, *format_of(file).loader_notes(sample)))
+    if sample and (notes := kind.loader_notes(sample)):
+        file = file._replace(loader_notes=(*file.loader_notes, *notes))
     return Inspection(file, tuple(pieces), tuple(_columns(sample)) if sample else ())
 
 
@@ -126,9 +138,9 @@ def _decoded(value: Any) -> Any:
 
 
 def _commonest_kind(values: list[Any]) -> str:
-    kinds = Counter(_kind(value) for value in values if value is not None and value != [])
+    kinds = [_kind(value) for value in values if value is not None and value != []]
     # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
-    return max(kinds, key=lambda kind: (kinds[kind], kind == "text"), default="null")
+    return max(dict.fromkeys(kinds), key=lambda kind: (kinds.count(kind), kind == "text"), default="null")
 
 
 def _column(name: str, stored: list[Any]) -> Column:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +60,11 @@ class InternEvo(JsonLines):
         return [name.removesuffix(".meta")] if name.endswith(".bin.meta") else []
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        file = replace(file, format=self.name, dialect=replace(file.dialect, signed_ids=True))
+        file = file._replace(format=self.name, dialect=file.dialect._replace(signed_ids=True))
         if not storage.exists(file.path + ".meta"):
             return file
         self._meta(file)
-        return replace(stamped_with(file, file.path + ".meta"), dialect=replace(file.dialect, variant="indexed"))
+        return stamped_with(file, file.path + ".meta")._replace(dialect=file.dialect._replace(variant="indexed"))
 
     def _meta(self, file: DataFile) -> _Meta:
         path = file.path + ".meta"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -99,11 +98,11 @@ class Ipc(Format):
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         is_file = storage.read_bytes(file.path, 6) == b"ARROW1"
-        file = replace(file, dialect=Dialect(variant="file" if is_file else "stream"))
+        file = file._replace(dialect=Dialect(variant="file" if is_file else "stream"))
         may_be_huge = file.size > HUGE_BATCH_BYTES and not storage.is_remote(file.path)
         if may_be_huge and any(batch.size > HUGE_BATCH_BYTES for batch in stored_batches(file)):
-            file = replace(file, dialect=replace(file.dialect, dtype=_MAPPED))
-        return replace(file, dialect=replace(file.dialect, compression=_codec(file)))
+            file = file._replace(dialect=file.dialect._replace(dtype=_MAPPED))
+        return file._replace(dialect=file.dialect._replace(compression=_codec(file)))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         whole = Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))
@@ -114,11 +113,11 @@ class Ipc(Format):
             raise corrupt("Arrow", "its headers list no batch")
         for index, batch in enumerate(batches):
             if batch.size and not batch.rows:  # No piece may read it, so Arrow must say now whether it is damaged.
-                _checked(next(_tables(replace(whole, groups=(index, index + 1), position=batch.position))))
+                _checked(next(_tables(whole._replace(groups=(index, index + 1), position=batch.position))))
         scale = _USUAL_RATIO if file.dialect.compression else 1
         most = None if file.dialect.dtype == _MAPPED and not file.dialect.compression else _MOST_READS_OF_A_BATCH
         pieces = group_pieces(file, [(batch.rows, batch.size * scale) for batch in batches], piece_bytes, most=most)
-        return [replace(piece, position=batches[piece.groups[0]].position) for piece in pieces]
+        return [piece._replace(position=batches[piece.groups[0]].position) for piece in pieces]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         row = 0

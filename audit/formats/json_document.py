@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
-    TO_THE_END,
     Batch,
     DataFile,
     Format,
@@ -68,13 +66,13 @@ def _as_document(file: DataFile, field: str | None) -> DataFile:
         if field:
             raise AuditError(f"{file.name} has no array under the key {field}. Correct --field.")
         variant = "objects" if _holds_several_values(file) else "object"
-        return replace(file, dialect=replace(file.dialect, variant=variant, is_one_object=variant == "object"))
+        return file._replace(dialect=file.dialect._replace(variant=variant, is_one_object=variant == "object"))
     scanner.expect(b"[")
     scanner.peek()
     variant = "array" if is_array else "field" if field else "key"
-    dialect = replace(file.dialect, variant=variant, prefix=b"".join(scanner.passed), header=(key or "",))
+    dialect = file.dialect._replace(variant=variant, prefix=b"".join(scanner.passed), header=(key or "",))
     notes = () if is_array else (f"its rows lie under a key: pass load_dataset field={key!r}",)
-    return replace(file, dialect=dialect, loader_notes=file.loader_notes + notes)
+    return file._replace(dialect=dialect, loader_notes=file.loader_notes + notes)
 
 
 def _has_second_line(file: DataFile) -> bool:
@@ -170,8 +168,8 @@ class JsonDocument(Format):
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
         if _is_json_lines(file, head, options):
-            return replace(file, format="jsonl")
-        return _as_document(replace(file, format=self.name), options.field)
+            return file._replace(format="jsonl")
+        return _as_document(file._replace(format=self.name), options.field)
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         """A piece starts at a row, and its `position` is that row's line."""
@@ -179,10 +177,10 @@ class JsonDocument(Format):
         is_large = file.size > piece_bytes or file.dialect.compression
         if is_large and file.dialect.prefix and streams.is_worth_splitting(file):
             with suppress(FileFault):  # The last piece will come to it, too.
-                for rows in _walk(Piece(file, 0, TO_THE_END, file.size), set()):
+                for rows in _walk(streams.whole_piece(file), set()):
                     if rows.raws and (size := rows.offset) >= len(lines) * piece_bytes:
                         lines[rows.offset] = rows.lines[0]
-        return [replace(piece, position=lines[piece.start]) for piece in streams.pieces_from(file, list(lines), size)]
+        return [piece._replace(position=lines[piece.start]) for piece in streams.pieces_from(file, list(lines), size)]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         notes: set[str] = set()
@@ -238,7 +236,7 @@ class JsonDocument(Format):
 def _suffix(file: DataFile) -> bytes:
     if file.dialect.variant == "array":
         return b"\n]\n" if b"\n" in file.dialect.prefix else b"]\n"
-    rows = _walk(Piece(file, 0, TO_THE_END, file.size), set())
+    rows = _walk(streams.whole_piece(file), set())
     try:
         while True:
             next(rows)

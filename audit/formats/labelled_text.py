@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 
 from audit.core import storage
@@ -23,10 +22,10 @@ class LabelledText(PlainText):
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file = super().probe(file, options)
         if options.sample_by != "line" or file.labels_path is None:
-            return replace(file, format=PlainText.name, labels_path=None)
+            return file._replace(format=PlainText.name, labels_path=None)
         # Saved work must not outlive a change to either file.
         stamp = storage.stat(file.labels_path).stamp
-        return replace(file, stamp=file.stamp and stamp and f"{file.stamp} {stamp}")
+        return file._replace(stamp=file.stamp and stamp and f"{file.stamp} {stamp}")
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         """A piece that starts part way would not know its line."""

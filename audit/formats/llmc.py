@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +45,8 @@ class LlmcShard(Format):
         if _HEADER_BYTES + count * np.dtype(version.dtype).itemsize != file.size:
             cause = f"its header counts {count:,} {version.dtype} ids, and {file.size - _HEADER_BYTES:,} bytes follow"
             raise corrupt("llm.c data", cause)
-        file = replace(file, format=self.name, dialect=replace(file.dialect, prefix=header, dtype=version.dtype))
-        return replace(file, dialect=replace(file.dialect, opening_id=_opening_id(file, version, options)))
+        file = file._replace(format=self.name, dialect=file.dialect._replace(prefix=header, dtype=version.dtype))
+        return file._replace(dialect=file.dialect._replace(opening_id=_opening_id(file, version, options)))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         return byte_pieces(file, piece_bytes)

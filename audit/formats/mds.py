@@ -7,7 +7,6 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
@@ -85,7 +84,7 @@ class Mds(Format):
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         # A plain shard starts with a count, which could be mistaken for the mark of a compressor.
-        file = replace(file, dialect=Dialect(None if file.name.endswith(".mds") else streams.compression_of(file)))
+        file = file._replace(dialect=Dialect(None if file.name.endswith(".mds") else streams.compression_of(file)))
         offsets, config, _ = _open(file)
         try:
             columns = columns_in(config)
@@ -96,7 +95,7 @@ class Mds(Format):
                 f"has the pickled column {pickled[0]}, which is not opened since a pickle can run code. "
                 "Write that column as json or ndarray."
             )
-        file = replace(file, dialect=replace(file.dialect, prefix=config, dtype=options.dtype or "int64"))
+        file = file._replace(dialect=file.dialect._replace(prefix=config, dtype=options.dtype or "int64"))
         for name in (column.name for column in columns if column.holds_bare_ids and len(offsets) > 1):
             first = next(self.read(Piece(file, 0, min(len(offsets) - 1, 64), 0), None))
             check_sample(first.id_lists(name).values.astype(file.dialect.dtype))
@@ -153,7 +152,7 @@ class Mds(Format):
 
 def _index_entry(path: str) -> Json:
     stored = DataFile(path, storage.basename(path), storage.stat(path).size, None, Mds.name)
-    file = replace(stored, dialect=Dialect(None if path.endswith(".mds") else streams.compression_of(stored)))
+    file = stored._replace(dialect=Dialect(None if path.endswith(".mds") else streams.compression_of(stored)))
     offsets, config, _ = _open(file)
     entry: Json = json.loads(config)
     algorithms = entry.get("hashes") or []

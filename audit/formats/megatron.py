@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +64,7 @@ class Megatron(Format):
         if storage.stat(index).size != _INDEX_HEADER.size + 12 * count + 8 * documents:
             raise corrupt("Megatron text data", f"its .idx has the wrong size for {count:,} sequences")
         dtype = _INDEX_DTYPES[code]
-        file = replace(stamped_with(file, index), format=self.name, dialect=replace(file.dialect, dtype=dtype))
+        file = stamped_with(file, index)._replace(format=self.name, dialect=file.dialect._replace(dtype=dtype))
         lengths, pointers = self._sequences(file, max(count - 1, 0), count)
         end = int(pointers[0]) + int(lengths[0]) * np.dtype(dtype).itemsize if count else 0
         if end != file.size:

@@ -43,6 +43,7 @@ _TRAINER_CACHES = [
         (r"cached_(lm|nsp|train|dev|test)_[^/.]*Tokenizer[^/]*", "transformers"),
     ]
 ]
+_HIDDEN = re.compile(r"(^|/)(\.|__)")
 _REPORT_FILE = re.compile(r"report\.(json|html)|summary\.md|examples/.*")
 # Beside tables these are notes. Among other text files they are data.
 NOTES = re.compile(r".*\.(md|markdown)|(.*/)?(notes?|changelog|authors|requirements|todo)\.txt", re.IGNORECASE)
@@ -54,11 +55,12 @@ _NO_EXAMPLES = re.compile(
 
 
 def why_skipped(name: str, report_folders: tuple[str, ...] = ()) -> Skip | None:
-    if any(part.startswith((".", "__")) for part in name.split("/")):
+    if _HIDDEN.search(name):
         return Skip("hidden")
     if any(name.startswith(folder) and _REPORT_FILE.fullmatch(name, len(folder)) for folder in report_folders):
         return Skip("an earlier report")
-    return trainer_cache(name) or next((skip for match, skip in _BY_NAME if match(storage.basename(name))), None)
+    base = storage.basename(name)
+    return trainer_cache(name) or next((skip for match, skip in _BY_NAME if match(base)), None)
 
 
 def trainer_cache(name: str) -> Skip | None:

@@ -6,7 +6,6 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -94,11 +93,11 @@ class Npy(Format):
             return BareIds().probe(file, options)  # OLMo and Dolma give bare ids this ending.
         header = io.BytesIO(head)
         shape, by_columns, dtype = _read_header(header)
-        file = replace(file, dialect=replace(file.dialect, prefix=head[: header.tell()], dtype=dtype.name))
+        file = file._replace(dialect=file.dialect._replace(prefix=head[: header.tell()], dtype=dtype.name))
         _check_array(file, shape, by_columns, dtype)
         if len(shape) == 2:
-            return replace(file, format=self.name, dialect=replace(file.dialect, variant="rows"))
-        return replace(file, format=self.name, dialect=replace(file.dialect, eos_id=chosen_eos(options)))
+            return file._replace(format=self.name, dialect=file.dialect._replace(variant="rows"))
+        return file._replace(format=self.name, dialect=file.dialect._replace(eos_id=chosen_eos(options)))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         if file.dialect.variant != "rows":

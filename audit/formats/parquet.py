@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, chain
 from typing import Any
@@ -134,7 +134,7 @@ class Parquet(Format):
     loads_by_first_file = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return replace(file, dialect=replace(file.dialect, variant="snappy"))
+        return file._replace(dialect=file.dialect._replace(variant="snappy"))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         with _faults():
@@ -143,7 +143,7 @@ class Parquet(Format):
             if groups and groups[0].num_columns:
                 codec = groups[0].column(groups[0].num_columns - 1).compression
                 stamps = "INT96" if _int96_columns(about) else ""
-                file = replace(file, dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
+                file = file._replace(dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
             # Repeated text is stored once, so the size on disk can say little about the work.
             sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
         # A row group is read from its top, so each piece of one would fetch it again.
@@ -175,7 +175,7 @@ class Parquet(Format):
         if not passed or ends[passed - 1] <= piece.start:
             return piece, 0
         start, (first, stop) = ends[passed - 1], piece.groups
-        return replace(piece, start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
+        return piece._replace(start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
 
     def sample(self, piece: Piece) -> Batch | None:
         with _faults():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -81,7 +80,7 @@ class PlainText(Format):
         notes = file.loader_notes
         if file.dialect.bom and not file.dialect.encoding:
             notes += ("load_dataset keeps its byte order mark in the first row: pass it encoding='utf-8-sig'",)
-        return replace(file, dialect=replace(file.dialect, variant=options.sample_by), loader_notes=notes)
+        return file._replace(dialect=file.dialect._replace(variant=options.sample_by), loader_notes=notes)
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         return streams.line_pieces(file, piece_bytes if file.dialect.variant == "line" else file.size + 1)

@@ -44,7 +44,10 @@ FORMATS: list[Format] = [
 
 
 def format_named(name: str) -> Format:
-    return next(known for known in FORMATS if known.name == name)
+    for known in FORMATS:
+        if known.name == name:
+            return known
+    raise KeyError(name)
 
 
 def format_of(file: DataFile) -> Format:

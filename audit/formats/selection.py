@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from audit.core.errors import AuditError
@@ -37,7 +36,7 @@ def _select_config(source: Source, config: str) -> None:
     if not source.files:
         raise AuditError(f"None of the files of the config {config} is here. Check the paths in README.md.")
     # Two configs may put one file in different splits.
-    source.files = [replace(file, split=splits[file.name]) for file in source.files]
+    source.files = [file._replace(split=splits[file.name]) for file in source.files]
 
 
 def _folders_as_configs(source: Source) -> dict[str, dict[str, str]]:

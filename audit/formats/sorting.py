@@ -54,9 +54,10 @@ class Sorter:
         )
         self._foreign_starts = tuple(self._foreign)
         candidates = [name for name in found if name not in self._skips]
+        self._claimants = {name: _claimant(name) for name in found}
         self._declared = self._splits_in_the_card(candidates)
         self._notes = self._notes_beside_tables(candidates)
-        self._formats = {kind for name in candidates if self._is_main_data(name) and (kind := _claimant(name))}
+        self._formats = {kind for name in candidates if self._is_main_data(name) and (kind := self._claimants[name])}
 
     def sort_out(self) -> None:
         for start, (what, remedy) in self._foreign.items():
@@ -78,8 +79,8 @@ class Sorter:
                 self._place(name, entry)
 
     def _place(self, name: str, entry: storage.Entry) -> None:
-        source, kind = self._source, _claimant(name)
-        folder, base = os.path.split(name)
+        source, kind = self._source, self._claimants[name]
+        folder, _, base = name.rpartition("/")
         if kind is None:
             self._leave_unread(name, "not a format that is read")
         elif kind.is_auxiliary and self._formats - {kind}:
@@ -139,7 +140,7 @@ class Sorter:
         return declared
 
     def _notes_beside_tables(self, candidates: list[str]) -> set[str]:
-        table_bytes = sum(self._found[name].size for name in candidates if _is_table(name))
+        table_bytes = sum(self._found[name].size for name in candidates if _is_table(self._claimants[name]))
         notes = {name for name in candidates if name not in self._declared and NOTES.fullmatch(name)}
         is_corpus = len(notes) > 1 and sum(self._found[name].size for name in notes) > table_bytes
         return set() if is_corpus or not table_bytes else notes
@@ -160,7 +161,7 @@ def _saved_folders(source: Source, found: dict[str, storage.Entry]) -> dict[str,
     """Each `save_to_disk` folder with the files that its state.json lists."""
     saved: dict[str, set[str]] = {}
     for name, entry in found.items():
-        folder, base = os.path.split(name)
+        folder, _, base = name.rpartition("/")
         if base not in ("state.json", "dataset_dict.json"):
             continue
         try:
@@ -191,8 +192,7 @@ def _split_of(name: str) -> str:
     return "train"
 
 
-def _is_table(name: str) -> bool:
-    kind = _claimant(name)
+def _is_table(kind: Format | None) -> bool:
     return kind is not None and not kind.is_prose
 
 

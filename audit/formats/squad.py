@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -96,7 +95,7 @@ class Squad(Format):
         return document.format == self._document.name and bool(document.dialect.prefix)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return replace(self._document.probe(file, options), format=self.name, loader_notes=file.loader_notes)
+        return self._document.probe(file, options)._replace(format=self.name, loader_notes=file.loader_notes)
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         return self._document.split(file, piece_bytes)

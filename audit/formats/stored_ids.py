@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -49,7 +48,7 @@ def id_batch(ids: Ints, offsets: Ints, **more: Ints) -> ArrowBatch:
 def stamped_with(file: DataFile, index: str) -> DataFile:
     """Saved work must go stale when the index changes, too."""
     stamp = storage.stat(index).stamp
-    return replace(file, stamp=file.stamp and stamp and f"{file.stamp} {stamp}")
+    return file._replace(stamp=file.stamp and stamp and f"{file.stamp} {stamp}")
 
 
 def chosen_eos(options: ReadOptions) -> int | None:

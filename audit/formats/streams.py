@@ -6,7 +6,6 @@ import codecs
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 import pyarrow as pa
@@ -71,15 +70,16 @@ def read_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Itera
 def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     """Finds the compression, encoding and line ends. Also returns the first block of content."""
     compression = compression_of(file)
-    head = _first_block(replace(file, dialect=Dialect(compression)))
+    head = _first_block(file._replace(dialect=Dialect(compression)))
     bom, encoding = _encoding(head, options)
-    file = replace(file, dialect=Dialect(compression, bom, encoding))
-    head = next(read_blocks(file), b"") if encoding else head[len(bom) :]
+    if encoding:
+        head = next(read_blocks(file._replace(dialect=Dialect(compression, bom, encoding))), b"")
+    else:
+        head = head[len(bom) :]
     newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
     maybe_windows = not (bom or encoding or options.encoding) and (head.isascii() or not _has_utf8(head))
     notes = (f"it is {encoding}, and load_dataset reads UTF-8: pass it encoding=",) if encoding else ()
-    dialect = replace(file.dialect, newline=newline, maybe_windows=maybe_windows)
-    return replace(file, dialect=dialect, loader_notes=notes), head
+    return file._replace(dialect=Dialect(compression, bom, encoding, maybe_windows, newline), loader_notes=notes), head
 
 
 def _first_block(file: DataFile) -> bytes:
@@ -119,6 +119,8 @@ def _named_encoding(name: str) -> str | None:
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
+    if b"\0" not in head:
+        return None
     for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
         if high.count(0) * 2 > len(high) > 1 and low.count(0) * 10 < len(low):
             return name
@@ -150,8 +152,8 @@ def is_worth_splitting(file: DataFile) -> bool:
 
 def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     is_plain = not (file.dialect.compression or file.dialect.encoding)
-    if not is_plain and not is_worth_splitting(file):
-        return pieces_from(file, [0], file.size)
+    if file.size <= piece_bytes if is_plain else not is_worth_splitting(file):
+        return [whole_piece(file)]
     try:
         size, is_exact = content_size(file)
     except FileFault:  # Reading reports it, after the rows that come before it.
@@ -159,6 +161,10 @@ def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     # A piece past the end costs little. Too few would leave the rest of the file to one worker.
     reach = size if is_exact else size * 3 // 2
     return pieces_from(file, [start for start, _ in even_ranges(reach, round(reach / piece_bytes))], size)
+
+
+def whole_piece(file: DataFile) -> Piece:
+    return Piece(file, 0, TO_THE_END, file.size)
 
 
 def pieces_from(file: DataFile, starts: list[int], size: int) -> list[Piece]:

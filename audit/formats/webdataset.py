@@ -10,7 +10,6 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -204,7 +203,7 @@ class WebDataset(Format):
     is_auxiliary = True
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return replace(file, dialect=Dialect(streams.compression_of(file)))
+        return file._replace(dialect=Dialect(streams.compression_of(file)))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         samples: list[_Sample] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -109,11 +109,10 @@ def _leeway(layout: Layout) -> _Leeway:
 class Forecast:
     """Reads the sums of `cost_histograms` over a whole dataset."""
 
-    def __init__(self, histograms: Mapping[str, Histogram], answers: int, layouts: Iterable[Layout]) -> None:
+    def __init__(self, histograms: Mapping[str, Histogram], answers: int, layouts: Sequence[Layout]) -> None:
         self._histograms, self._answers = histograms, answers
-        distinct = {repr(layout): layout for layout in layouts}.values()
-        self._leeway = max(_leeway(layout) for layout in distinct)
-        self._chunks = {shape_of(layout).can_chunk(layout) for layout in distinct}
+        self._leeway = max(_leeway(layout) for layout in layouts)
+        self._chunks = {shape_of(layout).can_chunk(layout) for layout in layouts}
 
     def _up_to(self, name: str, limit: int) -> int:
         return self._histograms[name].count - self._histograms[name].above(limit)

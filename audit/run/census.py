@@ -54,4 +54,4 @@ def indexes_a_head(layout: Layout) -> bool:
 def with_layout(planned: PlannedPiece, layout: Layout) -> PlannedPiece:
     """Work that was saved under the old layout does not serve the new one."""
     key = hashlib.sha256(ascii((planned.key, layout)).encode()).hexdigest()[:32]
-    return replace(planned, layout=layout, key=key)
+    return planned._replace(layout=layout, key=key)

@@ -102,7 +102,7 @@ def _add(source: Source, found: Source, files: list[DataFile], dataset: Dataset,
         trainer.files_of.setdefault(dataset.name, []).append(renamed(file.name))
         if earlier is dataset:
             source.files.append(
-                replace(file, name=renamed(file.name), split="validation" if dataset.is_eval else "train")
+                file._replace(name=renamed(file.name), split="validation" if dataset.is_eval else "train")
             )
         else:
             trainer.doubts["files that two datasets share"] = (

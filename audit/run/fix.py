@@ -68,7 +68,7 @@ def _bounds_of_the_output(plan: Plan, settings: FixSettings) -> Bounds:
     for name in dropped:
         if not isinstance(RULES[name], RowRule):
             raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
-    learns = any(shape_of(layout).learns_its_tokens for _, layout in plan.files)
+    learns = any(shape_of(layout).learns_its_tokens for layout in plan.layouts)
     # To ask for a rule's rows to be set aside outweighs a setting that silences it.
     ignored = tuple(name for name in bounds.ignored_rules if name not in dropped)
     return replace(

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
-from audit.core.records import Column, Layout
-from audit.formats.base import DataFile
+from audit.core.records import Layout
+from audit.formats.base import DataFile, Dialect
 from audit.formats.discovery import Source
 from audit.formats.inspection import Inspection
 from audit.formats.registry import format_of
@@ -42,10 +42,7 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, tra
         if may_be_stray and layout.is_guess and len(inspections) > 1:
             strays[file.name] = f"{file.name} is one JSON object, not rows."
         else:
-            dialect = file.dialect
-            layouts[file.name] = replace(
-                layout, signed_ids=dialect.signed_ids, terminator=dialect.eos_id, opener=dialect.opening_id
-            )
+            layouts[file.name] = _for_dialect(layout, file.dialect)
     if strays and not layouts:
         raise AuditError(next(iter(strays.values())))
     for name in strays:
@@ -57,19 +54,25 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, tra
     ]
 
 
+def _for_dialect(layout: Layout, dialect: Dialect) -> Layout:
+    if (dialect.signed_ids, dialect.eos_id, dialect.opening_id) == (False, None, None):
+        return layout
+    return replace(layout, signed_ids=dialect.signed_ids, terminator=dialect.eos_id, opener=dialect.opening_id)
+
+
 class _Detector:
     """Files may differ in columns: --column speaks for those that have its names, and the rest are detected."""
 
     def __init__(self, inspections: list[Inspection], request: Request, trainer: Trainer) -> None:
         self._request, self._trainer = request, trainer
-        self._some_have_names = any(map(self._has_named_columns, inspections))
+        self._some_have_names = bool(request.columns) and any(map(self._has_named_columns, inspections))
         self._known: dict[tuple[object, ...], Layout] = {}
 
     def _has_named_columns(self, found: Inspection) -> bool:
         return any(locate(found.columns, name) for name in self._request.columns.values())
 
     def layout(self, found: Inspection) -> Layout:
-        key = tuple(map(_telling, found.columns))
+        key = found.likeness()
         # A config may give two files with the same columns different meanings.
         if key not in self._known or self._trainer.config:
             request = self._request
@@ -77,12 +80,6 @@ class _Detector:
                 request = replace(request, columns={}, shape=None)
             self._known[key] = self._trainer.layout(found, request)
         return self._known[key]
-
-
-def _telling(column: Column) -> object:
-    """Files of plain texts that differ only in their lengths are detected once, since there may be thousands."""
-    is_plain = isinstance(column.outline, str) and not column.outline.lstrip().startswith(("[", "{"))
-    return (replace(column, characters=0), column.characters > 0) if is_plain else column
 
 
 def _way_out(file: DataFile, error: NoShape, files: int) -> str:

@@ -19,7 +19,9 @@ from audit.rules.base import SetupFacts
 from audit.run.census import Census, told_of_head
 from audit.run.executors import PieceExecutor
 from audit.run.piece.bundles import bundles, measure_bundle
+from audit.run.piece.context import PlannedPiece
 from audit.run.piece.located import LocatedPiece
+from audit.run.piece.measure import PieceReceipt
 from audit.run.plan import Plan
 from audit.tokenizing import compiled
 from audit.tokenizing.shortcuts.second_engine import SecondEngine
@@ -46,6 +48,14 @@ class MeasuredDataset:
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
 
+    def add_counts(self, planned: PlannedPiece, receipt: PieceReceipt) -> None:
+        self.census.add(planned, dict(receipt.classes))
+        self.run_starts[planned.piece.file.split].add(Histogram(*receipt.run_starts))
+        self.run_stops[planned.piece.file.split].add(Histogram(*receipt.run_stops))
+        self.bad_ids.update(dict(receipt.bad_ids))
+        if len(self.bad_ids) > 10_000:
+            self.bad_ids = Counter(dict(self.bad_ids.most_common(5_000)))
+
 
 def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
     result = _measure(plan, executor, folders, progress)
@@ -60,6 +70,12 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
 def _has_a_slow_engine(setup: SetupFacts) -> bool:
     has_second = setup.tokenizer and isinstance(setup.tokenizer.shortcut, SecondEngine) and find_spec("gigatoken")
     return setup.tokenizes and not compiled.IS_FAST and not has_second
+
+
+def _keyed_on_media(planned: PlannedPiece, receipt: PieceReceipt) -> PlannedPiece:
+    """Saved repairs are keyed on this, and go stale with the media too."""
+    seen = receipt.media_digest + "?" * receipt.is_provisional
+    return planned._replace(key=planned.key + seen) if seen else planned
 
 
 def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
@@ -78,34 +94,28 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
     listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:
         results = chain.from_iterable(executor.map(measure_bundle, ((own, folders) for own in bundles(plan.pieces))))
-        for name, own in groupby(zip(plan.pieces, results, strict=True), lambda pair: pair[0].piece.file.name):
+        shares = ((receipt, share) for receipt, own in results for share in own)
+        for name, own in groupby(zip(plan.pieces, shares, strict=True), lambda pair: pair[0].piece.file.name):
             rows = lines = 0
             broken = False
             whole = WholeFileNotes()
-            for planned, receipt in own:
-                done, examples = done + planned.piece.weight, examples + receipt.rows
+            for planned, (receipt, share) in own:
+                done, examples = done + planned.piece.weight, examples + share.rows
                 report()
                 if broken:
                     continue  # Past a fault, row numbers cannot be trusted.
-                if receipt.rows:
-                    # Saved repairs are keyed on this, and go stale with the media too.
-                    seen = replace(planned, key=planned.key + receipt.media_digest + "?" * receipt.is_provisional)
-                    result.pieces.append(
-                        LocatedPiece(seen, receipt.path, receipt.rows, rows, lines, None, receipt.offset)
-                    )
-                rows, lines = rows + receipt.rows, lines + receipt.lines
+                if share.rows:
+                    seen = _keyed_on_media(planned, receipt)
+                    result.pieces.append(LocatedPiece(seen, receipt.path, share.rows, rows, lines, None, share.offset))
+                rows, lines = rows + share.rows, lines + share.lines
                 result.reused += receipt.reused
-                result.census.add(planned, dict(receipt.classes))
-                result.bad_ids.update(dict(receipt.bad_ids))
-                whole.add_piece(receipt.loader_notes, receipt.column_types)
-                result.run_starts[planned.piece.file.split].add(Histogram.from_lists(receipt.run_starts))
-                result.run_stops[planned.piece.file.split].add(Histogram.from_lists(receipt.run_stops))
+                if not share.offset:  # The first of a bundle stands for all.
+                    result.add_counts(planned, receipt)
+                whole.add_piece(share.loader_notes, share.column_types)
                 if broken := receipt.fault is not None:
                     read = f" Only its first {rows:,} rows were read." if rows else ""
                     result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))
             result.setup.loader_notes.extend(FileNote(name, note) for note in whole.notes())
-            if len(result.bad_ids) > 10_000:
-                result.bad_ids = Counter(dict(result.bad_ids.most_common(5_000)))
     finally:
         read_listener.reset(listening)
     if not result.rows:

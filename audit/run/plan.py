@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
-from audit.core import storage
+from xxhash import xxh3_128_hexdigest
+
 from audit.core.code_digest import code_digest
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
@@ -19,7 +19,7 @@ from audit.core.records import Bounds, FileNote, Layout, sentences
 from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery import Source, base_folder, discover
-from audit.formats.inspection import Inspection, inspect
+from audit.formats.inspection import Inspection
 from audit.formats.loader_notes import notes_from_first_rows
 from audit.formats.selection import select
 from audit.media.models import hearing_of
@@ -27,6 +27,7 @@ from audit.rules.base import SetupFacts
 from audit.run.bounds import work_out_bounds
 from audit.run.chosen_model import ChosenModel
 from audit.run.configured import trainer_and_source
+from audit.run.inspecting import Inspector, inspect_all
 from audit.run.layouts import LaidOut, lay_out
 from audit.run.media import with_media
 from audit.run.model_habits import with_model_habits
@@ -41,10 +42,21 @@ from audit.tokenizing.tokenizer import TokenizerSpec
 from audit.trainers.base import Trainer
 
 _MOST_TRAINER_PROCESSES = 16
-_MOST_INSPECTING_THREADS = 4
 _SMALLEST_PIECE = 1 << 19
 # Pieces grow with the data, in steps: so many of them, until each has so many bytes.
 _GROWTH = ((32, 4 << 20), (1024, 32 << 20), (1 << 17, 1 << 40))
+
+
+class _Spellings:
+    """A layout is slow to spell out, and thousands of files may share one."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, str] = {}
+
+    def of(self, layout: Layout) -> str:
+        if id(layout) not in self._known:
+            self._known[id(layout)] = _digest(layout)
+        return self._known[id(layout)]
 
 
 @dataclass(frozen=True)
@@ -64,9 +76,21 @@ class Plan:
     def size(self) -> int:
         return sum(planned.piece.weight for planned in self.pieces)
 
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """Each distinct one, in the order of the files."""
+        return [layout for layout, _ in self.files_by_layout]
+
+    @cached_property
+    def files_by_layout(self) -> list[tuple[Layout, int]]:
+        spelling = _Spellings()
+        counts = Counter(spelling.of(layout) for _, layout in self.files)
+        distinct = {spelling.of(layout): layout for _, layout in self.files}
+        return [(distinct[spelt], count) for spelt, count in counts.items()]
+
     def compile(self) -> None:
         """Builds the tokenizer and templates now, so that forked workers share them."""
-        for layout in {id(layout): layout for _, layout in self.files}.values():
+        for layout in self.layouts:
             self.context.measurer(layout)
 
 
@@ -93,7 +117,7 @@ def make_plan(
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     laid_out = with_media(laid_out, model, source, trainer)
 
-    layouts = [layout for _, layout in laid_out]
+    layouts = list({id(layout): layout for _, layout in laid_out}.values())
     shapes = list(map(shape_of, layouts))
     tokenizes = any(shape.tokenizes for shape in shapes)
     requested = trainer.requested_length(layouts)
@@ -173,12 +197,12 @@ def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel, 
     )
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
-    inspections = _inspect_all(files, settings, model)
+    inspections = _inspect_all(files, settings, model, trainer.survives_fork)
     source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
     return lay_out([found for found in inspections if not found.fault], request, source, trainer)
 
 
-def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) -> list[Inspection]:
+def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel, may_fork: bool) -> list[Inspection]:
     options = ReadOptions(
         settings.sample_by,
         settings.field,
@@ -188,20 +212,8 @@ def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel) 
         settings.eos_id,
         cache(model.eos_id),
     )
-    size = piece_bytes(sum(file.size for file in files))
-    threads = _inspecting_threads(files)
-    if threads == 1:
-        return [inspect(file, options, size) for file in files]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda file: inspect(file, options, size), files))
-
-
-def _inspecting_threads(files: list[DataFile]) -> int:
-    if files and storage.is_remote(files[0].path):
-        return 32  # A store's latency is the whole cost.
-    # A look at a large file is mostly decompression, which needs no GIL. Over small ones, threads only contend for it.
-    are_large = sum(file.size for file in files) > len(files) * _SMALLEST_PIECE
-    return min(len(files), available_cpus(), _MOST_INSPECTING_THREADS) if are_large else 1
+    inspector = Inspector(options, piece_bytes(sum(file.size for file in files)))
+    return inspect_all(files, inspector, settings.workers or available_cpus(), may_fork)
 
 
 def _chat_templates(
@@ -221,15 +233,18 @@ def _adds_eos(settings: Settings, trainer: Trainer, tokenizer: TokenizerSpec | N
 
 
 def _pieces(laid_out: list[LaidOut], context: WorkerContext) -> list[PlannedPiece]:
-    identity = _identity(context)
+    identity, spelling = _identity(context), _Spellings()
     pieces = []
     for found, layout in laid_out:
         file = found.file
-        about = f"{identity} {file.path} {file.stamp or os.urandom(8).hex()} {file.format} {file.dialect} {layout}"
-        for piece in found.pieces:
-            key = hashlib.sha256(ascii((about, piece.start, piece.stop, piece.groups)).encode()).hexdigest()
-            pieces.append(PlannedPiece(piece, layout, key[:32]))
+        stamp = file.stamp or os.urandom(8).hex()
+        about = (identity, file.path, stamp, file.format, *file.dialect, spelling.of(layout))
+        pieces += [PlannedPiece(own, layout, _digest((about, own.start, own.stop, own.groups))) for own in found.pieces]
     return pieces
+
+
+def _digest(value: object) -> str:
+    return xxh3_128_hexdigest(ascii(value).encode())
 
 
 def _misread_columns(laid_out: list[LaidOut]) -> list[str]:
@@ -260,4 +275,4 @@ def _identity(context: WorkerContext) -> str:
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
         (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),
     )
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    return _digest(parts)

@@ -24,7 +24,7 @@ def check_settings(plan: Plan, settings: FixSettings) -> None:
         raise AuditError("The model declares no length limit, so there is nothing to cut to. Pass --max-length.")
     if limit is not None and settings.overlap:
         _check_overlap(plan, settings.overlap, limit)
-    for _, layout in plan.files if settings.emit == "ids" else ():
+    for layout in plan.layouts if settings.emit == "ids" else ():
         if why := shape_of(layout).why_no_ids:
             raise AuditError(f"--emit ids writes one sequence a row, and {why}. Leave it out.")
     names = Counter(output_file(file, settings).name for file, _ in plan.files)

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from audit.core.arrays import Ints, Mask, offsets_of
 from audit.rules.base import DATASET_RULES, SameIds
-from audit.run.piece.located import LocatedPiece, Matches
+from audit.run.piece.located import LocatedPiece, Matches, as_saved
+from audit.run.piece.measure import saved_keys
 
 ROWS_A_BUCKET = 4_000_000
 _EXAMPLE = np.dtype([("key", np.int64), ("row", np.int64), ("label", np.int64)])  # `row` counts through all pieces
@@ -38,11 +39,12 @@ class DatasetFindings:
 
     def located(self) -> Iterator[LocatedPiece]:
         """Each piece with its matches, which are read only as they are needed."""
+        counts = sum((found.counts for found in self._found), np.zeros(len(self._pieces), np.int64)).tolist()
         for index, piece in enumerate(self._pieces):
-            own = np.concatenate([np.zeros(0, _MATCH), *(found.of_piece(index) for found in self._found)])
-            if not len(own):
+            if not counts[index]:
                 yield piece
                 continue
+            own = np.concatenate([found.of_piece(index) for found in self._found])
             others = self._piece_of(own["other"])
             holders, files = np.unique(others, return_inverse=True)
             names = [self._pieces[holder].planned.piece.file.name for holder in holders.tolist()]
@@ -55,8 +57,9 @@ class DatasetFindings:
         return np.searchsorted(self._starts, rows, "right") - 1
 
     def _examples(self) -> Iterator[NDArray[Any]]:
-        for piece, start in zip(self._pieces, self._starts.tolist(), strict=False):
-            for keys, labels in piece.example_keys():
+        start = 0
+        for piece in as_saved(self._pieces):
+            for keys, labels in saved_keys(piece.saved):
                 examples = np.zeros(len(keys), _EXAMPLE)
                 examples["key"], examples["label"] = keys, labels
                 examples["row"] = np.arange(start, start := start + len(keys))
@@ -157,6 +160,11 @@ class _Kept:
         self._path, self._held = path, matches if path is None else matches[:0].copy()
         if path:
             matches.tofile(path)
+
+    @property
+    def counts(self) -> Ints:
+        """For each piece."""
+        return np.diff(self._edges)
 
     def of_piece(self, index: int) -> NDArray[Any]:
         start, stop = self._edges[index : index + 2].tolist()

@@ -12,7 +12,7 @@ from audit.run.executors import PieceExecutor
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.trial import TrialTask, lengths_in
 from audit.run.summary.batching import PACKED_TOGETHER
-from audit.run.summary.scan_report import Tally
+from audit.run.summary.tally import Tally
 
 _MOST_RUNS = 16
 # The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.

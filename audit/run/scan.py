@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, groupby
 
 from audit.core import storage
 from audit.core.errors import AuditError
@@ -16,8 +15,8 @@ from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
 from audit.run.piece.judge import Offender
-from audit.run.piece.judge_bundle import judge_bundle, saved_together
-from audit.run.piece.located import LocatedPiece
+from audit.run.piece.judge_parts import judge_part, judged_together
+from audit.run.piece.located import LocatedPiece, as_saved
 from audit.run.piece.quote import Quote, quote_piece
 from audit.run.piece.trial import Trial, try_repairs
 from audit.run.plan import Plan
@@ -25,7 +24,8 @@ from audit.run.results import ScanResult
 from audit.run.same_ids import DatasetFindings, dataset_findings
 from audit.run.sampling import sample_runs, trial_tasks
 from audit.run.summary.budget import budget, costed_pieces
-from audit.run.summary.scan_report import Tally, listed_offenders, scan_report
+from audit.run.summary.scan_report import listed_offenders, scan_report
+from audit.run.summary.tally import Tally
 from audit.runtime.report_folder import MARKER, ReportFolder
 
 # Quoting reads a piece again, so it is done for only so many.
@@ -50,14 +50,14 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             with dataset_findings(dataset.pieces) as found:
                 tables = storage.join(folder.stage, "examples")
                 tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
-            runs = sample_runs(costed_pieces(dataset, tally), executor)
+            runs = sample_runs(as_saved(costed_pieces(dataset, tally)), executor)
             offenders = listed_offenders(tally)
             trials = executor.map(try_repairs, trial_tasks(dataset.pieces, tally))
             quoting = _start_quoting(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else ()
             cost = budget(dataset, tally, plan, runs)  # Worked out here, while the workers are busy with those.
             trial, quotes = Trial.joined(trials), dict(quoting)
             workers = executor.count_workers()
-        if len(folder.staged()) != len({piece.saved for piece in dataset.pieces}):
+        if len(folder.staged()) != tally.parts:
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
         report = scan_report(plan, dataset, tally, offenders, quotes, out, run, trial, cost)
@@ -70,18 +70,16 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
 def judge_all(
     pieces: list[LocatedPiece], found: DatasetFindings, executor: PieceExecutor, folder: str, limit: int | None
 ) -> Tally:
-    tally = Tally(limit)
+    tally = Tally(pieces, limit)
     tasks = (
         (
             own,
             storage.join(folder, f"part-{own[0][0]:06}.parquet"),
             tally.listed_enough(own[0][1].planned.piece.file.split),
         )
-        for own in saved_together(found.located())
+        for own in judged_together(found.located())
     )
-    summaries = zip(pieces, chain.from_iterable(executor.map(judge_bundle, tasks)), strict=True)
-    for _, own in groupby(summaries, lambda pair: pair[0].planned.piece.file.name):
-        tally.add_file(own)
+    tally.add_all(executor.map(judge_part, tasks))
     return tally
 
 

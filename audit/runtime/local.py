@@ -55,6 +55,10 @@ def available_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Pa
     return count
 
 
+def can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
 @contextmanager
 def local_executor(context: Context, workers: int, cpus: int, may_fork: bool = True) -> Iterator[Executor[Context]]:
     """With fewer workers than `cpus`, the rest help them to encode."""
@@ -64,7 +68,7 @@ def local_executor(context: Context, workers: int, cpus: int, may_fork: bool = T
                 yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
             finally:
                 forget_cursor()
-        elif may_fork and sys.platform == "linux" and not multiprocessing.current_process().daemon:
+        elif may_fork and can_fork():
             with _processes(context, workers, math.ceil(cpus / workers)) as executor:
                 yield executor
         else:

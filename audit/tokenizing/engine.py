@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from audit.core.arrays import ID_TYPE, Ints, Mask, Ragged, offsets_of
+from audit.core.arrays import ID_TYPE, Ints, Mask, Ragged, offsets_of, outside
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
 from audit.tokenizing.long_words import WordTooLong, refuse_long_words
 from audit.tokenizing.shortcuts.checked import CheckedShortcut
@@ -96,10 +96,9 @@ class Engine:
         token: str | None = self._tokenizer.id_to_token(index) if 0 <= index < self.spec.size else None
         return token
 
-    def decode(self, ids: Sequence[int], special: bool = True) -> str:
-        if ids and not 0 <= min(ids) <= max(ids) < self.spec.size:
-            ids = [index for index in ids if 0 <= index < self.spec.size]
-        return str(self._tokenizer.decode(ids, skip_special_tokens=not special))
+    def decode(self, ids: Ints | Sequence[int], special: bool = True) -> str:
+        given = np.asarray(ids, np.int64)
+        return str(self._tokenizer.decode(given[~outside(given, self.spec.size)].tolist(), skip_special_tokens=not special))
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:

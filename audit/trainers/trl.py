@@ -96,7 +96,7 @@ class Trl(Trainer):
         if request.columns or request.template:
             return super().layout(found, request)  # The user's script renames or formats these.
         columns = self._selected_columns(found)
-        found = replace(found, columns=tuple(column for column in found.columns if column.name in columns))
+        found = found._replace(columns=tuple(column for column in found.columns if column.name in columns))
         try:
             layout = self._layout_by_names(found, request)
         except NoShape:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from audit.run.piece.measure import PieceReceipt, measure_batches, measure_piece
 from audit.run.piece.parts import part_writer, read_receipt, write_receipt
 from audit.shapes.registry import shape_of
 
-TINY_BYTES = 32 << 10
 FEWEST_TO_BUNDLE = 64
 _MOST_FILES, _MOST_BYTES, _MOST_ROWS = 512, 1 << 20, 16 * BATCH_ROWS
 
@@ -42,40 +42,58 @@ def bundles(pieces: Sequence[PlannedPiece]) -> Iterator[list[PlannedPiece]]:
 def _kind(planned: PlannedPiece) -> object:
     """What the files of a bundle share. None for one that is measured alone."""
     file, layout = planned.piece.file, planned.layout
-    if file.size > TINY_BYTES or layout.media or layout.media_setup or not shape_of(layout).tokenizes:
+    if not file.is_tiny or layout.media or layout.media_setup or not shape_of(layout).tokenizes:
         return None
     return layout, file.split, file.format
 
 
-def measure_bundle(context: WorkerContext, task: tuple[list[PlannedPiece], tuple[str, ...]]) -> list[PieceReceipt]:
-    """A receipt for each piece. A bundle with anything unusual in it is measured piece by piece."""
+class Share(NamedTuple):
+    """What one piece has of the measurements that a receipt stands for."""
+
+    rows: int
+    lines: int
+    loader_notes: Sequence[str]
+    column_types: Sequence[tuple[str, str]]
+    offset: int | None = None  # of its first row, in a bundle
+
+
+Shares = tuple[PieceReceipt, list[Share]]
+
+
+def measure_bundle(context: WorkerContext, task: tuple[list[PlannedPiece], tuple[str, ...]]) -> list[Shares]:
+    """A share for each piece. A bundle with anything unusual in it is measured piece by piece."""
     pieces, folders = task
-    together = _measure_together(context, pieces, folders) if len(pieces) > 1 else None
-    return together or [measure_piece(context, (planned, folders)) for planned in pieces]
+    if len(pieces) > 1 and (together := _measure_together(context, pieces, folders)):
+        return [together]
+    receipts = (measure_piece(context, (planned, folders)) for planned in pieces)
+    return [(own, [Share(own.rows, own.lines, own.loader_notes, own.column_types)]) for own in receipts]
 
 
-def _measure_together(
-    context: WorkerContext, pieces: list[PlannedPiece], folders: tuple[str, ...]
-) -> list[PieceReceipt] | None:
+def _measure_together(context: WorkerContext, pieces: list[PlannedPiece], folders: tuple[str, ...]) -> Shares | None:
     # Saved work is kept for as long as the key that begins its name is current.
     name = f"{pieces[0].key}.{hashlib.sha256(ascii([planned.key for planned in pieces]).encode()).hexdigest()[:32]}"
     for base in (storage.join(folder, name) for folder in folders):
         if saved := read_receipt(base):
-            return _receipts(PieceReceipt(**saved["whole"]), saved["files"], base, reused=True)
+            whole = replace(PieceReceipt(**saved["whole"]), path=f"{base}.arrow", reused=True)
+            return whole, [Share(*share) for share in saved["shares"]]
 
     batches = _read_all(pieces)
     if batches is None:
         return None
-    whole, base = PieceReceipt(), storage.join(folders[0], name)
-    layout = pieces[0].layout
+    base, layout = storage.join(folders[0], name), pieces[0].layout
+    whole = PieceReceipt(path=f"{base}.arrow")
     ((columns, details),) = measure_batches(context, layout, [_joined(batches, layout.names)], whole, {})
     if whole.is_provisional:
         return None
-    with part_writer(f"{base}.arrow", compressed=True) as write:
+    with part_writer(whole.path, compressed=True) as write:
         write(saved_table([columns], details))
-    files = [(own.size, own.lines_read, sorted(own.loader_notes), sorted(own.column_types())) for own in batches]
-    write_receipt(base, [".arrow"], {"whole": asdict(whole), "files": files})
-    return _receipts(whole, files, base, reused=False)
+    offsets = accumulate((batch.size for batch in batches), initial=0)
+    shares = [
+        Share(batch.size, batch.lines_read, sorted(batch.loader_notes), sorted(batch.column_types()), offset)
+        for batch, offset in zip(batches, offsets, strict=False)
+    ]
+    write_receipt(base, [".arrow"], {"whole": asdict(whole), "shares": shares})
+    return whole, shares
 
 
 def _read_all(pieces: list[PlannedPiece]) -> list[Batch] | None:
@@ -106,17 +124,3 @@ def _joined(batches: list[Batch], columns: list[str]) -> Batch:
     if lines := [batch.lines for batch in batches if batch.lines is not None]:
         joined.lines = np.concatenate(lines)
     return joined
-
-
-def _receipts(
-    whole: PieceReceipt, files: list[tuple[int, int, list[str], list[tuple[str, str]]]], base: str, reused: bool
-) -> list[PieceReceipt]:
-    """The first has the counts that are only ever added up, for the whole bundle."""
-    receipts: list[PieceReceipt] = []
-    offset, blank = 0, PieceReceipt()
-    for rows, lines, notes, types in files:
-        own = replace(blank if receipts else whole, rows=rows, lines=lines, loader_notes=notes, column_types=types)
-        own.path, own.offset, own.reused = f"{base}.arrow", offset, reused
-        receipts.append(own)
-        offset += rows
-    return receipts

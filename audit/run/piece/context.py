@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
@@ -18,8 +19,7 @@ from audit.tokenizing.tokenizer import TokenizerSpec
 from audit.trainers.base import Toolkit, Trainer
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedPiece:
+class PlannedPiece(NamedTuple):
     """A piece, and how to read examples from it."""
 
     piece: Piece

@@ -1,4 +1,4 @@
-"""Applies the rules to a piece's saved measurements: writes its part of the table, returns a small summary."""
+"""What judging gives: rows for the table of examples, and a small summary that merges with others."""
 
 from __future__ import annotations
 
@@ -19,10 +19,8 @@ from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
 from audit.formats.streams import KeptOpen
 from audit.repair.costs import cost_counts, cost_histograms
-from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
+from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, names_in
 from audit.rules.rows import too_long
-from audit.run.piece.context import PlannedPiece, WorkerContext
-from audit.run.piece.located import LocatedPiece
 
 LISTED_FOR_A_RULE = 250
 LONGEST_LISTED = 10
@@ -62,24 +60,6 @@ class Summary:
             self.first[name] += offenders[: LISTED_FOR_A_RULE - len(self.first[name])]
         self.longest = sorted(self.longest + other.longest, key=lambda row: -(row.length or 0))[:LONGEST_LISTED]
         self.example = self.example or other.example
-
-
-def judge_piece(context: WorkerContext, task: tuple[int, LocatedPiece, str, frozenset[str]]) -> Summary:
-    """`task` ends with the rules for which the report already has enough rows to list."""
-    index, located, target, listed_enough = task
-    summary = Summary()
-    first_row = located.first_row
-    with examples_writer(target) as write:
-        for columns, details in located.measurements():
-            findings = judge(columns, context.bounds)
-            columns["piece"] = np.full(len(findings), index)
-            columns["row"] = np.arange(first_row, first_row + len(findings))
-            first_row += len(findings)
-            if "line" in columns:
-                columns["line"] = columns["line"] + located.first_line
-            write(examples_table(located.planned, columns, findings, details))
-            summary.add(summary_of(columns, findings, details, context.bounds, located.planned.layout, listed_enough))
-    return summary
 
 
 @contextmanager
@@ -124,24 +104,20 @@ def _valid(columns: Columns, name: str) -> Mask:
     return measured & (columns["length"] > 0) if name.endswith("_id") else measured
 
 
-def examples_table(planned: PlannedPiece, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
+def examples_table(files: pa.Array, split: str, columns: Columns, findings: Ints, details: pa.Array) -> pa.RecordBatch:
     size = len(findings)
     zeros = np.zeros(size, np.int64)
-
-    def constant(text: str) -> pa.Array:
-        return pa.DictionaryArray.from_arrays(number_array(zeros.astype(np.int32)), string_array([text]))
-
     offending = np.flatnonzero(findings)
     places, broken = np.nonzero(findings[offending, None] >> np.arange(len(ROW_RULES)) & 1)
     names = string_array([rule.name for rule in ROW_RULES])
     lists = pa.DictionaryArray.from_arrays(number_array(broken.astype(np.int32)), names)
     arrays = {
-        "file": constant(planned.piece.file.name),
+        "file": files,
         "row": number_array(columns["row"]),
         "line": number_array(columns.get("line", zeros), np.full(size, "line" in columns)),
         **{name: number_array(columns.get(name, zeros), _valid(columns, name)) for name in _NUMBERS},
         "findings": list_array(lists, offsets_of(np.bincount(offending[places], minlength=size))),
-        "split": constant(planned.piece.file.split),
+        "split": pa.DictionaryArray.from_arrays(number_array(zeros.astype(np.int32)), string_array([split])),
         "detail": details,
     }
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from audit.core.arrays import Ints, sparse_string_array
 from audit.core.measurements import Columns
 from audit.rules.base import DATASET_RULES
 from audit.run.piece.context import PlannedPiece
-from audit.run.piece.measure import saved_in_a_bundle, saved_keys, saved_measurements
+from audit.run.piece.measure import saved_in_a_bundle, saved_measurements
 
 
 class Matches(NamedTuple):
@@ -43,16 +45,16 @@ class LocatedPiece(NamedTuple):
             first += len(details)
             yield columns, details
 
-    def example_keys(self) -> Iterable[tuple[Ints, Ints | int]]:
-        """The key of each example and of its label, a table at a time."""
-        if self.offset is None:
-            return saved_keys(self.saved)
-        return [(columns["example_key"], columns.get("label_key", 0)) for columns, _ in self._saved()]
-
     def _saved(self) -> Iterable[tuple[Columns, pa.Array]]:
         if self.offset is None:
             return saved_measurements(self.saved)
         return [saved_in_a_bundle(self.saved, self.offset, self.rows)]
+
+
+def as_saved(pieces: Iterable[LocatedPiece]) -> list[LocatedPiece]:
+    """The same rows with each bundle as one piece, for reading measurements alone."""
+    groups = (list(own) for _, own in groupby(pieces, attrgetter("saved")))
+    return [own[0]._replace(rows=sum(piece.rows for piece in own), matches=None, offset=None) for own in groups]
 
 
 def _add_matches(matches: Matches, first: int, columns: Columns, details: pa.Array) -> pa.Array:

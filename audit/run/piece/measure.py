@@ -46,7 +46,6 @@ class PieceReceipt:
     run_starts: list[list[int]] = field(default_factory=list)
     run_stops: list[list[int]] = field(default_factory=list)
     path: str = ""
-    offset: int | None = None  # of its first row, where `path` holds a bundle
     reused: bool = False
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +33,7 @@ def output_file(file: DataFile, settings: FixSettings) -> DataFile:
     if written.name == file.format:
         return file
     name = split_ending(file.name)[0] + written.endings[0]
-    return replace(file, name=name, format=written.name, dialect=Dialect(variant=written.written_variant))
+    return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.written_variant))
 
 
 class Conversion:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,6 +30,8 @@ from audit.tokenizing.engine import Engine
 _AROUND = 130  # characters on each side
 _AROUND_IDS = 16
 _MOST_SEQUENCES = 12
+_CHARACTERS_A_TOKEN = 5  # a little more than in most text
+_UNSETTLED_TOKENS = 16  # at the end of a slice, which the text after it could change
 _OPENING = 120  # characters
 _EXAMPLE_CHARACTERS = 1600
 _REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
@@ -45,7 +46,7 @@ def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int,
     """Each of `rows`, counted within the piece, with its batch and its place there."""
     waiting = sorted(rows, reverse=True)
     rest, first = format_of(planned.piece.file).skip_towards(planned.piece, waiting[-1])
-    for batch in replace(planned, piece=rest).batches():
+    for batch in planned._replace(piece=rest).batches():
         while waiting and waiting[-1] < first + batch.size:
             yield waiting[-1], batch, waiting.pop() - first
         if not waiting:
@@ -170,18 +171,19 @@ def _quote_limit(measurer: TextMeasurer, text: str, head: str, ids: Ints, limit:
 
 def _end_of(engine: Engine, text: str, ids: Ints, count: int) -> int:
     """Where the first `count` tokens end. Where they spell the text itself, that is quickest to see."""
-    if engine.spec.byte_level and text.startswith(spelt := engine.decode(ids[:count].tolist())):
+    if engine.spec.byte_level and text.startswith(spelt := engine.decode(ids[:count])):
         return len(spelt)
     return int(engine.token_ends(text, ids)[count - 1]) if count else 0
 
 
 def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, Ints]:
     """Only the start of a huge row is needed to find the limit."""
-    if limit is not None and len(head := text[: limit * 8 + 1000]) < len(text):
-        ids = engine.encode([head], False)[0]
-        if len(ids) > limit + 16:
+    size = len(text) if limit is None else limit * _CHARACTERS_A_TOKEN + 200
+    while True:
+        ids = engine.encode([head := text[:size]], False)[0]
+        if size >= len(text) or len(ids) > (limit or 0) + _UNSETTLED_TOKENS:
             return head, ids
-    return text, engine.encode([text], False)[0]
+        size *= 2
 
 
 def _quote_token(text: str, name: str, start: int, stop: int) -> Excerpt:
@@ -193,7 +195,7 @@ def _quote_token(text: str, name: str, start: int, stop: int) -> Excerpt:
 def _spelled(measurer: Measurer, ids: Ints) -> str:
     engine = measurer.engine
     if engine and all(0 <= index < engine.spec.size for index in ids.tolist()):
-        return engine.decode(ids.tolist())
+        return engine.decode(ids)
     return "".join(f" {index}" for index in ids.tolist())
 
 

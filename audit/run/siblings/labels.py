@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from audit.formats.base import DataFile
 from audit.formats.labelled_text import LabelledText
@@ -20,4 +19,4 @@ def with_labels(file: DataFile, label_files: list[DataFile], belongs: Callable[[
         return file
     lines = LineFile(file.path, file.name).count_lines(_MOST_LINES)
     matches = [own for own in candidates if LineFile(own.path, own.name).count_lines(lines + 1) == lines]
-    return replace(file, format=LabelledText.name, labels_path=matches[0].path) if len(matches) == 1 else file
+    return file._replace(format=LabelledText.name, labels_path=matches[0].path) if len(matches) == 1 else file

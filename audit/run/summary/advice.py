@@ -25,7 +25,7 @@ def is_most(lost: int, rows: int) -> bool:
 
 
 def advises_chunks(plan: Plan) -> bool:
-    wordy = (layout for _, layout in plan.files if IMAGES.name not in layout.columns)
+    wordy = (layout for layout in plan.layouts if IMAGES.name not in layout.columns)
     return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
 
 
@@ -43,12 +43,12 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
         kept = (share_range(min(low, tokens), min(high, tokens), tokens) for low, high in ranges)
         reason = "Chunking keeps {} of the tokens, against {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
-    if setup := plan.files[0][1].media_setup:
+    if setup := plan.layouts[0].media_setup:
         if setup.hearing:
             return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
-        if IMAGES.name in plan.files[0][1].columns:
+        if IMAGES.name in plan.layouts[0].columns:
             return _truncate_around_images(report)
-    why_not_chunk = shape_of(plan.files[0][1]).why_not_chunk or "this shape cannot be chunked"
+    why_not_chunk = shape_of(plan.layouts[0]).why_not_chunk or "this shape cannot be chunked"
     return _truncate_or_drop(report, too_long[0], why_not_chunk)
 
 

@@ -14,7 +14,7 @@ from audit.run.measure_all import MeasuredDataset
 from audit.run.piece.located import LocatedPiece
 from audit.run.plan import Plan
 from audit.run.summary import batching, statistics
-from audit.run.summary.scan_report import Tally
+from audit.run.summary.tally import Tally
 
 USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
 _TRAINING = "train"

@@ -58,17 +58,15 @@ def limits(plan: Plan) -> Limits:
 
 
 def shapes(plan: Plan) -> list[ShapeInUse]:
-    distinct = {repr(layout): layout for _, layout in plan.files}
-    files = Counter(repr(layout) for _, layout in plan.files)
     return [
         {
             "shape": layout.shape,
             "description": shape_of(layout).description,
             "columns": {role: layout.spelling(role) for role in layout.columns if not role.startswith("{")},
             "template": layout.template,
-            "files": files[key],
+            "files": files,
         }
-        for key, layout in distinct.items()
+        for layout, files in plan.files_by_layout
     ]
 
 

@@ -44,10 +44,10 @@ class FixTally:
         self.file_rows[file.name] += repaired.counts["output_rows"]
         self.file_reasons[file.name].update(repaired.reasons)
         self.reused += repaired.reused
-        self.before.add(Histogram.from_lists(repaired.before))
-        self.after.add(Histogram.from_lists(repaired.after))
-        self.targets_before.add(Histogram.from_lists(repaired.targets_before))
-        self.targets_after.add(Histogram.from_lists(repaired.targets_after))
+        self.before.add(Histogram(*repaired.before))
+        self.after.add(Histogram(*repaired.after))
+        self.targets_before.add(Histogram(*repaired.targets_before))
+        self.targets_after.add(Histogram(*repaired.targets_after))
         for key, rows, lost in repaired.classes if len(self.classes) <= MOST_CLASSES else ():
             self.classes[key] += rows
             self.classes_lost[key] += lost
@@ -144,14 +144,14 @@ def _notes(plan: Plan, settings: FixSettings, tally: FixTally) -> list[str]:
 
 def _notes_on_cuts(plan: Plan, settings: FixSettings, tally: FixTally) -> list[tuple[object, str | None]]:
     """Each note with whether it applies."""
-    shapes = {shape_of(layout) for _, layout in plan.files}
+    shapes = {shape_of(layout) for layout in plan.layouts}
     cut_ends = settings.side == "right" and tally.counts["truncated"]
     has_stored_ids = not all(shape.tokenizes for shape in shapes)
     return [
         (
             settings.strategy == "chunk"
             and tally.counts["truncated"]
-            and not all(shape_of(layout).can_chunk(layout) for _, layout in plan.files),
+            and not all(shape_of(layout).can_chunk(layout) for layout in plan.layouts),
             "Examples of this shape cannot be chunked, so long ones were truncated instead.",
         ),
         (

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from itertools import chain, zip_longest
 
-from audit.formats.registry import format_of
 from audit.report.schema.budget import Budget
 from audit.report.schema.common import FORMAT, Finding
 from audit.report.schema.scan import (
     BadId,
     ClassCounts,
-    FileFigures,
     OffendingRow,
-    PartFigures,
     RenderedExample,
     ScanFacts,
     ScanReport,
@@ -24,66 +20,18 @@ from audit.report.schema.scan import (
 from audit.rules.base import SEVERITIES
 from audit.rules.registry import ROW_RULES, error_bits, names_in
 from audit.run.measure_all import MeasuredDataset
-from audit.run.piece.judge import LISTED_FOR_A_RULE, Offender, Summary
+from audit.run.piece.judge import Offender, Summary
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.measure import MOST_COUNTED
 from audit.run.piece.quote import Quote
 from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
 from audit.run.summary import advice, common, statistics, strategies, verdict
+from audit.run.summary.tally import Tally
 
 MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
 _MOST_CLASSES = 200
-_MOST_CHARTED_FILES = 2000
-
-
-class Tally:
-    """The summaries of all pieces: in total, by split, and as a few figures for each file."""
-
-    def __init__(self, limit: int | None) -> None:
-        self.total = Summary()
-        self.splits: dict[str, Summary] = {}
-        self.files: list[FileFigures] = []
-        self.rows_to_cut: list[int] = []  # for each piece
-        self.limit = limit
-
-    def add_file(self, summaries: Iterable[tuple[LocatedPiece, Summary]]) -> None:
-        own = Summary()
-        for located, summary in summaries:
-            file = located.planned.piece.file
-            self.total.add(summary)
-            self.rows_to_cut.append(summary.counts["cut.rows"])
-            bare = Summary(summary.counts, summary.broken, first=summary.first)
-            bare.histograms.update({name: summary.histograms[name] for name in ("length", "target_length")})
-            own.add(bare)
-            self.splits.setdefault(file.split, Summary()).add(bare)
-        charted = len(self.files) < _MOST_CHARTED_FILES
-        self.files.append(
-            {
-                "file": file.name,
-                "split": file.split,
-                "format": format_of(file).describe(file),
-                "shape": located.planned.layout.shape,
-                **self.part(own, charted),
-            }
-        )
-
-    def listed_enough(self, split: str) -> frozenset[str]:
-        """The rules for which no more rows of this split are needed."""
-        first = self.splits[split].first if split in self.splits else {}
-        return frozenset(name for name, rows in first.items() if len(rows) == LISTED_FOR_A_RULE)
-
-    def part(self, summary: Summary, charted: bool = True) -> PartFigures:
-        lengths = summary.histograms["length"]
-        return {
-            "examples": summary.counts["examples"],
-            "tokens": lengths.total,
-            "with_errors": summary.counts["with_errors"],
-            "too_long": summary.broken["too-long"],
-            "length": statistics.figures(lengths),
-            "histogram": statistics.coarse(lengths, self.limit) if charted else None,
-        }
 
 
 def listed_offenders(tally: Tally) -> list[Offender]:
@@ -176,7 +124,7 @@ def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId], classes: Coun
         "largest_id": total.largest_id,
         "largest_id_fortieths": {"steps": steps.tolist(), "counts": counts.tolist()},
         "bad_ids": bad_tokens,
-        "splits": [{"split": name, **tally.part(summary)} for name, summary in tally.splits.items()],
+        "splits": [{"split": name, **tally.of_split(name)} for name in tally.splits],
         "files": tally.files,
         "classes": _class_counts(classes) if plan.settings.excerpts else None,
     }

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from operator import mul
+
 import numpy as np
 
+from audit.core.arrays import run_starts
 from audit.core.histogram import Histogram
 from audit.report.schema.common import Distribution, LengthFigures, StoredHistogram
 
 _PERCENTS = (50, 90, 95, 99, 99.9)
+_PERCENT_NAMES = tuple(map(str, _PERCENTS))
 _MOST_EXACT = 12_000
 _ALWAYS_EXACT_TO = 8192
 _STEP = 1.004
 
 
 def figures(histogram: Histogram) -> LengthFigures | None:
-    values, _ = histogram.arrays()
-    if not len(values):
+    values, counts = histogram.as_lists()
+    if not values:
         return None
-    percentiles = dict(zip(map(str, _PERCENTS), histogram.covering(_PERCENTS), strict=True))
-    mean = round(histogram.total / histogram.count, 1)
-    return {"min": int(values[0]), "max": int(values[-1]), "mean": mean, "percentiles": percentiles}
+    percentiles = dict(zip(_PERCENT_NAMES, histogram.covering(_PERCENTS), strict=True))
+    mean = round(sum(map(mul, values, counts)) / sum(counts), 1)
+    return {"min": values[0], "max": values[-1], "mean": mean, "percentiles": percentiles}
 
 
 def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> StoredHistogram:
@@ -34,7 +38,7 @@ def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> 
         np.concatenate([np.arange(exact_to), steps.astype(np.int64), round_limits, [limit or 0, values[-1]]])
     )
     rounded = grid[np.searchsorted(grid, values)]
-    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
+    starts = run_starts(rounded)
     return {
         "lengths": rounded[starts].tolist(),
         "counts": np.add.reduceat(counts, starts).tolist(),
@@ -53,7 +57,7 @@ def coarse(histogram: Histogram, limit: int | None) -> StoredHistogram:
     values, counts = histogram.arrays()
     rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 8) / 8)).astype(np.int64)
     rounded = np.minimum(np.where(values <= (limit or 0), np.minimum(rounded, limit or 0), rounded), values[-1:])
-    starts = np.flatnonzero(np.diff(rounded, prepend=-1))
+    starts = run_starts(rounded)
     return {
         "lengths": rounded[starts].tolist(),
         "counts": np.add.reduceat(counts, starts).tolist() if len(starts) else [],

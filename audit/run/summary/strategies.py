@@ -28,7 +28,7 @@ class _Estimate(NamedTuple):
 
 
 def _forecast(total: Summary, plan: Plan) -> Forecast:
-    return Forecast(total.histograms, total.counts["answers"], (layout for _, layout in plan.files))
+    return Forecast(total.histograms, total.counts["answers"], plan.layouts)
 
 
 def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFigures]:
@@ -64,7 +64,7 @@ def _cutting(strategy: str, total: Summary, trial: Trial, plan: Plan, limit: int
     if not tried:
         return [_Estimate(round(a + (b - a) * _PLACE_IN_RANGE), a, b) for a, b in zip(lows, highs, strict=True)]
     base = dropping._replace(answers_lost=dropping.answers_lost - total.counts["cut.answers"])
-    chunks = strategy == "chunk" and any(_can_chunk(layout) for _, layout in plan.files)
+    chunks = strategy == "chunk" and any(_can_chunk(layout) for layout in plan.layouts)
     added = _scaled_up(tried, total, limit, chunks)
     return [
         _narrowed(_Estimate(*(start + figure for figure in own)), low, high)

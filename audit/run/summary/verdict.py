@@ -85,7 +85,7 @@ def doubts(plan: Plan) -> dict[str, str]:
     """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     found = dict(plan.context.trainer.doubts)
-    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for _, layout in plan.files)
+    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for layout in plan.layouts)
     if bounds.max_length is None and not is_ctc:
         found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
     if bounds.embedding_rows is None:
@@ -101,7 +101,7 @@ def doubts(plan: Plan) -> dict[str, str]:
 
 def not_checked(plan: Plan, total: Summary) -> list[str]:
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
-    layouts = [layout for _, layout in plan.files]
+    layouts = plan.layouts
     ignored = dict.fromkeys(name for layout in layouts for name in layout.ignored)
     unmeasured = total.counts["examples"] - total.histograms["length"].count
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
