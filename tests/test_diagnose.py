@@ -65,7 +65,7 @@ def test_a_cuda_trace_is_not_taken_as_proof():
 def test_from_a_file_or_a_pipe():
     piped = run("diagnose", input=f"\x1b[31m{WARNING}\x07\n").stdout
     assert "4158 tokens" in piped and "--packed" in piped and "\x07" not in piped
-    assert piped.endswith("audit scan DATASET --model MODEL\n")
+    assert piped.endswith("Run audit scan on your dataset, with your model as --model.\n") and "DATASET" not in piped
     Path("log").write_bytes(f"start\n{NCCL}\n".encode("utf-16"))
     assert json.loads(run("diagnose", "log", "--json").stdout)["signs"][0]["line"] == 2
     assert "does not clear the data" in run("diagnose", input="fine\n").stdout
@@ -101,7 +101,8 @@ def test_each_wording_gives_its_sign_and_no_other(sign):
     for wording in sign.wordings:
         [found] = diagnose(["7".join(wording.literals) + "."])
         assert found.sign == sign.name and "{" not in found.meaning
-        assert as_text([found], Style()).endswith(found.command)
+        advice = as_text([found], Style()).splitlines()[-1]
+        assert all(flag in advice for flag in found.command.split() if flag.startswith("--")) and "MODEL" not in advice
 
 
 # The five incidents. The lines are those of the public reports, with shorter paths.
@@ -157,7 +158,7 @@ Traceback (most recent call last):
 cupy_backends.cuda.libs.nccl.NcclError: NCCL_ERROR_UNHANDLED_CUDA_ERROR: unhandled cuda error"""
     assert causes(log) == ["gpu-link"]
     text = as_text(diagnose(log.splitlines()), Style(width=999))
-    assert "a long one does no harm" in text and text.endswith("--model MODEL --packed")
+    assert "a long one does no harm" in text and text.endswith("your model as --model. Add: --packed")
 
 
 def test_the_trace_is_read_long_after_the_assert():

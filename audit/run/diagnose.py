@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from audit.report.terminal import Style
 from audit.run.diagnosis import clues, facts
+from audit.run.diagnosis.commands import ANY_SCAN, as_advice, scan_command
 from audit.run.diagnosis.frames import Trace, trace_before
 from audit.run.diagnosis.losses import Losses
-from audit.run.diagnosis.ranking import RankedCause, ranked_causes, scan_command
+from audit.run.diagnosis.ranking import RankedCause, ranked_causes
 from audit.run.diagnosis.search import Hit, Search, batches, log_lines
 from audit.run.diagnosis.tables import LEVELS, SIGNS, Sign
 from audit.run.summary.verdict import UNSEEN
@@ -125,7 +126,7 @@ def _first_scan(causes: Iterable[RankedCause]) -> str | None:
 def as_text(found: list[Diagnosis], style: Style) -> str:
     if not found:
         advice = "Nothing in this log is a known sign of a fault in the data. That does not clear the data."
-        return f"{advice}\n{_command_line('Next', 'audit scan DATASET --model MODEL', style)}"
+        return f"{advice}\n{_command_line('Next', ANY_SCAN, style)}"
     by_rank = sorted(found, key=lambda diagnosis: diagnosis.rank)
     causes: dict[str, RankedCause] = {}
     for diagnosis in by_rank:
@@ -174,4 +175,4 @@ def _labelled(parts: dict[str, str], style: Style) -> list[str]:
 
 def _command_line(label: str, command: str, style: Style) -> str:
     """Never wrapped, so that it can be copied."""
-    return f"{style(label, 'dim')}       {style(command, 'bold')}"
+    return f"{style(label, 'dim')}       {style(as_advice(command), 'bold')}"

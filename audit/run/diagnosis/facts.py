@@ -13,21 +13,22 @@ from audit.run.diagnosis.search import Search
 class Trainer:
     name: str
     mark: str  # one of its modules or commands: its bare name may be only that of a folder
-    has_config: bool = False  # `audit scan` reads its config
+    is_followed: bool = False  # `audit scan` takes its name, and reads its config
+    always_has_config: bool = False
     packs: bool = False
     stores_ids: bool = False
 
 
 # A trainer comes before those that it builds on.
 _TRAINERS = (
-    Trainer("llamafactory", r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))", True),
-    Trainer("axolotl", r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))", True),
+    Trainer("llamafactory", r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))", True, True),
+    Trainer("axolotl", r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))", True, True),
     Trainer("ms-swift", r"\[(?:INFO|WARNING|ERROR):swift\]|swift[/\\.](?:llm|cli|trainers)[/\\.]"),
     Trainer("verl", r"verl[/\\.](?:trainer|utils|workers)[/\\.]|actor_rollout_ref"),
     Trainer("InternEvo", r"internlm[/\\](?:core|train|data)[/\\]", packs=True, stores_ids=True),
     Trainer("Megatron", r"megatron[/\\]training|pretrain_gpt\.py", packs=True, stores_ids=True),
     Trainer("OpenChatKit", r"dist_clm_train\.py", packs=True),
-    Trainer("trl", r"trl[/\\.]trainer[/\\.](?:sft|dpo|kto|grpo|reward)_trainer|trl (?:sft|dpo|kto|grpo) --"),
+    Trainer("trl", r"trl[/\\.]trainer[/\\.](?:sft|dpo|kto|grpo|reward)_trainer|trl (?:sft|dpo|kto|grpo) --", True),
 )
 
 _WORD = r"""(?P<value>[^\s'",]+)"""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from audit.core.quoting import shell_command
 from audit.run.diagnosis.clues import Clues
+from audit.run.diagnosis.commands import scan_command
 from audit.run.diagnosis.facts import Facts
 from audit.run.diagnosis.tables import CAUSES, Cause, Sign
 
@@ -52,27 +52,3 @@ def _explained(cause: Cause, numbers: Mapping[str, str], clues: Clues, facts: Fa
         cause.check,
         commands[cause.check],
     )
-
-
-def scan_command(facts: Facts, clues: Clues, numbers: Mapping[str, str], cause: str = "") -> str:
-    """A word in capitals stands for a value that the log does not give."""
-    # The failure's own numbers are surer than a setting printed somewhere above it.
-    values = facts.values | {name: number for name, number in numbers.items() if int(number) > 0}
-    trainer = facts.trainer
-    if trainer and (trainer.has_config or (trainer.name == "trl" and "config" in values)):
-        return shell_command(["audit", "scan", values.get("config", "CONFIG.yaml"), "--trainer", trainer.name])
-    words = ["audit", "scan", values.get("dataset", "DATASET"), "--model", values.get("model", "MODEL")]
-    if trainer and trainer.name == "trl":
-        words += ["--trainer", "trl"]
-    return shell_command(words + _limit_flags(cause, values, clues))
-
-
-def _limit_flags(cause: str, values: Mapping[str, str], clues: Clues) -> list[str]:
-    if cause == "position-table":  # The model's own limit is in question, whatever the run's was.
-        return ["--reserve", values.get("new_tokens", "NEW_TOKENS")] if "generating" in clues else []
-    flags = ["--max-length", values["limit"]] if "limit" in values else []
-    if cause == "class-label":
-        flags += ["--num-labels", values.get("classes", "CLASSES")]
-    if "packs" in clues and cause != "over-limit":
-        flags.append("--packed")
-    return flags
