@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import struct
 from collections.abc import Callable
@@ -15,6 +17,14 @@ import pyarrow.parquet as pq
 from benchmarks.corpus import write_shards
 
 IDS, IDS_A_ROW = 500_000_000, 2000
+
+
+def _as_text(texts: list[str], ending: str) -> str:
+    if ending == ".csv":
+        csv.writer(content := io.StringIO()).writerows([("id", "text"), *enumerate(texts)])
+        return content.getvalue()
+    rows = [json.dumps({"id": number, "text": text}, ensure_ascii=False) for number, text in enumerate(texts)]
+    return "[\n" + ",\n".join(rows) + "\n]\n" if ending == ".json" else "\n".join([*rows, ""])
 
 
 class Datasets:
@@ -51,6 +61,27 @@ class Datasets:
                     stream.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
         return self._made("json-lines", make)
+
+    def one_file(self, ending: str, short_rows: bool) -> Path:
+        """The corpus, or a million of its lines, as one text file."""
+
+        def make(folder: Path) -> None:
+            texts = self._lines[:1_000_000] if short_rows else self._texts
+            with pa.output_stream(folder / f"train{ending}") as stream:  # It compresses as the ending says.
+                stream.write(_as_text(texts, ending).encode())
+
+        return self._made(f"one-file{'-short' * short_rows}{ending.replace('.', '-')}", make)
+
+    def tiny_files(self, rows_a_file: int) -> Path:
+        """The same 20,000 rows, however many files hold them."""
+
+        def make(folder: Path) -> None:
+            texts = [text[:1000] for text in self._texts[:20_000]]
+            for start in range(0, len(texts), rows_a_file):
+                content = _as_text(texts[start : start + rows_a_file], ".jsonl")
+                (folder / f"train-{start:05}.jsonl").write_text(content, encoding="utf-8")
+
+        return self._made(f"files-of-{rows_a_file}", make)
 
     def _write(self, name: str, shards: int, table: Callable[[int], pa.Table]) -> Path:
         return self._made(

@@ -8,10 +8,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+
+import pyarrow as pa
 
 from benchmarks import corpus
 from benchmarks.derived import Datasets
@@ -20,6 +23,7 @@ from benchmarks.timing import Contender, check_equal, race
 
 PROJECT = HERE.parent
 CURRENT = {"Qwen3": "qwen3", "Llama 3.1": "llama3_1", "Gemma 3": "gemma3"}  # folders under --tokenizers
+ONE_FILE_ENDINGS = (".jsonl", ".jsonl.gz", ".jsonl.zst", ".json", ".csv")
 
 
 class Unavailable(Exception):
@@ -42,8 +46,11 @@ class Targets:
     def dataset(self, name: str) -> Path:
         return self.data.chats() if name == "chats" else self.data.corpus
 
-    def scan(self, name: str, *more: str, python: Path | None = None, code: Path = PROJECT) -> Contender:
-        command = [python or sys.executable, "-m", "audit", "scan", self.dataset(name), "--model", self.model(name)]
+    def scan(
+        self, name: str, *more: str, python: Path | None = None, code: Path = PROJECT, data: Path | None = None
+    ) -> Contender:
+        command = [python or sys.executable, "-m", "audit", "scan", data or self.dataset(name)]
+        command += ["--model", self.model(name)]
         search = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
         asks = () if python else ("--python", "none")
         return Contender([*map(str, command), "--json", *asks, *more], variables={"PYTHONPATH": search})
@@ -95,6 +102,26 @@ class Targets:
         race([first, second], self.options.rounds, warm=True)
         return f"{second.median:.2f} s, {second.median / first.median:.2f} of the first's {first.median:.2f} s"
 
+    def tiny_files(self, name: str) -> str:
+        many, one = (self.scan(name, data=self.data.tiny_files(rows)) for rows in (1, 20_000))
+        race([many, one], self.options.rounds, warm=True)
+        check_equal(many, one)
+        return f"{many.median:.2f} s; in one file {one.median:.2f} s ({times(many, one)})"
+
+    def one_file(self, name: str, short_rows: bool = False) -> str:
+        paths = {ending: self.data.one_file(ending, short_rows) for ending in ONE_FILE_ENDINGS}
+        scans = {ending: self.scan(name, data=path) for ending, path in paths.items()}
+        race(list(scans.values()), self.options.rounds, warm=True)
+        check_equal(*scans.values())
+        plain = scans.pop(".jsonl").median
+        unpacking = {ending: _seconds_to_decompress(paths[ending] / f"train{ending}") for ending in scans}
+        others = (
+            f"{ending} {scan.median:.2f} s ({(scan.median - unpacking[ending]) / plain:.2f}x"
+            + (f" beyond {unpacking[ending]:.2f} s to decompress)" if unpacking[ending] else ")")
+            for ending, scan in scans.items()
+        )
+        return "; ".join([f".jsonl {plain:.2f} s", *others])
+
     @cached_property
     def revision(self) -> Path:
         """A copy of the package as it was, which runs in this environment."""
@@ -123,6 +150,16 @@ class Targets:
         return f"{json.loads(contender.output)['share']:.1%} of a scan's CPU time"
 
 
+def _seconds_to_decompress(path: Path) -> float:
+    if path.suffix not in (".gz", ".zst"):
+        return 0
+    started = time.perf_counter()
+    with pa.input_stream(path) as stream:
+        while stream.read(1 << 20):
+            pass
+    return time.perf_counter() - started
+
+
 ROWS: dict[str, tuple[Callable[[Targets, str], str], str]] = {
     "revision-text": (Targets.against_revision, "GPT-2"),
     "revision-chats": (Targets.against_revision, "chats"),
@@ -136,6 +173,9 @@ ROWS: dict[str, tuple[Callable[[Targets, str], str], str]] = {
     "gemma3": (Targets.against_recipe, "Gemma 3"),
     "xlm-r": (Targets.against_recipe, "XLM-R"),
     "chats": (Targets.against_recipe, "chats"),
+    "one-file": (Targets.one_file, "GPT-2"),
+    "one-file-short": (partial(Targets.one_file, short_rows=True), "GPT-2"),
+    "tiny-files": (Targets.tiny_files, "GPT-2"),
 }
 
 
