@@ -13,6 +13,7 @@ from tests.servers import s3_server
 
 RAY = str(Path(sys.executable).with_name("ray"))
 ADDRESS = "127.0.0.1:6379"
+FIX = ("fix", "--strategy", "chunk", "--drop-rule", "duplicate-example")
 
 
 NODE = {"node_ip_address": "127.0.0.1", "num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}}
@@ -92,13 +93,11 @@ if __name__ == "__main__":
         if "Starting Ray client server failed" not in results["client"]["stderr"]:
             break
     results["scan"] = on_ray("scan", "d", *options, "--out", "ray-report", kill_after="ray-report/*/measures/*.json")
-    results["fix"] = on_ray(
-        "fix", "--strategy", "chunk", "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json"
-    )
+    results["fix"] = on_ray(*FIX, "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json")
     with s3_server(int(port)) as s3:
         s3.put("d", "bucket/d", recursive=True)
         results["s3 scan"] = on_ray("scan", "s3://bucket/d", *options, "--out", "s3://bucket/report")
-        results["s3 fix"] = on_ray("fix", "--strategy", "chunk", "--out", "s3://bucket/report")
+        results["s3 fix"] = on_ray(*FIX, "--out", "s3://bucket/report")
         assert results["s3 fix"]["status"] == 0, results
         s3.get("bucket/d-fixed", "s3-fixed", recursive=True)
     Path("results.json").write_text(json.dumps(results))

@@ -189,3 +189,14 @@ def test_each_text_runs_in_its_own_direction(browser):
         with opened(browser, Path(path, "report.html")) as page:
             directions = page.locator(texts).evaluate_all("all => all.map(text => getComputedStyle(text).direction)")
             assert directions == ["rtl", "ltr"]
+
+
+def test_a_command_that_would_lose_a_class_is_only_a_preview(browser):
+    rows = [{"text": prose(60 if n % 3 == 2 else 9, n), "label": n % 3} for n in range(12)]
+    scan_rows(rows, max_length=32, num_labels=3)
+    with opened(browser) as page:
+        assert "--dry-run" not in next_command(page)
+        page.click("[data-strategy=drop]")
+        command = next_command(page)
+    assert "--strategy drop" in command and "--dry-run" in command
+    assert run_printed(command).returncode == 0

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from audit.run.piece import instalments
 from audit.run.piece.parts import read_part
 from audit.shapes import cells
 from audit.tokenizing import chat, long_words, sandbox
-from tests.helpers import GPT2, counts, digest, fix_rows, prose, rows_with, scan_rows, write_jsonl
+from tests.helpers import GPT2, SMOL, counts, digest, fix_rows, prose, rows_with, scan_rows, write_jsonl
 
 _TURNS = """{% for m in messages %}<|{{ m.role }}|>NUMBER
 {% for call in m.tool_calls or [] %}<call>{{ call.function | tojson }}</call>{% endfor %}{{ m.content }}<|end|>
@@ -212,6 +213,8 @@ def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path)
             path.write_text("\n{broken\n" + path.read_text())
     options = {"model": GPT2, "max_length": 32, "workers": 2}
     monkeypatch.setattr("audit.run.piece.bundles.FEWEST_TO_BUNDLE", 8)
+    monkeypatch.setattr("audit.run.inspecting.FEWEST_FOR_PROCESSES", 8)
+    monkeypatch.setattr("audit.run.inspecting.FILES_A_TASK", 5)
 
     def results(name):
         scan = audit.scan("data", out="report", **options)
@@ -220,13 +223,30 @@ def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path)
         return facts, scan.examples.rows(), repair.changes.rows(), digest(name)
 
     bundled = results("bundled")
-    assert len(list(tmp_path.glob("report/examples/*"))) == len(list(tmp_path.glob("report/.*/measures/*.arrow"))) == 3
+    assert len(list(tmp_path.glob("report/examples/*"))) == 2  # one for each split
+    assert len(list(tmp_path.glob("report/.*/measures/*.arrow"))) == 3
     assert audit.scan("data", out="report", **options).report["run"]["reused_pieces"] == 24
     write_jsonl("data/train-015.jsonl", [{"prompt": "Changed", "completion": " yes"}])
     changed = results("changed")
     monkeypatch.setattr("audit.run.piece.bundles.FEWEST_TO_BUNDLE", 1000)
+    monkeypatch.setattr("audit.run.inspecting.FEWEST_FOR_PROCESSES", 1000)
+    monkeypatch.setattr("audit.run.piece.judge_parts.MOST_ROWS_TOGETHER", 0)
     assert bundled != changed == results("separate")
     assert {"too-long", "unreadable-row", "duplicate-example"} <= {own["rule"] for own in changed[0]["findings"]}
+
+
+def test_each_of_many_tiny_files_keeps_its_own_shape_and_faults(monkeypatch):
+    monkeypatch.setattr("audit.run.inspecting.FEWEST_FOR_PROCESSES", 8)
+    monkeypatch.setattr("audit.run.inspecting.FILES_A_TASK", 5)
+    turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
+    kinds = [{"text": prose(9)}, {"messages": turns}, {"prompt": "Q", "completion": " A"}, {"input_ids": [5, 6]}]
+    for number in range(16):
+        write_jsonl(f"data/{number:02}.jsonl", [kinds[number % 4]])
+    Path("data/16.jsonl").write_text("version https://git-lfs.github.com/spec/v1\n")
+    report = audit.scan("data", model=SMOL, workers=2).report
+    assert [file["shape"] for file in report["statistics"]["files"]] == ["text", "chat", "completion", "tokens"] * 4
+    assert [own["files"] for own in report["shapes"]] == [4] * 4
+    assert [file["file"] for file in report["unreadable_files"]] == ["16.jsonl"]
 
 
 def test_the_chunks_of_a_list_read_each_item_only_once(monkeypatch):

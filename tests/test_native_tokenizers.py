@@ -161,8 +161,8 @@ def test_a_broken_file_is_named(content):
 
 
 @pytest.mark.parametrize(("library", "name"), [("sentencepiece", "tokenizer.model"), ("tiktoken", "cl100k_base")])
-def test_a_missing_library_names_its_extra(monkeypatch, library, name):
+def test_a_missing_library_says_what_to_install(monkeypatch, library, name):
     train()
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(audit.AuditError, match=rf"dataset-audit\[{library}\]"):
+    with pytest.raises(audit.AuditError, match=f"pip install {library}"):
         load(name)

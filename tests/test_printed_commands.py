@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import typer.main
@@ -66,6 +67,80 @@ def tied(text):
 def test_the_next_command_is_not_one_that_fix_would_refuse(rows, says):
     report = audit.scan(write_jsonl("a.jsonl", rows), model=GPT2, max_length=32).report
     assert says in in_a_shell(report["next_command"]).stdout
+
+
+def labelled(labels, is_long):
+    return [{"text": prose(60 if is_long(label) else 9, n), "label": label} for n, label in enumerate(labels * 4)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "needs", "says"),
+    [
+        (labelled([1, 2, 3, 4], lambda label: False), None, "dry run"),
+        (
+            labelled([1, 2], lambda label: False) + [{"text": None, "label": 0}] * 4,
+            None,
+            "dry run",
+        ),
+        (labelled([0, 1, 2], lambda label: label == 2), "more", "4 changed"),
+        (labelled([0, 1, 2], lambda label: False) + labelled([2], bool), "less", "4 changed"),
+    ],
+    ids=["labels from 1", "a class has no text", "a class is all long", "every class has a short row"],
+)
+def test_the_next_command_foresees_a_lost_class(rows, needs, says):
+    report = audit.scan(write_jsonl("a.jsonl", rows), model=BERT, max_length=32, num_labels=4).report
+    assert says in in_a_shell(report["next_command"]).stdout
+    limit = report["fix_stops"]["keeps_every_class_from"]
+    assert needs == (limit and ("more" if limit > 32 else "less"))
+    if needs == "more":
+        options = {"model": BERT, "num_labels": 4, "strategy": "drop", "dry_run": True}
+        assert audit.fix("a.jsonl", max_length=limit, **options).dropped < 4
+        with pytest.raises(audit.AuditError, match="Every row of the class 2"):
+            audit.fix("a.jsonl", max_length=limit - 1, **options)
+
+
+def test_the_next_command_foresees_a_column_that_few_rows_fill():
+    rows = [{"text": prose(60, n), "marks": None} for n in range(300)] + [{"text": prose(9)}] * 400
+    for row in rows[200:203]:
+        start = row["text"].index(" ", 100) + 1
+        stop = row["text"].index(" ", start)
+        row["marks"] = [{"start": start, "end": stop, "text": row["text"][start:stop]}]
+    report = audit.scan(write_jsonl("a.jsonl", rows), model=GPT2, max_length=32).report
+    assert "marks" in report["strategies"]["chunk"]["obstacle"]
+    assert "300 set aside" in in_a_shell(report["next_command"]).stdout
+
+
+@pytest.mark.parametrize(("sibling", "runs"), [("train.tags", "audit fix --strategy drop"), ("y.npy", "audit scan")])
+def test_the_next_command_foresees_a_sibling(sibling, runs):
+    lines = [prose(9 + n if n % 4 else 60, n).replace("\n", " ") for n in range(12)]
+    Path("d").mkdir()
+    Path("d/train.txt").write_text("\n".join(lines) + "\n")
+    if sibling.endswith(".npy"):
+        np.save(f"d/{sibling}", np.arange(12) % 2)
+    else:
+        Path("d", sibling).write_text("".join("O " * len(line.split()) + "\n" for line in lines))
+    report = audit.scan("d", model=GPT2, max_length=32).report
+    assert report["next_command"].startswith(runs) and sibling in report["recommendation"]["reason"]
+    in_a_shell(report["next_command"])
+    with pytest.raises(audit.AuditError, match=sibling):
+        audit.fix("d", strategy="chunk", model=GPT2, max_length=32, dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ("--train_file ./a.jsonl --model_name_or_path ./checkpoint", "audit scan ./a.jsonl --model ./checkpoint"),
+        ("--train_file ./a.jsonl", "Run audit scan on ./a.jsonl, with your model as --model."),
+        ("--model_name_or_path ./checkpoint", "Run audit scan on your dataset. Add: --model ./checkpoint"),
+    ],
+)
+def test_a_diagnosis_prints_a_command_only_if_the_log_gives_all_its_values(settings, advice):
+    write_jsonl("a.jsonl", LONG)
+    copy_model(GPT2, "checkpoint")
+    printed = run("diagnose", input=f"train.py {settings}\nIndexError: index out of range in self\n").stdout
+    assert printed.splitlines()[-1].removeprefix("Next").strip() == advice
+    for command in re.findall(r"^(?:Next|Scan) +(audit .*)", printed, re.MULTILINE):
+        assert "12 examples" in in_a_shell(command).stdout
 
 
 def test_no_command_has_a_blank_to_fill_in():

@@ -11,7 +11,7 @@ import pytest
 
 import audit
 from audit.runtime.executor import Executor
-from tests.helpers import GPT2, PROJECT, digest, model_folder, need_tool, prose, write_jsonl
+from tests.helpers import GPT2, PROJECT, counts, digest, model_folder, need_tool, prose, write_jsonl
 from tests.ray_session import HAS_CLIENT
 from tests.servers import s3_variables
 
@@ -41,10 +41,14 @@ def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
     if subprocess.run([*isolated, "true"]).returncode and not os.environ.get("TESTS_REQUIRE_TOOLS"):
         pytest.skip("this user may not make namespaces")
     texts = [prose(40 + seed, seed) for seed in range(200)]
-    write_jsonl("d/train.jsonl", ({"text": f"{number} {texts[number % 200]}"} for number in range(14000)))
-    write_jsonl("d/test.jsonl", [{"text": None}, {"text": texts[-1]}])
-    local = audit.scan("d", model=GPT2, max_length=128).report
-    audit.fix(strategy="chunk", output="fixed")
+    # The last rows repeat the first, which lie in another piece.
+    write_jsonl("d/train.jsonl", ({"text": f"{number % 13800} {texts[number % 200]}"} for number in range(14000)))
+    write_jsonl("d/test.jsonl", [{"text": None}, {"text": texts[-1]}, {"text": f"7000 {texts[0]}"}])
+    scan = audit.scan("d", model=GPT2, max_length=128)
+    assert (counts(scan)["duplicate-example"], counts(scan)["split-overlap"]) == (200, 1)
+    local = scan.report
+    repair = audit.fix(strategy="chunk", output="fixed", drop_rule=["duplicate-example"])
+    assert repair.dropped == 201
 
     Path("home").mkdir()
     Path("home/ray_bootstrap_config.yaml").write_text("{}")

@@ -234,6 +234,7 @@ class Format(ABC):
     signatures: tuple[bytes, ...] = ()  # first bytes, for a named file whose ending says nothing
 
     hides_in: tuple[str, ...] = ()  # the formats whose endings such a file may have
+    with_label_file: str | None = None  # the format of such a file when its labels lie in a file beside it
 
     holds_lists = True  # whether it can store any columns of ids
     rewrites_labels = True  # whether a fix can give a row another label

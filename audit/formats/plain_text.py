@@ -72,6 +72,7 @@ class PlainText(Format):
     endings: tuple[str, ...] = (".txt", ".text", ".md", ".markdown")
     holds_lists = False
     is_prose = True
+    with_label_file: str | None = "labelled-text"
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)

@@ -32,7 +32,7 @@ def library(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:
-        raise NotSetUp(f"{module} is needed to read it: run pip install 'dataset-audit[media]'") from error
+        raise NotSetUp(f"{module} is needed to read it: run pip install pillow soundfile") from error
 
 
 def cause_of(error: BaseException) -> str:

@@ -107,8 +107,7 @@ class Repairer:
         outcomes = {row: set_aside(_errors_of(verdict)) for row, verdict in verdicts.items()}
         if not wanted:
             return outcomes
-        stored = batch.rows(self._layout.names, wanted)
-        sources = {row: unpack_json(values, self._layout) for row, values in zip(wanted, stored, strict=True)}
+        sources = self._sources(batch, wanted)
         guard = Guard(batch, self._measurer, sources, lengths, self._settings.copy_column)
         repairs = {row: self._steps(sources[row], verdicts[row], batch, guard.judge(row)) for row in wanted}
         for row, outcome in sorted(drive(repairs, self._measurer).items()):
@@ -119,6 +118,16 @@ class Repairer:
             elif not verdicts[row].errors:
                 outcomes[row] = outcome
         return outcomes
+
+    def refuse_ties(self, batch: Batch, rows: list[int], lengths: Sequence[int]) -> None:
+        """Raises TiedColumn if a cut of any of these rows would, without making one."""
+        guard = Guard(batch, self._measurer, self._sources(batch, rows), lengths, self._settings.copy_column)
+        for row in rows:
+            guard.refuse_if_tied(row)
+
+    def _sources(self, batch: Batch, rows: list[int]) -> dict[int, Row]:
+        stored = batch.rows(self._layout.names, rows)
+        return {row: unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
 
     def _may_be_cut(self, verdict: Verdict) -> bool:
         cuts = self._settings.strategy != "drop"

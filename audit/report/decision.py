@@ -33,6 +33,7 @@ def decision_data(report: ScanReport) -> Json | None:
     lengths, targets = statistics["length"], statistics["target_length"]
     if lengths is None:
         return None
+    stops = report.get("fix_stops") or {"keeps_every_class_from": 0, "sibling": None}  # An older report has none.
     return {
         "source": {
             "length": lengths["histogram"],
@@ -53,7 +54,8 @@ def decision_data(report: ScanReport) -> Json | None:
         "wholes": wholes(report),
         "recommended": advice and advice["strategy"],
         "obstacle": any(option.get("obstacle") for option in report["strategies"].values()),
-        "has_unreadable_files": bool(report["unreadable_files"]),
+        "cannot_be_fixed": bool(report["unreadable_files"] or stops["sibling"]),
+        "keeps_every_class_from": stops["keeps_every_class_from"],
         "settings": {name: report["settings"].get(name) for name in _SETTINGS},
         "next_command": report["next_command"],
         "command_parts": report.get("command_parts"),

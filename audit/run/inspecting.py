@@ -13,7 +13,7 @@ from audit.formats.inspection import Inspection, inspect
 from audit.runtime.local import can_fork, local_executor
 
 FEWEST_FOR_PROCESSES = 1000
-_FILES_A_TASK = 250
+FILES_A_TASK = 250
 _LARGE_BYTES = 1 << 19
 _MOST_LOCAL_THREADS, _REMOTE_THREADS = 4, 32
 
@@ -30,7 +30,7 @@ def inspect_all(files: list[DataFile], inspector: Inspector, cpus: int, may_fork
     if files and storage.is_remote(files[0].path):
         return _in_threads(files, inspector, _REMOTE_THREADS)  # A store's latency is the whole cost.
     if len(files) >= FEWEST_FOR_PROCESSES:
-        tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
+        tasks = [files[start : start + FILES_A_TASK] for start in range(0, len(files), FILES_A_TASK)]
         workers = min(cpus, len(tasks)) if may_fork and can_fork() else 1
         with local_executor(inspector, workers, workers) as executor:
             return list(chain.from_iterable(executor.map(_sharing_columns, tasks)))

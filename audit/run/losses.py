@@ -8,12 +8,9 @@ from audit.core.errors import Refusal
 from audit.core.quoting import counted, share
 from audit.core.records import Bounds
 from audit.core.settings import FixSettings
-from audit.measure.labels import class_key
+from audit.run.heavy_loss import classes_to_keep, counts_from_one, is_most
 from audit.run.summary.manifest import FixTally
 
-# Below these, a loss is a few stray rows, whatever its share.
-_FEWEST_FOR_MOST = 8
-_FEWEST_FOR_A_CLASS = 3
 _WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
 # The likely cause, by words in the commonest reason. The first that fits is given.
 _CAUSES = {
@@ -40,7 +37,7 @@ def refuse_heavy_loss(tally: FixTally, bounds: Bounds, settings: FixSettings) ->
     cause = next(cause for words, cause in _CAUSES.items() if words in reason)
     _refuse_a_lost_class(tally, bounds.num_labels, f"The commonest reason is: {reason}. {cause}")
     dropped, rows = tally.counts["dropped"], tally.counts["rows"]
-    if dropped >= _FEWEST_FOR_MOST and 2 * dropped > rows:
+    if is_most(dropped, rows):
         raise Refusal(
             f"Most of the dataset would be set aside: {dropped:,} of {counted(rows, 'row')} ({share(dropped, rows)}). "
             f"The commonest reason is: {reason}. {cause} {_WAY_ON}"
@@ -49,16 +46,15 @@ def refuse_heavy_loss(tally: FixTally, bounds: Bounds, settings: FixSettings) ->
 
 def _refuse_a_lost_class(tally: FixTally, head: int | None, cause: str) -> None:
     classes = tally.classes
-    if head == 1 or len(classes) < 2:  # One output is regression.
-        return
-    lost = [key for key, rows in classes.most_common() if tally.classes_lost[key] == rows]
-    if head and lost and classes.keys() == {class_key(label) for label in range(1, head + 1)}:
+    to_keep = classes_to_keep(classes, head)
+    lost = [key for key, rows in classes.most_common() if key in to_keep and tally.classes_lost[key] == rows]
+    if head and lost and counts_from_one(classes, head):
         raise Refusal(
             f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
             f"would be set aside. Subtract 1 from each label, as with --remap-labels 1=0 "
             f"--remap-labels 2=1 and so on. {_WAY_ON}"
         )
-    if lost and classes[lost[0]] >= _FEWEST_FOR_A_CLASS:
+    if lost:
         raise Refusal(
             f"Every row of the class {tally.class_names[lost[0]]} would be set aside "
             f"({counted(classes[lost[0]], 'row')}). {cause} {_WAY_ON}"

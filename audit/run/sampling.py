@@ -18,6 +18,7 @@ _MOST_RUNS = 16
 # The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.
 _TRIAL, _PLAIN_TRIAL = (100, 80_000), (16, 20_000)
 _TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
+_MOST_EXAMINED = 1000  # long rows of a small dataset, for a column that forbids cuts
 _REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
 
 
@@ -53,4 +54,5 @@ def trial_tasks(pieces: Sequence[LocatedPiece], tally: Tally) -> list[TrialTask]
     size = sum(piece.planned.piece.weight for piece in pieces)
     draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
     drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
-    return [TrialTask(pieces[piece], times * rows // draws, allowed) for piece, times in drawn.items()]
+    more = _MOST_EXAMINED // len(drawn) if size <= _REREAD_BYTES else 0
+    return [TrialTask(pieces[piece], times * rows // draws, allowed, more) for piece, times in drawn.items()]

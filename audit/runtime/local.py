@@ -33,6 +33,7 @@ from audit.runtime.executor import Context, Executor
 from audit.tokenizing.compiled import encoding_threads
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_MALLOC_TRIM_FROM, _MALLOC_MAP_FROM = -1, -3
 _TASKS_AHEAD = 8
 _contexts: list[Any] = []  # in a worker: the one context of its run
 _until_exit = ExitStack()
@@ -129,9 +130,17 @@ def _start_worker(context: Context, parent: int, threads: int) -> None:
     # Rows make no cycles, and collecting would touch, and so copy, every page shared with the parent.
     gc.freeze()
     gc.set_threshold(100_000)
+    _keep_freed_memory()
     storage.forget_event_loop()
     _until_exit.enter_context(encoding_threads(threads, forked=True))
     _contexts.append(context)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's memory back to the system, and pay for every page again at the next."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_MALLOC_MAP_FROM, 16 << 20)
+        set_option(_MALLOC_TRIM_FROM, 32 << 20)
 
 
 def _run(function: Callable[[Context, Any], Any], task: Any) -> Any:

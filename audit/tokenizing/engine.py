@@ -98,7 +98,8 @@ class Engine:
 
     def decode(self, ids: Ints | Sequence[int], special: bool = True) -> str:
         given = np.asarray(ids, np.int64)
-        return str(self._tokenizer.decode(given[~outside(given, self.spec.size)].tolist(), skip_special_tokens=not special))
+        known = given[~outside(given, self.spec.size)].tolist()
+        return str(self._tokenizer.decode(known, skip_special_tokens=not special))
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:

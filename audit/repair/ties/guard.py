@@ -59,10 +59,15 @@ class Guard:
         # A recording with a placeholder is a part of the prompt, and only an answer could transcribe it.
         if (column := recording_column(evidence)) and (outcome.answers_lost or not placeholders(source)):
             return set_aside(f"a cut would part its words from the recording in {column}")
-        filled = {site for site, value in evidence.values if value not in (None, [], -1)} if self._ties else set()
-        if tie := next((tie for tie in self._ties if tie.site in filled), None):
-            raise TiedColumn(row, tie)
+        self.refuse_if_tied(row)
         return outcome
+
+    def refuse_if_tied(self, row: int) -> None:
+        evidence = self._evidence.get(row)
+        if evidence and self._ties:
+            filled = {site for site, value in evidence.values if value not in (None, [], -1)}
+            if tie := next((tie for tie in self._ties if tie.site in filled), None):
+                raise TiedColumn(row, tie)
 
     @cached_property
     def _ties(self) -> list[Tie]:

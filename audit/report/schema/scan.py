@@ -130,6 +130,13 @@ class Verdict(TypedDict):
     text: str
 
 
+class FixStops(TypedDict):
+    """What would make `fix` stop, beside a strategy's own obstacle."""
+
+    keeps_every_class_from: int | None  # the least limit at which `drop` does. None if no limit would do
+    sibling: str | None  # a file that no repair could keep in step
+
+
 class Recommendation(TypedDict):
     strategy: str
     reason: str
@@ -176,3 +183,4 @@ class ScanReport(ScanFacts):
     budget: NotRequired[Budget | None]
     other_limits: NotRequired[OtherLimits | None]
     command_parts: NotRequired[CommandParts | None]
+    fix_stops: NotRequired[FixStops]

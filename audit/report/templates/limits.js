@@ -200,12 +200,14 @@ class Decision {
     };
     const words = (flags) => Object.entries(flags).map(([flag, value]) => (value ? ` ${flag} ${value}` : "")).join("");
     const kept = strategy && this.ranges(strategy).examples;
-    if (!kept || !kept[1] || data.has_unreadable_files) {
+    if (!kept || !kept[1] || data.cannot_be_fixed) {
       const batch = { "--batch-size": this.has("batch") ? choice.batch : data.settings.batch_size };
       return `audit scan ${data.command_parts.scan}${words({ ...given, ...batch })}`;
     }
-    // `fix` stops rather than set most of a dataset aside, so that is only previewed.
-    const preview = 2 * kept[0] < data.wholes.examples ? " --allow-loss --dry-run" : "";
+    // `fix` stops rather than set aside most of a dataset or a whole class, so that is only previewed.
+    const needed = data.keeps_every_class_from;
+    const mayLoseAClass = needed === null || (needed > choice.limit && kept[0] < data.wholes.examples);
+    const preview = mayLoseAClass || 2 * kept[0] < data.wholes.examples ? " --allow-loss --dry-run" : "";
     return `audit fix --strategy ${strategy} ${data.command_parts.fix}${words(given)}${preview}`;
   }
 }

@@ -21,6 +21,7 @@ from audit.formats.streams import KeptOpen
 from audit.repair.costs import cost_counts, cost_histograms
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, names_in
 from audit.rules.rows import too_long
+from audit.run.piece.class_needs import ClassNeeds
 
 LISTED_FOR_A_RULE = 250
 LONGEST_LISTED = 10
@@ -45,6 +46,7 @@ class Summary:
     silenced: Counter[str] = field(default_factory=Counter)  # the same, for the rules that --ignore names
     histograms: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     largest_id: int = 0
+    class_needs: ClassNeeds = field(default_factory=ClassNeeds)
     first: defaultdict[str, list[Offender]] = field(default_factory=lambda: defaultdict(list))  # by rule
     longest: list[Offender] = field(default_factory=list)
     example: tuple[int, int] | None = None  # the piece and row of the first example worth showing
@@ -56,6 +58,7 @@ class Summary:
         for name, histogram in other.histograms.items():
             self.histograms[name].add(histogram)
         self.largest_id = max(self.largest_id, other.largest_id)
+        self.class_needs.add(other.class_needs)
         for name, offenders in other.first.items():
             self.first[name] += offenders[: LISTED_FOR_A_RULE - len(self.first[name])]
         self.longest = sorted(self.longest + other.longest, key=lambda row: -(row.length or 0))[:LONGEST_LISTED]
@@ -132,6 +135,7 @@ def _summarise(columns: Columns, findings: Ints, bounds: Bounds, layout: Layout)
     )
     summary.counts.update(cost_counts(columns, errors, bounds))
     summary.histograms.update(cost_histograms(columns, errors, bounds, layout))
+    summary.class_needs = ClassNeeds.of(columns, errors, bounds)
     summary.counts["same_sides"] = int(
         np.count_nonzero(columns["flags"] & (Flag.SAME_SIDES | Flag.EMPTY) == Flag.SAME_SIDES)
     )

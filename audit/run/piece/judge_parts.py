@@ -73,17 +73,24 @@ def judge_part(
     """`task` ends with the part's path, and the rules for which the report already has enough rows to list."""
     numbered, target, listed_enough = task
     (first, located), bounds = numbered[0], context.bounds
-    names = string_array([piece.planned.piece.file.name for _, piece in numbered])
+    names, name_of_piece = _file_names(numbered)
     summary, figures = Summary(), []
     with examples_writer(target) as write:
         for tables in _to_join(numbered):
             columns, details = _joined(tables)
             findings = judge(columns, bounds)
-            files = pa.DictionaryArray.from_arrays(number_array((columns["piece"] - first).astype(np.int32)), names)
+            files = pa.DictionaryArray.from_arrays(number_array(name_of_piece[columns["piece"] - first]), names)
             write(examples_table(files, located.planned.piece.file.split, columns, findings, details))
             summary.add(summary_of(columns, findings, details, bounds, located.planned.layout, listed_enough))
             figures += _figures(tables, columns, findings, bounds)
     return summary, figures
+
+
+def _file_names(numbered: Numbered) -> tuple[pa.Array, Ints]:
+    """Each name once, as Parquet needs a dictionary to be; and the place of each piece's name among them."""
+    places: dict[str, int] = {}
+    own = [places.setdefault(piece.planned.piece.file.name, len(places)) for _, piece in numbered]
+    return string_array(list(places)), np.array(own, np.int32)
 
 
 def _to_join(numbered: Numbered) -> Iterator[list[_Table]]:

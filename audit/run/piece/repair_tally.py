@@ -15,10 +15,10 @@ from audit.core.records import Bounds, Flag
 from audit.repair.base import Outcome
 from audit.repair.costs import answers_in
 from audit.report.schema.fix import SampleChange
+from audit.run.piece.class_needs import MOST_CLASSES
 from audit.run.piece.located import LocatedPiece
 
 _SAMPLES = 6
-MOST_CLASSES = 10_000  # With more distinct labels than this, they are not classes.
 
 
 @dataclass

@@ -17,6 +17,7 @@ from audit.core.measurements import Columns
 from audit.core.records import Flag
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
+from audit.repair.base import Outcome
 from audit.repair.costs import CUTTING, Figures, answers_in, needs_a_cut
 from audit.rules.registry import error_bits, judge
 from audit.run.piece.context import WorkerContext
@@ -70,6 +71,7 @@ class TrialTask(NamedTuple):
     located: LocatedPiece
     rows: int
     longest: int  # Longer rows would take too long.
+    more: int  # rows of which only the other columns are examined
 
 
 def try_repairs(context: WorkerContext, task: TrialTask) -> Trial:
@@ -77,29 +79,40 @@ def try_repairs(context: WorkerContext, task: TrialTask) -> Trial:
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     errors = judge(columns, context.bounds) & error_bits(context.bounds)
     candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= task.longest))
-    chosen = _spread_by_length(candidates, columns["length"], task.rows)
+    chosen = _spread(candidates, columns, task.rows)
+    # A column that forbids cuts may be filled in only a few rows, so more are examined than repaired.
+    others = np.delete(candidates, np.searchsorted(candidates, chosen))
+    examined = np.sort(np.concatenate([chosen, others[: task.more]]))
     trials, first = [], 0
     with suppress(FileFault):
         for batch in task.located.planned.batches(whole_rows=True) if len(chosen) else ():
             own = {name: values[first : first + batch.size] for name, values in columns.items()}
-            places = chosen[(chosen >= first) & (chosen < first + batch.size)] - first
-            if len(places):
-                trials.append(_try_batch(context, task.located, batch, own, places))
-            if (first := first + batch.size) > chosen[-1]:
+            tried, seen = (rows[(rows >= first) & (rows < first + batch.size)] - first for rows in (chosen, examined))
+            if len(seen):
+                trials.append(_try_batch(context, task.located, batch, own, tried, seen))
+            if (first := first + batch.size) > examined[-1]:
                 break
     return Trial.joined(trials)
 
 
-def _spread_by_length(rows: Ints, lengths: Ints, most: int) -> Ints:
-    """One from each of `most` equal bands, so that the sample has short and long rows in their true proportion."""
+def _spread(rows: Ints, columns: Columns, most: int) -> Ints:
+    """One from each of `most` equal bands, so that the sample has each kind of row in its true proportion.
+
+    A row with one answer stands or falls by that answer's size. Of any other, the length tells most.
+    """
     if len(rows) <= most:
         return rows
-    by_length = rows[np.argsort(lengths[rows], kind="stable")]
+    sizes = columns["length"]
+    if "longest_answer" in columns:
+        sizes = np.where(columns["answers"] == 1, columns["longest_answer"], sizes)
+    in_order = rows[np.argsort(sizes[rows], kind="stable")]
     edges, chance = [band * len(rows) // most for band in range(most + 1)], random.Random(len(rows))
-    return np.sort(by_length[[chance.randrange(start, stop) for start, stop in pairwise(edges)]])
+    return np.sort(in_order[[chance.randrange(start, stop) for start, stop in pairwise(edges)]])
 
 
-def _try_batch(context: WorkerContext, located: LocatedPiece, batch: Batch, columns: Columns, places: Ints) -> Trial:
+def _try_batch(
+    context: WorkerContext, located: LocatedPiece, batch: Batch, columns: Columns, places: Ints, examined: Ints
+) -> Trial:
     # A scan that finds nothing to cut need not wait for these.
     from audit.repair.driver import Repairer, verdicts_of
     from audit.repair.ties.guard import TiedColumn
@@ -109,18 +122,21 @@ def _try_batch(context: WorkerContext, located: LocatedPiece, batch: Batch, colu
     verdicts = dict(zip(places.tolist(), verdicts_of(picked, context.bounds), strict=True))
     lengths = np.pad(columns["length"], (0, batch.size - len(columns["length"]))).tolist()
     trial = Trial()
-    for strategy in CUTTING:
-        if strategy == "chunk" and not measurer.shape.can_chunk(located.planned.layout):
-            trial.rows["chunk"] = list(trial.rows["truncate"])
-            continue
-        try:
+    try:
+        Repairer(measurer, FixSettings()).refuse_ties(batch, examined.tolist(), lengths)
+        for strategy in CUTTING:
+            if strategy == "chunk" and not measurer.shape.can_chunk(located.planned.layout):
+                trial.rows["chunk"] = list(trial.rows["truncate"])
+                continue
             outcomes = Repairer(measurer, FixSettings(strategy=strategy)).repair(batch, verdicts, lengths)
-        except TiedColumn as tied:
-            return Trial(obstacle=f"the column {tied.tie.column} {tied.tie.why}")
-        for row, answers in zip(verdicts, answers_in(picked).tolist(), strict=True):
-            outputs = outcomes[row].outputs
-            tokens = sum(output.verdict.length for output in outputs)
-            lost = outcomes[row].answers_lost if outputs else answers
-            result = Figures(int(bool(outputs)), len(outputs), tokens, lost)
-            trial.rows[strategy].append(TriedRow(lengths[row], answers, result))
+            for row, answers in zip(verdicts, answers_in(picked).tolist(), strict=True):
+                trial.rows[strategy].append(TriedRow(lengths[row], answers, _figures(outcomes[row], answers)))
+    except TiedColumn as tied:
+        return Trial(obstacle=f"the column {tied.tie.column} {tied.tie.why}")
     return trial
+
+
+def _figures(outcome: Outcome, answers: int) -> Figures:
+    outputs = outcome.outputs
+    tokens = sum(output.verdict.length for output in outputs)
+    return Figures(int(bool(outputs)), len(outputs), tokens, outcome.answers_lost if outputs else answers)

@@ -38,6 +38,15 @@ class Sibling:
     standing: Standing
     header_lines: int | None  # None where its values are not lines that can be matched to rows
 
+    @property
+    def can_be_rewritten(self) -> bool:
+        return self.header_lines is not None
+
+    @property
+    def outlives_a_cut(self) -> bool:
+        """A label is as true of a part as of the whole. Tags or a translation are not."""
+        return self.file.holds_labels or self.file.array_length is not None
+
 
 def _words(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"[a-z]+|\d+", name.lower()))

@@ -67,11 +67,9 @@ def _copies(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _in_step(sibling: Sibling, name: str, copies: dict[int, int], is_independent: bool) -> InStep | None:
-    file = sibling.file
-    holds_labels = is_independent or file.holds_labels or file.array_length is not None
-    if any(copies.values()) and not holds_labels:
+    if any(copies.values()) and not (is_independent or sibling.outlives_a_cut):
         raise _refusal(sibling, name, "a cut would leave its line wrong")
-    if sibling.header_lines is not None:
+    if sibling.can_be_rewritten:
         return InStep(sibling, name, copies)
     if set(copies.values()) != {1} and not is_independent:
         raise _refusal(sibling, name, "it cannot follow rows that are split or set aside")
@@ -80,7 +78,7 @@ def _in_step(sibling: Sibling, name: str, copies: dict[int, int], is_independent
 
 def _refusal(sibling: Sibling, name: str, why: str) -> Refusal:
     other = sibling.file.name
-    remedy = "Use --strategy drop, or join" if sibling.header_lines is not None else "Join"
+    remedy = "Use --strategy drop, or join" if sibling.can_be_rewritten else "Join"
     return Refusal(
         f"{other} seems to have an entry for each row of {name}, and {why}. Nothing was written. "
         f"{remedy} the two into one table and fix that. If {other} does not depend on the text, "

@@ -7,7 +7,8 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
-from audit.report.schema.scan import CommandParts, Recommendation, ScanFacts
+from audit.report.schema.scan import CommandParts, FixStops, Recommendation, ScanFacts
+from audit.run.heavy_loss import is_most
 from audit.run.plan import Plan
 from audit.run.summary.common import out_flag
 from audit.runtime.output_folder import MANIFEST, default_output
@@ -15,13 +16,7 @@ from audit.shapes.detection.roles import IMAGES
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
 
-_FEWEST_FOR_MOST = 8  # Below this, a loss is a few stray rows, whatever its share.
 _PREVIEW = ["--allow-loss", "--dry-run"]
-
-
-def is_most(lost: int, rows: int) -> bool:
-    """Whether `fix` would stop rather than set aside so many."""
-    return lost >= _FEWEST_FOR_MOST and 2 * lost > rows
 
 
 def advises_chunks(plan: Plan) -> bool:
@@ -29,9 +24,16 @@ def advises_chunks(plan: Plan) -> bool:
     return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
 
 
-def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
+def recommendation(report: ScanFacts, plan: Plan, stops: FixStops) -> Recommendation | None:
     if not report["examples_with_errors"]:
         return None
+    if stops["sibling"]:
+        reason = f"{stops['sibling']}, and could not be kept in step. Join the two into one table, and scan that."
+        return {"strategy": "drop", "reason": reason}
+    return _best_strategy(report, plan)
+
+
+def _best_strategy(report: ScanFacts, plan: Plan) -> Recommendation:
     too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
     options, tokens = report["strategies"], report["tokens"]
     if not too_long:
@@ -103,17 +105,16 @@ class Commands:
         scan, fix = shell_command(self._scan_words(rest)), shell_command(self._fix_words(rest))
         return {"scan": scan, "fix": fix, "show": shell_command(self._out)}
 
-    def next(self, report: ScanFacts, advice: Recommendation | None, has_errors: bool) -> str | None:
+    def next(self, report: ScanFacts, advice: Recommendation | None, stops: FixStops, has_errors: bool) -> str | None:
         """Where no repair can help, it is the scan again, for once the cause is mended."""
         if advice is None:
             return self.scan() if has_errors else None
         strategy = advice["strategy"]
         if self._plan.in_memory:
             return self._python_call(strategy)
-        if report["unreadable_files"] or _empties_a_split(report, strategy):
+        if report["unreadable_files"] or stops["sibling"] or _empties_a_split(report, strategy):
             return self.scan()
-        fewest_kept = report["strategies"][strategy]["range"]["examples"][0]
-        preview = _PREVIEW if is_most(report["examples"] - fewest_kept, report["examples"]) else []
+        preview = _PREVIEW if _may_lose_heavily(report, strategy, stops) else []
         return shell_command(["audit", "fix", "--strategy", strategy, *self._fix_words(self._settings), *preview])
 
     def _python_call(self, strategy: str) -> str:
@@ -123,6 +124,15 @@ class Commands:
         tokenizer = self._plan.context.tokenizer
         live = ["tokenizer=tokenizer"] if tokenizer and PASSED_IN in tokenizer.source else []
         return f"audit.fix(dataset, {', '.join([*written, *live])})"
+
+
+def _may_lose_heavily(report: ScanFacts, strategy: str, stops: FixStops) -> bool:
+    """templates/limits.js does the same for a limit that is chosen on the page."""
+    examples, option, needed = report["examples"], report["strategies"][strategy], stops["keeps_every_class_from"]
+    if needed is None or is_most(examples - option["range"]["examples"][0], examples):
+        return True
+    # A class whose rows are all too long is safe only if cutting saves every row.
+    return needed > (report["limits"]["max_length"] or needed) and option["examples"] < examples
 
 
 def _empties_a_split(report: ScanFacts, strategy: str) -> bool:

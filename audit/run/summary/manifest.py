@@ -14,8 +14,9 @@ from audit.formats.registry import format_of
 from audit.report.schema.common import FORMAT
 from audit.report.schema.fix import Manifest, RowCounts, SampleChange
 from audit.rules.base import SetupFacts
+from audit.run.piece.class_needs import MOST_CLASSES
 from audit.run.piece.output import output_file
-from audit.run.piece.repair_tally import MOST_CLASSES, Repaired
+from audit.run.piece.repair_tally import Repaired
 from audit.run.plan import Plan
 from audit.run.summary import common, statistics
 from audit.run.summary.verdict import doubts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from itertools import chain, zip_longest
 
 from audit.report.schema.budget import Budget
@@ -26,7 +27,7 @@ from audit.run.piece.measure import MOST_COUNTED
 from audit.run.piece.quote import Quote
 from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
-from audit.run.summary import advice, common, statistics, strategies, verdict
+from audit.run.summary import advice, common, statistics, stops, strategies, verdict
 from audit.run.summary.tally import Tally
 
 MOST_OFFENDERS = 500
@@ -72,6 +73,8 @@ def scan_report(
     findings += common.setup_findings(setup)
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
+    siblings = stops.sibling_stops(plan, tally)
+    trial = replace(trial, obstacle=trial.obstacle or siblings.of_cuts)
     facts: ScanFacts = {
         "examples": total.counts["examples"],
         "tokens": total.histograms["length"].total,
@@ -91,7 +94,8 @@ def scan_report(
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
     }
-    judged, advised = verdict.verdict(facts, verdict.doubts(plan)), advice.recommendation(facts, plan)
+    foreseen = stops.fix_stops(plan, tally, siblings)
+    judged, advised = verdict.verdict(facts, verdict.doubts(plan)), advice.recommendation(facts, plan, foreseen)
     commands = advice.Commands(plan, out)
     return {
         "tool": "audit",
@@ -100,12 +104,13 @@ def scan_report(
         **facts,
         "recommendation": advised,
         "command": commands.scan(),
-        "next_command": commands.next(facts, advised, judged["status"] == "errors"),
+        "next_command": commands.next(facts, advised, foreseen, judged["status"] == "errors"),
         "silenced": common.silenced(setup, total.silenced),
         "run": run,
         "budget": budget,
         "other_limits": strategies.other_limits(total, plan),
         "command_parts": commands.parts(),
+        "fix_stops": foreseen,
     }
 
 

@@ -37,13 +37,13 @@ class Conversion:
     encode: Callable[[str], list[int]]  # the library's own way
 
 
-def need(module: str, extra: str, name: str) -> ModuleType:
+def need(module: str, packages: str, name: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise AuditError(
             f"Reading {name} needs {error.name or module}, which is not installed. "
-            f"Install it with: pip install 'dataset-audit[{extra}]'"
+            f"Install it with: pip install {packages}"
         ) from error
 
 

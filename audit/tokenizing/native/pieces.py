@@ -19,8 +19,8 @@ _SYMBOL_SCORE = -0.1  # Above any learnt piece's, and below 0, so that one long 
 
 
 def from_sentencepiece(content: bytes, name: str) -> Conversion:
-    library = need("sentencepiece", "sentencepiece", name)
-    schema = need("sentencepiece.sentencepiece_model_pb2", "sentencepiece", name)
+    library = need("sentencepiece", "sentencepiece protobuf", name)
+    schema = need("sentencepiece.sentencepiece_model_pb2", "sentencepiece protobuf", name)
     try:
         processor = library.SentencePieceProcessor(model_proto=content)
     except RuntimeError as error:
