@@ -32,6 +32,7 @@ _MOST_TITLE_ROWS = 10
 _LONE_HEADERS = frozenset({"text", "sentence", "content", "prompt"})
 # What pandas, and so load_dataset, reads as a missing value.
 _NULL_WORDS = frozenset({"null", "NULL", "N/A", "n/a", "NA", "#N/A", "None", "NaN", "nan", "<NA>"})
+_LONGEST_NULL_WORD = max(map(len, _NULL_WORDS))
 _PADDED_NUMBER = re.compile(r"0\d+")
 
 
@@ -84,8 +85,8 @@ class _DelimitedBatch(RawBatch):
         self.lines = np.array([record.line for record in records], np.int64)
         self.parsed = [self._parse(row, record) for row, record in enumerate(records)]
         for name in dialect.header:
-            cells = set(self.values(name)) - {None, ""}
-            if words := sorted(cells & _NULL_WORDS):
+            cells = list(filter(None, self.values(name)))
+            if words := sorted(_NULL_WORDS.intersection(cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD)):
                 self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
             if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
@@ -173,7 +174,7 @@ class Delimited(Format):
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
         above = 0 if piece.start else dialect.prefix.count(dialect.newline)
-        reader = RecordReader(streams.read_lines(piece), dialect, above)
+        reader = RecordReader((block for _, block in streams.line_blocks(piece)), dialect, above)
         records: list[Record] = []
         size = 0
         for record in reader:
@@ -181,7 +182,7 @@ class Delimited(Format):
             if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
                 yield _DelimitedBatch(records, dialect, record.line)
                 records, size = [], 0
-        yield _DelimitedBatch(records, dialect, reader.lines_before)
+        yield _DelimitedBatch(records, dialect, reader.lines_read)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)

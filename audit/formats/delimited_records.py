@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, repeat
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from itertools import chain, islice
+from typing import NamedTuple
 
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, DataFile, Dialect, Piece
+from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, DataFile, Dialect, Piece
+
+_MOST_MATCHED_CELLS = 500  # A wider pattern would take long to compile.
 
 
 class Record(NamedTuple):
@@ -69,93 +73,99 @@ def records_in(
 
 
 class RecordReader:
-    """Gives what `records_in` gives. One reader takes each run of sound records, which is several times as fast."""
+    """Gives what `records_in` gives. A pattern takes each sound record whole, which is several times as fast."""
 
-    def __init__(self, runs: Iterator[list[bytes]], dialect: Dialect, skipped: int) -> None:
-        self._runs, self._dialect = runs, dialect
-        self._lines: list[bytes] = []
-        self._texts: list[str] = []  # The same decoded, if they are UTF-8.
-        self._at = skipped
-        self.lines_before = 0  # those that `_lines` no longer holds
+    def __init__(self, blocks: Iterator[bytes], dialect: Dialect, skipped_lines: int) -> None:
+        self._blocks, self._dialect = blocks, dialect
+        self._newline = dialect.newline.decode()
+        self._text, self._at = "", 0  # A byte that is not UTF-8 is held as a lone surrogate.
+        self.lines_read = 0
+        self._pass(skipped_lines)
 
     def __iter__(self) -> Iterator[Record]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-        while self._forget_and_fill():
-            stop = len(self._lines)
-            while self._at < stop:
-                yield from self._sound_records()
+        while self._at < len(self._text) or self._read_more():
+            yield from self._sound_records()
+            # The record here may only have been cut short by the end of the block.
+            if len(self._text) - self._at > BATCH_BYTES or not self._read_more():
                 yield from self._one_record()
 
-    def _forget_and_fill(self) -> bool:
-        while self._at >= len(self._lines) and self._read_more():
-            pass
-        done = min(self._at, len(self._lines))
-        self._lines, self._at, self.lines_before = self._lines[done:], 0, self.lines_before + done
-        self._texts = _as_texts(self._lines, self._dialect)
-        return bool(self._lines)
-
     def _read_more(self) -> bool:
-        run = next(self._runs, [])
-        self._lines += run
-        return bool(run)
+        block = next(self._blocks, None)
+        if block is not None:
+            self._text, self._at = self._text[self._at :] + block.decode(errors="surrogateescape"), 0
+        return block is not None
 
-    def _sound_records(self) -> list[Record]:
-        lines, start, first = self._lines, self._at, self.lines_before + 1
-        delimiter, newline, width = self._dialect.delimiter, self._dialect.newline, len(self._dialect.header)
-        quoting: Literal[0, 3] = csv.QUOTE_NONE if (is_bare := self._dialect.variant == "bare") else csv.QUOTE_MINIMAL
-        reader = csv.reader(islice(self._texts, start, None), delimiter=delimiter, quoting=quoting, strict=True)
-        records = []
-        with suppress(csv.Error):
-            for cells in reader:
-                stop = self._at + reader.line_num
-                raw = newline.join(lines[start:stop])
+    def _sound_records(self) -> Iterator[Record]:
+        dialect, text, newline = self._dialect, self._text, self._newline
+        is_bare, width = dialect.variant == "bare", len(dialect.header)
+        if not 0 < width <= _MOST_MATCHED_CELLS:
+            return
+        match = _record_pattern(dialect.delimiter, newline, width, is_bare).match
+        while found := match(text, self._at):
+            whole, cells, lines = found[0], list(found.groups()), 1
+            if not is_bare and '"' in whole:
+                cells = [_unquoted(cell) if cell[:1] == '"' else cell for cell in cells]
+                lines = whole.count(newline)
                 # In TSV, a line with every column may be a row of its own.
-                is_doubtful = delimiter == "\t" and stop - start > 1 and lines[start].count(b"\t") == width - 1
-                if len(cells) != width or is_doubtful or not raw.strip(b" \r"):
-                    break
-                records.append(Record(first + start, raw, cells, is_bare, None, True))
-                start = stop
-        self._at = start
-        return records
+                if lines > 1 and dialect.delimiter == "\t" and whole.count("\t", 0, whole.find(newline)) == width - 1:
+                    return
+            try:
+                raw = whole.encode()[:-1]
+            except UnicodeEncodeError:
+                return
+            line, self._at = self.lines_read + 1, found.end()
+            self.lines_read += lines
+            if raw.strip(b" \r"):
+                yield Record(line, raw, cells, is_bare, None, True)
 
     def _one_record(self) -> Iterator[Record]:
-        dialect, start = self._dialect, self._at
+        dialect, before = self._dialect, self.lines_read
         settings = dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
-        record = next(records_in(self._lines_from(start), *settings), None)
-        if record is None:
-            self._at = len(self._lines)
-            return
-        self._at = start + record.line + record.raw.count(dialect.newline)
-        yield record._replace(line=self.lines_before + start + record.line)
+        record = next(records_in(self._lines_ahead(), *settings), None)
+        self._pass(record.line + record.raw.count(dialect.newline) if record else None)
+        if record:
+            yield record._replace(line=before + record.line)
 
-    def _lines_from(self, index: int) -> Iterator[bytes]:
-        while index < len(self._lines) or self._read_more():
-            yield self._lines[index]
-            index += 1
+    def _lines_ahead(self) -> Iterator[bytes]:
+        ahead = 0
+        while self._at + ahead < len(self._text) or self._read_more():
+            start = self._at + ahead
+            line = self._text[start : self._text.index(self._newline, start)]
+            yield line.encode(errors="surrogateescape")
+            ahead += len(line) + 1
+
+    def _pass(self, lines: int | None) -> None:
+        """None passes them all."""
+        sizes = [len(line.decode(errors="surrogateescape")) + 1 for line in islice(self._lines_ahead(), lines)]
+        self._at, self.lines_read = self._at + sum(sizes), self.lines_read + len(sizes)
 
 
-def _as_texts(lines: list[bytes], dialect: Dialect) -> list[str]:
-    """Each line with its end; or none, where Python's reader would not agree with `records_in`."""
-    end = dialect.newline.decode()
-    try:
-        texts = [line.decode() + end for line in lines]
-    except UnicodeDecodeError:
-        return []
-    return [] if any(map(bytes.endswith, lines, repeat(b"\r\r"))) else texts
+def _unquoted(cell: str) -> str:
+    inner = cell[1:-1]
+    return inner.replace('""', '"') if '"' in inner else inner  # One character is far quicker to search for.
+
+
+@lru_cache(maxsize=16)
+def _record_pattern(delimiter: str, newline: str, width: int, is_bare: bool) -> re.Pattern[str]:
+    mark = re.escape(delimiter)
+    plain = rf"[^{mark}\r\n]*+"
+    cell = f"({plain})" if is_bare else f'("[^"]*+(?:""[^"]*+)*+"|(?!"){plain})'
+    return re.compile(mark.join([cell] * width) + ("\r?\n" if newline == "\n" else newline))
 
 
 def record_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     """Pieces that start at a record. A line may lie within a quoted cell, which only a later quote mark shows."""
     starts: list[int] = [0]
     doubtful: list[int] = []
-    position = len(file.dialect.bom)
+    position, newline = len(file.dialect.bom), file.dialect.newline
     wanted = position + len(file.dialect.prefix) + piece_bytes
     with suppress(FileFault):  # The last piece will come to it, too.
-        for position, lines in streams.placed_lines(streams.whole_piece(file)):
+        for position, block in streams.line_blocks(streams.whole_piece(file)):
             if position >= wanted:
                 doubtful.append(position)
                 wanted += piece_bytes
-            if doubtful and any(b'"' in line for line in lines):
+            if doubtful and (quote := block.find(b'"')) >= 0:
+                lines = block.split(newline, block.count(newline, 0, quote) + BATCH_ROWS)[:-1]
                 line = _first_sure_line(lines, file.dialect)
                 if line is not None:
                     starts += [position + sum(map(len, lines[:line])) + line] if line else doubtful

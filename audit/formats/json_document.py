@@ -109,8 +109,8 @@ class _Rows(NamedTuple):
     raws: list[bytes]
 
 
-def _walk(piece: Piece, notes: set[str]) -> Generator[_Rows, None, bytes]:
-    """Yields the piece's rows, some at a time; returns all that follows the file's last row."""
+def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows, None, bytes]:
+    """Yields the piece's rows, or if it skims about one a block. Returns all that follows the file's last row."""
     file, variant = piece.file, piece.file.dialect.variant
     scanner = Scanner(file, piece.start, piece.stop, piece.position or 1)
     if variant in ("object", "objects"):
@@ -124,7 +124,10 @@ def _walk(piece: Piece, notes: set[str]) -> Generator[_Rows, None, bytes]:
     while scanner.peek() != b"]":
         if scanner.offset >= piece.stop:
             return b""
-        yield _Rows(scanner.offset, *scanner.whole_rows())
+        if skims:
+            scanner.skip_rows()
+        else:
+            yield _Rows(scanner.offset, *scanner.whole_rows())
         yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
         _pass_comma(scanner, notes)
     scanner.passed = [part for part in scanner.passed or () if part != b","]
@@ -177,7 +180,7 @@ class JsonDocument(Format):
         is_large = file.size > piece_bytes or file.dialect.compression
         if is_large and file.dialect.prefix and streams.is_worth_splitting(file):
             with suppress(FileFault):  # The last piece will come to it, too.
-                for rows in _walk(streams.whole_piece(file), set()):
+                for rows in _walk(streams.whole_piece(file), set(), skims=True):
                     if rows.raws and (size := rows.offset) >= len(lines) * piece_bytes:
                         lines[rows.offset] = rows.lines[0]
         return [piece._replace(position=lines[piece.start]) for piece in streams.pieces_from(file, list(lines), size)]

@@ -13,6 +13,7 @@ from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, TO_THE_END, DataFil
 from audit.formats.json_rows import MAX_DEPTH, skip_space, value_end
 
 _QUOTE, _BACKSLASH, _NEWLINE, _OPEN, _CLOSE = b'"\\\n{}'
+_NONE = np.zeros(0, np.int64)
 
 
 def _container_spans(data: bytes) -> tuple[Ints, Ints]:
@@ -108,13 +109,24 @@ class Scanner:
                     raise self.fault("the value that starts here never ends")
                 return self._take(len(self._data))
 
+    def _rows_ahead(self) -> tuple[bytes, Ints, Ints]:
+        """The data from here on, and where its whole rows start and end. Each block is searched only once."""
+        is_fresh, self._is_fresh = self._is_fresh, False
+        is_at_a_row = is_fresh and self._data[self._position : self._position + 1] == b"{"
+        data = self._data[self._position : self._position + self._stop - self.offset] if is_at_a_row else b""
+        starts, ends = _container_spans(data) if data else (_NONE, _NONE)
+        return data, starts, ends
+
+    def skip_rows(self) -> None:
+        """Passes what `whole_rows` would give, without looking between the rows."""
+        _, starts, _ = self._rows_ahead()
+        if len(starts):
+            self._take(self._position + int(starts[-1]))
+
     def whole_rows(self) -> tuple[list[int], list[bytes]]:
         """The lines and bytes of the next rows of an array, all at once. It leaves the last row, and any doubt."""
-        is_fresh, self._is_fresh = self._is_fresh, False
-        if not is_fresh or self._data[self._position : self._position + 1] != b"{":
-            return [], []
-        data = self._data[self._position : self._position + self._stop - self.offset]
-        starts, ends = (side.tolist() for side in _container_spans(data))
+        data, *sides = self._rows_ahead()
+        starts, ends = (side.tolist() for side in sides)
         gaps = [data[end:start] for end, start in zip(ends, starts[1:], strict=False)]
         odd = {gap for gap in set(gaps) if gap.strip(b" \t\r\n") != b","}
         count = next(index for index, gap in enumerate(gaps) if gap in odd) if odd else len(gaps)

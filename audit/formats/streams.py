@@ -47,6 +47,7 @@ _BOMS = (
 # Bytes that Windows-1252 does not define or that its languages hardly use, and runs that are no word of theirs.
 _NOT_WINDOWS = re.compile(rb"[\x81\x8d\x8f\x90\x9d\xff]|[\x80-\xff]{5}")
 _UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+_MOST_PIECE_GROWTH = 4  # A piece's size is in stored bytes, so a compressed one holds more, up to so many times.
 _WINDOWS_NOTE = "it is Windows-1252, and load_dataset reads UTF-8: pass it encoding='cp1252'"
 
 
@@ -160,7 +161,8 @@ def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
         size, is_exact = 0, True
     # A piece past the end costs little. Too few would leave the rest of the file to one worker.
     reach = size if is_exact else size * 3 // 2
-    return pieces_from(file, [start for start, _ in even_ranges(reach, round(reach / piece_bytes))], size)
+    count = round(reach / piece_bytes / min(max(size / max(file.size, 1), 1), _MOST_PIECE_GROWTH))
+    return pieces_from(file, [start for start, _ in even_ranges(reach, count)], size)
 
 
 def whole_piece(file: DataFile) -> Piece:
@@ -181,6 +183,15 @@ def read_lines(piece: Piece) -> Iterator[list[bytes]]:
 
 def placed_lines(piece: Piece) -> Iterator[tuple[int, list[bytes]]]:
     """As `read_lines`, with the place in the content where each run of lines starts."""
+    for start, block in line_blocks(piece):
+        lines = block.split(piece.file.dialect.newline)[:-1]
+        for first in range(0, len(lines), BATCH_ROWS):
+            yield start, (run := lines[first : first + BATCH_ROWS])
+            start += sum(map(len, run)) + len(run)
+
+
+def line_blocks(piece: Piece) -> Iterator[tuple[int, bytes]]:
+    """The lines that start within the piece, not yet parted, with each block's place. Every line has its end."""
     file, newline = piece.file, piece.file.dialect.newline
     # The line that holds the byte before the piece belongs to the piece before.
     position = piece.start - 1 if piece.start else len(file.dialect.bom)
@@ -196,23 +207,18 @@ def placed_lines(piece: Piece) -> Iterator[tuple[int, list[bytes]]]:
                 continue
             block, skipping = block[found + 1 :], False
         last = block.find(newline, max(0, piece.stop - 1 - position))
-        start = position - sum(map(len, unfinished))
-        position += len(block)
-        *lines, rest = (block if last < 0 else block[: last + 1]).split(newline)
-        if lines:
-            lines[0] = b"".join([*unfinished, lines[0]])
+        end = (block.rfind(newline) if last < 0 else last) + 1
+        if end:
+            yield position - sum(map(len, unfinished)), b"".join([*unfinished, memoryview(block)[:end]])
             unfinished = []
-            for first in range(0, len(lines), BATCH_ROWS):
-                run = lines[first : first + BATCH_ROWS]
-                yield start, run
-                start += sum(map(len, run)) + len(run)
         if last >= 0:
             return
-        unfinished.append(rest)
+        position += len(block)
+        unfinished.append(block[end:])
         if sum(map(len, unfinished)) > MAX_ROW_BYTES:
             raise FileFault(ROW_TOO_LARGE)
     if final := b"".join(unfinished):
-        yield position - len(final), [final]
+        yield position - len(final), final + newline
 
 
 def write_blocks(dialect: Dialect, blocks: Iterable[bytes], target: str) -> None:

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from audit.repair.costs import is_plain
+from audit.report.schema.scan import Excerpt
 from audit.run.executors import PieceExecutor
+from audit.run.piece.judge import Offender
 from audit.run.piece.located import LocatedPiece
-from audit.run.piece.trial import TrialTask, lengths_in
+from audit.run.piece.second_look import Request, Seen
+from audit.run.piece.trial import Trial, TrialSize, lengths_in
 from audit.run.summary.batching import PACKED_TOGETHER
 from audit.run.summary.tally import Tally
 
 _MOST_RUNS = 16
+_MOST_QUOTED_PIECES = 48  # Each is read again.
 # The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.
 _TRIAL, _PLAIN_TRIAL = (100, 80_000), (16, 20_000)
 _TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
@@ -41,11 +46,43 @@ def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> list
     return runs
 
 
-def trial_tasks(pieces: Sequence[LocatedPiece], tally: Tally) -> list[TrialTask]:
-    """To repair a few of the rows that need a cut."""
+def second_looks(
+    pieces: Sequence[LocatedPiece], tally: Tally, offenders: list[Offender], excerpts: bool
+) -> dict[int, Request]:
+    """By piece and in order, since a compressed file can only be read forwards."""
+    requests: dict[int, Request] = {}
+
+    def request(piece: int) -> Request:
+        return requests.setdefault(piece, Request(pieces[piece]))
+
+    for offender in offenders if excerpts else ():
+        if offender.piece in requests or len(requests) < _MOST_QUOTED_PIECES:
+            request(offender.piece).findings[offender.row] = offender.findings
+    if excerpts and tally.total.example:
+        piece, row = tally.total.example
+        request(piece).example = row
+    for piece, size in _trial_sizes(pieces, tally).items():
+        request(piece).trial = size
+    return dict(sorted(requests.items()))
+
+
+class Samples(NamedTuple):
+    excerpts: dict[tuple[int, int], Excerpt]  # by piece and row
+    example: list[tuple[str, str]] | None
+    trial: Trial
+
+    @classmethod
+    def of(cls, seen: dict[int, Seen]) -> Samples:
+        excerpts = {(piece, row): excerpt for piece, own in seen.items() for row, excerpt in own.excerpts.items()}
+        example = next((own.example for own in seen.values() if own.example is not None), None)
+        return cls(excerpts, example, Trial.joined(own.trial for own in seen.values()))
+
+
+def _trial_sizes(pieces: Sequence[LocatedPiece], tally: Tally) -> dict[int, TrialSize]:
+    """By piece, how many of the rows that need a cut are repaired."""
     counts, long_rows = tally.total.counts, tally.rows_to_cut
     if not (total := counts["cut.rows"]):
-        return []
+        return {}
     most_rows, most_tokens = _PLAIN_TRIAL if all(is_plain(piece.planned.layout) for piece in pieces) else _TRIAL
     allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
     if total <= 2 * most_rows and counts["cut.tokens"] <= 2 * allowed:  # Exact figures are worth a little more.
@@ -55,4 +92,4 @@ def trial_tasks(pieces: Sequence[LocatedPiece], tally: Tally) -> list[TrialTask]
     draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
     drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
     more = _MOST_EXAMINED // len(drawn) if size <= _REREAD_BYTES else 0
-    return [TrialTask(pieces[piece], times * rows // draws, allowed, more) for piece, times in drawn.items()]
+    return {piece: TrialSize(times * rows // draws, allowed, more) for piece, times in drawn.items()}

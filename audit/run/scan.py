@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from audit.core import storage
@@ -14,22 +12,17 @@ from audit.report.schema.scan import ScanRun
 from audit.run.executors import PieceExecutor, executor_for
 from audit.run.input_watch import InputWatch
 from audit.run.measure_all import measure_all
-from audit.run.piece.judge import Offender
 from audit.run.piece.judge_parts import judge_part, judged_together
 from audit.run.piece.located import LocatedPiece, as_saved
-from audit.run.piece.quote import Quote, quote_piece
-from audit.run.piece.trial import Trial, try_repairs
+from audit.run.piece.second_look import look_again
 from audit.run.plan import Plan
 from audit.run.results import ScanResult
 from audit.run.same_ids import DatasetFindings, dataset_findings
-from audit.run.sampling import sample_runs, trial_tasks
+from audit.run.sampling import Samples, sample_runs, second_looks
 from audit.run.summary.budget import budget, costed_pieces
 from audit.run.summary.scan_report import listed_offenders, scan_report
 from audit.run.summary.tally import Tally
 from audit.runtime.report_folder import MARKER, ReportFolder
-
-# Quoting reads a piece again, so it is done for only so many.
-_MOST_QUOTED_PIECES = 48
 
 
 def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
@@ -52,15 +45,15 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
                 tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
             runs = sample_runs(as_saved(costed_pieces(dataset, tally)), executor)
             offenders = listed_offenders(tally)
-            trials = executor.map(try_repairs, trial_tasks(dataset.pieces, tally))
-            quoting = _start_quoting(dataset.pieces, offenders, tally, executor) if plan.settings.excerpts else ()
+            requests = second_looks(dataset.pieces, tally, offenders, plan.settings.excerpts)
+            seen = executor.map(look_again, requests.values())
             cost = budget(dataset, tally, plan, runs)  # Worked out here, while the workers are busy with those.
-            trial, quotes = Trial.joined(trials), dict(quoting)
+            samples = Samples.of(dict(zip(requests, seen, strict=True)))
             workers = executor.count_workers()
         if len(folder.staged()) != tally.parts:
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
         run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
-        report = scan_report(plan, dataset, tally, offenders, quotes, out, run, trial, cost)
+        report = scan_report(plan, dataset, tally, offenders, samples, out, run, cost)
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()
         folder.publish({planned.key for planned in plan.pieces})
@@ -81,23 +74,3 @@ def judge_all(
     )
     tally.add_all(executor.map(judge_part, tasks))
     return tally
-
-
-def _start_quoting(
-    pieces: list[LocatedPiece], offenders: list[Offender], tally: Tally, executor: PieceExecutor
-) -> Iterator[tuple[tuple[int, int] | None, Quote]]:
-    """Excerpts by piece and row; under None, the example that the report shows as rendered."""
-    wanted: defaultdict[int, dict[int, int | None]] = defaultdict(dict)
-    for offender in offenders:
-        if offender.piece in wanted or len(wanted) < _MOST_QUOTED_PIECES:
-            wanted[offender.piece][offender.row - pieces[offender.piece].first_row] = offender.findings
-    requests = sorted(wanted.items())
-    if tally.total.example:
-        piece, row = tally.total.example
-        requests.insert(0, (piece, {row - pieces[piece].first_row: None}))
-    results = executor.map(quote_piece, ((pieces[piece].planned, rows) for piece, rows in requests))
-    return (
-        (None if rows[row] is None else (piece, row + pieces[piece].first_row), quote)
-        for (piece, rows), found in zip(requests, results, strict=True)
-        for row, quote in found.items()
-    )

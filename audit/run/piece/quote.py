@@ -1,27 +1,24 @@
-"""Reads a few rows again, to quote them in the report."""
+"""Quotes a row for the report: the place of its fault, or the whole as the model reads it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from audit.core.arrays import Ints, outside
-from audit.core.errors import FileFault, RowFault
+from audit.core.errors import RowFault
 from audit.core.quoting import shortened
 from audit.core.records import Bounds, Row
 from audit.formats.base import Batch, RawBatch, RowBatch
-from audit.formats.registry import format_of
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.report.schema.scan import Excerpt
 from audit.rules.registry import names_in
 from audit.run.piece.annotations import annotations_of
-from audit.run.piece.context import PlannedPiece, WorkerContext
 from audit.shapes.builder import Example, SequenceKind, Text
 from audit.shapes.cells import unpack_json
 from audit.shapes.dialogue import SYSTEM_ROLES
@@ -37,41 +34,18 @@ _EXAMPLE_CHARACTERS = 1600
 _REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
 
 
-class Quote(NamedTuple):
-    excerpt: Excerpt | None = None
-    parts: list[tuple[str, str]] | None = None  # of the example that the report shows as rendered
+def quote_row(measurer: Measurer, batch: Batch, place: int, findings: int) -> Excerpt:
+    if place in batch.faults:
+        raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
+        return _excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND)
+    values = batch.rows(measurer.layout.names, [place])[0]
+    if isinstance(measurer, TextMeasurer):
+        return _quote_text(measurer, values, names_in(findings))
+    return _quote_ids(measurer, values, names_in(findings))
 
 
-def find_rows(planned: PlannedPiece, rows: Sequence[int]) -> Iterator[tuple[int, Batch, int]]:
-    """Each of `rows`, counted within the piece, with its batch and its place there."""
-    waiting = sorted(rows, reverse=True)
-    rest, first = format_of(planned.piece.file).skip_towards(planned.piece, waiting[-1])
-    for batch in planned._replace(piece=rest).batches():
-        while waiting and waiting[-1] < first + batch.size:
-            yield waiting[-1], batch, waiting.pop() - first
-        if not waiting:
-            return
-        first += batch.size
-
-
-def quote_piece(context: WorkerContext, task: tuple[PlannedPiece, dict[int, int | None]]) -> dict[int, Quote]:
-    """`task` gives each row's findings; None asks for the row as the report's rendered example."""
-    planned, wanted = task
-    measurer, quotes = context.measurer(planned.layout), {}
-    with suppress(FileFault):
-        for row, batch, place in find_rows(planned, list(wanted)):
-            values = batch.rows(planned.layout.names, [place])[0]
-            findings = wanted[row]
-            if place in batch.faults:
-                raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
-                quotes[row] = Quote(_excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND))
-            elif findings is None:
-                quotes[row] = Quote(parts=rendered_parts(measurer, values, _EXAMPLE_CHARACTERS))
-            elif isinstance(measurer, TextMeasurer):
-                quotes[row] = Quote(_quote_text(measurer, values, names_in(findings)))
-            else:
-                quotes[row] = Quote(_quote_ids(measurer, values, names_in(findings)))
-    return quotes
+def example_parts(measurer: Measurer, batch: Batch, place: int) -> list[tuple[str, str]]:
+    return rendered_parts(measurer, batch.rows(measurer.layout.names, [place])[0], _EXAMPLE_CHARACTERS)
 
 
 def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> Excerpt:

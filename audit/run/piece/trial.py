@@ -1,10 +1,9 @@
-"""Second looks at a measured piece: the lengths of neighbouring rows, and a real repair of a few long ones."""
+"""Samples of a measured piece: the lengths of neighbouring rows, and a real repair of a few long ones."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from audit.core.arrays import Ints
-from audit.core.errors import FileFault
 from audit.core.measurements import Columns
 from audit.core.records import Flag
 from audit.core.settings import FixSettings
@@ -67,32 +65,40 @@ class Trial:
         return whole
 
 
-class TrialTask(NamedTuple):
-    located: LocatedPiece
+class TrialSize(NamedTuple):
     rows: int
     longest: int  # Longer rows would take too long.
     more: int  # rows of which only the other columns are examined
 
 
-def try_repairs(context: WorkerContext, task: TrialTask) -> Trial:
-    tables = list(_tables(task.located, _ROWS_REACHED))
-    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    errors = judge(columns, context.bounds) & error_bits(context.bounds)
-    candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= task.longest))
-    chosen = _spread(candidates, columns, task.rows)
-    # A column that forbids cuts may be filled in only a few rows, so more are examined than repaired.
-    others = np.delete(candidates, np.searchsorted(candidates, chosen))
-    examined = np.sort(np.concatenate([chosen, others[: task.more]]))
-    trials, first = [], 0
-    with suppress(FileFault):
-        for batch in task.located.planned.batches(whole_rows=True) if len(chosen) else ():
-            own = {name: values[first : first + batch.size] for name, values in columns.items()}
-            tried, seen = (rows[(rows >= first) & (rows < first + batch.size)] - first for rows in (chosen, examined))
-            if len(seen):
-                trials.append(_try_batch(context, task.located, batch, own, tried, seen))
-            if (first := first + batch.size) > examined[-1]:
-                break
-    return Trial.joined(trials)
+class PieceTrial:
+    """Chooses its rows from the saved measurements, and is then shown the piece's batches."""
+
+    def __init__(self, context: WorkerContext, located: LocatedPiece, size: TrialSize | None) -> None:
+        self._context, self._located = context, located
+        self.rows: list[int] = []  # within the file
+        if size is None:
+            return
+        tables = list(_tables(located, _ROWS_REACHED))
+        self._columns = columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        errors = judge(columns, context.bounds) & error_bits(context.bounds)
+        candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= size.longest))
+        self._tried = _spread(candidates, columns, size.rows)
+        # A column that forbids cuts may be filled in only a few rows, so more are examined than repaired.
+        others = np.delete(candidates, np.searchsorted(candidates, self._tried))
+        self._examined = np.sort(np.concatenate([self._tried, others[: size.more]]))
+        self.rows = (self._examined + located.first_row).tolist()
+
+    def of_batch(self, batch: Batch, first_row: int) -> Trial:
+        if not self.rows:
+            return Trial()
+        start = first_row - self._located.first_row
+        stop = start + batch.size
+        tried, examined = (rows[(rows >= start) & (rows < stop)] - start for rows in (self._tried, self._examined))
+        if not len(examined):
+            return Trial()
+        columns = {name: values[start:stop] for name, values in self._columns.items()}
+        return _try_batch(self._context, self._located, batch, columns, tried, examined)
 
 
 def _spread(rows: Ints, columns: Columns, most: int) -> Ints:
@@ -123,7 +129,8 @@ def _try_batch(
     lengths = np.pad(columns["length"], (0, batch.size - len(columns["length"]))).tolist()
     trial = Trial()
     try:
-        Repairer(measurer, FixSettings()).refuse_ties(batch, examined.tolist(), lengths)
+        if len(examined) > len(places):
+            Repairer(measurer, FixSettings()).refuse_ties(batch, examined.tolist(), lengths)
         for strategy in CUTTING:
             if strategy == "chunk" and not measurer.shape.can_chunk(located.planned.layout):
                 trial.rows["chunk"] = list(trial.rows["truncate"])

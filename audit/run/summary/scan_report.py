@@ -11,6 +11,7 @@ from audit.report.schema.common import FORMAT, Finding
 from audit.report.schema.scan import (
     BadId,
     ClassCounts,
+    Excerpt,
     OffendingRow,
     RenderedExample,
     ScanFacts,
@@ -24,9 +25,8 @@ from audit.run.measure_all import MeasuredDataset
 from audit.run.piece.judge import Offender, Summary
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.measure import MOST_COUNTED
-from audit.run.piece.quote import Quote
-from audit.run.piece.trial import Trial
 from audit.run.plan import Plan
+from audit.run.sampling import Samples
 from audit.run.summary import advice, common, statistics, stops, strategies, verdict
 from audit.run.summary.tally import Tally
 
@@ -48,10 +48,9 @@ def scan_report(
     dataset: MeasuredDataset,
     tally: Tally,
     offenders: list[Offender],
-    quotes: dict[tuple[int, int] | None, Quote],
+    samples: Samples,
     out: str,
     run: ScanRun,
-    trial: Trial,
     budget: Budget | None,
 ) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
@@ -74,7 +73,7 @@ def scan_report(
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
     siblings = stops.sibling_stops(plan, tally)
-    trial = replace(trial, obstacle=trial.obstacle or siblings.of_cuts)
+    trial = replace(samples.trial, obstacle=samples.trial.obstacle or siblings.of_cuts)
     facts: ScanFacts = {
         "examples": total.counts["examples"],
         "tokens": total.histograms["length"].total,
@@ -88,9 +87,9 @@ def scan_report(
         **common.provenance(plan),
         "strategies": strategies.strategies(total, trial, plan),
         "statistics": _statistics(tally, plan, bad_tokens, classes),
-        "example": _example(pieces, total, quotes.get(None)),
+        "example": _example(pieces, total, samples.example),
         "offenders": [
-            _offender(offender, pieces, quotes.get((offender.piece, offender.row)), plan.settings.excerpts)
+            _offender(offender, pieces, samples.excerpts.get((offender.piece, offender.row)), plan.settings.excerpts)
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
     }
@@ -142,14 +141,14 @@ def _class_counts(classes: Counter[str]) -> ClassCounts | None:
     return {"distinct": len(classes), "total": classes.total(), "commonest": dict(commonest)}
 
 
-def _example(pieces: list[LocatedPiece], total: Summary, quote: Quote | None) -> RenderedExample | None:
-    if not (quote and total.example and quote.parts is not None):
+def _example(pieces: list[LocatedPiece], total: Summary, parts: list[tuple[str, str]] | None) -> RenderedExample | None:
+    if parts is None or total.example is None:
         return None
     piece, row = total.example
-    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in quote.parts]}
+    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in parts]}
 
 
-def _offender(offender: Offender, pieces: list[LocatedPiece], quote: Quote | None, with_text: bool) -> OffendingRow:
+def _offender(offender: Offender, pieces: list[LocatedPiece], excerpt: Excerpt | None, with_text: bool) -> OffendingRow:
     names = names_in(offender.findings)
     return {
         "file": pieces[offender.piece].planned.piece.file.name,
@@ -161,5 +160,5 @@ def _offender(offender: Offender, pieces: list[LocatedPiece], quote: Quote | Non
         "max_id": offender.max_id,
         "findings": names,
         "detail": offender.detail if with_text or {"template-error", "trainer-rejects"}.isdisjoint(names) else None,
-        "excerpt": quote.excerpt if quote and with_text else None,
+        "excerpt": excerpt,
     }

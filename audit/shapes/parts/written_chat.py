@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 
 from audit.core.quoting import any_of
@@ -44,6 +45,8 @@ class WrittenChats:
         )
         self._header = re.compile(header)
         self._markers = re.compile(rf"(?:(?:{header}|{token}|\n{{0,8}}### ?Input:)\s{{0,2}})+")
+        # The search is slow, and each step of a repair asks about the same row again.
+        self._first_marker = lru_cache(maxsize=256)(self._markers.search)
 
     def _turns(self, text: str) -> tuple[list[Turn], list[int]]:
         """The turns, and the characters that they lie between. Text before the first is a system prompt."""
@@ -58,7 +61,7 @@ class WrittenChats:
 
     def is_chat(self, text: str) -> bool:
         """Whether a text is a whole chat: a request, and later an answer."""
-        if not self._markers.search(text, 0, _LATEST_FIRST_MARKER):
+        if not self._first_marker(text[:_LATEST_FIRST_MARKER]):
             return False
         speakers = [turn.speaker for turn in self._turns(text)[0]]
         return "user" in speakers and "assistant" in speakers[speakers.index("user") :]
