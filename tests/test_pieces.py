@@ -103,7 +103,7 @@ def test_pieces_give_the_rows_of_the_whole_file(name, monkeypatch):
         split += len(pieces) > 3
         with monkeypatch.context() as patch:
             patch.setattr(Scanner, "whole_rows", lambda scanner: ([], []))
-            patch.setattr(RecordReader, "_sound_records", lambda reader: [])
+            patch.setattr(RecordReader, "_add_sound_records", lambda reader, records: False)
             expected = read([Piece(pieces[0].file, 0, TO_THE_END, 0)])
         assert read(pieces) == expected
         assert sum(piece.weight for piece in pieces) == Path(name).stat().st_size

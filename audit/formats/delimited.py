@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
-from audit.formats.delimited_records import Record, RecordReader, record_pieces, records_in
+from audit.formats.delimited_records import Record, RecordReader, Records, record_pieces, records_in
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_ROWS = 10
@@ -79,24 +79,27 @@ def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[fl
 class _DelimitedBatch(RawBatch):
     risky_starts = "=+-@"  # A spreadsheet runs such a cell as a formula.
 
-    def __init__(self, records: list[Record], dialect: Dialect, lines_read: int) -> None:
-        super().__init__([record.raw for record in records], dialect)
+    def __init__(self, records: Records, dialect: Dialect, lines_read: int) -> None:
+        super().__init__(records.raws, dialect)
         self._records, self.lines_read = records, lines_read
-        self.lines = np.array([record.line for record in records], np.int64)
-        self.parsed = [self._parse(row, record) for row, record in enumerate(records)]
+        self.lines = np.array(records.lines, np.int64)
+        self.parsed = list(map(dict, map(zip, repeat(dialect.header), records.cells)))
+        for row, record in records.irregular.items():
+            self.parsed[row] = self._parse(row, record)
+        bare = self.raws if dialect.variant == "bare" else [own.raw for own in records.irregular.values() if own.bare]
+        if b'"' in b"".join(bare):
+            self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
         for name in dialect.header:
-            cells = list(filter(None, self.values(name)))
-            if words := sorted(_NULL_WORDS.intersection(cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD)):
+            cells = list(filter(None, map(dict.get, self.parsed, repeat(name))))
+            # Hashing long cells is slow. A batch that is full of rows has few.
+            short = cells if self.size == BATCH_ROWS else [cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD]
+            if words := sorted(_NULL_WORDS.intersection(short)):
                 self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
             if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
 
     def _parse(self, row: int, record: Record) -> Row:
         header, cells = self.dialect.header, record.cells
-        if record.bare and b'"' in record.raw:
-            self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
-        if record.is_utf8:
-            return dict(zip(header, cells, strict=True))
         if record.fault:
             self.faults[row] = record.fault
         elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
@@ -106,12 +109,14 @@ class _DelimitedBatch(RawBatch):
         return {} if row in self.faults else dict(zip(header, cells, strict=False))
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
-        record, delimiter = self._records[row], self.dialect.delimiter.encode()
-        body = record.raw.removesuffix(b"\r")
+        raw, delimiter = self.raws[row], self.dialect.delimiter.encode()
+        irregular = self._records.irregular.get(row)
+        is_bare = irregular.bare if irregular else self.dialect.variant == "bare"
+        body = raw.removesuffix(b"\r")
         stored, position = [], 0
-        for cell in record.cells:
-            quoted = not record.bare and body.startswith(b'"', position)
-            size = len(cell.encode("utf-8" if record.is_utf8 else "latin-1")) + (cell.count('"') + 2 if quoted else 0)
+        for cell in self._records.cells[row]:
+            quoted = not is_bare and body.startswith(b'"', position)
+            size = len(cell.encode("latin-1" if irregular else "utf-8")) + (cell.count('"') + 2 if quoted else 0)
             stored.append(body[position : position + size])
             position += size + 1
         results = []
@@ -122,10 +127,10 @@ class _DelimitedBatch(RawBatch):
                 data = str(value).encode(self.encoding_of(row))
                 # Inside a cell that has none around it, a quote mark is text to every reader.
                 needs_quotes = data.strip()[:1] in b'"' or any(mark in data for mark in (delimiter, b"\n", b"\r"))
-                if not record.bare and (needs_quotes or stored[index].startswith(b'"')):
+                if not is_bare and (needs_quotes or stored[index].startswith(b'"')):
                     data = b'"' + data.replace(b'"', b'""') + b'"'
                 cells[index] = data
-            results.append(delimiter.join(cells) + record.raw[len(body) :])
+            results.append(delimiter.join(cells) + raw[len(body) :])
         return results
 
 
@@ -175,14 +180,9 @@ class Delimited(Format):
         dialect = piece.file.dialect
         above = 0 if piece.start else dialect.prefix.count(dialect.newline)
         reader = RecordReader((block for _, block in streams.line_blocks(piece)), dialect, above)
-        records: list[Record] = []
-        size = 0
-        for record in reader:
-            records.append(record)
-            if (size := size + len(record.raw)) >= BATCH_BYTES or len(records) == BATCH_ROWS:
-                yield _DelimitedBatch(records, dialect, record.line)
-                records, size = [], 0
-        yield _DelimitedBatch(records, dialect, reader.lines_read)
+        yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
+        while reader.has_more():
+            yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)

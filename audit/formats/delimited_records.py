@@ -5,10 +5,10 @@ from __future__ import annotations
 import csv
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, repeat
 from typing import NamedTuple
 
 from audit.core.errors import FileFault
@@ -21,10 +21,9 @@ _MOST_MATCHED_CELLS = 500  # A wider pattern would take long to compile.
 class Record(NamedTuple):
     line: int
     raw: bytes
-    cells: list[str]  # unless `is_utf8`, decoded as Latin-1, so one character is one byte
+    cells: list[str]  # decoded as Latin-1, so one character is one byte
     bare: bool = False  # its quote marks are ordinary characters
     fault: str | None = None
-    is_utf8: bool = False
 
 
 def records_in(
@@ -72,59 +71,88 @@ def records_in(
             yield record
 
 
+class Records:
+    """Records side by side. Only those that no pattern matched cost an object each."""
+
+    def __init__(self) -> None:
+        self.lines: list[int] = []
+        self.raws: list[bytes] = []
+        self.cells: list[Sequence[str]] = []
+        self.irregular: dict[int, Record] = {}
+        self.size = 0  # about their bytes
+
+    def add(self, record: Record) -> None:
+        self.irregular[len(self.raws)] = record
+        self.extend([record.line], [record.raw], [record.cells])
+
+    def extend(self, lines: Iterable[int], raws: list[bytes], cells: Iterable[Sequence[str]]) -> None:
+        self.lines += lines
+        self.raws += raws
+        self.cells += cells
+        self.size += sum(map(len, raws))
+
+
 class RecordReader:
-    """Gives what `records_in` gives. A pattern takes each sound record whole, which is several times as fast."""
+    """Finds what `records_in` finds. A pattern takes each run of sound records, which is several times as fast."""
 
     def __init__(self, blocks: Iterator[bytes], dialect: Dialect, skipped_lines: int) -> None:
         self._blocks, self._dialect = blocks, dialect
         self._newline = dialect.newline.decode()
         self._text, self._at = "", 0  # A byte that is not UTF-8 is held as a lone surrogate.
+        self._is_utf8 = True
         self.lines_read = 0
         self._pass(skipped_lines)
 
-    def __iter__(self) -> Iterator[Record]:
-        while self._at < len(self._text) or self._read_more():
-            yield from self._sound_records()
+    def has_more(self) -> bool:
+        return self._at < len(self._text) or self._read_more()
+
+    def next_batch(self) -> Records:
+        records = Records()
+        while len(records.raws) < BATCH_ROWS and records.size < BATCH_BYTES and self.has_more():
+            if self._add_sound_records(records):
+                continue
             # The record here may only have been cut short by the end of the block.
             if len(self._text) - self._at > BATCH_BYTES or not self._read_more():
-                yield from self._one_record()
+                self._add_one_record(records)
+        return records
 
     def _read_more(self) -> bool:
         block = next(self._blocks, None)
-        if block is not None:
-            self._text, self._at = self._text[self._at :] + block.decode(errors="surrogateescape"), 0
-        return block is not None
+        if block is None:
+            return False
+        try:
+            text = block.decode()
+        except UnicodeDecodeError:
+            text, self._is_utf8 = block.decode(errors="surrogateescape"), False
+        self._text, self._at = self._text[self._at :] + text, 0
+        return True
 
-    def _sound_records(self) -> Iterator[Record]:
-        dialect, text, newline = self._dialect, self._text, self._newline
+    def _add_sound_records(self, records: Records) -> bool:
+        dialect, newline = self._dialect, self._newline
         is_bare, width = dialect.variant == "bare", len(dialect.header)
         if not 0 < width <= _MOST_MATCHED_CELLS:
-            return
-        match = _record_pattern(dialect.delimiter, newline, width, is_bare).match
-        while found := match(text, self._at):
-            whole, cells, lines = found[0], list(found.groups()), 1
-            if not is_bare and '"' in whole:
-                cells = [_unquoted(cell) if cell[:1] == '"' else cell for cell in cells]
-                lines = whole.count(newline)
-                # In TSV, a line with every column may be a row of its own.
-                if lines > 1 and dialect.delimiter == "\t" and whole.count("\t", 0, whole.find(newline)) == width - 1:
-                    return
-            try:
-                raw = whole.encode()[:-1]
-            except UnicodeEncodeError:
-                return
-            line, self._at = self.lines_read + 1, found.end()
-            self.lines_read += lines
-            if raw.strip(b" \r"):
-                yield Record(line, raw, cells, is_bare, None, True)
+            return False
+        pattern = _record_pattern(dialect.delimiter, newline, width, is_bare, self._is_utf8)
+        matches = islice(pattern.finditer(self._text, self._at), BATCH_ROWS - len(records.raws))
+        found = list(map(re.Match.groups, matches))
+        if found[-1][0] is None:
+            found.pop()
+        if not found:
+            return False
+        wholes, *columns = zip(*found, strict=True)
+        *lines, after = accumulate(map(str.count, wholes, repeat(newline)), initial=self.lines_read + 1)
+        cells = zip(*(columns if is_bare else map(_unquoted, columns)), strict=True)
+        records.extend(lines, [whole.encode()[:-1] for whole in wholes], cells)
+        self._at, self.lines_read = self._at + sum(map(len, wholes)), after - 1
+        return True
 
-    def _one_record(self) -> Iterator[Record]:
+    def _add_one_record(self, records: Records) -> None:
         dialect, before = self._dialect, self.lines_read
         settings = dialect.delimiter, dialect.newline, len(dialect.header), dialect.variant == "bare"
         record = next(records_in(self._lines_ahead(), *settings), None)
         self._pass(record.line + record.raw.count(dialect.newline) if record else None)
         if record:
-            yield record._replace(line=before + record.line)
+            records.add(record._replace(line=before + record.line))
 
     def _lines_ahead(self) -> Iterator[bytes]:
         ahead = 0
@@ -140,17 +168,21 @@ class RecordReader:
         self._at, self.lines_read = self._at + sum(sizes), self.lines_read + len(sizes)
 
 
-def _unquoted(cell: str) -> str:
-    inner = cell[1:-1]
-    return inner.replace('""', '"') if '"' in inner else inner  # One character is far quicker to search for.
+def _unquoted(cells: Sequence[str]) -> list[str]:
+    return [cell[1:-1].replace('""', '"') if cell and cell[0] == '"' else cell for cell in cells]
 
 
 @lru_cache(maxsize=16)
-def _record_pattern(delimiter: str, newline: str, width: int, is_bare: bool) -> re.Pattern[str]:
+def _record_pattern(delimiter: str, newline: str, width: int, is_bare: bool, is_utf8: bool) -> re.Pattern[str]:
+    """Its groups are a sound record and each of its cells. Failing that, it takes all the rest, with no groups."""
     mark = re.escape(delimiter)
-    plain = rf"[^{mark}\r\n]*+"
-    cell = f"({plain})" if is_bare else f'("[^"]*+(?:""[^"]*+)*+"|(?!"){plain})'
-    return re.compile(mark.join([cell] * width) + ("\r?\n" if newline == "\n" else newline))
+    never = "" if is_utf8 else r"\udc80-\udcff"
+    plain = rf"[^{mark}\r\n{never}]*+"
+    # In TSV, a second line may be a row of its own.
+    within_quotes = f'[^"{never}{newline}]*+' if delimiter == "\t" else f'[^"{never}]*+'
+    cell = f"({plain})" if is_bare else f'("{within_quotes}(?:""{within_quotes})*+"|(?!"){plain})'
+    end = "\r?\n" if newline == "\n" else newline
+    return re.compile(rf"(?![ \r]*{newline})({mark.join([cell] * width)}{end})|(?s:.+)")
 
 
 def record_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
