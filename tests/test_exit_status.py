@@ -82,3 +82,20 @@ def test_ctrl_c_during_start_up(moment):
     done = subprocess.run([sys.executable, "-c", INTERRUPT_AT, moment, *SCAN], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (130, "")
     assert done.stderr.startswith("Interrupted.") and done.stderr.count("\n") == 1
+
+
+CLEANS_UP_AT_EXIT = """
+import atexit, sys
+from audit.cli.start import program
+def hook(event, about):
+    if event == "import" and about[0] == "audit.run.calls":
+        atexit.register(print, "cleaned up", end="")
+sys.addaudithook(hook)
+program()
+"""
+
+
+def test_the_quick_exit_comes_after_every_clean_up():
+    done = subprocess.run([sys.executable, "-c", CLEANS_UP_AT_EXIT, *SCAN], capture_output=True, text=True)
+    usual = subprocess.run([sys.executable, "-m", "audit", *SCAN], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (usual.returncode, usual.stdout + "cleaned up")

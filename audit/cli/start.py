@@ -1,11 +1,30 @@
 """Prepares the process, runs the command line in it, and settles the exit status."""
 
+import atexit
 import gc
 import os
 import sys
 
 from audit.cli.interrupts import MESSAGE, Interrupts
 from audit.cli.status import FAILED, INTERRUPTED
+
+
+def program() -> None:
+    """`main`, in a process that runs nothing else. It saves the time of taking the interpreter apart."""
+    status = None
+
+    def leave_at_once() -> None:
+        if isinstance(status, int) and status != INTERRUPTED:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    atexit.register(leave_at_once)  # The first to be registered runs last, so every clean-up still happens.
+    try:
+        main()
+    except SystemExit as request:
+        status = request.code
+        raise
 
 
 def main() -> None:

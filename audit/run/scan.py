@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from audit.core import storage
 from audit.core.errors import AuditError
@@ -24,6 +24,8 @@ from audit.run.summary.scan_report import listed_offenders, scan_report
 from audit.run.summary.tally import Tally
 from audit.runtime.report_folder import MARKER, ReportFolder
 
+_QUICK_COMPILE_SECONDS = 0.01  # One that is nearly done should not have to wait for a template.
+
 
 def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
     folder = ReportFolder(out)
@@ -33,6 +35,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     with ThreadPoolExecutor(1) as pool:
         # Compiling the tokenizer releases the GIL, so the page's templates are compiled meanwhile, for free.
         compiled = pool.submit(plan.compile)
+        wait([compiled], _QUICK_COMPILE_SECONDS)
         html.load_templates(until=compiled.done)
         compiled.result()
     watch = InputWatch(plan, side_files=False)
