@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from audit.core.plain_turns import plain_turns
 from audit.tokenizing import sandbox
 from audit.tokenizing.outlines import Outlines
 
@@ -55,7 +56,7 @@ def outlined(source):
         roles = ["system"] * chance.randrange(2) + (["user", "assistant"] * 2)[: chance.randint(1, 4)]
         messages = [{"content": chance.choice(TEXTS), "role": role} for role in roles]
         prompt = chance.random() < 0.5
-        if (text := outlines.render(messages, prompt)) is not None:
+        if (text := outlines.render(plain_turns(messages), prompt)) is not None:
             given = variables | {"messages": messages, "add_generation_prompt": prompt}
             assert (text, []) == sandbox.render(template, given)
             count += 1
@@ -78,9 +79,9 @@ def test_a_template_that_looks_at_text_is_run_every_time(body):
 
 def test_messages_with_more_than_a_role_and_a_string_are_rendered_in_full():
     outlines = Outlines(each(COPYING[0]), {})
-    assert outlines.render([{"role": "user", "content": "a"}], False) == "a"
+    assert outlines.render(plain_turns([{"role": "user", "content": "a"}]), False) == "a"
     for message in ({"role": "user", "content": ["a"]}, {"role": "user", "content": "a", "name": "b"}):
-        assert outlines.render([message], False) is None
+        assert outlines.render(plain_turns([message]), False) is None
 
 
 def test_the_templates_that_trl_ships():

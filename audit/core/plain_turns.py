@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
+
+PlainTurns: TypeAlias = tuple[tuple[str, ...], list[str]]  # the roles, and the texts
 
 _MOST_TURNS = 64
 
 
-def plain_turns(messages: Any) -> tuple[tuple[str, ...], list[str]] | None:
-    """The roles and texts of a short conversation whose messages have a role, a string and nothing else."""
+def plain_turns(messages: Any) -> PlainTurns | None:
+    """Those of a short conversation whose messages have a role, a string and nothing else."""
     if type(messages) is not list or not 0 < len(messages) <= _MOST_TURNS:
         return None
     roles, texts = [], []

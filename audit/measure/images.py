@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from audit.core.measurements import Measurements
+from audit.core.plain_turns import PlainTurns
 from audit.core.quoting import counted
 from audit.core.records import Bounds, Flag, Json, Layout, Message, Row, Span
 from audit.formats.base import Batch, RowBatch
@@ -60,7 +61,9 @@ class _ExpandingChat:
     def render(self, messages: list[Message], variables: Json, prompt: bool = False) -> str:
         return self._expanded(self._chat.render(self._placed(messages), variables, prompt), [])[0]
 
-    def render_with_answers(self, messages: list[Message], variables: Json) -> tuple[str, list[Span]]:
+    def render_with_answers(
+        self, messages: list[Message], variables: Json, plain: PlainTurns | None = None
+    ) -> tuple[str, list[Span]]:
         return self._expanded(*self._chat.render_with_answers(self._placed(messages), variables))
 
     def _placed(self, messages: list[Message]) -> list[Message]:

@@ -106,7 +106,7 @@ class TextMeasurer(Measurer):
         for row in batch.rows(self.layout.names):
             row = unpack_json(row, self.layout) if self.layout.json_columns else row
             example = self.example_of(row, self.builder)
-            if self.layout.conversational and any(map(holds_media, row.values())):
+            if self.layout.conversational and not example.is_plain_chat and any(map(holds_media, row.values())):
                 example = example._replace(flags=example.flags | Flag.MEDIA)
             examples.append(example)
         return examples

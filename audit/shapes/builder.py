@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 from audit.core.arrays import Ints, Ragged
 from audit.core.errors import EmptyRow, RowFault
 from audit.core.measurements import Measurements, SequenceIds
+from audit.core.plain_turns import PlainTurns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes import cells
 from audit.shapes.cells import Place
@@ -26,7 +27,9 @@ Shown: TypeAlias = tuple[str, str]
 class Renderer(Protocol):
     def render(self, messages: list[Message], variables: Json, prompt: bool = False) -> str: ...
 
-    def render_with_answers(self, messages: list[Message], variables: Json) -> tuple[str, list[Span]]: ...
+    def render_with_answers(
+        self, messages: list[Message], variables: Json, plain: PlainTurns | None = None
+    ) -> tuple[str, list[Span]]: ...
 
     @property
     def shows_tools(self) -> bool: ...
@@ -67,6 +70,7 @@ class Example(NamedTuple):
     words: Sequence[str] = ()  # of the first text, where it is stored already split
     right: int | None = None  # the text that the model must tell from the others, where there is one
     classes: Sequence[str] = ()  # to count for the report, where they are not in a `label` column
+    is_plain_chat: bool = False  # known to hold only text, so it need not be searched for media
 
     def flagged(self, flag: int, detail: str) -> Example:
         return self._replace(flags=self.flags | flag, detail=detail)

@@ -55,11 +55,11 @@ class ChatBuilder(MessagesBuilder):
         else:
             messages, variables = self.conversation(row, "messages"), self.variables(row)
         try:
-            text, spans = self.chat.render_with_answers(messages, variables)
+            text, spans = self.chat.render_with_answers(messages, variables, plain)
         except TemplateFault as fault:
             return self.refused(messages, fault)
         if plain and spans and _is_sound(*plain, text):
-            return Example((text,), "\n".join(plain[1]), None, spans)
+            return Example((text,), "\n".join(plain[1]), None, spans, is_plain_chat=True)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
         if len(trained) < len(answers):

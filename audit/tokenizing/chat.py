@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from audit.core.errors import AuditError, TemplateFault
+from audit.core.plain_turns import PlainTurns, plain_turns
 from audit.core.records import Json, Span
 from audit.tokenizing import sandbox
 from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, Excerpt, excerpts
@@ -47,8 +48,10 @@ class ChatTemplate:
         self._outlines = Outlines(sources["default"], self._globals)
         self._marks_answers = bool(re.search(r"{%[-+]?\s*generation\s*[-+]?%}", sources["default"]))
 
-    def _render(self, messages: list[Json], variables: Json, prompt: bool) -> tuple[str, list[Span]]:
-        if not variables and (text := self._outlines.render(messages, prompt)) is not None:
+    def _render(
+        self, messages: list[Json], variables: Json, prompt: bool, plain: PlainTurns | None = None
+    ) -> tuple[str, list[Span]]:
+        if not variables and (text := self._outlines.render(plain or plain_turns(messages), prompt)) is not None:
             return text, []
         tools = variables.get("tools")
         if tools and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
@@ -67,15 +70,19 @@ class ChatTemplate:
         """With `prompt`, the text ends with the opening of an assistant turn."""
         return self._render(messages, variables, prompt)[0]
 
-    def render_with_answers(self, messages: list[Json], variables: Json) -> tuple[str, list[Span]]:
-        """The text, and the characters of each assistant turn: from after its header to the end of its closer."""
-        text, marked = self._render(messages, variables, False)
+    def render_with_answers(
+        self, messages: list[Json], variables: Json, plain: PlainTurns | None = None
+    ) -> tuple[str, list[Span]]:
+        """The text, and the characters of each assistant turn: from after its header to the end of its closer.
+
+        A caller that has the messages' `plain_turns` passes them, which spares a second look at each message.
+        """
+        text, marked = self._render(messages, variables, False, plain)
         if self._marks_answers:
             return text, marked
-        calls = ["tool_calls" in message for message in messages if message["role"] == "assistant"]  # for each answer
-        if self._markers and not any(calls):
+        if self._markers:
             spans = _between_markers(text, *self._markers)
-            if len(spans) == len(calls):
+            if len(spans) == (plain[0].count("assistant") if plain else _answers_without_calls(messages)):
                 return text, spans
         return text, self._by_prefixes(text, messages, variables)
 
@@ -184,6 +191,12 @@ def _end_of_ending(text: str, start: int, through: str, content: str, following:
         if through and (found := text.find(through[-size:], start, end)) >= 0:
             return found + len(through[-size:])
     return start
+
+
+def _answers_without_calls(messages: list[Json]) -> int | None:
+    """How many answers there are, unless one calls a tool."""
+    calls = ["tool_calls" in message for message in messages if message["role"] == "assistant"]
+    return None if any(calls) else len(calls)
 
 
 def _between_markers(text: str, header: str, closer: str) -> list[Span]:

@@ -112,11 +112,11 @@ class Engine:
 
     def widths(self, ids: Ints) -> Ints:
         """The characters that each token stands for. Spaces count only in a byte-level vocabulary."""
-        widths: Ints = self._widths[ids]
+        widths: Ints = self._widths.take(ids)
         if len(widths) and widths.min() < 0:
             for index in set(ids[widths < 0].tolist()):
                 self._widths[index] = self._width(index)
-            widths = self._widths[ids]
+            widths = self._widths.take(ids)
         return widths
 
     def _width(self, index: int) -> int:

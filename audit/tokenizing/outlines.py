@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, nodes
 
 from audit.core.errors import AuditError
-from audit.core.plain_turns import plain_turns
+from audit.core.plain_turns import PlainTurns
 from audit.core.records import Json
 from audit.tokenizing import sandbox
 
@@ -104,9 +104,9 @@ class Outlines:
         self._variables = variables
         self._known: dict[tuple[tuple[str, ...], bool], _Outline | None] = {}
 
-    def render(self, messages: list[Json], prompt: bool) -> str | None:
+    def render(self, plain: PlainTurns | None, prompt: bool) -> str | None:
         """None where the template itself must be run."""
-        if self._template is None or (plain := plain_turns(messages)) is None:
+        if self._template is None or plain is None:
             return None
         roles, texts = plain
         try:
