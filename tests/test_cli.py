@@ -13,6 +13,7 @@ import pytest
 
 import audit
 from audit.api import Options
+from audit.cli.json_output import print_json
 from audit.core.progress import Progress
 from audit.core.settings import Settings
 from audit.run.calls import scan_with
@@ -272,3 +273,10 @@ def test_python_follows_the_last_scan_unless_it_names_a_model(caplog):
     assert limit("a.jsonl") == 16 and f"takes model='{BERT}', max_length=16" in caplog.text
     assert limit("a.jsonl", model=BERT) == 512 and "does not take max_length=16" in caplog.text
     assert limit("a.jsonl", model=BERT, max_length=16) == 16 and not caplog.text
+
+
+@pytest.mark.parametrize("text", ["plain", "é \u202e\x9b\x7f\x1b 😀", "\ud800", '"\\\n'])
+def test_json_is_printed_as_python_would(text, capsys):
+    content = {text: [text, 1, 0.5, None, {"empty": [], "huge": 10**30 if text == "plain" else 0}]}
+    print_json(content)
+    assert capsys.readouterr().out == json.dumps(content, indent=2) + "\n"

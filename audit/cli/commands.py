@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -107,7 +106,9 @@ def _open_page(path: str) -> None:
 
 
 def _print_json(content: Mapping[str, object]) -> None:
-    print(json.dumps(content, indent=2))
+    from audit.cli.json_output import print_json
+
+    print_json(content)
 
 
 @app.command(

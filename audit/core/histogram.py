@@ -85,6 +85,8 @@ class Histogram:
     def covering(self, percents: tuple[float, ...]) -> list[int]:
         """For each percentage, the smallest value that at least so many are within."""
         values, counts = self.as_lists()
+        if len(values) == 1:  # As in each of many files of one row.
+            return values * len(percents)
         within = list(accumulate(counts))
         needed = (max(1, -(-round(percent * 10) * within[-1] // 1000)) for percent in percents)
         return [values[bisect_left(within, count)] for count in needed]

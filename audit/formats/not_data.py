@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from audit.core import storage
@@ -15,9 +16,20 @@ class Skip(NamedTuple):
     copied: bool = False  # whether `fix` carries the file over
 
 
-_BY_NAME = [
-    (re.compile(pattern, re.IGNORECASE).fullmatch, skip)
-    for pattern, skip in [
+def _first_match(table: list[tuple[str, Skip]], flags: int = 0) -> Callable[[str], Skip | None]:
+    """Tries all the patterns at once, since a dataset may have a great many files."""
+    skips = {f"row{place}": skip for place, (_, skip) in enumerate(table)}
+    either = re.compile("|".join(f"(?P<row{place}>{pattern})" for place, (pattern, _) in enumerate(table)), flags)
+
+    def skip_for(name: str) -> Skip | None:
+        found = either.fullmatch(name)
+        return skips[str(found.lastgroup)] if found else None
+
+    return skip_for
+
+
+_by_name = _first_match(
+    [
         (r"(cache-.*|indices)\.arrow", Skip("a cache file of datasets")),
         (r"_(common_)?metadata", Skip("an index of Parquet row groups")),
         (r"(dataset_infos?|dataset_dict|state)\.json", Skip("describes the dataset", True)),
@@ -29,20 +41,19 @@ _BY_NAME = [
             Skip("a model or tokenizer file", True),
         ),
         (r"(readme|licen[cs]e|copying|notice|citation)(\.(md|txt|markdown|rst|cff))?", Skip("documentation", True)),
-    ]
-]
+    ],
+    re.IGNORECASE,
+)
 # A cache describes the data as it was, so a copy beside the repaired data would mislead the trainer.
 _TRAINER_CACHES = [
-    (re.compile(rf"(.*/)?({pattern})").fullmatch, Skip(f"a cache of {trainer}"))
-    for pattern, trainer in [
-        (r"(\w+Dataset_indices|index-cache)/.*", "Megatron"),
-        (r"[0-9a-f]+-\w*Dataset-([^/]*-)?(description\.txt|\w+_index\.npy)", "Megatron"),
-        (r"[^/]*_indexmap_[^/]*\.npy|[0-9a-f]{32}(\.dsc|_\w*(idx|index)\.npy)", "Megatron"),
-        (r"[^/]*\.idx\.(npy|info)", "NeMo"),
-        (r"last_run_prepared/.*", "axolotl"),
-        (r"cached_(lm|nsp|train|dev|test)_[^/.]*Tokenizer[^/]*", "transformers"),
-    ]
+    (r"(\w+Dataset_indices|index-cache)/.*", "Megatron"),
+    (r"[0-9a-f]+-\w*Dataset-([^/]*-)?(description\.txt|\w+_index\.npy)", "Megatron"),
+    (r"[^/]*_indexmap_[^/]*\.npy|[0-9a-f]{32}(\.dsc|_\w*(idx|index)\.npy)", "Megatron"),
+    (r"[^/]*\.idx\.(npy|info)", "NeMo"),
+    (r"last_run_prepared/.*", "axolotl"),
+    (r"cached_(lm|nsp|train|dev|test)_[^/.]*Tokenizer[^/]*", "transformers"),
 ]
+trainer_cache = _first_match([(f"(.*/)?({pattern})", Skip(f"a cache of {by}")) for pattern, by in _TRAINER_CACHES])
 _HIDDEN = re.compile(r"(^|/)(\.|__)")
 _REPORT_FILE = re.compile(r"report\.(json|html)|summary\.md|examples/.*")
 # Beside tables these are notes. Among other text files they are data.
@@ -59,12 +70,7 @@ def why_skipped(name: str, report_folders: tuple[str, ...] = ()) -> Skip | None:
         return Skip("hidden")
     if any(name.startswith(folder) and _REPORT_FILE.fullmatch(name, len(folder)) for folder in report_folders):
         return Skip("an earlier report")
-    base = storage.basename(name)
-    return trainer_cache(name) or next((skip for match, skip in _BY_NAME if match(base)), None)
-
-
-def trainer_cache(name: str) -> Skip | None:
-    return next((skip for match, skip in _TRAINER_CACHES if match(name)), None)
+    return trainer_cache(name) or _by_name(storage.basename(name))
 
 
 def may_hold_examples(name: str) -> bool:

@@ -23,6 +23,7 @@ from audit.run.piece.located import LocatedPiece
 
 MOST_ROWS_TOGETHER = 16_000
 _MOST_SAVED_TOGETHER = 16  # Each is read in turn, perhaps from a remote store.
+_MOST_PIECES_TOGETHER = 2000  # The driver adds up one part while the workers judge the next.
 
 Numbered = list[tuple[int, LocatedPiece]]
 
@@ -54,6 +55,7 @@ def judged_together(pieces: Iterable[LocatedPiece]) -> Iterator[Numbered]:
         own = list(group)
         own_rows = sum(piece.rows for _, piece in own)
         is_full = rows + own_rows > MOST_ROWS_TOGETHER or saved == _MOST_SAVED_TOGETHER
+        is_full |= len(waiting) >= _MOST_PIECES_TOGETHER
         if waiting and (is_full or not _are_alike(waiting[0][1], own[0][1])):
             yield waiting
             waiting, rows, saved = [], 0, 0
