@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from audit.measure.base import Measurer
-from audit.measure.images import ImageMeasurer
-from audit.measure.speech import SpeechMeasurer
 from audit.measure.texts import TextMeasurer
 
 
@@ -12,6 +10,10 @@ def with_media(measurer: Measurer) -> Measurer:
     setup = measurer.layout.media_setup
     if setup is None or not isinstance(measurer, TextMeasurer):
         return measurer
+    # Most datasets have no media, and need not wait for these.
+    from audit.measure.images import ImageMeasurer
+    from audit.measure.speech import SpeechMeasurer
+
     kind = SpeechMeasurer if setup.hearing else ImageMeasurer
     # A trainer may have a measurer of its own, whose ways must stay.
     both: type[TextMeasurer] = type(kind.__name__, (kind, type(measurer)), {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +27,11 @@ _MOST_EXAMINED = 1000  # long rows of a small dataset, for a column that forbids
 _REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
 
 
-def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> list[list[int]]:
-    """The lengths in evenly spaced runs of neighbouring rows. How well rows pack depends on their order."""
+def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> Callable[[], list[list[int]]]:
+    """Starts reading the lengths in evenly spaced runs of rows, since how well rows pack depends on their order.
+
+    The function that it returns waits for them.
+    """
     edges = np.cumsum([0, *(piece.rows for piece in pieces)]).tolist()
     count = -(-edges[-1] // PACKED_TOGETHER)
     taken = min(count, _MOST_RUNS)
@@ -38,12 +41,16 @@ def sample_runs(pieces: Sequence[LocatedPiece], executor: PieceExecutor) -> list
         stop = min(start + PACKED_TOGETHER, edges[-1])
         for piece in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
             wanted[piece][run] = range(max(start - edges[piece], 0), stop - edges[piece])
-    runs: list[list[int]] = [[] for _ in range(taken)]
     results = executor.map(lengths_in, ((pieces[piece], list(own.values())) for piece, own in wanted.items()))
-    for own, found in zip(wanted.values(), results, strict=True):
-        for run, lengths in zip(own, found, strict=True):
-            runs[run] += lengths
-    return runs
+
+    def wait() -> list[list[int]]:
+        runs: list[list[int]] = [[] for _ in range(taken)]
+        for own, found in zip(wanted.values(), results, strict=True):
+            for run, lengths in zip(own, found, strict=True):
+                runs[run] += lengths
+        return runs
+
+    return wait
 
 
 def second_looks(

@@ -50,7 +50,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             offenders = listed_offenders(tally)
             requests = second_looks(dataset.pieces, tally, offenders, plan.settings.excerpts)
             seen = executor.map(look_again, requests.values())
-            cost = budget(dataset, tally, plan, runs)  # Worked out here, while the workers are busy with those.
+            cost = budget(dataset, tally, plan, runs())  # Worked out here, while the workers are busy with those.
             samples = Samples.of(dict(zip(requests, seen, strict=True)))
             workers = executor.count_workers()
         if len(folder.staged()) != tally.parts:
