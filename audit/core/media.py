@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class ProcessorSpec:
+class ProcessorSpec(NamedTuple):
     """Enough to start the model's processor in the training environment."""
 
     python: str
@@ -16,8 +15,7 @@ class ProcessorSpec:
     digest: str  # of the processor's files and the libraries' versions
 
 
-@dataclass(frozen=True)
-class Hearing:
+class Hearing(NamedTuple):
     """What a speech model does with a recording."""
 
     sampling_rate: int

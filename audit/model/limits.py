@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from audit.model import families
 from audit.model.class_defaults import defaults, left_out
@@ -47,8 +48,7 @@ class ModelFacts:
     output_rows: int | None = None  # only where the output table is smaller than the input table
 
 
-@dataclass(frozen=True)
-class _Parts:
+class _Parts(NamedTuple):
     """A config, and the parts of it that describe what reads text and what writes it. Often all three are one."""
 
     outer: Config
@@ -67,8 +67,7 @@ class _Parts:
         return cls(config, _text_model(encoder) if encoder else writer, writer, kind, encoder_decoder)
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(NamedTuple):
     """The sizes of the token tables. Weights know better than the config."""
 
     input: int | None

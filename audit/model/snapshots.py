@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ class Snapshot(NamedTuple):
     caveat: str | None = None
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(NamedTuple):
     name: str
     revision: str
     select: Callable[[Sequence[str]], list[str]]  # which of the repository's files are needed

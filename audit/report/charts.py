@@ -6,6 +6,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from audit.report.schema.common import Distribution, StoredHistogram
 
@@ -21,8 +22,7 @@ class Bar:
     over: bool
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     low: int
     high: int
     log: bool
@@ -63,8 +63,7 @@ class Axis:
         return [(self.position(value), f"{value:,}") for value in values if self.position(value) < 90]
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     axis: Axis
     bars: list[Bar]
     limit: int | None

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import textwrap
-from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 from audit.core.quoting import counted, printable, shortened
 from audit.report.budget import budget_sentences
@@ -21,8 +20,7 @@ _BAR_WIDTH = 32
 _ROWS_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(NamedTuple):
     colour: bool = False
     width: int = 100
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,8 +66,7 @@ class RowRule(Rule):
         return "note" if bounds.packed and self.harmless_when_packed else self.severity
 
 
-@dataclass(frozen=True)
-class SameIds:
+class SameIds(NamedTuple):
     """Every example that shares its ids with another, in the dataset's order. Each array has a value for each."""
 
     group: Ints  # the same small number for the same ids

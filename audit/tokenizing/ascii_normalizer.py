@@ -7,14 +7,13 @@ encoded without it gives the same ids.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from audit.core.quoting import any_of
 from audit.core.records import Json
 
 
-@dataclass(frozen=True)
-class AsciiNormalizer:
+class AsciiNormalizer(NamedTuple):
     table: tuple[int | None, ...]
     added_tokens: re.Pattern[str]
 

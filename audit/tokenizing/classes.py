@@ -6,7 +6,7 @@ Such a class keeps the vocabulary of tokenizer.json and puts its own steps aroun
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from audit.core.records import Json
 from audit.model.config import Config
@@ -28,8 +28,7 @@ _PLAIN_BPE = {
 _BPE_WITH_BYTES = _PLAIN_BPE | {"fuse_unk": True, "byte_fallback": True}
 
 
-@dataclass(frozen=True)
-class Materials:
+class Materials(NamedTuple):
     """What a class builds from."""
 
     stored: Json  # tokenizer.json
@@ -46,8 +45,7 @@ class Materials:
         return steps.template(single, pair, roles, self.ids)
 
 
-@dataclass(frozen=True)
-class TokenizerClass:
+class TokenizerClass(NamedTuple):
     model: str  # the only kind of vocabulary that it can load
     build: Callable[[Materials], Json]  # the parts of tokenizer.json that it replaces; "model" holds only switches
     special_tokens: Mapping[str, str]  # its defaults

@@ -10,9 +10,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import orjson
 from xxhash import xxh3_128_digest
@@ -26,8 +25,7 @@ _VERSIONS = "from importlib.metadata import version as v; print(v('transformers'
 _TIMEOUT_SECONDS = 300
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(NamedTuple):
     python: str
     transformers: str
     tokenizers: str

@@ -12,8 +12,8 @@ import tempfile
 import threading
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import Json, Row
@@ -37,8 +37,7 @@ _QUIET_AND_ON_THE_CPU = {
 }
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(NamedTuple):
     python: str
     version: str
     libraries: tuple[str, ...]  # the versions of transformers and tokenizers
@@ -61,8 +60,7 @@ def find_installation(package: str, python: str | None) -> Installation | None:
     return None
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """All that starting a child takes, on this machine or on a node of a cluster."""
 
     title: str

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from audit.core import storage
 from audit.core.errors import AuditError
@@ -20,8 +20,7 @@ _KINDS = {int: "a whole number", str: "text", list: "a list", dict: "a mapping",
 _LOADERS = {"json": "json", "jsonl": "json", "parquet": "parquet", "arrow": "arrow", "csv": "csv", "txt": "text"}
 
 
-@dataclass(frozen=True)
-class Speech:
+class Speech(NamedTuple):
     """How a dataset spells its messages."""
 
     role_key: str
@@ -48,8 +47,7 @@ class Dataset:
     reads_every_column: bool = False
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """Where a fix put the datasets."""
 
     output: str

@@ -6,9 +6,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from audit.core import storage
 from audit.formats.base import DataFile
@@ -32,8 +31,7 @@ _PART_WORD = re.compile(r"\d+|train|training|test|testing|dev|val|valid|validati
 _MOST_SIDES = 12  # More data files than this with equally many rows are shards.
 
 
-@dataclass(frozen=True)
-class Sibling:
+class Sibling(NamedTuple):
     file: LineFile
     standing: Standing
     header_lines: int | None  # None where its values are not lines that can be matched to rows
