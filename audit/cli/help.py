@@ -9,6 +9,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from audit.cli.plain_values import take_plain_values
 from audit.core.settings import PANELS
 
 _WIDEST_PAGE, _NARROWEST_PAGE = 100, 50
@@ -60,10 +61,18 @@ def _print_help(command: Any, context: Any) -> None:
 class Command(TyperCommand):
     """Its `epilog` holds the examples, one a line."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        take_plain_values(self.get_params(ctx))
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _print_help(self, ctx)
 
 
 class Program(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        take_plain_values(self.get_params(ctx))
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _print_help(self, ctx)
