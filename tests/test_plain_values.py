@@ -19,7 +19,9 @@ def parsed(name, arguments):
         values = command.make_context(name, list(arguments)).params
     except Exception as error:
         return type(error).__name__, str(error)
-    return {key: list(value) if isinstance(value, list | tuple) else (type(value), value) for key, value in values.items()}
+    return {
+        key: list(value) if isinstance(value, list | tuple) else (type(value), value) for key, value in values.items()
+    }
 
 
 def command_lines(name):

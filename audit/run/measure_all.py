@@ -78,6 +78,11 @@ def _keyed_on_media(planned: PlannedPiece, receipt: PieceReceipt) -> PlannedPiec
     return planned._replace(key=planned.key + seen) if seen else planned
 
 
+def _fault_note(name: str, receipt: PieceReceipt, rows: int) -> FileNote:
+    read = f" Only its first {rows:,} rows were read." if rows else ""
+    return FileNote(name, f"{receipt.fault}{read}")
+
+
 def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
     result = MeasuredDataset(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
     progress.begin("Measuring", plan.size)
@@ -113,8 +118,7 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
                     result.add_counts(planned, receipt)
                 whole.add_piece(share.loader_notes, share.column_types)
                 if broken := receipt.fault is not None:
-                    read = f" Only its first {rows:,} rows were read." if rows else ""
-                    result.setup.faults.append(FileNote(name, f"{receipt.fault}{read}"))
+                    result.setup.faults.append(_fault_note(name, receipt, rows))
             result.setup.loader_notes.extend(FileNote(name, note) for note in whole.notes())
     finally:
         read_listener.reset(listening)
