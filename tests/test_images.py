@@ -147,7 +147,8 @@ def test_a_missing_library_is_named_and_not_remembered(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "PIL.Image", None)
         result = audit.scan("data", model=VLM, workers=1)
-    assert result.report["verdict"]["status"] == "incomplete" and "[media]" in result.examples["detail"][0]
+    assert result.report["verdict"]["status"] == "incomplete"
+    assert "pip install pillow soundfile" in result.examples["detail"][0]
     assert counts(audit.scan("data", model=VLM, workers=1)) == {"unreadable-media": 1}
 
 
