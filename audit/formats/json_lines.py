@@ -22,8 +22,10 @@ _LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails 
 def _early_lines(position: int, lines: list[bytes]) -> int:
     """How many of the lines at `position` start within the part that load_dataset takes its columns from."""
     room = _LOADER_SAMPLE_BYTES - position
-    if room < 0 or room > sum(map(len, lines)) + len(lines):
-        return 0 if room < 0 else len(lines)
+    if room < 0:
+        return 0
+    if room > sum(map(len, lines)) + len(lines):
+        return len(lines)
     return bisect_right(list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0)), room)
 
 

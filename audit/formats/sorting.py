@@ -72,7 +72,7 @@ class Sorter:
             elif name.startswith(self._foreign_starts):
                 self._source.skip(name, "part of a dataset that is not read")
             elif name in self._source.named:
-                self._add(name, _claimant(name) or _sniffed_format(entry.path), _split_of(name))
+                self._add(name, self._claimants[name] or _sniffed_format(entry.path), _split_of(name))
             elif name in self._skips:
                 self._source.skip(name, *self._skips[name])
             elif not self._is_index(name, entry.path):

@@ -153,7 +153,8 @@ def is_worth_splitting(file: DataFile) -> bool:
 
 def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     is_plain = not (file.dialect.compression or file.dialect.encoding)
-    if file.size <= piece_bytes if is_plain else not is_worth_splitting(file):
+    is_split = file.size > piece_bytes if is_plain else is_worth_splitting(file)
+    if not is_split:
         return [whole_piece(file)]
     try:
         size, is_exact = content_size(file)

@@ -6,10 +6,9 @@ import json
 import re
 from typing import cast
 
-import orjson
-
 from audit.core import storage
 from audit.core.errors import AuditError
+from audit.core.json_text import indented
 from audit.report import html, markdown
 from audit.report.schema.common import FORMAT
 from audit.report.schema.fix import Manifest
@@ -20,11 +19,7 @@ _NUMBER_LIST = re.compile(rb"\[\n[\d\s,]+\]")
 
 def as_json(content: ScanReport | Manifest) -> bytes:
     """Indented, except that each list of numbers keeps to one line."""
-    try:
-        text = orjson.dumps(content, option=orjson.OPT_INDENT_2)
-    except TypeError:  # Data can hold lone surrogates, which only the escaped form can express.
-        text = json.dumps(content, indent=2).encode()
-    return _NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), text) + b"\n"
+    return _NUMBER_LIST.sub(lambda found: b"".join(found[0].split()), indented(content)) + b"\n"
 
 
 def write_scan_report(report: ScanReport, folder: str, name: str) -> None:

@@ -80,9 +80,10 @@ class ChatTemplate:
         text, marked = self._render(messages, variables, False, plain)
         if self._marks_answers:
             return text, marked
-        if self._markers:
+        answers = plain[0].count("assistant") if plain else _answers_without_calls(messages)
+        if self._markers and answers is not None:
             spans = _between_markers(text, *self._markers)
-            if len(spans) == (plain[0].count("assistant") if plain else _answers_without_calls(messages)):
+            if len(spans) == answers:
                 return text, spans
         return text, self._by_prefixes(text, messages, variables)
 
