@@ -90,7 +90,7 @@ if __name__ == "__main__":
     results["from none"] = scale_up_under(cluster, "scan", "d", *options, "--out", "grown-report")
     for _ in range(3):  # Now and then Ray fails to start its own server for a client.
         results["client"] = on_ray("scan", "d", *options, "--out", "client-report", address="ray://127.0.0.1:10001")
-        if "Starting Ray client server failed" not in results["client"]["stderr"]:
+        if "No Ray cluster answers" not in results["client"]["stderr"]:
             break
     results["scan"] = on_ray("scan", "d", *options, "--out", "ray-report", kill_after="ray-report/*/measures/*.json")
     results["fix"] = on_ray(*FIX, "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json")
