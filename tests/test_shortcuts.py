@@ -12,22 +12,25 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from audit.core.arrays import ID_TYPE
 from audit.model.files import locate
 from audit.tokenizing import steps
 from audit.tokenizing.compiled import encoding_threads
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.shortcuts.characters import is_settled
+from audit.tokenizing.shortcuts.known_words import KnownWords
 from audit.tokenizing.shortcuts.second_engine import PATTERNS, SecondEngine
 from audit.tokenizing.spec import Traits, make_spec
 from audit.tokenizing.tokenizer import load_tokenizer
-from tests.helpers import BERT, GPT2, ROBERTA, SMOL, T5, prose
+from tests.helpers import BERT, GPT2, ROBERTA, SMOL, T5, XLMR, prose
 
 CASES = int(os.environ.get("FUZZ_CASES", "1500"))
 CURRENT = ("qwen3", "llama3_1", "gemma3", "gptoss")
 BITS = [
-    *" \n\r\t\x0b\x0c\x00\x1c\x1f\x7f\x85\xa0\xad\u2028\u3000\u200b\u200d\ufeff\ufe0f▁'’-=/<>.0ſİK\u0301\u0600\u0e33",
+    *" \n\r\t\x0b\x0c\x00\x1c\x1f\x7f\x85\xa0\xad\u2028\u3000\u200b\u200d\ufeff\ufe0f▁'’-=/<>.0€ſİK\u0301\u0600\u0e33",
     *(
         "  ",
         " ",
@@ -135,6 +138,27 @@ def assert_equal_to_reference(spec):
 @pytest.mark.parametrize("name", [GPT2, ROBERTA, T5, *CURRENT])
 def test_a_shortcut_gives_the_references_ids(name):
     assert_equal_to_reference(spec_of(name))
+
+
+@pytest.mark.parametrize("name", [T5, XLMR])
+def test_new_words_that_share_a_text_keep_their_own_ids(name):
+    spec = spec_of(name)
+    reference, asked = Engine(replace(spec, shortcut=None))._bare_ids, []
+    encode = spec.shortcut.load(spec.backend, lambda texts: asked.append(len(texts)) or reference(texts))
+    words = [f"word{number}" for number in range(500)]
+    assert encode(words) == reference(words) and sum(asked) < 10
+    awkward = ["€", "a €", "€€ b", "€5", "\u200b", "\x7f c", "\ufeff€"]
+    assert encode(awkward) == reference(awkward)
+
+
+def test_two_ids_that_spell_the_separator_between_them_are_not_parted():
+    ids = {"€": [0x01010000], "a": [0x00000002, 0x00000101], "b": [7]}
+
+    def reference(texts):
+        return [np.array([own for word in text.split() for own in ids[word]], ID_TYPE).tobytes() for text in texts]
+
+    assert reference(["€"])[0] in reference(["a"])[0]
+    assert KnownWords(reference).encode(["a b", "b"]) == reference(["a b", "b"])
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
