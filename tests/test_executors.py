@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import audit
+from audit.runtime.executor import Executor
 from audit.runtime.local import local_executor
 from audit.tokenizing.compiled import Compiled
 from tests.helpers import GPT2, encode, model_folder, prose
@@ -78,3 +79,19 @@ def test_spare_cpus_help_the_forked_workers():
     compiled = Meeting((model_folder(GPT2) / "tokenizer.json").read_bytes(), False)
     with local_executor(compiled, workers=2, cpus=6) as executor:
         assert list(executor.map(encode_all, range(2))) == [[encode(GPT2, text) for text in TEXTS]] * 2
+
+
+@pytest.mark.parametrize(
+    ("workers", "expected"),
+    [(2, "aaaa aa . . bbb bb b b b b b b b"), (99, "a a a a a a . . b b b b b b b b b b b b")],
+)
+def test_tasks_that_share_work_go_to_one_worker_unless_others_would_be_idle(workers, expected):
+    tasks, runs = "aaaaaa..bbbbbbbbbbbb", []
+
+    def submit(function, run):
+        runs.append("".join(run))
+        return lambda: function(None, run)
+
+    executor = Executor(submit, lambda: workers, 1, longest_run=4)
+    results = executor.map_in_runs(lambda _, task: task.upper(), tasks, lambda task: None if task == "." else task)
+    assert "".join(results) == tasks.upper() and runs == expected.split()

@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 import random
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +16,7 @@ import zstandard
 
 import audit
 from audit.core.errors import FileFault
-from audit.formats import compression
+from audit.formats import compression, parquet
 from audit.formats.base import TO_THE_END, Piece, ReadOptions
 from audit.formats.cursors import forget_cursor
 from audit.formats.delimited_records import RecordReader
@@ -164,3 +166,20 @@ def test_skipping_towards_a_row_of_parquet_reaches_the_same_row(piece_bytes):
             assert row - 7 < skipped <= row and texts(rest) == whole[skipped:]
             most_skipped = max(most_skipped, skipped)
     assert most_skipped >= 7
+
+
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_a_worker_decodes_a_row_group_once(monkeypatch, stops_early):
+    texts = [f"row {n}" for n in range(100)]
+    pq.write_table(pa.table({"text": texts}), "a.parquet")
+    [file] = discover([str(Path("a.parquet").absolute())]).files
+    kind, passes, tables = format_of(file), [], parquet._tables
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 7)
+    monkeypatch.setattr(parquet, "_tables", lambda *given: passes.append(given) or tables(*given))
+    pieces = kind.split(file, 300)
+    assert len(pieces) > 3 and len({piece.read_from_the_top for piece in pieces} - {None}) == 1
+    for piece in pieces:
+        with closing(kind.read(piece, ["text"])) as batches:
+            found = [text for batch in islice(batches, 1 if stops_early else None) for text in batch.values("text")]
+        assert found and found == texts[piece.start : piece.start + len(found) if stops_early else piece.stop]
+    assert len(passes) == 1

@@ -83,6 +83,11 @@ class Piece(NamedTuple):
     groups: tuple[int, int] = (0, 0)  # the row groups or record batches that it lies in
     position: int = 0  # what else the format needs to begin there, such as a line's number
 
+    @property
+    def read_from_the_top(self) -> object:
+        """Names the groups that must be decoded from their first row to reach it. None if it can be sought."""
+        return (self.file.path, self.groups) if any(self.groups) else None
+
 
 class Batch(ABC):
     """Some consecutive rows of a piece, with the unreadable ones in their places."""

@@ -124,6 +124,11 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: s
         raise corrupt("Parquet", f"{expected:,} rows that its footer lists are missing")
 
 
+def _rest(key: object, piece: Piece, cursor: _Cursor) -> None:
+    if piece.file.stamp:
+        rest_cursor(key, cursor)
+
+
 class Parquet(Format):
     name = "parquet"
     endings = (".parquet", ".pq")
@@ -159,13 +164,17 @@ class Parquet(Format):
             for table in cursor.tables:
                 first, stop = cursor.row, cursor.row + table.num_rows
                 cursor.row = stop
+                if stop > piece.stop:
+                    cursor = _Cursor(piece.stop, chain([table.slice(piece.stop - first)], cursor.tables))
                 if stop > piece.start:
                     start = max(first, piece.start)
-                    yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
+                    try:
+                        yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
+                    except GeneratorExit:  # The reader has found the rows that it wanted.
+                        _rest(key, piece, cursor)
+                        raise
                 if stop > piece.stop:
-                    rest = chain([table.slice(piece.stop - first)], cursor.tables)
-                    if piece.file.stamp:
-                        rest_cursor(key, _Cursor(piece.stop, rest))
+                    _rest(key, piece, cursor)
                     return
 
     def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:

@@ -184,7 +184,8 @@ def _repair(
     tally, results = FixTally(), defaultdict[str, FileResult](FileResult)
     progress.begin("Repairing", plan.size)
     done = 0
-    for task, repaired in zip(tasks, executor.map(repair_piece, tasks), strict=True):
+    repairs = executor.map_in_runs(repair_piece, tasks, lambda task: task.located.read_from_the_top)
+    for task, repaired in zip(tasks, repairs, strict=True):
         piece = task.located.planned.piece
         tally.add(piece.file, repaired)
         progress.reach(done := done + piece.weight, tally.counts["rows"])

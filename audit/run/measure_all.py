@@ -18,7 +18,7 @@ from audit.formats.streams import read_listener
 from audit.rules.base import SetupFacts
 from audit.run.census import Census, told_of_head
 from audit.run.executors import PieceExecutor
-from audit.run.piece.bundles import bundles, measure_bundle
+from audit.run.piece.bundles import BundleTask, bundles, measure_bundle
 from audit.run.piece.context import PlannedPiece
 from audit.run.piece.located import LocatedPiece
 from audit.run.piece.measure import PieceReceipt
@@ -98,8 +98,9 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
 
     listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:
-        results = chain.from_iterable(executor.map(measure_bundle, ((own, folders) for own in bundles(plan.pieces))))
-        shares = ((receipt, share) for receipt, own in results for share in own)
+        tasks = [BundleTask(own, folders) for own in bundles(plan.pieces)]
+        results = executor.map_in_runs(measure_bundle, tasks, lambda task: task.pieces[0].piece.read_from_the_top)
+        shares = ((receipt, share) for receipt, own in chain.from_iterable(results) for share in own)
         for name, own in groupby(zip(plan.pieces, shares, strict=True), lambda pair: pair[0].piece.file.name):
             rows = lines = 0
             broken = False

@@ -49,7 +49,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             runs = sample_runs(as_saved(costed_pieces(dataset, tally)), executor)
             offenders = listed_offenders(tally)
             requests = second_looks(dataset.pieces, tally, offenders, plan.settings.excerpts)
-            seen = executor.map(look_again, requests.values())
+            seen = executor.map_in_runs(look_again, [*requests.values()], lambda own: own.located.read_from_the_top)
             cost = budget(dataset, tally, plan, runs())  # Worked out here, while the workers are busy with those.
             samples = Samples.of(dict(zip(requests, seen, strict=True)))
             workers = executor.count_workers()

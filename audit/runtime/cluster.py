@@ -14,7 +14,7 @@ from typing import Any
 
 from audit.core.errors import AuditError, warn
 from audit.core.version import __version__
-from audit.runtime.executor import Context, Executor
+from audit.runtime.executor import LONGEST_RUN, Context, Executor
 from audit.tokenizing import compiled
 
 _RETRIES = 3
@@ -114,7 +114,10 @@ def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iter
             return partial(wait, reference)
 
         cpus = _Cpus(ray)
-        yield Executor(submit, lambda: most_tasks, 1) if most_tasks else Executor(submit, cpus, _TASKS_AHEAD)
+        if most_tasks:
+            yield Executor(submit, lambda: most_tasks, 1, LONGEST_RUN)
+        else:
+            yield Executor(submit, cpus, _TASKS_AHEAD, LONGEST_RUN)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None)
         if isinstance(cause, AuditError | OSError):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 Context = TypeVar("Context")  # what all the tasks of a run share
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+LONGEST_RUN = 8  # tasks. Progress shows only when a run ends.
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Executor(Generic[Context]):
     submit: Callable[[Callable[[Context, Any], Any], Any], Callable[[], Any]]
     count_workers: Callable[[], int]  # asked again and again, since a cluster may grow
     tasks_a_worker: int
+    longest_run: int = 1  # More only where a worker can be stopped part way.
 
     def map(self, function: Callable[[Context, Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """The first tasks start at once, so a caller can set several maps going before it waits for any.
@@ -40,3 +44,29 @@ class Executor(Generic[Context]):
 
         start_more()
         return results()
+
+    def map_in_runs(
+        self, function: Callable[[Context, Task], Result], tasks: Sequence[Task], shared: Callable[[Task], object]
+    ) -> Iterator[Result]:
+        """As `map`, but one worker takes a run of tasks that share some work, so that it is done less often.
+
+        `shared` names that work, or gives None.
+        """
+        return chain.from_iterable(self.map(partial(_each, function), self._runs(tasks, shared)))
+
+    def _runs(self, tasks: Sequence[Task], shared: Callable[[Task], object]) -> Iterator[list[Task]]:
+        start = 0
+        while start < len(tasks):
+            # Runs shorten towards the end, so that no worker is left alone with a long one.
+            fair_share = (len(tasks) - start) // (2 * max(self.count_workers(), 1))
+            run, work = [tasks[start]], shared(tasks[start])
+            for task in tasks[start + 1 : start + min(fair_share, self.longest_run)]:
+                if work is None or shared(task) != work:
+                    break
+                run.append(task)
+            start += len(run)
+            yield run
+
+
+def _each(function: Callable[[Context, Task], Result], context: Context, tasks: list[Task]) -> list[Result]:
+    return [function(context, task) for task in tasks]

@@ -29,7 +29,7 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.formats.cursors import forget_cursor
-from audit.runtime.executor import Context, Executor
+from audit.runtime.executor import LONGEST_RUN, Context, Executor
 from audit.tokenizing.compiled import encoding_threads
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -107,7 +107,9 @@ def _processes(context: Context, workers: int, threads: int) -> Iterator[Executo
             own = set(multiprocessing.active_children()) - others
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        yield Executor(lambda function, task: pool.submit(_run, function, task).result, lambda: workers, _TASKS_AHEAD)
+        yield Executor(
+            lambda function, task: pool.submit(_run, function, task).result, lambda: workers, _TASKS_AHEAD, LONGEST_RUN
+        )
     except BrokenProcessPool as error:
         raise AuditError(
             "A worker process died, most often for lack of memory. Finished pieces are saved: "

@@ -60,7 +60,12 @@ class Share(NamedTuple):
 Shares = tuple[PieceReceipt, list[Share]]
 
 
-def measure_bundle(context: WorkerContext, task: tuple[list[PlannedPiece], tuple[str, ...]]) -> list[Shares]:
+class BundleTask(NamedTuple):
+    pieces: list[PlannedPiece]
+    folders: tuple[str, ...]  # as `measure_piece` takes them
+
+
+def measure_bundle(context: WorkerContext, task: BundleTask) -> list[Shares]:
     """A share for each piece. A bundle with anything unusual in it is measured piece by piece."""
     pieces, folders = task
     if len(pieces) > 1 and (together := _measure_together(context, pieces, folders)):

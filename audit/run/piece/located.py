@@ -36,6 +36,10 @@ class LocatedPiece(NamedTuple):
     matches: Matches | None = None
     offset: int | None = None  # of its first row, where `saved` holds a bundle
 
+    @property
+    def read_from_the_top(self) -> object:
+        return self.planned.piece.read_from_the_top
+
     def measurements(self) -> Iterator[tuple[Columns, pa.Array]]:
         """The saved columns and details, a table at a time, with a column for each rule that has matches."""
         first = 0
