@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from audit.core.arrays import Ints, Ragged
+from audit.core.arrays import Ints, Ragged, offsets_of
 from audit.core.measurements import Runs
 from audit.core.records import Span
 from audit.shapes.builder import Example
@@ -19,7 +19,7 @@ def answer_runs(engine: Engine, ids: Ragged, examples: list[Example]) -> Runs:
     """From the characters of each answer to every token that overlaps them."""
     found = [(row, *span) for row, e in enumerate(examples) if row not in ids.faults for span in e.answers or ()]
     rows, first, last = np.array(found, np.int64).reshape(-1, 3).T
-    ends = np.append(0, engine.widths(ids.values).cumsum())
+    ends = offsets_of(engine.widths(ids.values))
     origins = ends[ids.offsets]
     starts = np.searchsorted(ends, origins[rows] + first, "right") - 1
     stops = np.searchsorted(ends, origins[rows] + last, "right") - 1

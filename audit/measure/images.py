@@ -54,6 +54,9 @@ class _ExpandingChat:
     def __init__(self, chat: Renderer, images: _RowImages, processor: Processor | None, reads_marks: bool) -> None:
         self._chat, self._images, self._processor, self._reads_marks = chat, images, processor, reads_marks
 
+    def copies_all(self, roles: tuple[str, ...]) -> bool:
+        return False  # A placeholder in a message is replaced.
+
     @property
     def shows_tools(self) -> bool:
         return self._chat.shows_tools

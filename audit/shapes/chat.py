@@ -58,7 +58,7 @@ class ChatBuilder(MessagesBuilder):
             text, spans = self.chat.render_with_answers(messages, variables, plain)
         except TemplateFault as fault:
             return self.refused(messages, fault)
-        if plain and spans and _is_sound(*plain, text):
+        if plain and spans and self._is_sound(*plain, text):
             return Example((text,), "\n".join(plain[1]), None, spans, is_plain_chat=True)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
@@ -69,6 +69,12 @@ class ChatBuilder(MessagesBuilder):
             is_weightless = answers and not trained
             return example._replace(detail="every answer has weight 0" if is_weightless else "it has no assistant turn")
         return example if any(map(says_something, trained)) else example.unanswered()
+
+    def _is_sound(self, roles: tuple[str, ...], texts: list[str], rendered: str) -> bool:
+        """A quick way to know that reviewing a plain conversation would find nothing."""
+        if not is_a_plain_exchange(roles, True) or not texts[-1].strip():
+            return False
+        return self.chat.copies_all(roles) or all(map(rendered.__contains__, map(str.strip, texts)))
 
     def passages(self, row: Row) -> list[Passage]:
         column = self.columns["messages"]
@@ -85,13 +91,6 @@ class ChatBuilder(MessagesBuilder):
         return Dialogue(
             column, turns, exchange_marks(turns), list_keeper(row | {column: messages}, [column], len(turns))
         )
-
-
-def _is_sound(roles: tuple[str, ...], texts: list[str], rendered: str) -> bool:
-    """A quick way to know that reviewing a plain conversation would find nothing."""
-    if not is_a_plain_exchange(roles, True) or not texts[-1].strip():
-        return False
-    return all(map(rendered.__contains__, map(str.strip, texts)))
 
 
 def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list[Span]:

@@ -87,6 +87,10 @@ class ChatTemplate:
                 return text, spans
         return text, self._by_prefixes(text, messages, variables)
 
+    def copies_all(self, roles: tuple[str, ...]) -> bool:
+        """True only if every plain conversation with these roles is sure to be rendered with all its messages."""
+        return self._outlines.copies_all(roles)
+
     @cached_property
     def shows_tools(self) -> bool:
         try:

@@ -91,11 +91,14 @@ def _trimmed(value: Any, characters: str | None = None) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class _Outline:
-    form: str  # for str.format, which is given the messages' texts and then the same texts trimmed
+    form: str  # for the % operator, with a field for each copy of a message
+    copied: tuple[int, ...]  # places among the messages' texts, which are followed by the same texts trimmed
     trims: bool
+    copies_all: bool
 
-    def fill(self, texts: Sequence[str]) -> str:
-        return self.form.format(*texts, *map(str.strip, texts)) if self.trims else self.form.format(*texts)
+    def fill(self, texts: list[str]) -> str:
+        choices = [*texts, *map(str.strip, texts)] if self.trims else texts
+        return self.form % tuple(map(choices.__getitem__, self.copied))
 
 
 class Outlines:
@@ -106,17 +109,25 @@ class Outlines:
 
     def render(self, plain: PlainTurns | None, prompt: bool) -> str | None:
         """None where the template itself must be run."""
-        if self._template is None or plain is None:
+        outline = self._outline(plain[0], prompt) if plain else None
+        return outline.fill(plain[1]) if plain and outline else None
+
+    def copies_all(self, roles: tuple[str, ...]) -> bool:
+        """Whether the template is known to write out every message of such a conversation, whole or trimmed."""
+        outline = self._outline(roles, False)
+        return outline is not None and outline.copies_all
+
+    def _outline(self, roles: tuple[str, ...], prompt: bool) -> _Outline | None:
+        if self._template is None:
             return None
-        roles, texts = plain
         try:
-            outline = self._known[roles, prompt]
+            return self._known[roles, prompt]
         except KeyError:
             if len(self._known) >= _MOST_OUTLINES:
                 return None
-            variables = self._variables | {"add_generation_prompt": prompt}
-            outline = self._known[roles, prompt] = _outline_of(self._template, roles, variables)
-        return outline.fill(texts) if outline else None
+        variables = self._variables | {"add_generation_prompt": prompt}
+        outline = self._known[roles, prompt] = _outline_of(self._template, roles, variables)
+        return outline
 
 
 def _compile_for_blanks(source: str) -> Template | None:
@@ -150,9 +161,9 @@ def _outline_of(template: Template, roles: Sequence[str], variables: Json) -> _O
         raise
     except (_LookedInside, Exception):  # Rendering the real messages will say what is wrong, if anything is.
         return None
-    pieces = _MARKED.split(text.replace("{", "{{").replace("}", "}}"))
+    pieces = _MARKED.split(text.replace("%", "%%"))
     fixed, numbers, trimmed = pieces[::3], pieces[1::3], pieces[2::3]
     if len(numbers) > _MOST_COPIES * len(roles) or any(_MARK in piece for piece in (*fixed, *roles)):
         return None
-    fields = [f"{{{int(number) + len(roles) * bool(trim)}}}" for number, trim in zip(numbers, trimmed, strict=True)]
-    return _Outline("".join(piece + field for piece, field in zip(fixed, [*fields, ""], strict=True)), any(trimmed))
+    copied = tuple(int(number) + len(roles) * bool(trim) for number, trim in zip(numbers, trimmed, strict=True))
+    return _Outline("%s".join(fixed), copied, any(trimmed), len(set(numbers)) == len(roles))
