@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, repeat
+from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -83,20 +85,38 @@ class _DelimitedBatch(RawBatch):
         super().__init__(records.raws, dialect)
         self._records, self.lines_read = records, lines_read
         self.lines = np.array(records.lines, np.int64)
-        self.parsed = list(map(dict, map(zip, repeat(dialect.header), records.cells)))
+        self._columns = dict(zip(dialect.header, records.columns, strict=True))
+        del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
         for row, record in records.irregular.items():
-            self.parsed[row] = self._parse(row, record)
+            for name, cell in self._parse(row, record).items():
+                self._columns[name][row] = cell
         bare = self.raws if dialect.variant == "bare" else [own.raw for own in records.irregular.values() if own.bare]
         if b'"' in b"".join(bare):
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
-        for name in dialect.header:
-            cells = list(filter(None, map(dict.get, self.parsed, repeat(name))))
+        for name, column in self._columns.items():
+            cells = list(filter(None, column))
             # Hashing long cells is slow. A batch that is full of rows has few.
             short = cells if self.size == BATCH_ROWS else [cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD]
             if words := sorted(_NULL_WORDS.intersection(short)):
                 self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
             if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
+
+    @cached_property
+    def parsed(self) -> list[Row]:  # type: ignore[override]
+        rows: list[Row] = [{} for _ in range(self.size)]
+        for name, column in self._columns.items():
+            for row, cell in zip(rows, column, strict=True):
+                if cell is not None:
+                    row[name] = cell
+        return rows
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        cells = self._columns.get(column) or [None] * self.size
+        return list(cells) if rows is None else [cells[row] for row in rows]
+
+    def column_names(self) -> list[str]:
+        return [name for name, cells in self._columns.items() if any(cell is not None for cell in cells)]
 
     def _parse(self, row: int, record: Record) -> Row:
         header, cells = self.dialect.header, record.cells
@@ -114,7 +134,7 @@ class _DelimitedBatch(RawBatch):
         is_bare = irregular.bare if irregular else self.dialect.variant == "bare"
         body = raw.removesuffix(b"\r")
         stored, position = [], 0
-        for cell in self._records.cells[row]:
+        for cell in irregular.cells if irregular else self.parsed[row].values():
             quoted = not is_bare and body.startswith(b'"', position)
             size = len(cell.encode("latin-1" if irregular else "utf-8")) + (cell.count('"') + 2 if quoted else 0)
             stored.append(body[position : position + size])

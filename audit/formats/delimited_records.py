@@ -72,23 +72,24 @@ def records_in(
 
 
 class Records:
-    """Records side by side. Only those that no pattern matched cost an object each."""
+    """Records as columns. Only those that no pattern matched cost an object each, and their cells are None here."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         self.lines: list[int] = []
         self.raws: list[bytes] = []
-        self.cells: list[Sequence[str]] = []
+        self.columns: list[list[str | None]] = [[] for _ in range(width)]
         self.irregular: dict[int, Record] = {}
         self.size = 0  # about their bytes
 
     def add(self, record: Record) -> None:
         self.irregular[len(self.raws)] = record
-        self.extend([record.line], [record.raw], [record.cells])
+        self.extend([record.line], [record.raw], [[None]] * len(self.columns))
 
-    def extend(self, lines: Iterable[int], raws: list[bytes], cells: Iterable[Sequence[str]]) -> None:
+    def extend(self, lines: Iterable[int], raws: list[bytes], columns: Iterable[Sequence[str | None]]) -> None:
         self.lines += lines
         self.raws += raws
-        self.cells += cells
+        for column, cells in zip(self.columns, columns, strict=True):
+            column += cells
         self.size += sum(map(len, raws))
 
 
@@ -107,7 +108,7 @@ class RecordReader:
         return self._at < len(self._text) or self._read_more()
 
     def next_batch(self) -> Records:
-        records = Records()
+        records = Records(len(self._dialect.header))
         while len(records.raws) < BATCH_ROWS and records.size < BATCH_BYTES and self.has_more():
             if self._add_sound_records(records):
                 continue
@@ -141,7 +142,7 @@ class RecordReader:
             return False
         wholes, *columns = zip(*found, strict=True)
         *lines, after = accumulate(map(str.count, wholes, repeat(newline)), initial=self.lines_read + 1)
-        cells = zip(*(columns if is_bare else map(_unquoted, columns)), strict=True)
+        cells = columns if is_bare else map(_unquoted, columns)
         records.extend(lines, [whole.encode()[:-1] for whole in wholes], cells)
         self._at, self.lines_read = self._at + sum(map(len, wholes)), after - 1
         return True
