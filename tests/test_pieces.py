@@ -133,6 +133,15 @@ def test_a_file_whose_size_is_only_estimated(monkeypatch, lost):
     assert ("cut short" in str(read(pieces[-2:]))) == bool(lost)
 
 
+@pytest.mark.parametrize("ending", [".gz", ".zst"])
+def test_the_estimate_of_a_size_is_close(monkeypatch, ending):
+    content = lines({"text": prose(40, seed)} for seed in range(20_000)).encode()
+    save(f"a.jsonl{ending}", content)
+    monkeypatch.setattr(compression, "_SAMPLE_BYTES", len(content) // 2)
+    size, is_exact = compression.content_size(pieces_of(f"a.jsonl{ending}", 10**6)[0].file)
+    assert not is_exact and size == pytest.approx(len(content), rel=0.25)
+
+
 def test_among_many_files_each_is_one_piece():
     for number in range(4):
         save(f"{number}.jsonl.gz", lines(rows_of(random.Random(0))).encode())

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import io
 import lzma
 import re
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
+from zlib_ng import gzip_ng, zlib_ng
 
 from audit.core import storage
 from audit.core.errors import FileFault
@@ -24,6 +25,7 @@ from audit.formats.cursors import rest_cursor, take_cursor
 MAX_EXPANSION = 250  # Real text compresses less than 20 to 1.
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _SAMPLE_BYTES = 4 << 20
+_READ_AHEAD_BYTES = 32 << 10
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
@@ -59,8 +61,23 @@ def compression_of(file: DataFile) -> str | None:
 def _decompressor(stream: IO[bytes], compression: str | None) -> Any:
     if compression == "zstd":
         return pa.CompressedInputStream(stream, "zstd")
-    openers: dict[str | None, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+    if compression == "gzip":
+        # Over twice as quick as Python's own, and every worker has the whole file to get through.
+        return gzip_ng.open(_SmallReads(stream))
+    openers: dict[str | None, Any] = {"bzip2": bz2.open, "xz": lzma.open}
     return openers[compression](stream) if compression else stream
+
+
+class _SmallReads(io.RawIOBase):
+    """Keeps a decompressor from reading far ahead, since sizes are judged from how much it has read."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._stream.read(min(len(buffer), _READ_AHEAD_BYTES))
+        buffer[: len(content)] = content
+        return len(content)
 
 
 def stored_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Iterator[bytes]:
@@ -142,7 +159,7 @@ def _blocks(file: DataFile, start: int) -> Iterator[tuple[bytes, int]]:
         while True:
             try:
                 block = reader.read(BATCH_BYTES)
-            except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+            except (EOFError, OSError, zlib_ng.error, lzma.LZMAError, pa.ArrowException) as error:
                 if not compression:
                     raise
                 raise corrupt(compression, error) from error
