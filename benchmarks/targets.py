@@ -8,13 +8,15 @@ import json
 import os
 import subprocess
 import sys
-import time
+import timeit
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+from zlib_ng import gzip_ng
 
 from benchmarks import corpus
 from benchmarks.derived import Datasets
@@ -34,7 +36,6 @@ class Unavailable(Exception):
 class Targets:
     options: argparse.Namespace
     data: Datasets
-    _recipes: dict[str, Contender] = field(default_factory=dict)
 
     def model(self, name: str) -> Path:
         if name not in CURRENT:
@@ -55,25 +56,20 @@ class Targets:
         asks = () if python else ("--python", "none")
         return Contender([*map(str, command), "--json", *asks, *more], variables={"PYTHONPATH": search})
 
-    def recipe(self, name: str) -> Contender:
-        if name not in self._recipes:
-            start = [
-                self.options.training.absolute(),
-                HERE / "rivals.py",
-                "recipe",
-                self.dataset(name),
-                self.model(name),
-            ]
-            rivals = [Contender([*start, processes]) for processes in self.options.recipe_processes]
-            race(rivals, self.options.recipe_rounds)
-            self._recipes[name] = min(rivals, key=lambda rival: rival.median)
-        return self._recipes[name]
+    def race_with_recipe(self, name: str, *scans: Contender) -> Contender:
+        """Gives the quickest form of the recipe. It takes turns with the scans, since a machine's speed drifts."""
+        start = [self.options.training.absolute(), HERE / "rivals.py", "recipe", self.dataset(name), self.model(name)]
+        rivals = [Contender([*start, processes]) for processes in self.options.recipe_processes]
+        for _ in range(self.options.recipe_rounds):
+            race(scans, self.options.rounds, warm=True)
+            for rival in rivals:
+                rival.seconds.append(rival.run())
+        check_equal(*scans, *rivals)
+        return min(rivals, key=lambda rival: rival.median)
 
-    def against_recipe(self, name: str, scan: Contender | None = None) -> str:
-        scan, recipe = scan or self.scan(name), self.recipe(name)
-        race([scan], self.options.rounds, warm=True)
-        check_equal(scan, recipe)
-        return f"{scan.median:.2f} s; recipe {recipe.median:.1f} s ({times(recipe, scan)})"
+    def against_recipe(self, name: str) -> str:
+        scan = self.scan(name)
+        return _beside_recipe(scan, self.race_with_recipe(name, scan))
 
     def inside(self, name: str) -> str:
         """A first scan asks transformers for the tokenizer, and later ones find its answer saved."""
@@ -81,20 +77,10 @@ class Targets:
         if subprocess.run([python, "-c", "import gigatoken"], capture_output=True).returncode:
             raise Unavailable(f"{python} lacks gigatoken, which installing audit brings")
         first, later = self.scan(name, python=python), self.scan(name, python=python)
-        later.before = [
-            python,
-            "-m",
-            "audit",
-            "scan",
-            self.data.first_rows(),
-            "--model",
-            self.model(name),
-            "--out",
-            "a",
-        ]
-        measured = self.against_recipe(name, first)
-        race([later], 1)
-        return f"{measured}; with transformers' answer saved {later.median:.2f} s ({times(self.recipe(name), later)})"
+        later.before = self.scan(name, "--out", "a", python=python, data=self.data.first_rows()).command
+        recipe = self.race_with_recipe(name, first, later)
+        saved = f"with transformers' answer saved {later.median:.2f} s ({times(recipe, later)})"
+        return f"{_beside_recipe(first, recipe)}; {saved}"
 
     def second_scan(self, name: str) -> str:
         first, second = self.scan(name, "--max-length", "2048"), self.scan(name, "--max-length", "512")
@@ -150,14 +136,22 @@ class Targets:
         return f"{json.loads(contender.output)['share']:.1%} of a scan's CPU time"
 
 
+def _beside_recipe(scan: Contender, recipe: Contender) -> str:
+    return f"{scan.median:.2f} s; recipe {recipe.median:.1f} s ({times(recipe, scan)})"
+
+
 def _seconds_to_decompress(path: Path) -> float:
-    if path.suffix not in (".gz", ".zst"):
+    """The best of three, with the libraries that a scan uses."""
+    openers: dict[str, Callable[[Path], Any]] = {".gz": gzip_ng.open, ".zst": pa.input_stream}
+    if path.suffix not in openers:
         return 0
-    started = time.perf_counter()
-    with pa.input_stream(path) as stream:
-        while stream.read(1 << 20):
-            pass
-    return time.perf_counter() - started
+
+    def decompress() -> None:
+        with openers[path.suffix](path) as stream:
+            while stream.read(1 << 20):
+                pass
+
+    return min(timeit.repeat(decompress, number=1, repeat=3))
 
 
 ROWS: dict[str, tuple[Callable[[Targets, str], str], str]] = {
