@@ -58,6 +58,13 @@ def floor(dataset: str, model: str) -> dict[str, int]:
     return {"examples": sum(examples), "tokens": sum(tokens), "largest_id": max(largest)}
 
 
+def compile_only(model: str) -> dict[str, int]:
+    """What any scan that needs the tokenizer must do before its first row."""
+    import tokenizers
+
+    return {"size": tokenizers.Tokenizer.from_file(f"{model}/tokenizer.json").compile().get_vocab_size()}
+
+
 def semchunk(dataset: str, model: str) -> dict[str, int]:
     """Only chunks the texts, with two processes. It writes nothing."""
     import pyarrow.parquet as pq
@@ -72,5 +79,5 @@ def semchunk(dataset: str, model: str) -> dict[str, int]:
 
 
 if __name__ == "__main__":
-    rivals: dict[str, Any] = {"recipe": recipe, "floor": floor, "semchunk": semchunk}
+    rivals: dict[str, Any] = {"recipe": recipe, "floor": floor, "compile": compile_only, "semchunk": semchunk}
     print(json.dumps(rivals[sys.argv[1]](*sys.argv[2:])))

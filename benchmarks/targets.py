@@ -67,9 +67,18 @@ class Targets:
         check_equal(*scans, *rivals)
         return min(rivals, key=lambda rival: rival.median)
 
+    def rival(self, kind: str, *arguments: Path) -> Contender:
+        return Contender([sys.executable, HERE / "rivals.py", kind, *arguments])
+
     def against_recipe(self, name: str) -> str:
         scan = self.scan(name)
         return _beside_recipe(scan, self.race_with_recipe(name, scan))
+
+    def against_recipe_and_floor(self, name: str) -> str:
+        """Where the tokenizers library does the encoding, the floor is as far as tuning could go."""
+        scan, floor = self.scan(name), self.rival("floor", self.dataset(name), self.model(name))
+        recipe = self.race_with_recipe(name, scan, floor)
+        return f"{_beside_recipe(scan, recipe)}; floor {floor.median:.2f} s ({times(recipe, floor)})"
 
     def inside(self, name: str) -> str:
         """A first scan asks transformers for the tokenizer, and later ones find its answer saved."""
@@ -85,8 +94,12 @@ class Targets:
     def second_scan(self, name: str) -> str:
         first, second = self.scan(name, "--max-length", "2048"), self.scan(name, "--max-length", "512")
         second.before = first.command
-        race([first, second], self.options.rounds, warm=True)
-        return f"{second.median:.2f} s, {second.median / first.median:.2f} of the first's {first.median:.2f} s"
+        compiling = self.rival("compile", self.model(name))
+        race([first, second, compiling], self.options.rounds, warm=True)
+        return (
+            f"{second.median:.2f} s, {second.median / first.median:.2f} of the first's {first.median:.2f} s; "
+            f"only compiling the tokenizer {compiling.median:.2f} s ({compiling.median / first.median:.2f})"
+        )
 
     def tiny_files(self, name: str) -> str:
         many, one = (self.scan(name, data=self.data.tiny_files(rows)) for rows in (1, 20_000))
@@ -158,12 +171,12 @@ ROWS: dict[str, tuple[Callable[[Targets, str], str], str]] = {
     "revision-text": (Targets.against_revision, "GPT-2"),
     "revision-chats": (Targets.against_revision, "chats"),
     "duplicates": (Targets.duplicates, "GPT-2"),
-    "gpt2": (Targets.against_recipe, "GPT-2"),
+    "gpt2": (Targets.against_recipe_and_floor, "GPT-2"),
     "inside-gpt2": (Targets.inside, "GPT-2"),
-    "qwen3": (Targets.against_recipe, "Qwen3"),
+    "qwen3": (Targets.against_recipe_and_floor, "Qwen3"),
     "inside-qwen3": (Targets.inside, "Qwen3"),
     "second-scan": (Targets.second_scan, "Qwen3"),
-    "llama3": (Targets.against_recipe, "Llama 3.1"),
+    "llama3": (Targets.against_recipe_and_floor, "Llama 3.1"),
     "gemma3": (Targets.against_recipe, "Gemma 3"),
     "xlm-r": (Targets.against_recipe, "XLM-R"),
     "chats": (Targets.against_recipe, "chats"),
