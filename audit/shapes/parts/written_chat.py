@@ -25,6 +25,8 @@ _TOKEN = r"<[|｜][^<>\s]{1,40}[|｜]>|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos
 _LATEST_FIRST_MARKER = 1000
 # These words are common in prose, so they count only in a text that opens with a question.
 _QUESTION_OR_ANSWER = r"(?:^|\n{1,8})(?:### ?)?(Question|Answer|Q|A):"
+# In lower case, every marker but a control token holds one of these.
+_SIGNS = ("<|", "<｜", "s>", "_of_turn>", "inst]", "###", *(f"{word}:" for word in _SPEAKER_OF))
 OPENS_WITH_A_QUESTION = re.compile(r"(### ?)?(Question|Q):").match
 
 
@@ -34,7 +36,7 @@ class WrittenChats:
         # Each form captures the word that names the speaker. Unbounded, `\n*` would be tried anew at each blank line.
         header = "|".join(
             [
-                rf"<[|｜]((?i:{_WORDS}))[|｜]>",
+                rf"<[|｜]((?ai:{_WORDS}))[|｜]>",
                 r"(?:<s>\s?| )?\[(/?INST)\]",
                 rf"(?:{token})({_WORDS})\b",
                 r"\n{0,8}### ?(System|Human|User|Instruction|Assistant|Response)(?::|(?=\n))",
@@ -45,8 +47,13 @@ class WrittenChats:
         )
         self._header = re.compile(header)
         self._markers = re.compile(rf"(?:(?:{header}|{token}|\n{{0,8}}### ?Input:)\s{{0,2}})+")
-        # The search is slow, and each step of a repair asks about the same row again.
-        self._first_marker = lru_cache(maxsize=256)(self._markers.search)
+        self._signs = {*_SIGNS, *(token[:2].casefold() for token in control_tokens)}
+        # Each step of a repair asks about the same row again.
+        self._has_a_marker = lru_cache(maxsize=256)(self._look_for_a_marker)
+
+    def _look_for_a_marker(self, text: str) -> bool:
+        """The pattern is slow, and most texts can be ruled out without it."""
+        return any(map(text.casefold().__contains__, self._signs)) and self._markers.search(text) is not None
 
     def _turns(self, text: str) -> tuple[list[Turn], list[int]]:
         """The turns, and the characters that they lie between. Text before the first is a system prompt."""
@@ -61,7 +68,7 @@ class WrittenChats:
 
     def is_chat(self, text: str) -> bool:
         """Whether a text is a whole chat: a request, and later an answer."""
-        if not self._first_marker(text[:_LATEST_FIRST_MARKER]):
+        if not self._has_a_marker(text[:_LATEST_FIRST_MARKER]):
             return False
         speakers = [turn.speaker for turn in self._turns(text)[0]]
         return "user" in speakers and "assistant" in speakers[speakers.index("user") :]
