@@ -111,9 +111,10 @@ def examples_table(files: pa.Array, split: str, columns: Columns, findings: Ints
     size = len(findings)
     zeros = np.zeros(size, np.int64)
     offending = np.flatnonzero(findings)
-    places, broken = np.nonzero(findings[offending, None] >> np.arange(len(ROW_RULES)) & 1)
+    rules_found = np.flatnonzero(np.bitwise_or.reduce(findings) >> np.arange(len(ROW_RULES)) & 1)
+    places, found = np.nonzero(findings[offending, None] >> rules_found & 1)
     names = string_array([rule.name for rule in ROW_RULES])
-    lists = pa.DictionaryArray.from_arrays(number_array(broken.astype(np.int32)), names)
+    lists = pa.DictionaryArray.from_arrays(number_array(rules_found[found].astype(np.int32)), names)
     arrays = {
         "file": files,
         "row": number_array(columns["row"]),
