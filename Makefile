@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 PYTEST_ARGS ?= -q -n 2
 DATASET ?=
 BENCH_ARGS ?=
-QUICK_TESTS = $(patsubst %,tests/test_%.py,extending shapes rules meaning repair_text repair_chat repair_ids properties released)
+QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
 TRAINERS = .venv-llamafactory/.ready .venv-axolotl/.ready
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
@@ -40,7 +40,7 @@ test-parity: .venv-parity/.ready
 # Each file of tests keeps one trainer's interpreter alive, so a file stays with one worker.
 test-trainers: .venv-test/.ready $(TRAINERS)
 	LLAMAFACTORY_PYTHON=$(CURDIR)/.venv-llamafactory/bin/python AXOLOTL_PYTHON=$(CURDIR)/.venv-axolotl/bin/python \
-		.venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers
+		.venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers/installed
 
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh
@@ -59,7 +59,7 @@ bench-trainers: .venv/.ready $(TRAINERS)
 		--axolotl .venv-axolotl/bin/python $(BENCH_ARGS)
 
 fuzz: .venv-test/.ready
-	FUZZ_CASES=20000 .venv-test/bin/python -m pytest $(PYTEST_ARGS) tests/test_fuzz.py
+	FUZZ_CASES=20000 .venv-test/bin/python -m pytest $(PYTEST_ARGS) tests/formats/test_fuzz.py
 
 clean:
 	rm -rf .venv .venv-test .venv-parity .venv-peers .venv-llamafactory .venv-axolotl build

@@ -9,7 +9,7 @@ from audit.core.version import __version__
 if TYPE_CHECKING:
     from audit.api import fix, model_limits, scan, scan_trainer
     from audit.model.limits import ModelLimits
-    from audit.run.results import Finding, FixResult, ScanResult
+    from audit.report.results import Finding, FixResult, ScanResult
 
 __all__ = [
     "AuditError",
@@ -28,7 +28,7 @@ __all__ = [
 # Imported on first use, so that `audit --help` does not wait for Arrow.
 _HOMES = {
     **dict.fromkeys(("scan", "scan_trainer", "fix", "model_limits"), "audit.api"),
-    **dict.fromkeys(("ScanResult", "FixResult", "Finding"), "audit.run.results"),
+    **dict.fromkeys(("ScanResult", "FixResult", "Finding"), "audit.report.results"),
     "ModelLimits": "audit.model.limits",
 }
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
+from audit.calls import fix_with, limits_of, scan_live_trainer, scan_with
 from audit.core.progress import Progress
 from audit.model.limits import ModelLimits
-from audit.run.calls import fix_with, limits_of, scan_live_trainer, scan_with
-from audit.run.inheritance import USUAL_OUT, PathLike
-from audit.run.python_data import STREAM_ROWS, FormattingFunction
-from audit.run.results import FixResult, ScanResult
+from audit.plan.last_scan import USUAL_OUT, PathLike
+from audit.plan.python_data import STREAM_ROWS, FormattingFunction
+from audit.report.results import FixResult, ScanResult
 
 
 class Options(TypedDict, total=False):

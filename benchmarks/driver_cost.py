@@ -15,7 +15,7 @@ from audit.cli import main
 if __name__ == "__main__":
     dataset, *piece_bytes = sys.argv[1:]
     if piece_bytes:
-        from audit.run import plan as planning
+        from audit.plan import plan as planning
 
         planning.piece_bytes = lambda total: int(piece_bytes[0])
     sys.argv[1:] = ["scan", dataset, "--json", "--workers", "2", "--fail-on", "never"]

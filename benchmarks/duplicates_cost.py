@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import audit
-from audit.run.piece import measure
-from audit.run.same_ids import DatasetFindings
+from audit.pipeline import measure
+from audit.pipeline.copies import DatasetFindings
 
 spent: list[float] = []
 

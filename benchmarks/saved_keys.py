@@ -14,7 +14,7 @@ def write_keys(folder: Path, rows: int, share_of_copies: float) -> None:
     import pyarrow as pa
 
     from audit.core.arrays import number_array
-    from audit.run.piece.parts import part_writer
+    from audit.pipeline.parts import part_writer
 
     chance = np.random.default_rng(0)
     for start in range(0, rows, ROWS_A_PIECE):
@@ -27,9 +27,9 @@ def write_keys(folder: Path, rows: int, share_of_copies: float) -> None:
 def count_copies(folder: Path, rows: int) -> int:
     import audit.rules.registry  # noqa: F401
     from audit.formats.base import DataFile, Piece
-    from audit.run.piece.context import PlannedPiece
-    from audit.run.piece.located import LocatedPiece
-    from audit.run.same_ids import dataset_findings
+    from audit.pipeline.copies import dataset_findings
+    from audit.pipeline.located import LocatedPiece
+    from audit.plan.context import PlannedPiece
 
     piece = Piece(DataFile("train.jsonl", "train.jsonl", 0, None, "jsonl"), 0, 0, 0)
     planned = PlannedPiece(piece, None, "")  # type: ignore[arg-type]

@@ -132,12 +132,12 @@ def scan(
     """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
     with _running() as progress:
         with _making_no_garbage():
-            from audit.run.chosen_model import head_start
+            from audit.plan.chosen_model import head_start
 
             target = head_start(dataset, options)
+            from audit import calls
             from audit.core import storage
             from audit.report import terminal
-            from audit.run import calls
 
         result = calls.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
@@ -185,9 +185,9 @@ def fix(
 ) -> None:
     """Write a copy of the dataset in which every example fits. Exit 0 only if it would scan without errors."""
     with _running() as progress:
+        from audit import calls
         from audit.core import storage
         from audit.report import terminal
-        from audit.run import calls
 
         result = calls.fix_with(dataset or None, output, out or default_out(), options, overwrite, dry_run, progress)
     if as_json:
@@ -236,9 +236,9 @@ def show(
 ) -> None:
     """Show one example as the model sees it, with the last scan's settings."""
     with _running():
+        from audit import show as showing
+        from audit.plan.last_scan import last_scan
         from audit.report.terminal import Style
-        from audit.run import show as showing
-        from audit.run.inheritance import last_scan
 
         text = showing.show(
             example, options, last_scan(out or default_out(), required=False), Style.of(sys.stdout), ids, whole
@@ -269,8 +269,8 @@ def diagnose(
 ) -> None:
     """Read a crash log, and name the scan that would settle its cause."""
     with _running():
+        from audit.diagnose import run as signs
         from audit.report.terminal import Style
-        from audit.run import diagnose as signs
 
         if log == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise AuditError("Name a log file, or pipe a log in.")

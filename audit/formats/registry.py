@@ -1,22 +1,22 @@
 """Every format. To add one, write its file and name it here."""
 
-from audit.formats.bare_ids import BareIds
 from audit.formats.base import DataFile, Format, ReadOptions
-from audit.formats.conll import Conll
-from audit.formats.delimited import Csv, Tsv
-from audit.formats.internevo import InternEvo
-from audit.formats.ipc import Ipc
-from audit.formats.json_document import JsonDocument
-from audit.formats.json_lines import JsonLines
-from audit.formats.labelled_text import LabelledText
-from audit.formats.llmc import LlmcShard
-from audit.formats.mds import Mds
-from audit.formats.megatron import Megatron
-from audit.formats.npy import Npy
-from audit.formats.parquet import Parquet
-from audit.formats.plain_text import PlainText
-from audit.formats.squad import Squad
-from audit.formats.webdataset import WebDataset
+from audit.formats.ids.bare_ids import BareIds
+from audit.formats.ids.internevo import InternEvo
+from audit.formats.ids.llmc import LlmcShard
+from audit.formats.ids.megatron import Megatron
+from audit.formats.ids.npy import Npy
+from audit.formats.tables.ipc import Ipc
+from audit.formats.tables.mds import Mds
+from audit.formats.tables.parquet import Parquet
+from audit.formats.tables.webdataset import WebDataset
+from audit.formats.text.conll import Conll
+from audit.formats.text.delimited import Csv, Tsv
+from audit.formats.text.json_document import JsonDocument
+from audit.formats.text.json_lines import JsonLines
+from audit.formats.text.labelled_text import LabelledText
+from audit.formats.text.plain_text import PlainText
+from audit.formats.text.squad import Squad
 
 # A `.bin` is the first of these that recognises it, or else bare ids.
 _BIN_FORMATS: list[Format] = [

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.discovery import (
+from audit.formats.discovery.finding import (
     PUBLISHING,
     READ_ONLY_STORES,
     Source,

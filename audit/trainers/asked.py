@@ -12,9 +12,9 @@ from audit.core.errors import FileFault
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import Settings
-from audit.formats.arrow_rows import ArrowBatch
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
+from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.measure.base import Measurer
 from audit.shapes.builder import Builder
 from audit.shapes.chat import Chat

@@ -9,7 +9,7 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import FixSettings
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.inspection import Inspection
 from audit.trainers.asked import AskedTrainer
 from audit.trainers.axolotl_types import typed
 from audit.trainers.base import refused_layout

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import FixSettings, Settings
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.refused import RefusedMeasurer
 from audit.measure.stored import StoredMeasurer

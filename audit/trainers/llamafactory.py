@@ -11,7 +11,7 @@ from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import FixSettings
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.inspection import Inspection
 from audit.shapes.parts.template import field_role
 from audit.trainers.asked import AskedTrainer
 from audit.trainers.base import refused_layout

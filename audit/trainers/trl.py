@@ -16,8 +16,8 @@ from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import Settings
 from audit.formats.base import Batch
-from audit.formats.card import card_bytes
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.card import card_bytes
+from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.shapes.builder import Builder

@@ -13,8 +13,8 @@ import transformers
 import trl
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from audit.run.diagnose import diagnose
-from audit.run.diagnosis.tables import SIGNS
+from audit.diagnose.run import diagnose
+from audit.diagnose.tables import SIGNS
 from tests.helpers import GPT2, run, write_jsonl
 from tests.parity.tools import TEMPLATES, tiny_llama
 

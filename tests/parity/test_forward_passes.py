@@ -10,10 +10,10 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import audit
-from audit.run.diagnose import diagnose
+from audit.diagnose.run import diagnose
+from tests.formats.ids.test_token_files import write_internevo
 from tests.helpers import GPT2, ROBERTA, copy_model, counts, message, read_jsonl, rows_with, write_jsonl
 from tests.parity.tools import crashes, tiny_llama
-from tests.test_token_files import write_internevo
 
 TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 TINY_PAIR = {"d_model": 16} | {

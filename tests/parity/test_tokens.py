@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 import audit
 from tests.helpers import BERT, GPT2, PROJECT, ROBERTA, SMOL, T5, XLMR, chat, copy_model, read_jsonl, write_jsonl
 from tests.parity.tools import TEMPLATES, our_examples, our_ids
-from tests.test_repair_text import TEXTS
+from tests.repair.test_text import TEXTS
 
 SAMPLES = [text[:600] for text in TEXTS.values()] + [
     " Café  Ünï 12345",

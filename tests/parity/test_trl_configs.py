@@ -20,8 +20,8 @@ import audit
 from tests.helpers import SMOL, chat, prose, write_jsonl
 from tests.parity.test_trl import QUIET, sft, tokenizer_with
 from tests.parity.tools import TEMPLATES, tiny_llama
-from tests.test_trainers import TRL_OBJECTS
-from tests.trainers.tools import changed_config, column, supervised, write_config
+from tests.trainers.installed.tools import changed_config, column, supervised, write_config
+from tests.trainers.test_configs import TRL_OBJECTS
 
 TRAINERS = {"sft": (SFTTrainer, SFTConfig), "dpo": (DPOTrainer, DPOConfig), "kto": (KTOTrainer, KTOConfig)}
 CHATS = [{"messages": chat(*[15, 12] * size)} for size in range(1, 6)]

@@ -6,7 +6,7 @@ import trl
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from audit.core.settings import resolve
-from audit.run.plan import make_plan
+from audit.plan.plan import make_plan
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 torch.set_num_threads(1)

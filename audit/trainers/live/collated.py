@@ -13,7 +13,7 @@ from audit.core.measurements import Measurements, SequenceIds
 from audit.core.records import ANSWER_POSITIONS, Bounds, Flag, Layout, Row
 from audit.core.settings import Settings
 from audit.formats.base import Batch, ragged_from_lists
-from audit.formats.inspection import Inspection
+from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.shapes.detection.header import Request

@@ -1,0 +1,89 @@
+"""Details of a log that speak for or against a cause. causes.toml says how much each one counts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from audit.diagnose.facts import Facts
+from audit.diagnose.frames import Trace
+from audit.diagnose.search import Hit, Search
+from audit.model import families
+
+Clues = dict[str, str]  # each clue's name, and how it is put to the user
+
+_MARKS = {
+    "several-ranks": (r"\[rank[1-9]|Rank [1-9]", "the run has several ranks"),
+    "sharded": (r"""zero3_init_flag['"]?: [Tt]rue|ZeRO-3|zero[/\\]stage3\.py""", "the model is sharded with ZeRO-3"),
+    "tokens-added": (
+        r"Special tokens have been added in the vocabulary|Adding [^ ]+ to the vocabulary|Add pad token: ",
+        "tokens were added to the tokenizer",
+    ),
+    "fp16": (r"""fp16['"]?(?:=|: )[Tt]rue|compute dtype: torch\.float16""", "the run uses fp16"),
+    "packs": (r"""packing['"]?(?:=|: )[Tt]rue|Grouping texts in chunks of""", "the run packs its rows"),
+    "generating": (r"for open-end generation", "the model was generating, so new tokens count towards the limit"),
+}
+_FROM_SIGNS = {
+    "length warning": ("length-warning", "the tokenizer warned of a long text"),
+    "generation past the context": ("length-warning", "generation passed the model's context"),
+    "truncation without a limit": ("no-truncation", "truncation was asked for, but had no limit to cut at"),
+}
+WANTED = {pattern: 1 for pattern, _ in _MARKS.values()}
+
+_TYPES = families.TABLE | families.AFTER_PADDING | families.UNBOUNDED
+_PROGRESS = re.compile(r"\| *(\d{1,12})/\d+ \[[^\]]{0,40}(?:it/s|s/it)")
+_FIRST_LATE_STEP = 2
+
+
+def run_clues(search: Search, facts: Facts, signs: Mapping[str, Hit]) -> Clues:
+    """Those that hold for the whole log."""
+    clues = {name: text for name, (pattern, text) in _MARKS.items() if search.hits[pattern]}
+    clues |= dict(clue for sign, clue in _FROM_SIGNS.items() if sign in signs)
+    if facts.trainer and facts.trainer.packs:
+        clues["packs"] = f"{facts.trainer.name} joins rows and slices them again, so a long one does no harm"
+    if facts.trainer and facts.trainer.stores_ids:
+        clues["stored-ids"] = f"{facts.trainer.name} reads ids stored beforehand, perhaps by another tokenizer"
+    return clues
+
+
+def trace_clues(trace: Trace | None) -> Clues:
+    clues: Clues = {}
+    if trace and trace.place:
+        where = "the loss" if trace.place == "loss" else f"the {trace.place} lookup"
+        clues[f"{trace.place}-frame"] = f"the trace ends in {where}"
+    if trace and trace.is_language_loss:
+        clues["language-loss-frame"] = "the loss is a language model's"
+    if trace and trace.is_generating:
+        clues["generating"] = _MARKS["generating"][1]
+    if trace and trace.missing_key:
+        clues["missing-key"] = f"{trace.missing_key} was looked up and not found"
+    return clues
+
+
+def model_clues(facts: Facts, trace: Trace | None) -> Clues:
+    kind = next((name for name in _possible_types(facts, trace) if name in _TYPES), None)
+    if kind in families.AFTER_PADDING:
+        return {"offset-model": f"{kind} counts positions from its pad id, so it takes fewer than its config declares"}
+    if kind in families.TABLE:
+        return {"table-model": f"{kind} has a position table of fixed size"}
+    return {"unbounded-model": f"{kind} has no position table to overflow"} if kind else {}
+
+
+def _possible_types(facts: Facts, trace: Trace | None) -> Iterator[str]:
+    """From the frames, then from the config, then from ever shorter beginnings of the model's name."""
+    for file in trace.model_files if trace else ():
+        yield from (file, file.replace("_", "-"))
+    yield facts.values.get("model_type", "")
+    name = facts.values.get("model", "").rstrip("/").rpartition("/")[2].lower()
+    for separator in reversed(list(re.finditer(r"[-_.]|$", name))):
+        start = name[: separator.start()]
+        yield from (start, start.replace("-", "_"))
+
+
+def step_clues(hits: list[Hit]) -> Clues:
+    """From the progress bar at the moment of the failure."""
+    lines = [line for hit in hits for line in hit.context_lines()[-3:] if "Loading" not in line]
+    steps = [int(step) for line in lines for step in _PROGRESS.findall(line)]
+    if not steps or steps[-1] < _FIRST_LATE_STEP:
+        return {}
+    return {"late-step": f"{steps[-1]:,} steps passed first, which points to a rare row and not to the set-up"}

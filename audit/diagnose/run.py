@@ -1,0 +1,178 @@
+"""`audit diagnose`: from a crash log to its likely causes, and the scan that would settle them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from audit.diagnose import clues, facts
+from audit.diagnose.commands import ANY_SCAN, as_advice, scan_command
+from audit.diagnose.frames import Trace, trace_before
+from audit.diagnose.losses import Losses
+from audit.diagnose.ranking import RankedCause, ranked_causes
+from audit.diagnose.search import Hit, Search, batches, log_lines
+from audit.diagnose.tables import LEVELS, SIGNS, Sign
+from audit.plan.doubts import UNSEEN
+from audit.report.terminal import Style
+
+__all__ = ["Diagnosis", "as_text", "diagnose", "log_lines"]
+
+# A GPU's assert has no trace of its own. Python learns of it at some later call, which fails like this.
+_GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Error|CUDA driver error)"
+# What Python raises on a value that the code did not expect.
+_VALUE_EXCEPTION = r"(?:(?:Key|Type|Value|Attribute|Index|Assertion|Decode)Error|Arrow[A-Za-z]+)(?::|$)"
+_WANTED = (
+    {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
+    | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8}
+    | facts.WANTED
+    | clues.WANTED
+)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    sign: str
+    line: int
+    evidence: str
+    from_data: str
+    meaning: str
+    lookup: str | None  # position, token or segment, where the trace shows it
+    command: str
+    rank: int  # 1 for the sign that says most about why the run failed
+    follows: str | None  # the sign that explains this one
+    causes: tuple[RankedCause, ...]  # the likeliest first
+    named: dict[str, str]  # the trainer, model, dataset, config and limits that the log names
+
+
+def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
+    """The first appearance of each known sign, in the log's order."""
+    search, losses = Search(_WANTED), Losses()
+    for batch in batches(lines):
+        losses.read(batch, search.lines_read)
+        search.read(batch)
+    hits = _first_hits(search) | losses.signs()
+
+    run = facts.read_facts(search)
+    shared = clues.run_clues(search, run, hits)
+    if losses.began_sound:
+        shared["loss-was-sound"] = "the loss was sound at first"
+    by_weight = sorted(hits, key=lambda name: (LEVELS.index(SIGNS[name].level), hits[name].line))
+    found = {
+        name: _diagnosis(SIGNS[name], hits[name], rank, search, run, shared) for rank, name in enumerate(by_weight, 1)
+    }
+    return sorted((_traced_back(diagnosis, found) for diagnosis in found.values()), key=lambda one: one.line)
+
+
+def _first_hits(search: Search) -> dict[str, Hit]:
+    firsts = {name: search.first(wording.pattern for wording in sign.wordings) for name, sign in SIGNS.items()}
+    hits = {name: hit for name, hit in firsts.items() if hit}
+    if any(SIGNS[name].level == "error" for name in hits):
+        return hits
+    known_lines = {hit.line for hit in hits.values()}
+    for hit in search.hits[_VALUE_EXCEPTION]:
+        if hit.line in known_lines:
+            break
+        if (trace := trace_before(hit)) and trace.is_preparing_rows:
+            return hits | {"error while preparing rows": hit}
+    return hits
+
+
+def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts, shared: clues.Clues) -> Diagnosis:
+    is_gpu_assert = "Assertion" in hit.evidence or sign.name == "device-side assert"
+    trace = _gpu_trace(hit, search) if is_gpu_assert else trace_before(hit)
+    repeats = [repeat for wording in sign.wordings for repeat in search.hits[wording.pattern]]
+    seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(repeats)
+    causes = ranked_causes(sign, hit.groups, seen, run)
+    lookup = trace.lookup if trace and sign.is_lookup else None
+    meaning = sign.meaning.format(**hit.groups) + (_about_lookup(lookup, is_gpu_assert) if sign.is_lookup else "")
+    command = _first_scan(causes) or scan_command(run, seen, hit.groups)
+    named = ({"trainer": run.trainer.name} if run.trainer else {}) | run.values
+    return Diagnosis(
+        sign.name, hit.line, hit.evidence, sign.from_data, meaning, lookup, command, rank, None, causes, named
+    )
+
+
+def _gpu_trace(hit: Hit, search: Search) -> Trace | None:
+    """Of the ranks' traces, the first that ends in a known place."""
+    exceptions = search.hits[_GPU_EXCEPTION] or [hit]
+    traces = [trace for exception in exceptions if (trace := trace_before(exception))]
+    return min(traces, key=lambda trace: trace.place is None, default=None)
+
+
+def _about_lookup(lookup: str | None, is_gpu_assert: bool) -> str:
+    if lookup is None:
+        return " No trace shows which table."
+    if not is_gpu_assert:
+        return f" The trace shows that the {lookup} lookup failed."
+    return (
+        f" The trace ends in the {lookup} lookup. CUDA reports errors late, so that is certain only if "
+        "CUDA_LAUNCH_BLOCKING=1 was set."
+    )
+
+
+def _traced_back(diagnosis: Diagnosis, found: dict[str, Diagnosis]) -> Diagnosis:
+    """A sign that another explains has that sign's causes."""
+    origin = next((found[name] for name in SIGNS[diagnosis.sign].follows if name in found), None)
+    if origin is None:
+        return diagnosis
+    origin = _traced_back(origin, found)
+    return replace(diagnosis, follows=origin.sign, causes=origin.causes, command=origin.command)
+
+
+def _first_scan(causes: Iterable[RankedCause]) -> str | None:
+    return next((cause.command for cause in causes if cause.check == "files"), None)
+
+
+def as_text(found: list[Diagnosis], style: Style) -> str:
+    if not found:
+        advice = "Nothing in this log is a known sign of a fault in the data. That does not clear the data."
+        return f"{advice}\n{_command_line('Next', ANY_SCAN, style)}"
+    by_rank = sorted(found, key=lambda diagnosis: diagnosis.rank)
+    causes: dict[str, RankedCause] = {}
+    for diagnosis in by_rank:
+        for cause in diagnosis.causes:
+            causes.setdefault(cause.name, cause)
+    command = _first_scan(causes.values()) or by_rank[0].command
+
+    lines = [line for diagnosis in by_rank for line in _sign_lines(diagnosis, style)]
+    lines += [style("Causes, the likeliest first", "bold"), ""]
+    for number, cause in enumerate(causes.values(), 1):
+        lines += _cause_lines(number, cause, command, style)
+    named = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in found[0].named.items())
+    caveat = f"A clean scan rules out these causes in the data, and no others. {UNSEEN}"
+    lines += _labelled({"Log names": named, "Caveat": caveat}, style)
+    return "\n".join([*lines, _command_line("Next", command, style)])
+
+
+def _sign_lines(diagnosis: Diagnosis, style: Style) -> list[str]:
+    parts = {"Log": diagnosis.evidence, "From data": diagnosis.from_data, "Meaning": diagnosis.meaning}
+    if diagnosis.follows:
+        parts = {"Log": diagnosis.evidence, "Meaning": f"It follows from the sign '{diagnosis.follows}'."}
+    return [style(f"{diagnosis.sign}, line {diagnosis.line}", "bold"), *_labelled(parts, style), ""]
+
+
+def _cause_lines(number: int, cause: RankedCause, next_command: str, style: Style) -> list[str]:
+    checks = {
+        "files": f"In the scan, look for {', '.join(cause.rules)}." if cause.rules else "",
+        "trainer": f"Files cannot show this. Put {cause.command} before trainer.train().",
+        "none": "No scan can see this.",
+    }
+    parts = {
+        "For": "; ".join(cause.reasons),
+        "Against": "; ".join(cause.doubts),
+        "Check": checks[cause.check],
+        "Remedy": cause.remedy,
+    }
+    lines = [style(f"{number}. {cause.title}", "bold"), *_labelled(parts, style)]
+    if cause.check == "files" and cause.command and cause.command != next_command:
+        lines.append(_command_line("Scan", cause.command, style))
+    return [*lines, ""]
+
+
+def _labelled(parts: dict[str, str], style: Style) -> list[str]:
+    return [line for label, text in parts.items() if text for line in style.labelled(label, text, indent=11)]
+
+
+def _command_line(label: str, command: str, style: Style) -> str:
+    """Never wrapped, so that it can be copied."""
+    return f"{style(label, 'dim')}       {style(as_advice(command), 'bold')}"

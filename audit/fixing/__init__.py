@@ -1,0 +1,1 @@
+"""`audit fix`. The folder cannot be named fix, which is the public function."""

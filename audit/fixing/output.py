@@ -1,0 +1,130 @@
+"""The form in which repaired rows leave: as they came, in another format, or as training-ready ids."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.arrays import Ragged, list_array, number_array
+from audit.core.errors import Refusal
+from audit.core.measurements import Measurements
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Edits, Row
+from audit.core.settings import FixSettings
+from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
+from audit.formats.discovery.finding import split_ending
+from audit.formats.registry import format_named, format_of
+from audit.formats.tables import conversion
+from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.measure.base import Measurer
+from audit.measure.texts import TextMeasurer
+from audit.shapes.cells import unpack_json
+
+_FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
+
+
+def output_file(file: DataFile, settings: FixSettings) -> DataFile:
+    """The name, format and dialect that the file's rows are written in."""
+    written = format_named(settings.format or file.format)
+    if settings.emit == "ids" and not written.holds_lists:
+        written = format_named(_FORMAT_FOR_IDS)
+    if written.name == file.format:
+        return file
+    name = split_ending(file.name)[0] + written.endings[0]
+    return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.written_variant))
+
+
+class Conversion:
+    def __init__(self, file: DataFile, settings: FixSettings, measurer: Measurer) -> None:
+        self._name, self._measurer = file.name, measurer
+        self._in_kind = output_file(file, settings) == file
+        self._to_arrow = format_of(output_file(file, settings)).is_arrow
+        self._emits_ids = settings.emit == "ids"
+        self._schema: pa.Schema | None = None
+
+    def apply(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
+        if self._emits_ids:
+            table = self._ids(batch, edits)
+            return table if self._to_arrow else raw_batch(conversion.json_lines(table.to_pylist(), self._name))
+        if self._in_kind or (self._to_arrow and isinstance(batch, ArrowBatch)):
+            return batch.rewrite(edits)
+        if isinstance(batch, ArrowBatch):
+            conversion.check_json_types(batch.table.schema, self._name)
+        rows = _edited(batch.records(), edits)
+        if any(edits.get(row) != [] for row in batch.faults):
+            raise Refusal(f"{self._name} cannot be converted: {next(iter(batch.faults.values()))}.")
+        if not self._to_arrow:
+            return raw_batch(conversion.json_lines(rows, self._name))
+        # The schema is known only when every piece has been seen, so the rows wait as JSON.
+        schemas = [*filter(None, [self._schema]), conversion.infer_schema(rows, self._name)]
+        self._schema = conversion.merge_schemas(schemas, self._name)
+        return raw_batch([json.dumps(row).encode() for row in rows])
+
+    def schema_text(self) -> str | None:
+        return None if self._schema is None else str(self._schema.serialize().hex().decode())
+
+    def _ids(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
+        measurer, roles = self._measurer, self._measurer.layout.columns
+        rows = RowBatch(_edited(batch.rows(measurer.layout.names), edits))
+        measurements = measurer.measure(rows)
+        if np.any(measurements.columns.get("media_files", 0)):
+            raise Refusal(f"--emit ids would part the rows of {self._name} from their images. Leave it out.")
+        columns = {"input_ids": _lists(measurements.ids)}
+        for role in ("attention_mask", "token_type_ids", "position_ids", "decoder_input_ids"):
+            if role in roles:
+                columns[role] = _lists(measurer.id_lists(rows, roles[role]))
+        if measurer.wants_attention_mask and "attention_mask" not in columns:
+            columns["attention_mask"] = _lists(Ragged(np.ones_like(measurements.ids.values), measurements.ids.offsets))
+        if isinstance(measurer, TextMeasurer) and measurer.bounds.type_rows and "max_type_id" in measurements.columns:
+            pairs = measurer.engine.type_ids([example.texts[0] for example in measurer.build(rows)])
+            columns["token_type_ids"] = _lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
+        if targets := self._targets(rows, measurements):
+            columns |= targets
+        elif (labels := self._labels(rows, measurements)) is not None:
+            columns["labels"] = labels
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def _targets(self, rows: RowBatch, measurements: Measurements) -> dict[str, pa.Array]:
+        builder, layout = self._measurer.builder, self._measurer.layout
+        targets = builder.targets([unpack_json(row, layout) for row in rows.parsed], measurements) if builder else {}
+        return {name: _lists(own) if isinstance(own, Ragged) else number_array(own) for name, own in targets.items()}
+
+    def _labels(self, rows: RowBatch, measurements: Measurements) -> pa.Array | None:
+        measurer, roles = self._measurer, self._measurer.layout.columns
+        if stored := roles.get("labels", roles.get("target_ids")):
+            return _lists(measurer.id_lists(rows, stored))
+        if (given := measurements.sequences[0].labels) is not None:
+            return _lists(given)
+        if "label" in roles:
+            return self._class_labels(rows.values(roles["label"]), measurements.columns["class_label"])
+        if "target" in roles and measurements.target:
+            return _lists(measurements.target.ids)
+        if not measurer.shape.learns_its_tokens:
+            return None
+        ids, learned = measurements.ids, measurements.sequences[0].supervised_mask()
+        if "attention_mask" in roles:
+            learned &= measurer.id_lists(rows, roles["attention_mask"]).values != 0
+        return _lists(Ragged(np.where(learned, ids.values.astype(np.int64), IGNORED_LABEL), ids.offsets))
+
+    def _class_labels(self, values: list[object], numbers: np.ndarray) -> pa.Array:
+        """Class numbers; or floats, for regression scores and several labels at once."""
+        if all(isinstance(value, float | list) for value in values) and values:
+            with suppress(pa.ArrowException):
+                return pa.array(values, pa.list_(pa.float64()) if isinstance(values[0], list) else pa.float64())
+        for value, number in zip(values, numbers.tolist(), strict=True):
+            if number in (IGNORED_LABEL, MISSING_LABEL) and value != IGNORED_LABEL:
+                raise Refusal(
+                    f"--emit ids needs class numbers, and {self._name} has the label {value!r}. "
+                    "Number the classes first, or leave out --emit ids."
+                )
+        return number_array(numbers)
+
+
+def _lists(ragged: Ragged) -> pa.Array:
+    return list_array(number_array(ragged.values.astype(np.int64)), ragged.offsets)
+
+
+def _edited(rows: list[Row], edits: Edits) -> list[Row]:
+    return [patched(row, patch) for index, row in enumerate(rows) for patch in edits.get(index, [{}])]

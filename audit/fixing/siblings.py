@@ -1,0 +1,86 @@
+"""Rewrites each sibling to match the repaired rows, or refuses the fix where none could."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from audit.core import storage
+from audit.core.errors import Refusal
+from audit.core.quoting import shell_command
+from audit.fixing.repair import CHANGES
+from audit.formats import streams
+from audit.formats.discovery.source import Source
+from audit.formats.siblings.find import Sibling, SiblingFinder
+from audit.pipeline.parts import read_part
+
+
+@dataclass(frozen=True)
+class InStep:
+    """A sibling, and how many times each of its lines is to be written where that is not once."""
+
+    sibling: Sibling
+    data_file: str
+    copies: dict[int, int]
+
+    @property
+    def output_name(self) -> str:
+        """What --exclude names stays out of the data, and so out of a loader's way."""
+        name = self.sibling.file.name
+        return f".audit/siblings/{name}" if self.sibling.standing == "excluded" else name
+
+    @property
+    def note(self) -> str:
+        return f"{self.output_name} was kept in step with the rows of {self.data_file}."
+
+    def write(self, folder: str) -> None:
+        file, header = self.sibling.file, self.sibling.header_lines or 0
+        assert file.text is not None
+        dialect = file.text.dialect
+        lines = ((line + dialect.newline) * self.copies.get(row, 1) for row, line in enumerate(file.lines(), -header))
+        streams.write_blocks(dialect, lines, storage.join(folder, self.output_name))
+
+
+def siblings_in_step(
+    source: Source, rows: dict[str, int], changed: Mapping[str, Sequence[str]], copied: Sequence[str]
+) -> list[InStep]:
+    """`changed` has the saved parts of each file with a changed row. `copied` names files that ignore the text."""
+    if not changed:
+        return []
+    finder = SiblingFinder(source, rows)
+    found: dict[str, InStep] = {}
+    for name, parts in changed.items():
+        for sibling in finder.siblings_of(name):
+            copies = dict(_copies(parts))
+            step = _in_step(sibling, name, copies, sibling.file.name in copied) if copies else None
+            if step and found.setdefault(sibling.file.name, step).copies != step.copies:
+                raise _refusal(sibling, name, f"those of {found[sibling.file.name].data_file} change in another way")
+    return list(found.values())
+
+
+def _copies(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Each changed row, with the number of rows that it became."""
+    for table in (table for base in parts for table in read_part(base + CHANGES)):
+        yield from zip(
+            table.column("row").to_pylist(), table.column("output_rows").value_lengths().to_pylist(), strict=True
+        )
+
+
+def _in_step(sibling: Sibling, name: str, copies: dict[int, int], is_independent: bool) -> InStep | None:
+    if any(copies.values()) and not (is_independent or sibling.outlives_a_cut):
+        raise _refusal(sibling, name, "a cut would leave its line wrong")
+    if sibling.can_be_rewritten:
+        return InStep(sibling, name, copies)
+    if set(copies.values()) != {1} and not is_independent:
+        raise _refusal(sibling, name, "it cannot follow rows that are split or set aside")
+    return None
+
+
+def _refusal(sibling: Sibling, name: str, why: str) -> Refusal:
+    other = sibling.file.name
+    remedy = "Use --strategy drop, or join" if sibling.can_be_rewritten else "Join"
+    return Refusal(
+        f"{other} seems to have an entry for each row of {name}, and {why}. Nothing was written. "
+        f"{remedy} the two into one table and fix that. If {other} does not depend on the text, "
+        f"add {shell_command(['--copy-column', other])}."
+    )

@@ -1,0 +1,1 @@
+"""From paths to data files: which files there are, their formats and splits, and what describes them."""

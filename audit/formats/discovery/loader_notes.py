@@ -1,0 +1,74 @@
+"""How `datasets.load_dataset` would fare with these files together."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from audit.core.quoting import listed
+from audit.core.records import FileNote
+from audit.formats.base import LATE
+from audit.formats.discovery.inspection import Inspection
+from audit.formats.registry import format_of
+
+
+def notes_from_first_rows(inspections: list[Inspection]) -> list[FileNote]:
+    files = [found.file for found in inspections]
+    notes = [FileNote(file.name, note) for file in files for note in file.loader_notes]
+    loaders = {format_of(file).loader or file.format: file.name for file in files}
+    if len(loaders) > 1:
+        notes.append(FileNote(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
+    for file in files:
+        if not file.size and not format_of(file).loads_when_empty:
+            notes.append(FileNote(file.name, "it has no rows, so load_dataset may fail"))
+    return notes + _columns_that_the_first_file_lacks(inspections)
+
+
+def _columns_that_the_first_file_lacks(inspections: list[Inspection]) -> list[FileNote]:
+    notes = []
+    firsts: dict[tuple[str, str], Inspection] = {}
+    for found in inspections:
+        file = found.file
+        if found.columns and format_of(file).loads_by_first_file:
+            first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
+            if extra := sorted(_filled_columns(found) - _filled_columns(first)):
+                reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
+                notes.append(FileNote(file.name, reason))
+    return notes
+
+
+def _filled_columns(found: Inspection) -> set[str]:
+    """Without a schema, a column of nulls gives a loader no type for it."""
+    is_typed = format_of(found.file).is_arrow
+    return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
+
+
+class WholeFileNotes:
+    """What only the pieces of one file show together."""
+
+    def __init__(self) -> None:
+        self._notes: set[str] = set()
+        self._types: defaultdict[str, set[str]] = defaultdict(set)
+        self._typed_early: set[str] = set()
+
+    def add_piece(self, notes: Iterable[str], column_types: Iterable[tuple[str, str]]) -> None:
+        self._notes.update(notes)
+        for column, kind in column_types:
+            if not kind.startswith(LATE):
+                self._typed_early.add(column)
+            kind = kind.removeprefix(LATE)
+            self._types[column].add("number" if kind in ("int", "float") else kind)
+
+    def notes(self) -> list[str]:
+        late = [
+            f"column {column} first appears late in the file, with no value in the first 10 MB, "
+            "so load_dataset fails on it"
+            for column in self._types.keys() - self._typed_early
+        ]
+        mixed = [
+            f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
+            for column, kinds in self._types.items()
+            if len(kinds) > 1
+        ]
+        return sorted([*self._notes, *late, *mixed])

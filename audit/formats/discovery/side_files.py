@@ -1,0 +1,168 @@
+"""Brings the files that describe a dataset in line with its repaired data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from audit.core.records import Json
+from audit.formats.discovery.card import card_bytes, matching, parse_card
+
+DESCRIPTIONS = ("state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json", "README.md")
+SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")
+_SIZES = ("splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums")
+# How to read CSV, JSON or text. The reader of another format refuses them.
+_READER_OPTIONS = frozenset(
+    {"sep", "delimiter", "quoting", "quotechar", "skiprows", "header", "field", "encoding", "sample_by", "chunksize"}
+)
+_PATH = re.compile(r"[\w./-]*\w")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `fix` did to the data, as far as descriptions care."""
+
+    names: dict[str, str | None]  # each input file's name in the output; None if no row of it is left
+    schemas: dict[str, pa.Schema]  # by folder, where the columns or their types changed
+    identity: str
+    same_values: bool = True  # whether each column still holds what its recorded feature describes
+    all_text: bool = False  # whether they were read from a format in which a number is text
+
+
+def with_features(schema: pa.Schema) -> pa.Schema:
+    """`schema` with the features in its metadata made to match its types."""
+    if b"huggingface" not in (schema.metadata or {}):
+        return schema
+    metadata = {b"huggingface": json.dumps({"info": {"features": _features(schema)}}).encode()}
+    return schema.with_metadata(schema.metadata | metadata)
+
+
+def _features(schema: pa.Schema) -> Json:
+    from datasets import Features
+
+    return dict(Features.from_arrow_schema(schema).to_dict())
+
+
+def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
+    """A loader checks the recorded row counts, and keys its caches on the fingerprint."""
+    folder, base = os.path.split(name)
+    if base == "README.md":
+        return _updated_card(content, outcome)
+    try:
+        about = json.loads(content)
+    except ValueError:
+        return content
+    if not isinstance(about, dict):
+        return content
+    if base == "state.json" and "_data_files" in about:
+        _update_state(about, name, outcome)
+    elif base == "dataset_dict.json":
+        left = {os.path.dirname(file) for file in outcome.names}
+        about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
+    elif base == "dataset_info.json":
+        _forget_sizes(about)
+        if folder in outcome.schemas:
+            about["features"] = _features(outcome.schemas[folder])
+    elif base == "dataset_infos.json":
+        for info in about.values():
+            _update_info(info, outcome)
+    return json.dumps(about, indent=2).encode()
+
+
+def _update_state(state: Json, name: str, outcome: Outcome) -> None:
+    folder = os.path.dirname(name)
+    kept = [outcome.names.get(os.path.join(folder, item["filename"])) for item in state["_data_files"]]
+    state["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
+    state["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
+    if folder in outcome.schemas and state.get("_format_columns"):
+        state["_format_columns"] = outcome.schemas[folder].names
+
+
+def _forget_sizes(info: Json) -> None:
+    for key in _SIZES:
+        info.pop(key, None)
+
+
+def _update_info(info: Any, outcome: Outcome) -> None:
+    """The features are kept where they still hold, since only they have the names of the classes."""
+    if not isinstance(info, dict):
+        return
+    _forget_sizes(info)
+    if not outcome.schemas or "features" not in info:
+        return
+    features = info["features"]
+    if not outcome.same_values or (outcome.all_text and not isinstance(features, list)):
+        del info["features"]
+    elif outcome.all_text:
+        info["features"] = list(map(_as_text, features))
+    else:
+        info["features"] = without_lengths(features)
+
+
+def _as_text(feature: Any) -> Any:
+    """A loader turns a class's name or number back into the class."""
+    is_plain = isinstance(feature, dict) and "class_label" not in repr(feature.get("dtype"))
+    return {"name": feature.get("name"), "dtype": "string"} if is_plain else feature
+
+
+def without_lengths(node: Any) -> Any:
+    """A list of fixed length may have been cut."""
+    if isinstance(node, list):
+        return list(map(without_lengths, node))
+    if not isinstance(node, dict):
+        return node
+    return {key: without_lengths(value) for key, value in node.items() if key != "length" or type(value) is not int}
+
+
+def _updated_card(content: bytes, outcome: Outcome) -> bytes:
+    card, body = parse_card(content) or ({}, content.decode(errors="surrogateescape"))
+    before = repr((card, body))
+    infos = card.get("dataset_info")
+    for info in infos if isinstance(infos, list) else [infos]:
+        _update_info(info, outcome)
+    renamed = {old: new for old, new in outcome.names.items() if new not in (old, None)}
+    if "configs" in card:
+        card["configs"] = _renamed(card["configs"], outcome.names)
+    for config in card["configs"] if renamed and isinstance(card.get("configs"), list) else ():
+        for key in set(config if isinstance(config, dict) else ()) & _READER_OPTIONS:
+            del config[key]
+    body = _with_new_names(body, renamed)
+    if repr((card, body)) == before:
+        return content
+    return card_bytes(card, body) if card else body.encode(errors="surrogateescape")
+
+
+def _with_new_names(text: str, renamed: dict[str, str]) -> str:
+    """For the card's prose and examples. Within a web address, a name means the file as it was published."""
+    names = {os.path.basename(old): os.path.basename(new) for old, new in renamed.items()} | renamed
+    return _PATH.sub(lambda found: names.get(found[0], found[0]), text)
+
+
+def card_for(splits: dict[str, list[str]]) -> bytes:
+    """Without a card, load_dataset finds only the splits that have usual names."""
+    files = [{"split": split, "path": names} for split, names in splits.items()]
+    return card_bytes({"configs": [{"config_name": "default", "data_files": files}]}, "\n")
+
+
+def _renamed(node: Any, names: dict[str, str | None], folder: str = "") -> Any:
+    """The card's `configs`, with each path and pattern following the files that it matched."""
+    if isinstance(node, dict):
+        folder = f"{node['data_dir']}/" if node.get("data_dir") else folder
+        return {k: _renamed(v, names, folder) if k in ("data_files", "path") else v for k, v in node.items()}
+    if isinstance(node, list):
+        items = [_renamed(item, names, folder) for item in node]
+        return [path for item in items for path in (item if isinstance(item, list) else [item])]
+    return _followed(node, names, folder) if isinstance(node, str) else node
+
+
+def _followed(pattern: str, names: dict[str, str | None], folder: str) -> str | list[str]:
+    now = [names[old] for old in matching(names, folder + pattern)]
+    kept = [name for name in now if name]
+    still_matches = not now or (kept and matching(kept, folder + pattern) == kept)
+    return pattern if still_matches else [name.removeprefix(folder) for name in kept]

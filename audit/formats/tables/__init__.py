@@ -1,0 +1,1 @@
+"""Formats with typed columns or binary cells."""

@@ -1,0 +1,212 @@
+"""Parquet."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from audit.core import storage
+from audit.core.errors import FileFault
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Batch,
+    DataFile,
+    Dialect,
+    Format,
+    Piece,
+    ReadOptions,
+    corrupt,
+)
+from audit.formats.cursors import rest_cursor, take_cursor
+from audit.formats.streams import KeptOpen
+from audit.formats.tables.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
+from audit.formats.tables.ipc import group_pieces
+
+_ROW_GROUP_BYTES = 16 << 20
+_CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN": "lz4"}
+
+
+@dataclass
+class _Cursor:
+    """A row group that is part read. Its next piece goes on from here, instead of decoding from the top."""
+
+    row: int
+    tables: Iterator[pa.RecordBatch]
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise corrupt("Parquet", error) from error
+
+
+def _source(path: str) -> Any:
+    return storage.open_read(path, reads_ahead=False) if storage.is_remote(path) else pa.OSFile(path)
+
+
+def _footer(file: DataFile) -> pq.FileMetaData | None:
+    """Every piece needs it, and with thousands of columns or row groups it runs to megabytes."""
+    return _read_footer(file.path, file.stamp) if file.stamp else None
+
+
+@lru_cache(maxsize=8)
+def _read_footer(path: str, stamp: str) -> pq.FileMetaData:
+    return pq.read_metadata(_source(path))
+
+
+def _open(file: DataFile, int96_unit: str = "ns", buffered: bool = True) -> pq.ParquetFile:
+    """Unless it is buffered, each column of a row group is read whole."""
+    return pq.ParquetFile(
+        _source(file.path),
+        metadata=_footer(file),
+        buffer_size=BATCH_BYTES if buffered else 0,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+def _int96_columns(about: pq.FileMetaData) -> list[str]:
+    return [column.path for column in about.schema if column.physical_type == "INT96"]
+
+
+@lru_cache(maxsize=8)
+def _int96_unit(file: DataFile) -> str:
+    """Spark's timestamps reach the year 9999, and nanoseconds wrap around in 2262."""
+    coarse, fine = _open(file, "us"), _open(file)
+    names = top_level(fine.schema_arrow, _int96_columns(fine.metadata))
+    wanted = pa.schema(map(fine.schema_arrow.field, names))
+    try:
+        for table in coarse.iter_batches(columns=names, use_threads=False):
+            table.cast(wanted)
+    except pa.ArrowInvalid:
+        return "us"
+    return "ns"
+
+
+def _row_groups(piece: Piece) -> list[pq.RowGroupMetaData]:
+    footer = _footer(piece.file) or _open(piece.file).metadata
+    return [footer.row_group(index) for index in range(*piece.groups)]
+
+
+def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: str = "ns") -> Iterator[pa.RecordBatch]:
+    groups, about = range(*piece.groups), _row_groups(piece)
+    # A buffer costs a copy. It pays only where a row group is large, or where just its first rows are wanted.
+    is_small = max(group.total_byte_size for group in about) <= _ROW_GROUP_BYTES
+    reader = _open(piece.file, unit, buffered=not is_small or most_rows < BATCH_ROWS)
+    names = None if columns is None else top_level(reader.schema_arrow, columns)
+    if any(group.total_byte_size > max(group.num_rows, 1) * MAX_ROW_BYTES for group in about):
+        raise FileFault(ROW_TOO_LARGE)
+    expected, size = sum(group.num_rows for group in about), sum(group.total_byte_size for group in about)
+    step = max(1, min(most_rows, expected * BATCH_BYTES // max(size, 1)))
+    # Arrow cannot join nested dictionary columns across row groups.
+    together = not holds_dictionary(reader.schema_arrow)
+    for chosen in [list(groups)] if together else [[index] for index in groups]:
+        for table in reader.iter_batches(step, chosen, names, use_threads=False):
+            expected -= table.num_rows
+            yield table
+    if expected:
+        raise corrupt("Parquet", f"{expected:,} rows that its footer lists are missing")
+
+
+def _rest(key: object, piece: Piece, cursor: _Cursor) -> None:
+    if piece.file.stamp:
+        rest_cursor(key, cursor)
+
+
+class Parquet(Format):
+    name = "parquet"
+    endings = (".parquet", ".pq")
+    signatures = (b"PAR1",)
+    is_arrow = True
+    written_variant = "snappy"
+    loads_when_empty = True
+    loads_by_first_file = True
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        return file._replace(dialect=file.dialect._replace(variant="snappy"))
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        with _faults():
+            about = _open(file).metadata
+            groups = [about.row_group(index) for index in range(about.num_row_groups)]
+            if groups and groups[0].num_columns:
+                codec = groups[0].column(groups[0].num_columns - 1).compression
+                stamps = "INT96" if _int96_columns(about) else ""
+                file = file._replace(dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
+            # Repeated text is stored once, so the size on disk can say little about the work.
+            sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
+        # A row group is read from its top, so each piece of one would fetch it again.
+        return group_pieces(file, sizes, piece_bytes, whole_groups=storage.is_remote(file.path))
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        key = (piece.file, piece.groups, columns and tuple(columns))
+        cursor: _Cursor | None = take_cursor(key)
+        with _faults():
+            if cursor is None or cursor.row > piece.start:
+                unit = _int96_unit(piece.file) if columns is None and piece.file.dialect.dtype == "INT96" else "ns"
+                cursor = _Cursor(0, _tables(piece, columns, BATCH_ROWS, unit))
+            for table in cursor.tables:
+                first, stop = cursor.row, cursor.row + table.num_rows
+                cursor.row = stop
+                if stop > piece.stop:
+                    cursor = _Cursor(piece.stop, chain([table.slice(piece.stop - first)], cursor.tables))
+                if stop > piece.start:
+                    start = max(first, piece.start)
+                    try:
+                        yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
+                    except GeneratorExit:  # The reader has found the rows that it wanted.
+                        _rest(key, piece, cursor)
+                        raise
+                if stop > piece.stop:
+                    _rest(key, piece, cursor)
+                    return
+
+    def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
+        with _faults():
+            ends = list(accumulate(group.num_rows for group in _row_groups(piece)))
+        passed = bisect_right(ends, piece.start + row)
+        if not passed or ends[passed - 1] <= piece.start:
+            return piece, 0
+        start, (first, stop) = ends[passed - 1], piece.groups
+        return piece._replace(start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
+
+    def sample(self, piece: Piece) -> Batch | None:
+        with _faults():
+            return next((ArrowBatch(table) for table in _tables(piece, None, 64)), None)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        first = next(batches)
+        with storage.open_write(target) as stream:
+            codec, int96 = file.dialect.variant or "snappy", file.dialect.dtype == "INT96"
+            with pq.ParquetWriter(
+                KeptOpen(stream), first.schema, compression=codec, use_deprecated_int96_timestamps=int96
+            ) as writer:
+                group, size = [], 0
+                for batch in chain([first], batches):
+                    if batch.num_rows:
+                        group.append(batch)
+                    if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES and group:
+                        writer.write_table(pa.Table.from_batches(group))
+                        group, size = [], 0
+                if group:
+                    writer.write_table(pa.Table.from_batches(group))
+        return [target]
+
+    def describe(self, file: DataFile) -> str:
+        return "Parquet"

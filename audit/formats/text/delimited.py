@@ -1,0 +1,255 @@
+"""CSV and TSV. Every cell is text: `null` is a word, and `007` keeps its zeros."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.errors import AuditError, FileFault
+from audit.core.quoting import counted
+from audit.core.records import Row
+from audit.formats import streams
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batch,
+    DataFile,
+    Dialect,
+    Format,
+    Piece,
+    RawBatch,
+    ReadOptions,
+)
+from audit.formats.text.delimited_records import Record, RecordReader, Records, record_pieces, records_in
+
+_DELIMITERS = ",\t;|"
+_MOST_TITLE_ROWS = 10
+_LONE_HEADERS = frozenset({"text", "sentence", "content", "prompt"})
+# What pandas, and so load_dataset, reads as a missing value.
+_NULL_WORDS = frozenset({"null", "NULL", "N/A", "n/a", "NA", "#N/A", "None", "NaN", "nan", "<NA>"})
+_LONGEST_NULL_WORD = max(map(len, _NULL_WORDS))
+_PADDED_NUMBER = re.compile(r"0\d+")
+
+
+def _never_quotes(lines: list[bytes], newline: bytes, width: int) -> bool:
+    """Whether a TSV file has quote marks that open no cell, and no cell that needed its quotes."""
+    records = list(records_in(lines, "\t", newline, width))
+    escapes = (re.search(b'[\n\r].|""', r.raw) or r.raw.count(b"\t") >= len(r.cells) for r in records if not r.bare)
+    return any(record.bare for record in records) and not any(escapes)
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _title_rows(records: list[Record]) -> int:
+    """How many records stand above the first that is as wide as the table."""
+    if records[0].raw.strip().lower().decode("latin-1") in _LONE_HEADERS:
+        return 0
+    usual = Counter(len(record.cells) for record in records).most_common(1)[0][0]
+    widest = max(_filled_width(record.cells) for record in records)
+    for index, record in enumerate(records[:_MOST_TITLE_ROWS]):
+        filled = _filled_width(record.cells)
+        if filled > 1 and (len(record.cells) >= usual or filled >= widest) and not record.raw.startswith(b"# "):
+            return index
+    return 0
+
+
+def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, Record | None]:
+    """The header under this delimiter, and the share of the rows below it that have as many cells."""
+    records = [r for r in islice(records_in(lines, delimiter, newline), 200) if _filled_width(r.cells)]
+    if not records:
+        return 0.0, None
+    index = _title_rows(records)
+    header, body = records[index], records[index + 1 :]
+    width = _filled_width(header.cells)
+    fitting = sum(_filled_width(record.cells) <= len(header.cells) and len(record.cells) >= width for record in body)
+    share = fitting / len(body) if body else 1.0
+    if width < 2 or (index and (share < 0.8 or not body or max(map(len, header.cells)) > 80)):
+        return 0.0, records[0]
+    # A header on the first line beats one that needs a title above it.
+    return 1 + share - 0.5 * bool(index), header
+
+
+class _DelimitedBatch(RawBatch):
+    risky_starts = "=+-@"  # A spreadsheet runs such a cell as a formula.
+
+    def __init__(self, records: Records, dialect: Dialect, lines_read: int) -> None:
+        super().__init__(records.raws, dialect)
+        self._records, self.lines_read = records, lines_read
+        self.lines = np.array(records.lines, np.int64)
+        self._columns = dict(zip(dialect.header, records.columns, strict=True))
+        del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
+        for row, record in records.irregular.items():
+            for name, cell in self._parse(row, record).items():
+                self._columns[name][row] = cell
+        bare = self.raws if dialect.variant == "bare" else [own.raw for own in records.irregular.values() if own.bare]
+        if b'"' in b"".join(bare):
+            self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
+        for name, column in self._columns.items():
+            cells = list(filter(None, column))
+            # Hashing long cells is slow. A batch that is full of rows has few.
+            short = cells if self.size == BATCH_ROWS else [cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD]
+            if words := sorted(_NULL_WORDS.intersection(short)):
+                self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
+            if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
+                self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
+
+    @cached_property
+    def parsed(self) -> list[Row]:  # type: ignore[override]
+        rows: list[Row] = [{} for _ in range(self.size)]
+        for name, column in self._columns.items():
+            for row, cell in zip(rows, column, strict=True):
+                if cell is not None:
+                    row[name] = cell
+        return rows
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        cells = self._columns.get(column) or [None] * self.size
+        return list(cells) if rows is None else [cells[row] for row in rows]
+
+    def column_names(self) -> list[str]:
+        return [name for name, cells in self._columns.items() if any(cell is not None for cell in cells)]
+
+    def _parse(self, row: int, record: Record) -> Row:
+        header, cells = self.dialect.header, record.cells
+        if record.fault:
+            self.faults[row] = record.fault
+        elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
+            self.faults[row] = f"the row has {counted(len(cells), 'cell')} and the header has {len(header)}"
+        elif not record.raw.isascii() and streams.decode(self, row, record.raw) is not None:
+            cells = [cell.encode("latin-1").decode(self.encoding_of(row)) for cell in cells]
+        return {} if row in self.faults else dict(zip(header, cells, strict=False))
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        raw, delimiter = self.raws[row], self.dialect.delimiter.encode()
+        irregular = self._records.irregular.get(row)
+        is_bare = irregular.bare if irregular else self.dialect.variant == "bare"
+        body = raw.removesuffix(b"\r")
+        stored, position = [], 0
+        for cell in irregular.cells if irregular else self.parsed[row].values():
+            quoted = not is_bare and body.startswith(b'"', position)
+            size = len(cell.encode("latin-1" if irregular else "utf-8")) + (cell.count('"') + 2 if quoted else 0)
+            stored.append(body[position : position + size])
+            position += size + 1
+        results = []
+        for patch in patches:
+            cells = list(stored)
+            for column, value in patch.items():
+                index = self.dialect.header.index(column)
+                data = str(value).encode(self.encoding_of(row))
+                # Inside a cell that has none around it, a quote mark is text to every reader.
+                needs_quotes = data.strip()[:1] in b'"' or any(mark in data for mark in (delimiter, b"\n", b"\r"))
+                if not is_bare and (needs_quotes or stored[index].startswith(b'"')):
+                    data = b'"' + data.replace(b'"', b'""') + b'"'
+                cells[index] = data
+            results.append(delimiter.join(cells) + raw[len(body) :])
+        return results
+
+
+class Delimited(Format):
+    usual_delimiter: str
+    holds_lists = False
+    holds_only_text = True
+    loads_by_first_file = True
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        file, head = streams.sniff(file, options)
+        newline = file.dialect.newline
+        lines = head.split(newline)
+        usual = self.usual_delimiter
+        candidates = usual + _DELIMITERS.replace(usual, "")
+        if declared := re.fullmatch(rb"sep=([\t -~])\r?", lines[0]):
+            candidates, lines[0] = declared[1].decode(), b""
+        candidates = _named_delimiter(options.delimiter) if options.delimiter else candidates
+        found = {delimiter: _find_header(lines, delimiter, newline) for delimiter in candidates}
+        delimiter = max(found, key=lambda candidate: found[candidate][0])
+        header = found[delimiter][1]
+        if header is None:
+            return file
+        if header.fault:
+            raise FileFault(f"has no readable header: on line {header.line}, {header.fault}. Mend that line.")
+
+        above = head.split(newline)[: header.line - 1]
+        notes = list(file.loader_notes)
+        if delimiter != usual:
+            notes.append(f"its cells are separated by {delimiter!r}: pass load_dataset sep={delimiter!r}")
+        if any(line.strip() for line in above):
+            notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
+        prefix = newline.join([*above, header.raw, b""])
+        dialect = file.dialect._replace(delimiter=delimiter, header=_names(header.cells), prefix=prefix)
+        whole_lines = lines[header.line - 1 : -1 if len(head) > BATCH_BYTES // 2 else None]
+        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, newline, len(dialect.header)):
+            dialect = dialect._replace(variant="bare")
+        return file._replace(dialect=dialect, loader_notes=tuple(notes))
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        is_large = file.size > piece_bytes or file.dialect.compression
+        if is_large and streams.is_worth_splitting(file):
+            return record_pieces(file, piece_bytes)
+        return [streams.whole_piece(file)]
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        dialect = piece.file.dialect
+        above = 0 if piece.start else dialect.prefix.count(dialect.newline)
+        reader = RecordReader((block for _, block in streams.line_blocks(piece)), dialect, above)
+        yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
+        while reader.has_more():
+            yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        streams.write_lines(file.dialect, batches, target)
+        return [target]
+
+    def conversion_note(self, file: DataFile) -> str:
+        return "CSV cells are text, so every converted column is text, numbers too."
+
+    def header_hint(self, file: DataFile) -> str:
+        line = file.dialect.prefix.count(file.dialect.newline)
+        return f"Line {line} was read as the header. If it is a title, remove it."
+
+    def describe(self, file: DataFile) -> str:
+        return f"{self.name.upper()}, separated by {file.dialect.delimiter!r}"
+
+
+class Csv(Delimited):
+    name = "csv"
+    endings = (".csv",)
+    usual_delimiter = ","
+
+
+class Tsv(Delimited):
+    name = "tsv"
+    endings = (".tsv",)
+    usual_delimiter = "\t"
+
+
+def _named_delimiter(given: str) -> str:
+    delimiter = given.replace("\\t", "\t")
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise AuditError(f"--delimiter takes one ASCII character, not {given!r}.")
+    return delimiter
+
+
+def _names(cells: list[str]) -> tuple[str, ...]:
+    """Unnamed and repeated columns get the names that pandas gives them."""
+    names: list[str] = []
+    for index, cell in enumerate(cells[: _filled_width(cells)]):
+        raw = cell.encode("latin-1")
+        try:
+            name = raw.decode()
+        except UnicodeDecodeError:
+            name = raw.decode("cp1252", "replace")
+        name = base = name or f"Unnamed: {index}"
+        repeats = 0
+        while name in names:
+            name = f"{base}.{(repeats := repeats + 1)}"
+        names.append(name)
+    return tuple(names)

@@ -1,0 +1,247 @@
+"""JSON that is not one row a line: an array, an array under a key, or a run of indented objects."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.errors import AuditError, FileFault
+from audit.formats import streams
+from audit.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batch,
+    DataFile,
+    Format,
+    Piece,
+    ReadOptions,
+)
+from audit.formats.text.json_rows import JsonBatch, date_notes
+from audit.formats.text.json_scanner import Scanner
+
+# An object with one of these keys is itself a row, whatever arrays it holds.
+_ROW_KEYS = frozenset(
+    {"messages", "conversations", "conversation", "prompt", "completion", "chosen", "text", "input_ids", "tools"}
+)
+_FIRST_LINE_BYTES = 64 << 20
+
+
+def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
+    lines = [line.rstrip() for line in head.splitlines() if line.strip()][:20]
+    if not lines:
+        return True
+    opening = lines[0].lstrip()[:1]
+    if opening == b"[":
+        return lines[0].endswith(b"]") and len(lines) > 1
+    if opening == b"{":
+        return not options.field and _objects_are_lines(file, head, lines)
+    if file.format == "json" and not any(map(_is_whole_object, lines)):
+        start = lines[0][:40].decode(errors="replace")
+        raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
+    return True
+
+
+def _is_whole_object(line: bytes) -> bool:
+    return line.startswith(b"{") and line.endswith(b"}")
+
+
+def _objects_are_lines(file: DataFile, head: bytes, lines: list[bytes]) -> bool:
+    indented = lines[0].strip() == b"{" or lines[0].endswith(b"[")
+    if not indented and (file.format == "jsonl" or (len(lines) > 1 and any(map(_is_whole_object, lines)))):
+        return True
+    return len(lines) == 1 and len(head) >= BATCH_BYTES - 4 and _has_second_line(file)
+
+
+def _as_document(file: DataFile, field: str | None) -> DataFile:
+    """The file with the place of its rows."""
+    scanner = Scanner(file)
+    scanner.passed = []
+    is_array = scanner.peek() == b"["
+    key = None if is_array else _find_rows(scanner, field)
+    if not is_array and key is None:
+        if field:
+            raise AuditError(f"{file.name} has no array under the key {field}. Correct --field.")
+        variant = "objects" if _holds_several_values(file) else "object"
+        return file._replace(dialect=file.dialect._replace(variant=variant, is_one_object=variant == "object"))
+    scanner.expect(b"[")
+    scanner.peek()
+    variant = "array" if is_array else "field" if field else "key"
+    dialect = file.dialect._replace(variant=variant, prefix=b"".join(scanner.passed), header=(key or "",))
+    notes = () if is_array else (f"its rows lie under a key: pass load_dataset field={key!r}",)
+    return file._replace(dialect=dialect, loader_notes=file.loader_notes + notes)
+
+
+def _has_second_line(file: DataFile) -> bool:
+    for count, block in enumerate(streams.read_blocks(file)):
+        if b"\n{" in block:
+            return True
+        if count * BATCH_BYTES > _FIRST_LINE_BYTES:
+            break
+    return False
+
+
+def _holds_several_values(file: DataFile) -> bool:
+    scanner = Scanner(file)
+    scanner.value()
+    return bool(scanner.peek())
+
+
+def _find_rows(scanner: Scanner, wanted: str | None) -> str | None:
+    scanner.expect(b"{")
+    while scanner.peek() == b'"':
+        key = scanner.key()
+        if wanted is None and key in _ROW_KEYS:
+            return None
+        if scanner.peek() == b"[" and (key == wanted if wanted else key == "data" or scanner.opens_rows()):
+            return key
+        scanner.value()
+        scanner.accept(b",")
+    return None
+
+
+class _Rows(NamedTuple):
+    offset: int  # of the first
+    lines: list[int]
+    raws: list[bytes]
+
+
+def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows, None, bytes]:
+    """Yields the piece's rows, or if it skims about one a block. Returns all that follows the file's last row."""
+    file, variant = piece.file, piece.file.dialect.variant
+    scanner = Scanner(file, piece.start, piece.stop, piece.position or 1)
+    if variant in ("object", "objects"):
+        while scanner.peek():
+            yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
+        return b"\n"
+    if not piece.start:
+        if variant != "array":
+            _find_rows(scanner, file.dialect.header[0])
+        scanner.expect(b"[")
+    while scanner.peek() != b"]":
+        if scanner.offset >= piece.stop:
+            return b""
+        if skims:
+            scanner.skip_rows()
+        else:
+            yield _Rows(scanner.offset, *scanner.whole_rows())
+        yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
+        _pass_comma(scanner, notes)
+    scanner.passed = [part for part in scanner.passed or () if part != b","]
+    scanner.expect(b"]")
+    if variant != "array":
+        _pass_other_keys(scanner, file)
+    if scanner.peek():
+        raise scanner.fault("more follows the end of the document")
+    return b"".join(scanner.passed)
+
+
+def _pass_comma(scanner: Scanner, notes: set[str]) -> None:
+    """After the last row, the scanner goes on collecting what it passes."""
+    scanner.passed = []
+    if scanner.accept(b","):
+        if scanner.peek() == b"]":
+            notes.add("a comma follows its last row, which load_dataset refuses")
+    elif scanner.peek() != b"]":
+        raise scanner.fault("expected a comma or ] after a row")
+    if scanner.peek() != b"]":
+        scanner.passed = None
+
+
+def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
+    while scanner.accept(b","):
+        key = scanner.key()
+        if file.dialect.variant == "key" and scanner.opens_rows():
+            raise AuditError(
+                f"{file.name} has rows under both {file.dialect.header[0]} and {key}. Choose with --field."
+            )
+        scanner.value()
+    scanner.expect(b"}")
+
+
+class JsonDocument(Format):
+    name = "json"
+    endings = (".json",)
+    signatures = (b"{", b"[")
+    loads_by_first_file = True
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        file, head = streams.sniff(file, options)
+        if _is_json_lines(file, head, options):
+            return file._replace(format="jsonl")
+        return _as_document(file._replace(format=self.name), options.field)
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        """A piece starts at a row, and its `position` is that row's line."""
+        lines, size = {0: 1}, 0
+        is_large = file.size > piece_bytes or file.dialect.compression
+        if is_large and file.dialect.prefix and streams.is_worth_splitting(file):
+            with suppress(FileFault):  # The last piece will come to it, too.
+                for rows in _walk(streams.whole_piece(file), set(), skims=True):
+                    if rows.raws and (size := rows.offset) >= len(lines) * piece_bytes:
+                        lines[rows.offset] = rows.lines[0]
+        return [piece._replace(position=lines[piece.start]) for piece in streams.pieces_from(file, list(lines), size)]
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        notes: set[str] = set()
+        lines: list[int] = []
+        raws: list[bytes] = []
+
+        def finish() -> Iterator[Batch]:
+            for first in range(0, max(len(raws), 1), BATCH_ROWS):
+                batch = JsonBatch(raws[first : first + BATCH_ROWS], piece.file.dialect, bare_strings=True)
+                batch.lines = np.array(lines[first : first + BATCH_ROWS], np.int64)
+                batch.loader_notes |= notes
+                yield batch
+
+        size = 0
+        try:
+            for rows in _walk(piece, notes):
+                lines += rows.lines
+                raws += rows.raws
+                if (size := size + sum(map(len, rows.raws))) >= BATCH_BYTES // 2 or len(raws) >= BATCH_ROWS:
+                    yield from finish()
+                    lines, raws, size = [], [], 0
+        except FileFault:
+            yield from finish()
+            raise
+        yield from finish()
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        prefix = file.dialect.prefix
+        separator = b"," + (prefix[len(prefix.rstrip()) :] or b" ") if prefix else b"\n"
+
+        def blocks() -> Iterator[bytes]:
+            yield prefix
+            for count, raws in enumerate(streams.raws_of(batches)):
+                yield separator.join([b"", *raws] if count else raws)
+            yield _suffix(file)
+
+        streams.write_blocks(file.dialect, blocks(), target)
+        return [target]
+
+    def loader_notes(self, sample: Batch) -> list[str]:
+        return date_notes(sample)
+
+    def conversion_note(self, file: DataFile) -> str | None:
+        if file.dialect.variant not in ("key", "field"):
+            return None
+        return "Only the rows under one key of the JSON were converted; its other keys are not in the output."
+
+    def describe(self, file: DataFile) -> str:
+        key = file.dialect.header[0] if file.dialect.header else ""
+        return f"JSON, rows under the key {key}" if key else "JSON"
+
+
+def _suffix(file: DataFile) -> bytes:
+    if file.dialect.variant == "array":
+        return b"\n]\n" if b"\n" in file.dialect.prefix else b"]\n"
+    rows = _walk(streams.whole_piece(file), set())
+    try:
+        while True:
+            next(rows)
+    except StopIteration as end:
+        return bytes(end.value)

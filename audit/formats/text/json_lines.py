@@ -1,0 +1,70 @@
+"""JSON Lines."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from audit.formats import streams
+from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions
+from audit.formats.text.json_document import JsonDocument
+from audit.formats.text.json_rows import JsonBatch, date_notes
+
+_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a file's columns from this much of it.
+_LOADER_LINE_BYTES = 1_000_000
+_LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails with pyarrow 27: store it as Parquet"
+
+
+def _early_lines(position: int, lines: list[bytes]) -> int:
+    """How many of the lines at `position` start within the part that load_dataset takes its columns from."""
+    room = _LOADER_SAMPLE_BYTES - position
+    if room < 0:
+        return 0
+    if room > sum(map(len, lines)) + len(lines):
+        return len(lines)
+    return bisect_right(list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0)), room)
+
+
+class JsonLines(Format):
+    name = "jsonl"
+    endings: tuple[str, ...] = (".jsonl", ".ndjson", ".jsonlines", ".jl")
+    loader: str | None = "json"
+    loads_when_empty = True
+    loads_by_first_file = True
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        return JsonDocument().probe(file, options)
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return streams.line_pieces(file, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        lines_read = 0
+        for position, lines in streams.placed_lines(piece):
+            numbers = np.arange(lines_read + 1, lines_read + len(lines) + 1)
+            lines_read += len(lines)
+            first_late = lines_read - len(lines) + 1 + _early_lines(position, lines)
+            if not all(lines) or any(map(bytes.isspace, lines)):
+                filled = [index for index, line in enumerate(lines) if line.strip()]
+                lines, numbers = [lines[index] for index in filled], numbers[filled]
+            batch = JsonBatch(lines, piece.file.dialect)
+            batch.lines, batch.lines_read = numbers, lines_read
+            if self.loader and first_late <= lines_read:
+                batch.early_rows = int(np.searchsorted(numbers, first_late))
+            if self.loader and max(map(len, lines), default=0) > _LOADER_LINE_BYTES:
+                batch.loader_notes.add(_LONG_LINE_NOTE)
+            yield batch
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        streams.write_lines(file.dialect, batches, target)
+        return [target]
+
+    def loader_notes(self, sample: Batch) -> list[str]:
+        return date_notes(sample)
+
+    def describe(self, file: DataFile) -> str:
+        return "JSON Lines"

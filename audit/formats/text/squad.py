@@ -1,0 +1,132 @@
+"""SQuAD's nested JSON: articles hold paragraphs, which hold questions. Each question is a row."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.records import Row
+from audit.formats import streams
+from audit.formats.base import Batch, DataFile, Dialect, Format, Piece, RawBatch, ReadOptions, patched, raw_batch
+from audit.formats.text.json_document import JsonDocument
+from audit.formats.text.json_rows import dump
+
+_PARAGRAPHS = re.compile(rb'"paragraphs"\s*:\s*\[\s*\{')
+_QUESTIONS = re.compile(rb'"qas"\s*:\s*\[')
+
+
+class _Question(NamedTuple):
+    """One row, with all that is needed to put it back in its place."""
+
+    article_number: list[int]
+    article: Any  # without its paragraphs; or whole, where it is not laid out as it should be
+    paragraph_number: int | None = None
+    paragraph: Row | None = None  # without its questions
+    question: Row | None = None
+
+
+def _is_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _questions(number: list[int], article: Row) -> Iterator[_Question]:
+    paragraphs = article.get("paragraphs")
+    if not (_is_objects(paragraphs) and all(_is_objects(own.get("qas")) for own in article["paragraphs"])):
+        yield _Question(number, article)
+        return
+    for at, paragraph in enumerate(article["paragraphs"]):
+        for question in paragraph["qas"]:
+            yield _Question(number, article | {"paragraphs": None}, at, paragraph | {"qas": None}, question)
+
+
+class _Questions(RawBatch):
+    def __init__(self, questions: list[_Question], dialect: Dialect) -> None:
+        super().__init__(list(map(dump, questions)), dialect)
+        self._questions = questions
+        for row, own in enumerate(questions):
+            if own.paragraph is None or own.question is None:
+                self.faults[row] = "the article is not a list of `paragraphs`, each with a list of `qas`"
+                self.parsed.append({})
+            else:
+                fields = chain(own.article.items(), own.paragraph.items(), own.question.items())
+                self.parsed.append({key: value for key, value in fields if key not in ("paragraphs", "qas")})
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        own = self._questions[row]
+        paragraph, question = own.paragraph or {}, own.question or {}
+        raws = []
+        for patch in patches:
+            inner = {key: value for key, value in patch.items() if key in question or key not in paragraph}
+            outer = {key: value for key, value in patch.items() if key not in inner}
+            raws.append(dump(own._replace(paragraph=paragraph | outer, question=patched(question, inner))))
+        return raws
+
+
+def _article(questions: list[_Question]) -> bytes:
+    """Questions whose contexts were cut alike still share a paragraph."""
+    first = questions[0]
+    if first.paragraph is None:
+        return str(first.article).encode("latin-1") if isinstance(first.article, str) else dump(first.article)
+    paragraphs: dict[str, Row] = {}
+    for own in questions:
+        key = json.dumps([own.paragraph_number, own.paragraph])
+        paragraphs.setdefault(key, (own.paragraph or {}) | {"qas": []})["qas"].append(own.question)
+    return dump(first.article | {"paragraphs": list(paragraphs.values())})
+
+
+class Squad(Format):
+    name = "squad"
+    hides_in = ("json",)
+    loader = "json"
+    holds_lists = False
+    _document = JsonDocument()
+
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        _, head = streams.sniff(file, options)
+        if not (_PARAGRAPHS.search(head) and _QUESTIONS.search(head)):
+            return False
+        document = self._document.probe(file, options)
+        return document.format == self._document.name and bool(document.dialect.prefix)
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        return self._document.probe(file, options)._replace(format=self.name, loader_notes=file.loader_notes)
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return self._document.split(file, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        articles = 0
+        for batch in self._document.read(piece, None):
+            assert isinstance(batch, RawBatch) and batch.lines is not None
+            questions: list[_Question] = []
+            lines: list[int] = []
+            for row, article in enumerate(batch.records()):
+                number = [piece.start, articles + row]
+                # An article that is not JSON keeps its bytes.
+                is_broken = row in batch.faults
+                own = (
+                    [_Question(number, batch.raws[row].decode("latin-1"))] if is_broken else _questions(number, article)
+                )
+                questions += own
+                lines += [batch.lines[row]] * (len(questions) - len(lines))
+            articles += batch.size
+            flat = _Questions(questions, piece.file.dialect)
+            flat.lines = np.array(lines, np.int64)
+            yield flat
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        questions = (_Question(*json.loads(raw)) for raws in streams.raws_of(batches) for raw in raws)
+        articles = (_article(list(own)) for _, own in groupby(questions, lambda question: question.article_number))
+        return self._document.write(file, (raw_batch([article]) for article in articles), target)
+
+    def conversion_note(self, file: DataFile) -> str | None:
+        return "Each question became a row, with its paragraph's context and its article's title."
+
+    def describe(self, file: DataFile) -> str:
+        return "SQuAD's nested JSON, one question an example"

@@ -1,0 +1,38 @@
+"""Chooses where a plan's tasks run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias
+
+from audit.plan.context import WorkerContext
+from audit.plan.plan import Plan
+from audit.runtime.executor import Executor
+from audit.runtime.local import available_cpus, local_executor
+
+PieceExecutor: TypeAlias = Executor[WorkerContext]
+
+_SMALLEST_FOR_A_POOL = 1 << 19  # bytes
+
+
+@contextmanager
+def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
+    with _chosen(plan) as executor:
+        try:
+            yield executor
+        finally:
+            plan.context.trainer.stop()  # Threads that wait for it must end before the executor can.
+
+
+def _chosen(plan: Plan) -> AbstractContextManager[PieceExecutor]:
+    settings = plan.settings
+    if settings.ray:
+        from audit.runtime.cluster import ray_executor
+
+        return ray_executor(settings.ray, plan.context, settings.workers)
+    plan.compile()
+    cpus = settings.workers or available_cpus()
+    is_worth_a_pool = plan.size >= _SMALLEST_FOR_A_POOL or settings.workers
+    workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
+    return local_executor(plan.context, max(workers, 1), cpus, plan.context.trainer.survives_fork)

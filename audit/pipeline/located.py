@@ -1,0 +1,77 @@
+"""A measured piece with its place in the dataset, and its saved measurements as the rules see them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from audit.core.arrays import Ints, sparse_string_array
+from audit.core.measurements import Columns
+from audit.pipeline.measure import saved_in_a_bundle, saved_measurements
+from audit.plan.context import PlannedPiece
+from audit.rules.base import DATASET_RULES
+
+
+class Matches(NamedTuple):
+    """What the rules about the whole dataset found in a piece: each a row, and the other row that it names."""
+
+    rows: Ints  # within the piece
+    rules: Ints  # places in DATASET_RULES
+    other_files: Ints  # places in `file_names`
+    other_rows: Ints
+    file_names: list[str]
+
+
+class LocatedPiece(NamedTuple):
+    planned: PlannedPiece
+    saved: str  # the path of its saved measurements
+    rows: int
+    first_row: int
+    first_line: int
+    matches: Matches | None = None
+    offset: int | None = None  # of its first row, where `saved` holds a bundle
+
+    @property
+    def read_from_the_top(self) -> object:
+        return self.planned.piece.read_from_the_top
+
+    def measurements(self) -> Iterator[tuple[Columns, pa.Array]]:
+        """The saved columns and details, a table at a time, with a column for each rule that has matches."""
+        first = 0
+        for columns, details in self._saved():
+            if self.matches:
+                details = _add_matches(self.matches, first, columns, details)
+            first += len(details)
+            yield columns, details
+
+    def _saved(self) -> Iterable[tuple[Columns, pa.Array]]:
+        if self.offset is None:
+            return saved_measurements(self.saved)
+        return [saved_in_a_bundle(self.saved, self.offset, self.rows)]
+
+
+def as_saved(pieces: Iterable[LocatedPiece]) -> list[LocatedPiece]:
+    """The same rows with each bundle as one piece, for reading measurements alone."""
+    groups = (list(own) for _, own in groupby(pieces, attrgetter("saved")))
+    return [own[0]._replace(rows=sum(piece.rows for piece in own), matches=None, offset=None) for own in groups]
+
+
+def _add_matches(matches: Matches, first: int, columns: Columns, details: pa.Array) -> pa.Array:
+    size = len(details)
+    inside = (matches.rows >= first) & (matches.rows < first + size)
+    said = {row: text for row, text in enumerate(details.to_pylist()) if text} if details.null_count < size else {}
+    for number, rule in enumerate(DATASET_RULES):
+        own = inside & (matches.rules == number)
+        rows = matches.rows[own] - first
+        columns[rule.name] = np.zeros(size, np.int64)
+        columns[rule.name][rows] = 1
+        others = zip(matches.other_files[own].tolist(), matches.other_rows[own].tolist(), strict=True)
+        for row, (file, other) in zip(rows.tolist(), others, strict=True):
+            words = f"{rule.relation} {matches.file_names[file]}:{other}"
+            said[row] = f"{said[row]}; {words}" if row in said else words
+    return sparse_string_array(said, size)

@@ -1,0 +1,98 @@
+"""The parts that a scan's report and a fix's manifest have in common."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.core.records import FileNote
+from audit.core.settings import ambient, as_json, default_out
+from audit.core.version import __version__
+from audit.plan.plan import Plan
+from audit.report.schema.common import FileReason, Finding, Limits, Provenance, ShapeInUse
+from audit.report.schema.scan import Silenced
+from audit.rules.base import SetupFacts
+from audit.rules.registry import SETUP_RULES
+from audit.shapes.registry import shape_of
+from audit.tokenizing import compiled
+
+
+def setup_findings(setup: SetupFacts) -> list[Finding]:
+    problems = ((rule, rule.check(setup)) for rule in SETUP_RULES if rule.name not in setup.bounds.ignored_rules)
+    return [
+        {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
+        for rule, found in problems
+        if found
+    ]
+
+
+def file_reasons(notes: Iterable[FileNote]) -> list[FileReason]:
+    return [{"file": note.file, "reason": note.reason} for note in notes]
+
+
+def silenced(setup: SetupFacts, rows: Counter[str]) -> list[Silenced]:
+    """Each rule that --ignore names, with what it would have counted. `rows` has that for the rules about rows."""
+    problems = {rule.name: rule.check(setup) for rule in SETUP_RULES if rule.name in setup.bounds.ignored_rules}
+    counts = rows + Counter({name: problem.count for name, problem in problems.items() if problem})
+    return [{"rule": name, "count": counts[name]} for name in setup.bounds.ignored_rules]
+
+
+def limits(plan: Plan) -> Limits:
+    bounds, model = plan.context.bounds, plan.setup.model.limits
+    return {
+        "max_length": bounds.max_length,
+        "hard_limit": bounds.hard_limit,
+        "embedding_rows": bounds.embedding_rows,
+        "max_target_length": bounds.max_target_length,
+        "crash_length": bounds.crash_length,
+        "target_crash_length": bounds.target_crash_length,
+        "trained_length": bounds.trained_length,
+        "num_labels": bounds.num_labels,
+        "assumed": not plan.setup.requested_length and (model.assumed or model.max_length is None),
+        "explanation": plan.explanation,
+    }
+
+
+def shapes(plan: Plan) -> list[ShapeInUse]:
+    return [
+        {
+            "shape": layout.shape,
+            "description": shape_of(layout).description,
+            "columns": {role: layout.spelling(role) for role in layout.columns if not role.startswith("{")},
+            "template": layout.template,
+            "files": files,
+        }
+        for layout, files in plan.files_by_layout
+    ]
+
+
+def provenance(plan: Plan) -> Provenance:
+    tokenizer = plan.context.tokenizer
+    return {
+        "dataset": [] if plan.in_memory else list(plan.paths),
+        "model": {
+            "name": plan.model_name,
+            "type": plan.setup.model.model_type,
+            "stand_in": plan.setup.stand_in,
+            "tokenizer": tokenizer.source if tokenizer else None,
+        },
+        "shapes": shapes(plan),
+        "skipped": file_reasons(plan.source.skipped),
+        "settings": as_json(plan.settings),
+        "ambient_settings": ambient(),
+        "versions": {
+            "audit": __version__,
+            "tokenizers": compiled.VERSION,
+            "pyarrow": pa.__version__,
+            "python": sys.version.split()[0],
+        },
+    }
+
+
+def out_flag(out: str) -> list[str]:
+    short = storage.relative_to_here(out)
+    return [] if short == default_out() else ["--out", short]

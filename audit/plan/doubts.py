@@ -1,0 +1,30 @@
+"""What a run cannot check, and must say so."""
+
+from __future__ import annotations
+
+from audit.core.quoting import listed
+from audit.plan.plan import Plan
+from audit.rules.registry import RULES
+
+UNSEEN = (
+    "A scan cannot see tokens added by the training script, stale trainer caches, collator bugs, fp16 overflow, "
+    "sharded-loading faults or faulty GPU links."
+)
+
+
+def doubts(plan: Plan) -> dict[str, str]:
+    """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
+    bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
+    found = dict(plan.context.trainer.doubts)
+    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for layout in plan.layouts)
+    if bounds.max_length is None and not is_ctc:
+        found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
+    if bounds.embedding_rows is None:
+        found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
+    if tokenizer and tokenizer.known_difference and plan.setup.tokenizes:
+        found["the trainer's exact ids"] = tokenizer.known_difference
+    if errors := [name for name in bounds.ignored_rules if RULES[name].severity == "error"]:
+        found["the silenced errors"] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
+    if plan.setup.model.caveat:
+        found["the model's latest files"] = plan.setup.model.caveat
+    return found

@@ -1,0 +1,89 @@
+"""Gives each file of a dataset its layout, and leaves out the files that turn out not to be data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from audit.core.errors import AuditError
+from audit.core.records import Layout
+from audit.formats.base import DataFile, Dialect
+from audit.formats.discovery.finding import Source
+from audit.formats.discovery.inspection import Inspection
+from audit.formats.registry import format_of
+from audit.shapes.detection.header import NoShape, Request, locate
+from audit.shapes.registry import SHAPES
+from audit.trainers.base import Trainer
+
+# For a dataset in which no row can be read: stored ids need no tokenizer to report that.
+_STORED = next(shape for shape in SHAPES if not shape.tokenizes)
+_NOTHING_READABLE = Layout(_STORED.name, {role.name: role.name for role in _STORED.needs})
+
+
+class LaidOut(NamedTuple):
+    inspection: Inspection
+    layout: Layout
+
+
+def lay_out(inspections: list[Inspection], request: Request, source: Source, trainer: Trainer) -> list[LaidOut]:
+    detector = _Detector(inspections, request, trainer)
+    layouts: dict[str, Layout] = {}
+    strays: dict[str, str] = {}  # lone JSON objects, each with why it is not rows
+    for found in (found for found in inspections if found.columns):
+        file = found.file
+        may_be_stray = file.dialect.is_one_object and file.name not in source.named
+        try:
+            layout = detector.layout(found)
+        except NoShape as error:
+            if not may_be_stray:
+                raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
+            strays[file.name] = str(error)
+            continue
+        if may_be_stray and layout.is_guess and len(inspections) > 1:
+            strays[file.name] = f"{file.name} is one JSON object, not rows."
+        else:
+            layouts[file.name] = _for_dialect(layout, file.dialect)
+    if strays and not layouts:
+        raise AuditError(next(iter(strays.values())))
+    for name in strays:
+        source.skip(name, "one JSON object, not rows", copied=True)
+    # A file with no readable row shows no columns. Its bad rows must still be reported.
+    usual = next(iter(layouts.values()), _NOTHING_READABLE)
+    return [
+        LaidOut(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in strays
+    ]
+
+
+def _for_dialect(layout: Layout, dialect: Dialect) -> Layout:
+    if (dialect.signed_ids, dialect.eos_id, dialect.opening_id) == (False, None, None):
+        return layout
+    return replace(layout, signed_ids=dialect.signed_ids, terminator=dialect.eos_id, opener=dialect.opening_id)
+
+
+class _Detector:
+    """Files may differ in columns: --column speaks for those that have its names, and the rest are detected."""
+
+    def __init__(self, inspections: list[Inspection], request: Request, trainer: Trainer) -> None:
+        self._request, self._trainer = request, trainer
+        self._some_have_names = bool(request.columns) and any(map(self._has_named_columns, inspections))
+        self._known: dict[tuple[object, ...], Layout] = {}
+
+    def _has_named_columns(self, found: Inspection) -> bool:
+        return any(locate(found.columns, name) for name in self._request.columns.values())
+
+    def layout(self, found: Inspection) -> Layout:
+        key = found.likeness()
+        # A config may give two files with the same columns different meanings.
+        if key not in self._known or self._trainer.config:
+            request = self._request
+            if self._some_have_names and not self._has_named_columns(found):
+                request = replace(request, columns={}, shape=None)
+            self._known[key] = self._trainer.layout(found, request)
+        return self._known[key]
+
+
+def _way_out(file: DataFile, error: NoShape, files: int) -> str:
+    if "\n" not in str(error):
+        return " Or leave the file out with --exclude." if files > 1 else ""
+    hint = format_of(file).header_hint(file)
+    return f"\n  {hint}" if hint else ""

@@ -1,1 +1,0 @@
-"""The parts of `audit diagnose`: the tables, the search of a log, what it names, and the ranking."""

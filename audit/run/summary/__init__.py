@@ -1,1 +1,0 @@
-"""Gathers a run's results into report.json and manifest.json."""

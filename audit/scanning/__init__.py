@@ -1,0 +1,1 @@
+"""`audit scan`. The folder cannot be named scan, which is the public function."""

@@ -1,0 +1,1 @@
+"""Gathers a scan's results into report.json."""

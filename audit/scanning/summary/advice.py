@@ -1,0 +1,141 @@
+"""Which repair to choose, and the commands that a report prints. Each runs as printed, whatever is scanned later."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from audit.core import storage
+from audit.core.quoting import counted, share_range, shell_command
+from audit.core.settings import Settings, as_flags
+from audit.pipeline.provenance import out_flag
+from audit.plan.plan import Plan
+from audit.repair.heavy_loss import is_most
+from audit.report.schema.scan import CommandParts, FixStops, Recommendation, ScanFacts
+from audit.runtime.output_folder import MANIFEST, default_output
+from audit.shapes.detection.roles import IMAGES
+from audit.shapes.registry import shape_of
+from audit.tokenizing.tokenizer import PASSED_IN
+
+_PREVIEW = ["--allow-loss", "--dry-run"]
+
+
+def advises_chunks(plan: Plan) -> bool:
+    wordy = (layout for layout in plan.layouts if IMAGES.name not in layout.columns)
+    return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
+
+
+def recommendation(report: ScanFacts, plan: Plan, stops: FixStops) -> Recommendation | None:
+    if not report["examples_with_errors"]:
+        return None
+    if stops["sibling"]:
+        reason = f"{stops['sibling']}, and could not be kept in step. Join the two into one table, and scan that."
+        return {"strategy": "drop", "reason": reason}
+    return _best_strategy(report, plan)
+
+
+def _best_strategy(report: ScanFacts, plan: Plan) -> Recommendation:
+    too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
+    options, tokens = report["strategies"], report["tokens"]
+    if not too_long:
+        return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
+    if obstacle := options["truncate"].get("obstacle"):
+        return {"strategy": "drop", "reason": f"No row can be cut, since {obstacle}."}
+    if advises_chunks(plan):
+        ranges = (options[name]["range"]["tokens"] for name in ("chunk", "truncate", "drop"))
+        kept = (share_range(min(low, tokens), min(high, tokens), tokens) for low, high in ranges)
+        reason = "Chunking keeps {} of the tokens, against {} for truncate and {} for drop.".format(*kept)
+        return {"strategy": "chunk", "reason": reason}
+    if setup := plan.layouts[0].media_setup:
+        if setup.hearing:
+            return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
+        if IMAGES.name in plan.layouts[0].columns:
+            return _truncate_around_images(report)
+    why_not_chunk = shape_of(plan.layouts[0]).why_not_chunk or "this shape cannot be chunked"
+    return _truncate_or_drop(report, too_long[0], why_not_chunk)
+
+
+def _truncate_around_images(report: ScanFacts) -> Recommendation:
+    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
+    remedy = "Images are never cut. To keep a row whose images fill the limit, raise it or lower their resolution."
+    if not saved:
+        return {"strategy": "drop", "reason": remedy}
+    return {"strategy": "truncate", "reason": f"Shortening the text saves {_saved_by_truncating(report)}. {remedy}"}
+
+
+def _saved_by_truncating(report: ScanFacts) -> str:
+    options = report["strategies"]
+    low, high = (kept - options["drop"]["examples"] for kept in options["truncate"]["range"]["examples"])
+    return (f"{low:,} to " if low < high else "") + counted(high, "example")
+
+
+def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
+    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
+    limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
+    remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
+    if not saved:
+        return {"strategy": "drop", "reason": f"These answers {remedy}"}
+    reason = f"Truncating keeps {_saved_by_truncating(report)} more than drop, and {why_not_chunk}."
+    if report["statistics"]["answers"] and too_long > 2 * saved:
+        reason += f" Most of the long examples are still lost: their answers {remedy}"
+    return {"strategy": "truncate", "reason": reason}
+
+
+class Commands:
+    def __init__(self, plan: Plan, out: str) -> None:
+        self._plan, self._out = plan, out_flag(out)
+        # Where the work ran says nothing about its result.
+        self._settings = replace(plan.settings, workers=None, ray=None)
+
+    def _scan_words(self, settings: Settings) -> list[str]:
+        return [*map(storage.relative_to_here, self._plan.paths), *as_flags(settings), *self._out]
+
+    def _fix_words(self, settings: Settings) -> list[str]:
+        output = default_output(self._plan.paths, self._plan.source)
+        was_fixed = not storage.is_remote(output) and storage.exists(storage.join(output, MANIFEST))
+        words = self._scan_words(replace(settings, fail_on="error", batch_size=None))
+        return [*words, "--overwrite"] if was_fixed else words
+
+    def scan(self) -> str | None:
+        return None if self._plan.in_memory else shell_command(["audit", "scan", *self._scan_words(self._settings)])
+
+    def parts(self) -> CommandParts | None:
+        if self._plan.in_memory:
+            return None
+        rest = replace(self._settings, max_length=None, max_target_length=None, batch_size=None)
+        scan, fix = shell_command(self._scan_words(rest)), shell_command(self._fix_words(rest))
+        return {"scan": scan, "fix": fix, "show": shell_command(self._out)}
+
+    def next(self, report: ScanFacts, advice: Recommendation | None, stops: FixStops, has_errors: bool) -> str | None:
+        """Where no repair can help, it is the scan again, for once the cause is mended."""
+        if advice is None:
+            return self.scan() if has_errors else None
+        strategy = advice["strategy"]
+        if self._plan.in_memory:
+            return self._python_call(strategy)
+        if report["unreadable_files"] or stops["sibling"] or _empties_a_split(report, strategy):
+            return self.scan()
+        preview = _PREVIEW if _may_lose_heavily(report, strategy, stops) else []
+        return shell_command(["audit", "fix", "--strategy", strategy, *self._fix_words(self._settings), *preview])
+
+    def _python_call(self, strategy: str) -> str:
+        usual, own = vars(Settings()), vars(replace(self._settings, fail_on="error", batch_size=None))
+        arguments = {"strategy": strategy, "output": "fixed"} | {k: v for k, v in own.items() if v != usual[k]}
+        written = [f"{name}={value!r}" for name, value in arguments.items()]
+        tokenizer = self._plan.context.tokenizer
+        live = ["tokenizer=tokenizer"] if tokenizer and PASSED_IN in tokenizer.source else []
+        return f"audit.fix(dataset, {', '.join([*written, *live])})"
+
+
+def _may_lose_heavily(report: ScanFacts, strategy: str, stops: FixStops) -> bool:
+    """templates/limits.js does the same for a limit that is chosen on the page."""
+    examples, option, needed = report["examples"], report["strategies"][strategy], stops["keeps_every_class_from"]
+    if needed is None or is_most(examples - option["range"]["examples"][0], examples):
+        return True
+    # A class whose rows are all too long is safe only if cutting saves every row.
+    return needed > (report["limits"]["max_length"] or needed) and option["examples"] < examples
+
+
+def _empties_a_split(report: ScanFacts, strategy: str) -> bool:
+    if strategy == "drop":
+        return any(split["with_errors"] == split["examples"] for split in report["statistics"]["splits"])
+    return not report["strategies"][strategy]["rows"]

@@ -1,0 +1,104 @@
+"""What an epoch will cost at the chosen limit and batch size, and which limit to choose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from audit.core.histogram import Histogram
+from audit.core.records import Bounds
+from audit.pipeline.located import LocatedPiece
+from audit.pipeline.measure_all import MeasuredDataset
+from audit.plan.plan import Plan
+from audit.report import statistics
+from audit.report.schema.budget import Budget, RecommendedLimit
+from audit.scanning.summary import batching
+from audit.scanning.summary.tally import Tally
+
+USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
+_TRAINING = "train"
+_PERCENT_TO_HOLD = 99
+_SMALLEST_RECOMMENDED = 16
+
+
+def _costed_split(tally: Tally) -> str | None:
+    """The training split, if there are several and one is so named. None stands for all."""
+    return _TRAINING if _TRAINING in tally.splits and len(tally.splits) > 1 else None
+
+
+def costed_pieces(dataset: MeasuredDataset, tally: Tally) -> list[LocatedPiece]:
+    split = _costed_split(tally)
+    return [piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)]
+
+
+def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[int]]) -> Budget | None:
+    """`runs` holds the lengths of neighbouring rows in the costed pieces."""
+    split = _costed_split(tally)
+    histograms = (tally.splits[split] if split else tally.total).histograms
+    lengths, targets = histograms["length"], histograms["target_length"]
+    bounds, settings = plan.context.bounds, plan.settings
+    if not lengths.total:
+        return None
+    limit = bounds.max_length or int(lengths.arrays()[0][-1])
+    batch_size = _batch_size(plan)
+    cut_at = None if bounds.packed else limit
+    fed = _tokens_within(lengths, cut_at)
+    packed = math.ceil(fed / limit) if bounds.packed else batching.packed_sequences(runs, lengths.count, fed, limit)
+    starts, stops = _sum_for(dataset.run_starts, split), _sum_for(dataset.run_stops, split)
+    supervised = _tokens_within(stops, cut_at) - _tokens_within(starts, cut_at) if stops.count else None
+    return {
+        "split": split,
+        "max_length": limit,
+        "batch_size": batch_size,
+        "examples": lengths.count,
+        "tokens_fed": fed,
+        "tokens_supervised": _tokens_within(targets, bounds.max_target_length) if targets.count else supervised,
+        "tokens_lost": lengths.total - fed,
+        "padding_share": batching.padding_share(lengths, limit, batch_size, grouped=False),
+        "grouped_padding_share": batching.padding_share(lengths, limit, batch_size, grouped=True),
+        "packed_sequences": packed,
+        "steps": math.ceil(lengths.count / batch_size),
+        "packed_steps": math.ceil(packed / batch_size),
+        "resliced": bounds.packed,
+        "recommended": None if bounds.packed else _recommended(lengths, bounds, settings.reserve),
+        "basis": {
+            "lengths": statistics.stored(lengths, limit) if split else None,
+            "targets": statistics.stored(targets, bounds.max_target_length) if split and targets.count else None,
+            "supervised_starts": statistics.stored(starts, limit),
+            "supervised_stops": statistics.stored(stops, limit),
+            "runs": runs,
+        },
+    }
+
+
+def _batch_size(plan: Plan) -> int:
+    config = plan.context.trainer.config
+    return plan.settings.batch_size or (config.batch_size() if config else None) or USUAL_BATCH_SIZE
+
+
+def _sum_for(by_split: Mapping[str, Histogram], split: str | None) -> Histogram:
+    total = Histogram()
+    for name, histogram in by_split.items():
+        if split in (None, name):
+            total.add(histogram)
+    return total
+
+
+def _tokens_within(lengths: Histogram, limit: int | None) -> int:
+    values, counts = lengths.arrays()
+    return lengths.total if limit is None else int((np.minimum(values, limit) * counts).sum())
+
+
+def _recommended(lengths: Histogram, bounds: Bounds, reserve: int) -> RecommendedLimit:
+    """The smallest power of two that holds nearly every example, or else the most that the model allows."""
+    needed = max(lengths.covering((_PERCENT_TO_HOLD,))[0] + reserve, _SMALLEST_RECOMMENDED)
+    wanted = (1 << (needed - 1).bit_length()) - reserve
+    limit = min(wanted, bounds.crash_length or wanted, bounds.trained_length or wanted)
+    return {
+        "max_length": limit + reserve,
+        "examples_cut": lengths.above(limit),
+        "tokens_lost": lengths.total - _tokens_within(lengths, limit),
+        "is_the_models_most": limit < wanted,
+    }

@@ -1,0 +1,151 @@
+"""What each strategy would keep: at the scan's limit from a trial repair, and at others from lengths alone."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from audit.core.histogram import Histogram
+from audit.core.records import Layout
+from audit.plan.plan import Plan
+from audit.repair.costs import CUTTING, Figures, Forecast
+from audit.report.schema.scan import OtherLimits, StrategyFigures
+from audit.scanning.judge import Summary
+from audit.scanning.summary.advice import advises_chunks
+from audit.scanning.trial import Trial, TriedRow
+from audit.shapes.registry import shape_of
+
+_STANDARD_ERRORS = 3
+_PLACE_IN_RANGE = 0.7  # With no trial, as for whole books: cuts mostly come near the limit.
+
+
+class _Estimate(NamedTuple):
+    best: int
+    low: int
+    high: int
+
+
+def _forecast(total: Summary, plan: Plan) -> Forecast:
+    return Forecast(total.histograms, total.counts["answers"], plan.layouts)
+
+
+def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFigures]:
+    counts, limit = total.counts, plan.context.bounds.max_length
+    lost = counts["answers"] - counts["clean.answers"]
+    dropping = Figures(counts["clean.rows"], counts["clean.rows"], counts["clean.tokens"], lost)
+    certain = [_Estimate(figure, figure, figure) for figure in dropping]
+    # A cut may happen to remove a bad id, and so save a row that is counted as lost here.
+    may_mend = bool(total.broken["too-long"] and total.broken["id-out-of-range"])
+    found = {}
+    for name in CUTTING:
+        estimates = _cutting(name, total, trial, plan, limit, dropping) if limit and counts["cut.rows"] else certain
+        found[name] = _stored(estimates, may_mend, trial.obstacle)
+    return found | {"drop": _stored(certain, False, None)}
+
+
+def _stored(estimates: list[_Estimate], is_unsure: bool, obstacle: str | None) -> StrategyFigures:
+    examples, rows, tokens, answers_lost = (estimate.best for estimate in estimates)
+    return {
+        "examples": examples,
+        "rows": rows,
+        "tokens": tokens,
+        "answers_lost": answers_lost,
+        "estimate": is_unsure or any(estimate.low < estimate.high for estimate in estimates),
+        "range": {name: [own.low, own.high] for name, own in zip(Figures._fields, estimates, strict=True)},
+        "obstacle": obstacle,
+    }
+
+
+def _cutting(strategy: str, total: Summary, trial: Trial, plan: Plan, limit: int, dropping: Figures) -> list[_Estimate]:
+    lows, highs = _forecast(total, plan).cutting(strategy, limit)
+    tried = trial.rows[strategy]
+    if not tried:
+        return [_Estimate(round(a + (b - a) * _PLACE_IN_RANGE), a, b) for a, b in zip(lows, highs, strict=True)]
+    base = dropping._replace(answers_lost=dropping.answers_lost - total.counts["cut.answers"])
+    chunks = strategy == "chunk" and any(_can_chunk(layout) for layout in plan.layouts)
+    added = _scaled_up(tried, total, limit, chunks)
+    return [
+        _narrowed(_Estimate(*(start + figure for figure in own)), low, high)
+        for start, own, low, high in zip(base, added, lows, highs, strict=True)
+    ]
+
+
+def _can_chunk(layout: Layout) -> bool:
+    return shape_of(layout).can_chunk(layout)
+
+
+def _narrowed(tried: _Estimate, low: int, high: int) -> _Estimate:
+    """What lengths suggest can narrow the trial's range, unless the trial contradicts it."""
+    return _Estimate(tried.best, max(tried.low, low), min(tried.high, high)) if low <= tried.best <= high else tried
+
+
+def _scaled_up(tried: list[TriedRow], total: Summary, limit: int, chunks: bool) -> list[_Estimate]:
+    """Each figure over all the rows that need a cut, taken to grow with whatever bounds it in each row."""
+    lengths, answers = [row.length for row in tried], [row.answers for row in tried]
+    rows, ones = total.counts["cut.rows"], [1] * len(tried)
+    by_row = _Sizes(ones, rows, rows)
+    by_length = _Sizes(lengths, total.counts["cut.tokens"], _squares_above(total.histograms["fits.rows"], limit))
+    all_answers = total.counts["cut.answers"]
+    by_answers = _Sizes(answers, all_answers, sum(count**2 for count in answers) * rows / len(tried))
+    examples, written, tokens, answers_lost = zip(*(row.result for row in tried), strict=True)
+    return [
+        by_row.scale(examples, 1),
+        by_length.scale(written, 1 / limit) if chunks else by_row.scale(written, 1),
+        by_length.scale(tokens, 1) if chunks else by_row.scale(tokens, limit),
+        by_answers.scale(answers_lost, 1),
+    ]
+
+
+def _squares_above(lengths: Histogram, limit: int) -> float:
+    values, counts = lengths.arrays()
+    return float((values.astype(float) ** 2 * counts)[values > limit].sum())
+
+
+class _Sizes(NamedTuple):
+    """Something known of every row, such as its length."""
+
+    tried: list[int]
+    total: int
+    total_of_squares: float
+
+    def scale(self, results: tuple[int, ...], usual_rate: float) -> _Estimate:
+        """A ratio estimate. Its margin also allows for a kind of row that is too rare to have been tried."""
+        known, sizes = sum(results), np.array(self.tried, float)
+        rest, count = self.total - sizes.sum(), len(results)
+        if rest <= 0:
+            return _Estimate(known, known, known)
+        rate = known / max(sizes.sum(), 1)
+        variance = float(np.var(np.array(results) / np.maximum(sizes, 1))) + usual_rate**2 / count
+        rest_of_squares = max(self.total_of_squares - (sizes**2).sum(), 0)
+        margin = _STANDARD_ERRORS * math.sqrt(variance * (rest_of_squares + rest**2 / count))
+        best = known + rate * rest
+        return _Estimate(round(best), max(math.floor(best - margin), known), math.ceil(best + margin))
+
+
+def _stops(lengths: Histogram, own: int | None) -> list[int]:
+    """Each power of two and three steps between, up to where every row fits, and the limits that the page offers."""
+    offered = lengths.covering((95, 99, 100))
+    steps = (quarters << power >> 2 for power in range(3, offered[-1].bit_length() + 1) for quarters in (4, 5, 6, 7))
+    return sorted({step for step in steps if step < offered[-1]} | {limit for limit in (own, *offered) if limit})
+
+
+def other_limits(total: Summary, plan: Plan) -> OtherLimits | None:
+    bounds, lengths = plan.context.bounds, total.histograms["length"]
+    if bounds.packed or not lengths.total:
+        return None
+    limits = _stops(lengths, bounds.max_length)
+    forecast = _forecast(total, plan)
+    ranges = {name: [forecast.cutting(name, limit) for limit in limits] for name in CUTTING}
+    ranges["drop"] = [(figures, figures) for figures in map(forecast.dropping, limits)]
+    return {
+        "limits": limits,
+        "strategy": "chunk" if advises_chunks(plan) else "truncate",
+        "low": {name: _by_figure([low for low, _ in own]) for name, own in ranges.items()},
+        "high": {name: _by_figure([high for _, high in own]) for name, own in ranges.items()},
+    }
+
+
+def _by_figure(figures: list[Figures]) -> dict[str, list[int]]:
+    return {name: list(values) for name, values in zip(Figures._fields, zip(*figures, strict=True), strict=True)}

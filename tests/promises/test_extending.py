@@ -1,0 +1,154 @@
+"""A new shape, format and rule, each defined in one place. docs/development.md shows these as its recipes."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import audit
+from audit.core.settings import resolve
+from audit.formats import registry as formats
+from audit.formats import streams
+from audit.formats.base import Format, RawBatch
+from audit.plan.plan import make_plan
+from audit.repair.base import Outcome, Output, Verdict
+from audit.repair.driver import drive
+from audit.rules import base as rules
+from audit.rules.base import row_rule
+from audit.shapes import registry as shapes
+from audit.shapes.base import Shape
+from audit.shapes.builder import Builder, Example, SequenceKind
+from audit.shapes.detection.roles import Role
+from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, prose, rows_with, write_jsonl
+
+
+class Debate(Shape):
+    name = "debate"
+    description = "a motion with three speeches"
+    needs = tuple(Role(name, (name,), ("text",)) for name in ("motion", "pro", "con", "ruling"))
+
+    def builder(self, layout, formatting):
+        return DebateBuilder(layout, formatting)
+
+
+class DebateBuilder(Builder):
+    sequences = (SequenceKind("pro"), SequenceKind("con"), SequenceKind("ruling"))
+
+    def build(self, row):
+        motion = self.text(row, "motion")
+        return Example(tuple(f"{motion}\n{self.text(row, kind.name)}" for kind in self.sequences))
+
+    def passages(self, row):
+        return self.cell_passages(row, {"motion": "context"})
+
+
+class Pairs(Format):
+    """Lines such as `text=Hello|id=1`."""
+
+    name = "pairs"
+    endings = (".pairs",)
+
+    def read(self, piece, columns):
+        for lines in streams.read_lines(piece):
+            yield PairsBatch(lines, piece.file.dialect)
+
+    def write(self, file, batches, target):
+        streams.write_lines(file.dialect, batches, target)
+        return [target]
+
+    def describe(self, file):
+        return "pairs"
+
+
+class PairsBatch(RawBatch):
+    def __init__(self, lines, dialect):
+        super().__init__(lines, dialect)
+        self.parsed = [dict(cell.split("=") for cell in line.decode().split("|")) for line in lines]
+
+    def edited(self, row, patches):
+        rows = [self.parsed[row] | patch for patch in patches]
+        return ["|".join(f"{key}={value}" for key, value in row.items()).encode() for row in rows]
+
+
+def add_rule():
+    @row_rule(
+        name="too-short",
+        severity="error",
+        title="shorter than four tokens",
+        happens="The row teaches next to nothing.",
+        why="The example has fewer than four tokens.",
+        advice="Let `audit fix` set it aside.",
+    )
+    def too_short(rows, bounds):
+        return rows["length"] < 4
+
+
+@pytest.fixture
+def extended():
+    shapes.SHAPES.append(Debate())
+    formats.FORMATS.append(Pairs())
+    add_rule()
+    yield
+    shapes.SHAPES.pop()
+    formats.FORMATS.pop()
+    del rules.RULES[rules.ROW_RULES.pop().name]
+
+
+def test_scan_and_fix_work_with_a_new_shape_format_and_rule(extended):
+    motion, ruling = "tide " * 60, "The ayes have it, by a long way."
+    rows = [("Fog is good.", "Yes.", "No.", ruling), (motion, "Yes.", "No.", ruling), ("a", "b", "c", "d")]
+    Path("debates.pairs").write_text("".join("motion={}|pro={}|con={}|ruling={}\n".format(*row) for row in rows))
+
+    scan = audit.scan("debates.pairs", model=GPT2, max_length=32)
+    assert scan.report["shapes"][0]["shape"] == "debate" and counts(scan) == {"too-long": 1, "too-short": 1}
+    assert scan.examples["length"][1] == len(encode(GPT2, f"{motion}\n{ruling}")) and rows_with(scan, "too-short") == [
+        2
+    ]
+    assert "The row teaches next to nothing." in Path("audit-report/report.html").read_text()
+
+    result = fix_checked("debates.pairs", "truncate", max_length=32, shape="debate")
+    assert (result.kept, result.changed, result.dropped) == (1, 1, 1)
+    assert re.fullmatch(
+        rf"motion=tide( tide)+\|pro=Yes.\|con=No.\|ruling={ruling}",
+        Path("fixed/debates.pairs").read_text().splitlines()[1],
+    )
+
+
+@pytest.mark.parametrize("recipe", [Debate, DebateBuilder, Pairs, PairsBatch, add_rule])
+def test_the_docs_show_these_recipes(recipe):
+    source = inspect.getsource(recipe)
+    shown = inspect.cleandoc(source.partition("\n")[2].join(["\n", ""])) if recipe is add_rule else source
+    assert shown in (PROJECT / "docs/development.md").read_text()
+
+
+def test_no_file_but_its_own_names_a_shape_or_a_format():
+    names = [shape.name for shape in shapes.SHAPES] + [known.name for known in formats.FORMATS]
+    test = re.compile(rf"""\.(shape|format)(\.name)? *(==|!=|in|not in) *\(?["']({"|".join(names)})["']""")
+    sources = [path for path in (PROJECT / "audit").rglob("*.py") if path.parent.name not in ("shapes", "formats")]
+    assert len(sources) > 50 and [path.name for path in sources if test.search(path.read_text())] == []
+
+
+def unmeasured(row):
+    return Outcome("truncated", "", [Output({"text": "short"}, Verdict(1, -1, -1, ()), [])])
+    yield
+
+
+def too_long(row):
+    [verdict] = yield [row]
+    return Outcome("truncated", "", [Output(row, verdict._replace(excess=0), [])])
+
+
+def edited_afterwards(row):
+    candidate = {"text": "short"}
+    [verdict] = yield [candidate]
+    candidate["text"] = row["text"]
+    return Outcome("truncated", "", [Output(candidate, verdict, [])])
+
+
+@pytest.mark.parametrize("repair", [unmeasured, too_long, edited_afterwards])
+def test_the_driver_lets_out_only_what_it_measured(repair):
+    row = {"text": prose(99)}
+    plan = make_plan([str(write_jsonl("data.jsonl", [row]).absolute())], resolve({"model": GPT2, "max_length": 16})[0])
+    with pytest.raises(RuntimeError, match="not measured"):
+        drive({0: repair(row)}, plan.context.measurer(plan.files[0][1]))

@@ -1,0 +1,193 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import audit
+from tests.helpers import SMOL, counts, message, prose, read_jsonl, rows_with, write_jsonl
+from tests.trainers.installed.tools import (
+    alpaca_rows,
+    changed_config,
+    column,
+    our_sequences,
+    supervised,
+    turns,
+    write_config,
+)
+
+TRAINER = "llamafactory"
+UNLIMITED = 100_000
+TOOLS = json.dumps([{"name": "tide", "description": "The tide.", "parameters": {"type": "object", "properties": {}}}])
+ALPACA = {"columns": {"prompt": "instruction", "query": "input", "response": "output", "history": "history"}}
+SHAREGPT = {"formatting": "sharegpt", "columns": {"messages": "conversations", "tools": "tools"}}
+
+
+def configure(datasets, **values):
+    """`datasets` gives the rows and the description of each."""
+    Path("data").mkdir(exist_ok=True)
+    for name, (rows, _) in datasets.items():
+        write_jsonl(f"data/{name}.jsonl", rows)
+    info = {name: {"file_name": f"{name}.jsonl"} | about for name, (_, about) in datasets.items()}
+    Path("data/dataset_info.json").write_text(json.dumps(info))
+    usual = {"model_name_or_path": SMOL, "stage": "sft", "template": "chatml", "cutoff_len": 160, "output_dir": "run"}
+    return write_config(usual | {"dataset": ",".join(datasets), "resize_vocab": True} | values)
+
+
+def mixed_datasets():
+    history = [[prose(20), prose(15, 1)]]
+    alpaca = [row | {"history": history * (index % 3)} for index, row in enumerate(alpaca_rows())]
+    chats = [{"conversations": turns(*["human", "gpt"] * size), "tools": ""} for size in range(1, 7)]
+    chats.append({"conversations": turns("human", "function_call", "observation", "gpt"), "tools": TOOLS})
+    return {"alpaca": (alpaca, ALPACA), "chats": (chats, SHAREGPT)}
+
+
+def unlimited(theirs, config):
+    return theirs(changed_config(config, "unlimited.yaml", cutoff_len=UNLIMITED))
+
+
+def sequences_of(row):
+    prefixes = [prefix for prefix in ("", "chosen_", "rejected_") if f"{prefix}input_ids" in row]
+    return [(row[f"{prefix}input_ids"], row.get(f"{prefix}labels")) for prefix in prefixes]
+
+
+def answers_of(row):
+    return [[label for label in labels or ids if label != -100] for ids, labels in sequences_of(row)]
+
+
+def assert_exact_before_and_after_a_fix(theirs, config, strategy="truncate"):
+    whole, cut = unlimited(theirs, config), theirs(config)
+    assert our_sequences(config, theirs.python) == list(map(sequences_of, whole))
+    scan = audit.scan(config, python=theirs.python)
+    pairs = list(enumerate(zip(whole, cut, strict=True)))
+    long = [(row, a, b) for row, (a, b) in pairs if sequences_of(a) != sequences_of(b)]
+    assert long and [row for row, found in enumerate(column(scan, "findings")) if "too-long" in found] == [
+        row for row, _, _ in long
+    ]
+    if "labels" in whole[0]:
+        assert column(scan, "supervised_tokens") == [supervised(row["labels"]) for row in whole]
+        assert counts(scan).get("answer-cut-off", 0) == sum(answers_of(a) != answers_of(b) for _, a, b in long)
+
+    manifest = audit.fix(strategy=strategy, output="fixed", allow_loss=True).manifest
+    prepared = list(map(sequences_of, theirs(manifest["config"])))
+    assert manifest["changed"] and len(prepared) == manifest["output_rows"]
+    assert prepared == list(map(sequences_of, unlimited(theirs, manifest["config"])))
+    return manifest
+
+
+@pytest.mark.parametrize(
+    "template", ["alpaca", "chatml", "default", "gemma", "glm4", "llama2", "llama3", "mistral", "qwen3", "vicuna"]
+)
+def test_templates(theirs, template):
+    config = configure(mixed_datasets(), template=template, cutoff_len=220)
+    assert_exact_before_and_after_a_fix(theirs, config, "chunk" if len(template) % 2 else "truncate")
+
+
+@pytest.mark.parametrize("values", [{"mask_history": True}, {"add_tokens": "harbour keeper,reef", "template": None}])
+def test_settings_that_change_the_tokens(theirs, values):
+    manifest = assert_exact_before_and_after_a_fix(theirs, configure(mixed_datasets(), **values))
+    assert manifest["limits"]["embedding_rows"] == 49152 + 64 * ("add_tokens" in values)
+
+
+def test_own_role_tags(theirs):
+    tags = {"role_tag": "who", "content_tag": "says", "user_tag": "guest", "assistant_tag": "host"}
+    sizes = [(1, 10), (5, 20), (1, 90)]
+    rows = [{"talk": turns(*["guest", "host"] * size, words=words, keys=("who", "says"))} for size, words in sizes]
+    config = configure({"talk": (rows, {"formatting": "sharegpt", "columns": {"messages": "talk"}, "tags": tags})})
+    assert not assert_exact_before_and_after_a_fix(theirs, config, "chunk")["dropped"]
+    assert {tuple(turn) for row in read_jsonl("fixed/talk.jsonl") for turn in row["talk"]} == {("who", "says")}
+
+
+def test_preference(theirs):
+    sides = {side: {"from": "gpt", "value": prose(12, seed)} for seed, side in enumerate(("chosen", "rejected"))}
+    rows = [{"conversations": turns(*["human", "gpt"] * size, "human")} | sides for size in range(6)]
+    columns = {"messages": "conversations", "chosen": "chosen", "rejected": "rejected"}
+    about = {"formatting": "sharegpt", "ranking": True, "columns": columns}
+    assert_exact_before_and_after_a_fix(theirs, configure({"pairs": (rows, about)}, stage="dpo"))
+
+
+def test_kto_keeps_the_judged_answer(theirs):
+    rows = [{"conversations": turns(*["human", "gpt"] * size), "good": size % 2 == 0} for size in range(1, 7)]
+    about = {"formatting": "sharegpt", "columns": {"messages": "conversations", "kto_tag": "good"}}
+    assert_exact_before_and_after_a_fix(theirs, configure({"judged": (rows, about)}, stage="kto"), "chunk")
+    ends = [
+        [(row["conversations"][-1], row["good"]) for row in own] for own in (rows, read_jsonl("fixed/judged.jsonl"))
+    ]
+    assert ends[0] == ends[1]
+
+
+def test_pretraining(theirs):
+    datasets = {"books": ([{"text": prose(words)} for words in (20, 300, 500)], {"columns": {"prompt": "text"}})}
+    assert audit.scan(configure(datasets, stage="pt"), python=theirs.python).ok
+    assert_exact_before_and_after_a_fix(theirs, configure(datasets, stage="pt", packing=False), "chunk")
+
+
+def test_packing_cuts_one_token_earlier(theirs):
+    datasets = {"alpaca": (alpaca_rows(1), {})}
+    (row,) = unlimited(theirs, configure(datasets))
+    for spare, is_whole in ((0, False), (1, True)):
+        config = configure(datasets, packing=True, cutoff_len=len(row["input_ids"]) + spare)
+        assert (theirs(config)[0]["input_ids"][: len(row["input_ids"])] == row["input_ids"]) is is_whole
+        assert audit.scan(config, python=theirs.python).ok is is_whole
+
+
+def test_rows_that_it_skips_or_raises_on(theirs):
+    sound, bad_call = turns("human", "gpt"), turns("human", "gpt")
+    bad_call[1]["from"] = "function_call"
+    talks = [
+        sound,
+        turns("user", "assistant"),
+        turns("human", "gpt", "human"),
+        turns("human", "gpt", words=9),
+        bad_call,
+    ]
+    config = configure({"chats": ([{"conversations": talk, "tools": ""} for talk in talks], SHAREGPT)})
+    with pytest.raises(RuntimeError, match="Invalid JSON"):
+        theirs(config)
+    scan = audit.scan(config, python=theirs.python)
+    assert counts(scan) == {"trainer-rejects": 3} and rows_with(scan, "trainer-rejects") == [1, 2, 4]
+    assert [detail.split()[1] for detail in filter(None, column(scan, "detail"))] == ["skips", "skips", "raises"]
+    assert len(theirs(audit.fix(strategy="drop", allow_loss=True).manifest["config"])) == 2
+
+
+def test_a_missing_column(theirs):
+    config = configure({"alpaca": ([{"instruction": "Say fog.", "output": "Fog."}], {})})
+    with pytest.raises(RuntimeError, match="KeyError: 'input'"):
+        theirs(config)
+    assert counts(audit.scan(config, python=theirs.python)) == {"trainer-rejects": 1}
+
+
+@pytest.mark.parametrize("has_eval", [False, True])
+def test_emitted_ids_load(theirs, has_eval):
+    split = {"dataset": "alpaca", "eval_dataset": "chats"} if has_eval else {}
+    config = configure(mixed_datasets(), template="glm4", cutoff_len=220, **split)
+    options = {"python": theirs.python, "strategy": "truncate", "allow_loss": True}
+    rows, ids = (audit.fix(config, output=emit, emit=emit, **options).manifest["config"] for emit in ("rows", "ids"))
+    for split in range(2):
+        assert list(map(sequences_of, theirs(ids, split))) == list(map(sequences_of, theirs(rows, split)))
+    assert audit.scan(ids, python=theirs.python).ok
+
+
+def test_another_limit_encodes_nothing_again(theirs):
+    config = configure(mixed_datasets())
+    first = audit.scan(config, python=theirs.python)
+    second = audit.scan(changed_config(config, config, cutoff_len=2000), python=theirs.python)
+    assert audit.scan(config, python=theirs.python, max_length=300).report["run"]["reused_pieces"] == 2
+    assert "LLaMA-Factory cuts" in message(first, "too-long")
+    assert second.report["run"]["reused_pieces"] == 2 and second.report["verdict"]["text"].startswith("Ready")
+    assert not audit.scan(changed_config(config, config, template="alpaca"), python=theirs.python).report["run"][
+        "reused_pieces"
+    ]
+
+
+def test_a_config_that_it_refuses(theirs):
+    with pytest.raises(audit.AuditError, match="Template chatmll does not exist"):
+        audit.scan(configure(mixed_datasets(), template="chatmll"), python=theirs.python)
+
+
+def test_public_data(theirs, data):
+    demos = {
+        "alpaca": ("alpaca_en/alpaca_en_demo.json", {}),
+        "tools": ("glaive_toolcall_en/glaive_toolcall_en_demo.json", SHAREGPT),
+    }
+    datasets = {name: (json.loads((data / path).read_text()), about) for name, (path, about) in demos.items()}
+    assert_exact_before_and_after_a_fix(theirs, configure(datasets, template="qwen", cutoff_len=512))
