@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from audit.core.media import MediaSetup
 
@@ -89,10 +89,47 @@ class Bounds:
         return self.max_length is not None and self.max_length == self.crash_length
 
 
+class IdStream(NamedTuple):
+    """How a file of stored ids marks its examples and their loss."""
+
+    is_signed: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
+    terminator: int | None = None  # the id that ends every example of a bare token file
+    opener: int | None = None  # or the id that starts every one
+
+
+class Labelling(NamedTuple):
+    """What is known of the labels beyond their column."""
+
+    width: int | None = None  # of the first rows' labels, where they hold a value for each class
+    renamed: tuple[tuple[str, str], ...] = ()  # from --remap-labels: each old label with its new one
+    # Known only once every row has been measured:
+    head_classes: tuple[str, ...] = ()  # where there are more names than the head has rows: the commonest that fit
+    has_unanswerable: bool = False  # whether any question of the split has no answer
+
+
+class UnusedColumns(NamedTuple):
+    """The columns that are no part of the example."""
+
+    texts: tuple[str, ...] = ()
+    media: tuple[str, ...] = ()
+    misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
+    are_watched: bool = False  # the user named no shape or column, so no large share of text may be left out
+
+
+class TrainerView(NamedTuple):
+    """What a named trainer makes of a file."""
+
+    dataset: str | None = None  # its name in the trainer's config
+    # Why it rejects or misreads the rows that have something in a column; or with None, every row.
+    objections: tuple[tuple[str | None, str], ...] = ()
+    is_refused: bool = False  # it cannot read the file at all, so nothing is measured
+
+
 @dataclass(frozen=True)
 class Layout:
     """How the rows of one file become examples."""
 
+    # For the shape's builder:
     shape: str
     columns: dict[str, str]  # role -> column
     conversational: bool = False
@@ -100,25 +137,14 @@ class Layout:
     parallel: tuple[str, ...] = ()  # columns with one value for each token
     json_columns: tuple[str, ...] = ()  # lists that are stored as JSON text
     paths: dict[str, Path] = field(default_factory=dict)  # role -> where its text lies inside its column
-    media: tuple[str, ...] = ()  # columns of images or audio that are not measured
-    media_setup: MediaSetup | None = None  # set where the model takes the row's images or recording
-    signed_ids: bool = False  # InternEvo: a negative id is fed as its absolute value, without loss
-    terminator: int | None = None  # the id that ends every example of a bare token file
-    opener: int | None = None  # or the id that starts every one
-    is_detected: bool = False  # the user named no shape or column, so no large share of text may be left out
-    is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
-    ignored: tuple[str, ...] = ()  # text columns that are not measured
-    dataset: str | None = None  # its name in a trainer's config
-    # Why the trainer rejects or misreads the rows that have something in a column; or with None, every row.
-    objections: tuple[tuple[str | None, str], ...] = ()
-    is_refused: bool = False  # the trainer cannot read the file at all, so nothing is measured
-    misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
     variant: str = ""  # which of its ways the shape is built in, where the columns do not show it
-    label_width: int | None = None  # of the first rows' labels, where they hold a value for each class
-    label_map: tuple[tuple[str, str], ...] = ()  # from --remap-labels: each old label with its new one
-    # Known only once every row has been measured:
-    head_classes: tuple[str, ...] = ()  # where there are more names than the head has rows: the commonest that fit
-    has_unanswerable: bool = False  # whether any question of the split has no answer
+    is_guess: bool = field(default=False, repr=False)  # its text column was chosen only for being the only one
+    # Each for one other reader:
+    stream: IdStream = field(default_factory=IdStream)
+    labelling: Labelling = field(default_factory=Labelling)
+    unused: UnusedColumns = field(default_factory=UnusedColumns)
+    trainer: TrainerView = field(default_factory=TrainerView)
+    media_setup: MediaSetup | None = None  # set where the model takes the row's images or recording
 
     def spelling(self, role: str) -> str:
         return _spelled(self.columns[role], self.paths.get(role, ()))

@@ -24,7 +24,9 @@ def with_remapped_labels(plan: Plan, settings: FixSettings) -> Plan:
     if fixed := next((file for file in labelled if not format_of(file).rewrites_labels), None):
         raise AuditError(f"The labels of {fixed.name} cannot be rewritten. Convert it first, with --format jsonl.")
     pieces = [
-        with_layout(own, replace(own.layout, label_map=pairs)) if _has_classes(own.layout) else own
+        with_layout(own, replace(own.layout, labelling=own.layout.labelling._replace(renamed=pairs)))
+        if _has_classes(own.layout)
+        else own
         for own in plan.pieces
     ]
     return replace(plan, pieces=pieces)
@@ -32,7 +34,7 @@ def with_remapped_labels(plan: Plan, settings: FixSettings) -> Plan:
 
 def _has_classes(layout: Layout) -> bool:
     """A multi-hot list names its classes by their places."""
-    return indexes_a_head(layout) and not layout.label_width
+    return indexes_a_head(layout) and not layout.labelling.width
 
 
 def _pairs(given: tuple[str, ...]) -> tuple[tuple[str, str], ...]:

@@ -154,7 +154,9 @@ def _files_to_mend(plan: Plan, pieces: list[LocatedPiece], executor: PieceExecut
         file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
     }
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
-    return unindexed | {own.planned.piece.file.name for own, errors in counts if errors or own.planned.layout.label_map}
+    return unindexed | {
+        own.planned.piece.file.name for own, errors in counts if errors or own.planned.layout.labelling.renamed
+    }
 
 
 def _repair(

@@ -39,9 +39,9 @@ class Measurer(ABC):
         if "label" in self.layout.columns:
             measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
         images = None if self.counts_images else self.layout.columns.get("images")
-        for column in filter(None, (*self.layout.media, images)):
+        for column in filter(None, (*self.layout.unused.media, images)):
             measurements.flag(batch.filled(column), Flag.MEDIA)
-        for where, why in self.layout.objections:
+        for where, why in self.layout.trainer.objections:
             rows = np.flatnonzero(batch.filled(where)).tolist() if where else range(batch.size)
             measurements.fault(dict.fromkeys(rows, why), Flag.MISREAD)
         measurements.fault(batch.faults)

@@ -24,7 +24,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
 def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measurer) -> None:
     """Adds `example_key` and `label_key`, which are 0 where a row has no example or no label."""
     layout, roles, columns = measurer.layout, measurer.layout.columns, measurements.columns
-    media = dict.fromkeys([*layout.media, *(roles[role] for role in _MEDIA_ROLES if role in roles)])
+    media = dict.fromkeys([*layout.unused.media, *(roles[role] for role in _MEDIA_ROLES if role in roles)])
     parts = [_of_values(batch.values(column)) for column in media]
     if "target_ids" in roles:
         parts.append(_of_ids(measurer.id_lists(batch, roles["target_ids"])))

@@ -172,7 +172,7 @@ class ImageMeasurer(TextMeasurer):
         return images
 
     def _note_unread_columns(self, batch: Batch) -> None:
-        late = {"images", "image"}.intersection(batch.column_names()) - {*self.layout.names, *self.layout.media}
+        late = {"images", "image"}.intersection(batch.column_names()) - {*self.layout.names, *self.layout.unused.media}
         for name in late if "." not in (self._column or "") else ():
             fault = Unchecked(f"only late rows have the column {name}: give it to the first row too")
             for row, cell in enumerate(batch.values(name)):

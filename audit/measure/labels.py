@@ -26,18 +26,18 @@ def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_
     labels = batch.values(column)
     if column in layout.json_columns:
         labels = [unpack_json({column: label}, layout)[column] for label in labels]
-    if names := dict(layout.label_map):
+    if names := dict(layout.labelling.renamed):
         labels = [remapped(label, names) for label in labels]
     measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
     measurements.classes.update(_class_counts(labels, layout))
     if not is_class:
         return
     measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, batch.size)
-    if layout.label_width:
+    if layout.labelling.width:
         measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
-        measurements.columns["usual_label_width"] = np.full(batch.size, layout.label_width)
-    if layout.head_classes or not {float, list}.isdisjoint(map(type, labels)):
-        known = frozenset(layout.head_classes)
+        measurements.columns["usual_label_width"] = np.full(batch.size, layout.labelling.width)
+    if layout.labelling.head_classes or not {float, list}.isdisjoint(map(type, labels)):
+        known = frozenset(layout.labelling.head_classes)
         faults = {row: fault for row, label in enumerate(labels) if (fault := _fault(_items(label), known))}
         measurements.fault(faults, Flag.BAD_LABEL)
 
@@ -65,7 +65,7 @@ def _items(label: Any) -> list[Any]:
 
 
 def _class_counts(labels: list[Any], layout: Layout) -> Counter[str]:
-    if layout.label_width:  # A value for each class: 1 says that it applies.
+    if layout.labelling.width:  # A value for each class: 1 says that it applies.
         return Counter(str(at) for label in labels for at, value in enumerate(_items(label)) if value == 1)
     items = chain.from_iterable(map(_items, labels))
     counts = Counter(item for item in items if isinstance(item, int | str) and item != IGNORED_LABEL)

@@ -50,10 +50,10 @@ def refuse_left_out_text(file: str, batch: Batch, layout: Layout) -> None:
 
 def _other_columns(batch: Batch, layout: Layout) -> list[str]:
     """Those seen in the first rows, and any that only later rows have."""
-    known = {name.partition(".")[0] for name in (*layout.names, *layout.ignored)}
+    known = {name.partition(".")[0] for name in (*layout.names, *layout.unused.texts)}
     late = [name for name in batch.column_names() if name not in known and name not in layout.names]
-    names = dict.fromkeys([*layout.ignored, *late])
-    return [name for name in names if name not in layout.media and not _NEVER_FED.fullmatch(plain_name(name))]
+    names = dict.fromkeys([*layout.unused.texts, *late])
+    return [name for name in names if name not in layout.unused.media and not _NEVER_FED.fullmatch(plain_name(name))]
 
 
 def _is_large(left_out: list[int], measured: list[int]) -> bool:
@@ -135,7 +135,7 @@ def _path_to_text(value: Any) -> str:
 
 
 def _message(file: str, column: str, aside: str, ways: list[list[str]], layout: Layout) -> str:
-    late = "" if column in layout.ignored else " If only late rows have it, first give it to the first row too."
+    late = "" if column in layout.unused.texts else " If only late rows have it, first give it to the first row too."
     return (
         f"In {file}, the column {column}{aside} is not part of the detected example, so the lengths may not be "
         f"those that a trainer feeds.{late} To measure it, add one of:{one_a_line(ways)}"

@@ -24,7 +24,7 @@ class StoredMeasurer(Measurer):
     def _measure(self, batch: Batch) -> Measurements:
         roles = self.layout.columns
         stored = self.id_lists(batch, roles["input_ids"])
-        ids = Ragged(np.abs(stored.values), stored.offsets) if self.layout.signed_ids else stored
+        ids = Ragged(np.abs(stored.values), stored.offsets) if self.layout.stream.is_signed else stored
         measurements = Measurements.of(ids)
         measurements.fault(stored.faults)
         measurements.flag(self._without_own_tokens(ids), Flag.EMPTY)
@@ -85,8 +85,8 @@ class StoredMeasurer(Measurer):
 
     def _without_own_tokens(self, ids: Ragged) -> Mask:
         frame = [token for side in self.engine.frame for token in side] if self.engine else []
-        if self.layout.terminator is not None:
-            frame = [self.layout.terminator]
+        if self.layout.stream.terminator is not None:
+            frame = [self.layout.stream.terminator]
         only_frame = ids.lengths == len(frame)
         for position, token in enumerate(frame):
             only_frame &= ids.at(position) == token
@@ -112,7 +112,7 @@ class StoredMeasurer(Measurer):
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
                 learned &= masks[1].values != 0
             measurements.supervise(runs_of(learned, masks[0]), self.bounds.causal)
-        elif self.layout.signed_ids:
+        elif self.layout.stream.is_signed:
             measurements.supervise(runs_of(stored.values >= 0, stored), self.bounds.causal)
 
 

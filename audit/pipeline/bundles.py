@@ -42,7 +42,7 @@ def bundles(pieces: Sequence[PlannedPiece]) -> Iterator[list[PlannedPiece]]:
 def _kind(planned: PlannedPiece) -> object:
     """What the files of a bundle share. None for one that is measured alone."""
     file, layout = planned.piece.file, planned.layout
-    if not file.is_tiny or layout.media or layout.media_setup or not shape_of(layout).tokenizes:
+    if not file.is_tiny or layout.unused.media or layout.media_setup or not shape_of(layout).tokenizes:
         return None
     return layout, file.split, file.format
 
@@ -111,7 +111,7 @@ def _read_all(pieces: list[PlannedPiece]) -> list[Batch] | None:
             return None
         if len(own) != 1 or not own[0].size or (rows := rows + own[0].size) > _MOST_ROWS:
             return None
-        if planned.layout.is_detected:
+        if planned.layout.unused.are_watched:
             refuse_left_out_text(planned.piece.file.name, own[0], planned.layout)
         batches += own
     return batches if len({batch.lines is None for batch in batches}) == 1 else None

@@ -38,13 +38,17 @@ class Census:
     def told_of_unanswerable(self, planned: PlannedPiece) -> PlannedPiece:
         if planned.piece.file.split not in self._with_unanswerable:
             return planned
-        return with_layout(planned, replace(planned.layout, has_unanswerable=True))
+        return with_layout(
+            planned, replace(planned.layout, labelling=planned.layout.labelling._replace(has_unanswerable=True))
+        )
 
 
 def told_of_head(planned: PlannedPiece, classes: tuple[str, ...]) -> PlannedPiece:
     if not indexes_a_head(planned.layout):
         return planned
-    return with_layout(planned, replace(planned.layout, head_classes=classes))
+    return with_layout(
+        planned, replace(planned.layout, labelling=planned.layout.labelling._replace(head_classes=classes))
+    )
 
 
 def indexes_a_head(layout: Layout) -> bool:

@@ -83,7 +83,7 @@ def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, .
 
 def _checked(planned: PlannedPiece) -> Iterator[Batch]:
     for batch in planned.batches():
-        if batch.size and planned.layout.is_detected:
+        if batch.size and planned.layout.unused.are_watched:
             refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
         yield batch
 

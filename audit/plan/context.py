@@ -28,7 +28,7 @@ class PlannedPiece(NamedTuple):
 
     def batches(self, whole_rows: bool = False) -> Iterator[Batch]:
         layout = self.layout
-        needed = [*layout.names, *layout.media, *(layout.ignored if layout.is_detected else ())]
+        needed = [*layout.names, *layout.unused.media, *(layout.unused.texts if layout.unused.are_watched else ())]
         return format_of(self.piece.file).read(self.piece, None if whole_rows else needed)
 
 

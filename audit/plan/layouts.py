@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
-from audit.core.records import Layout
+from audit.core.records import IdStream, Layout
 from audit.formats.base import DataFile, Dialect
 from audit.formats.discovery.finding import Source
 from audit.formats.discovery.inspection import Inspection
@@ -55,9 +55,8 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, tra
 
 
 def _for_dialect(layout: Layout, dialect: Dialect) -> Layout:
-    if (dialect.signed_ids, dialect.eos_id, dialect.opening_id) == (False, None, None):
-        return layout
-    return replace(layout, signed_ids=dialect.signed_ids, terminator=dialect.eos_id, opener=dialect.opening_id)
+    stream = IdStream(dialect.signed_ids, dialect.eos_id, dialect.opening_id)
+    return layout if stream == layout.stream else replace(layout, stream=stream)
 
 
 class _Detector:

@@ -54,7 +54,7 @@ class _Planner:
         return processor_of(self._files, settings.python, settings.trust_remote_code) if self._files else None
 
     def layout(self, found: Inspection, layout: Layout) -> Layout:
-        if layout.dataset:
+        if layout.trainer.dataset:
             return layout  # The trainer that is asked expands the media itself.
         if "audio" in layout.columns:
             return replace(layout, media_setup=replace(self._folders(found, layout), hearing=self._hearing))
@@ -95,8 +95,10 @@ def _with_images_column(found: Inspection, layout: Layout) -> Layout:
     return replace(
         layout,
         columns=layout.columns | {IMAGES.name: name},
-        media=tuple(other for other in layout.media if other != name),
-        ignored=tuple(other for other in layout.ignored if other != name),
+        unused=layout.unused._replace(
+            media=tuple(other for other in layout.unused.media if other != name),
+            texts=tuple(other for other in layout.unused.texts if other != name),
+        ),
     )
 
 

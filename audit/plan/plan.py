@@ -248,7 +248,7 @@ def _digest(value: object) -> str:
 
 
 def _misread_columns(laid_out: list[LaidOut]) -> list[str]:
-    return list(dict.fromkeys(name for _, layout in laid_out for name in layout.misread))
+    return list(dict.fromkeys(name for _, layout in laid_out for name in layout.unused.misread))
 
 
 def _largest_storable(laid_out: list[LaidOut]) -> dict[str, int]:

@@ -100,7 +100,7 @@ class Repairer:
         `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
         """
         outcomes = self._cut(batch, verdicts, lengths)
-        return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.label_map else outcomes
+        return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.labelling.renamed else outcomes
 
     def _cut(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         wanted = [row for row, verdict in verdicts.items() if self._may_be_cut(verdict)]

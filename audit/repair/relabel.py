@@ -16,7 +16,7 @@ def with_new_labels(
     outcomes: dict[int, Outcome], batch: Batch, layout: Layout, lengths: Sequence[int]
 ) -> dict[int, Outcome]:
     """Every row was measured with its new label, so one that has no outcome yet is sound."""
-    column, names = layout.columns["label"], dict(layout.label_map)
+    column, names = layout.columns["label"], dict(layout.labelling.renamed)
     outcomes = dict(outcomes)
     for row, stored in enumerate(batch.rows([column])):
         old = unpack_json(stored, layout)[column]

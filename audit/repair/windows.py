@@ -64,12 +64,12 @@ class Windows:
 
     def _missing_terminator(self, ids: list[int]) -> list[int]:
         """The last document of a bare file may lack it, and each of its chunks will need one."""
-        closing = self.layout.terminator
+        closing = self.layout.stream.terminator
         return [closing] if closing is not None and ids[-1] != closing else []
 
     def _missing_opener(self, ids: list[int]) -> list[int]:
         """A shard's first document may have begun in the shard before."""
-        opening = self.layout.opener
+        opening = self.layout.stream.opener
         return [opening] if opening is not None and ids[0] != opening else []
 
     def _outcome(self, row: Row, body: Span, spans: list[Span], outputs: list[Output], cuts_target: bool) -> Outcome:
@@ -126,19 +126,19 @@ class Windows:
         opening, closing = self.engine.frame if self.engine else ([], [])
         values = [abs(value) for value in ids[:8] + ids[-8:]]
         openers, closers = [opening, [special.get("bos", -1)]], [closing, [special.get("eos", -1)]]
-        if self.layout.terminator is not None:
+        if self.layout.stream.terminator is not None:
             # A terminator at the start would read back as a document of its own.
-            openers = [option for option in openers if self.layout.terminator not in option]
-            closers = [[self.layout.terminator]]
-        if self.layout.opener is not None:
-            openers = [[self.layout.opener]]
+            openers = [option for option in openers if self.layout.stream.terminator not in option]
+            closers = [[self.layout.stream.terminator]]
+        if self.layout.stream.opener is not None:
+            openers = [[self.layout.stream.opener]]
         before = next((len(option) for option in openers if option and values[: len(option)] == option), 0)
         after = next((len(option) for option in closers if option and values[-len(option) :] == option), 0)
         return (before, after) if before + after < len(ids) else (0, 0)
 
     @property
     def _has_labels(self) -> bool:
-        return self.layout.signed_ids or bool(
+        return self.layout.stream.is_signed or bool(
             self.layout.columns.keys() & {"labels", "completion_mask", "assistant_masks"}
         )
 
@@ -152,7 +152,7 @@ class Windows:
         if "labels" in roles:
             labels = row[roles["labels"]][part]
             return bool(labels.count(IGNORED_LABEL) < len(labels))
-        if self.layout.signed_ids:
+        if self.layout.stream.is_signed:
             return bool(max(row[roles["input_ids"]][part], default=-1) >= 0)
         masks = [row[roles[role]][part] for role in ("completion_mask", "assistant_masks") if role in roles]
         return any(map(all, zip(*masks, strict=True))) if masks else True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from audit.core.records import Column, Layout
+from audit.core.records import Column, Labelling, Layout
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Formatting
 from audit.shapes.detection.header import Found, Header
@@ -33,7 +33,9 @@ class Classification(Shape):
         return "text" in found and "label" in found
 
     def layout(self, header: Header, found: Found) -> Layout:
-        return replace(layout_of(self.name, found), label_width=_width(found["label"]) if "label" in found else None)
+        return replace(
+            layout_of(self.name, found), labelling=Labelling(_width(found["label"]) if "label" in found else None)
+        )
 
     def suits_template(self, header: Header, fields: Found) -> bool:
         return header.is_classified

@@ -10,7 +10,7 @@ import numpy as np
 
 from audit.core.errors import EmptyRow, RowFault
 from audit.core.measurements import Measurements
-from audit.core.records import Column, Flag, Layout, Path, Row
+from audit.core.records import Column, Flag, Layout, Path, Row, UnusedColumns
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage, Shown
 from audit.shapes.cells import Place
@@ -62,7 +62,7 @@ class Embedding(Shape):
         names = {column.name for column in found.values()}
         misread = () if header.given else tuple(own.name for own in header.free if own.name not in names)
         variant = _JOINED if header.request.has_head else ""
-        return replace(layout_of(self.name, found), variant=variant, misread=misread)
+        return replace(layout_of(self.name, found), variant=variant, unused=UnusedColumns(misread=misread))
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return EmbeddingBuilder(layout, formatting)

@@ -126,7 +126,7 @@ class QuestionBuilder(Builder):
         return changed
 
     def is_worth_keeping(self, chunk: Row) -> bool:
-        return self.layout.has_unanswerable or bool(self._marks(chunk))
+        return self.layout.labelling.has_unanswerable or bool(self._marks(chunk))
 
     def targets(self, rows: list[Row], measurements: Measurements) -> dict[str, Ints | Ragged]:
         """A question with no answer points at the first token."""

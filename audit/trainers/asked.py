@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from audit.core.errors import FileFault
 from audit.core.quoting import listed
-from audit.core.records import Bounds, Json, Layout
+from audit.core.records import Bounds, Json, Layout, UnusedColumns
 from audit.core.settings import Settings
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
@@ -161,10 +161,14 @@ class AskedTrainer(Trainer):
             return super().layout(found, request)
         present = _columns_in(found, {*dataset.needs.values(), *dataset.may_have.values()})
         layout = self.dataset_layout(dataset, found, present)
-        if dataset.reads_every_column and shape_of(layout).tokenizes and not layout.is_refused:
+        if dataset.reads_every_column and shape_of(layout).tokenizes and not layout.trainer.is_refused:
             others = {field_role(name): name for name in present if name not in layout.names}
-            layout = replace(layout, columns=layout.columns | others, ignored=())
-        return replace(layout, dataset=dataset.name, is_detected=False)
+            layout = replace(layout, columns=layout.columns | others, unused=layout.unused._replace(texts=()))
+        return replace(
+            layout,
+            trainer=layout.trainer._replace(dataset=dataset.name),
+            unused=layout.unused._replace(are_watched=False),
+        )
 
     def dataset_layout(self, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
         if dataset.shape is None:
@@ -176,7 +180,9 @@ class AskedTrainer(Trainer):
         as_json = tuple(column.name for column in found.columns if column.as_json and column.name in columns.values())
         conversational = dataset.speech is not None
         json_columns = as_json if conversational else ()
-        return Layout(dataset.shape, columns, conversational, json_columns=json_columns, media=dataset.media)
+        return Layout(
+            dataset.shape, columns, conversational, json_columns=json_columns, unused=UnusedColumns(media=dataset.media)
+        )
 
     def _detected_layout(self, found: Inspection) -> Layout:
         with suppress(NoShape):
@@ -188,7 +194,7 @@ class AskedTrainer(Trainer):
         return Layout("text", {"text": longest.name}, variant=UNKNOWN_FORM)
 
     def builder(self, layout: Layout, toolkit: Toolkit) -> Builder | None:
-        speech = next((dataset.speech for dataset in self.datasets if dataset.name == layout.dataset), None)
+        speech = next((dataset.speech for dataset in self.datasets if dataset.name == layout.trainer.dataset), None)
         # A KTO row may hold its answer as the last of its messages.
         shape = Chat() if "messages" in layout.columns else shape_of(layout)
         builder = shape.builder(layout, toolkit.formatting(layout))

@@ -40,7 +40,7 @@ class AskedMeasurer(Measurer):
         rows = [self._as_stored(row) for row in batch.rows(self.layout.names)]
         answers: list[Json] = []
         for start in range(0, len(rows), _ROWS_A_REQUEST):
-            answers += self._children.encode(self.layout.dataset or "", rows[start : start + _ROWS_A_REQUEST])
+            answers += self._children.encode(self.layout.trainer.dataset or "", rows[start : start + _ROWS_A_REQUEST])
 
         measurements = self._sequences(answers)
         for name in ("length", "answers_need"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from audit.core.records import Bounds, Json, Layout
+from audit.core.records import Bounds, Json, Layout, TrainerView
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
@@ -124,7 +124,7 @@ class Trainer:
 
     def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
         """Rows to ids and labels."""
-        if layout.is_refused:
+        if layout.trainer.is_refused:
             return RefusedMeasurer(layout, toolkit.bounds, toolkit.engine)
         builder = self.builder(layout, toolkit)
         if builder is None or toolkit.engine is None:
@@ -147,9 +147,11 @@ class Trainer:
 
 def refused_layout(found: Inspection, why: str) -> Layout:
     """For a file that the trainer cannot read at all."""
-    return Layout("text", {"text": found.columns[0].name}, objections=((None, why),), is_refused=True)
+    return Layout(
+        "text", {"text": found.columns[0].name}, trainer=TrainerView(objections=((None, why),), is_refused=True)
+    )
 
 
 def objecting(layout: Layout, why: str, column: str | None = None) -> Layout:
     """The trainer misreads every row, or those that have something in `column`."""
-    return replace(layout, objections=(*layout.objections, (column, why)))
+    return replace(layout, trainer=layout.trainer._replace(objections=(*layout.trainer.objections, (column, why))))

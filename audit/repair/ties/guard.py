@@ -51,8 +51,8 @@ class Guard:
     def checked(self, row: int, outcome: Outcome) -> Outcome:
         """The outcome of a cut if it keeps the row's meaning; otherwise the row is set aside, or TiedColumn raised."""
         source, evidence = self._sources[row], self._evidence.get(row)
-        before = placeholders(source) if self._layout.media else None
-        if self._layout.media and any(placeholders(own.row) != before for own in outcome.outputs):
+        before = placeholders(source) if self._layout.unused.media else None
+        if self._layout.unused.media and any(placeholders(own.row) != before for own in outcome.outputs):
             return set_aside("a cut would part its images or audio from their placeholders")
         if evidence is None:
             return outcome

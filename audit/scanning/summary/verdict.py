@@ -80,7 +80,7 @@ def _too_long(total: Summary, bounds: Bounds) -> str:
 def not_checked(plan: Plan, total: Summary) -> list[str]:
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     layouts = plan.layouts
-    ignored = dict.fromkeys(name for layout in layouts for name in layout.ignored)
+    ignored = dict.fromkeys(name for layout in layouts for name in layout.unused.texts)
     unmeasured = total.counts["examples"] - total.histograms["length"].count
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [

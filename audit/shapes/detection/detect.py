@@ -50,9 +50,11 @@ def _with_other_columns(layout: Layout, header: Header) -> Layout:
     was_told = bool(header.given or header.request.shape or header.request.template)
     return replace(
         layout,
-        media=tuple(column.name for column in others if column.kind == "media"),
-        ignored=tuple(column.name for column in others if _holds_text(column)),
-        is_detected=not was_told and shape_of(layout).tokenizes,
+        unused=layout.unused._replace(
+            media=tuple(column.name for column in others if column.kind == "media"),
+            texts=tuple(column.name for column in others if _holds_text(column)),
+            are_watched=not was_told and shape_of(layout).tokenizes,
+        ),
     )
 
 
