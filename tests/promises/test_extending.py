@@ -125,7 +125,7 @@ def test_the_docs_show_these_recipes(recipe):
 def test_no_file_but_its_own_names_a_shape_or_a_format():
     names = [shape.name for shape in shapes.SHAPES] + [known.name for known in formats.FORMATS]
     test = re.compile(rf"""\.(shape|format)(\.name)? *(==|!=|in|not in) *\(?["']({"|".join(names)})["']""")
-    sources = [path for path in (PROJECT / "audit").rglob("*.py") if path.parent.name not in ("shapes", "formats")]
+    sources = [path for path in (PROJECT / "audit").rglob("*.py") if {"shapes", "formats"}.isdisjoint(path.parts)]
     assert len(sources) > 50 and [path.name for path in sources if test.search(path.read_text())] == []
 
 
