@@ -26,7 +26,7 @@ _MOST_REMEMBERED = 100_000
 _Facts = TypeVar("_Facts")
 
 
-class Source(NamedTuple):
+class MediaSource(NamedTuple):
     name: str  # for the user
     path: str | None = None  # as the row spells it
     data: bytes | None = None
@@ -40,25 +40,25 @@ def items_in(cell: Any) -> list[Any]:
     return cell if isinstance(cell, list) else [cell] if cell else []
 
 
-def source_of(value: Any) -> Source:
+def source_of(value: Any) -> MediaSource:
     """A cell holds a path, bytes, base64, or an object with one of those, as the features of `datasets` store."""
     if isinstance(value, dict):
         value = next((value[key] for key in _POINTER_KEYS if value.get(key)), None)
     if isinstance(value, bytes):
-        return Source("the stored bytes", data=value)
+        return MediaSource("the stored bytes", data=value)
     if value is None or value == "":
         raise Broken("it names no file and holds no bytes")
     if not isinstance(value, str):
         raise Unchecked(f"it is stored as {type(value).__name__}, and only paths and bytes are read")
     if start := _BASE64.match(value):
         try:
-            return Source("the stored base64", data=base64.b64decode(value[start.end() :]))
+            return MediaSource("the stored base64", data=base64.b64decode(value[start.end() :]))
         except ValueError as error:
             raise Broken(f"the stored base64 cannot be decoded ({cause_of(error)})") from error
     path = value.removeprefix("file://")
     if _URL.match(path):  # It may hold a password or a signature, so it is not repeated.
         raise Unchecked("it is named by a URL, and none is fetched")
-    return Source(path[:200], path)
+    return MediaSource(path[:200], path)
 
 
 def relative_path_in(value: Any) -> str | None:
@@ -100,7 +100,7 @@ class Shelf(Generic[_Facts]):
         taken, self._sightings = self._sightings, {}
         return taken
 
-    def facts(self, source: Source) -> _Facts:
+    def facts(self, source: MediaSource) -> _Facts:
         """Raises MediaFault."""
         path = self._find(source) if source.path else None
         key = (path, self._sightings[path].stamp) if path else hashlib.sha256(source.data or b"").digest()
@@ -116,7 +116,7 @@ class Shelf(Generic[_Facts]):
                 raise Broken(f"{source.name} cannot be opened ({error.strerror or cause_of(error)})") from error
         return self._known[key]
 
-    def _find(self, source: Source) -> str:
+    def _find(self, source: MediaSource) -> str:
         setup, spelt = self._setup, source.path or ""
         is_relative = not os.path.isabs(spelt)
         folders = (*setup.dataset_folders, *setup.other_folders) if is_relative else ("/",)

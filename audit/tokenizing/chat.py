@@ -10,7 +10,7 @@ from audit.core.errors import AuditError, TemplateFault
 from audit.core.plain_turns import PlainTurns, plain_turns
 from audit.core.records import Json, Span
 from audit.tokenizing import sandbox
-from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, Excerpt, excerpts
+from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, ChatExcerpt, excerpts
 from audit.tokenizing.outlines import Outlines
 
 _PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
@@ -131,7 +131,7 @@ class ChatTemplate:
                 spans += found or self._answer_spans(text, messages, variables, excerpt.stands_for, done)
         return [(start, stop) for start, stop in spans if start < stop]
 
-    def _spans_from_excerpt(self, text: str, excerpt: Excerpt, variables: Json, done: int) -> list[Span] | None:
+    def _spans_from_excerpt(self, text: str, excerpt: ChatExcerpt, variables: Json, done: int) -> list[Span] | None:
         """None unless the excerpt's answers, and what lies between them, are just what `text` has from `done` on."""
         short = self._try(excerpt.messages, variables, False)
         spans = self._answer_spans(short, excerpt.messages, variables, excerpt.answers)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import tokenizers
 
 from audit.core.errors import AuditError
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 
 Text: TypeAlias = str | tuple[str, str]
 

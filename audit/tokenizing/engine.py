@@ -15,10 +15,10 @@ import numpy as np
 import orjson
 
 from audit.core.arrays import ID_TYPE, Ints, Mask, Ragged, offsets_of, outside
+from audit.tokenizing.checked_shortcut import CheckedShortcut
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
 from audit.tokenizing.long_words import WordTooLong, refuse_long_words
-from audit.tokenizing.shortcuts.checked import CheckedShortcut
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
 

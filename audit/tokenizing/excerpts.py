@@ -11,13 +11,13 @@ MOST_ANSWERS_WHOLE = 20  # Up to here, excerpts would cost more than they save.
 _ANSWERS_AN_EXCERPT = 6
 
 
-class Excerpt(NamedTuple):
+class ChatExcerpt(NamedTuple):
     messages: list[Json]
     answers: list[int]  # places in `messages`. The last of them are those that the excerpt stands for
     stands_for: list[int]  # places in the whole conversation
 
 
-def excerpts(messages: list[Json], answers: list[int]) -> Iterator[Excerpt]:
+def excerpts(messages: list[Json], answers: list[int]) -> Iterator[ChatExcerpt]:
     """One for every few answers, with what templates look at: the opening, the neighbours, the last request, the end.
 
     It is made of steps, each an answer and all up to the next answer, so its roles follow each other as before.
@@ -32,4 +32,4 @@ def excerpts(messages: list[Json], answers: list[int]) -> Iterator[Excerpt]:
             if number < stop:
                 places.append(len(kept))
             kept += steps[number]
-        yield Excerpt(kept, places, answers[first:stop])
+        yield ChatExcerpt(kept, places, answers[first:stop])

@@ -10,6 +10,7 @@ from types import ModuleType
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.tokenizing.added_tokens import entry
+from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec
 
 _ORDINARY = (
@@ -30,7 +31,7 @@ _RARE = (
 
 
 @dataclass(frozen=True)
-class Conversion:
+class ConvertedTokenizer:
     library: str
     backend: Json  # tokenizer.json
     traits: Traits
@@ -71,9 +72,7 @@ def merges_by_rank(ranks: Mapping[str, float]) -> list[list[str]]:
     return merges
 
 
-def checked(conversion: Conversion, name: str) -> TokenizerSpec:
-    from audit.tokenizing.compiled import Compiled
-
+def checked(conversion: ConvertedTokenizer, name: str) -> TokenizerSpec:
     library = conversion.library
     spec = make_spec(conversion.backend, conversion.traits, f"{name}, converted and checked against {library}")
     texts = [*_ORDINARY, *_RARE]

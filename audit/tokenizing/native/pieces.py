@@ -9,7 +9,7 @@ from typing import Any
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.tokenizing import steps
-from audit.tokenizing.native.conversion import Conversion, merges_by_rank, need, tokenizer_json, unwritable
+from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, tokenizer_json, unwritable
 from audit.tokenizing.spec import Traits
 
 # The numbers that the file's schema gives to kinds of piece and of model.
@@ -18,7 +18,7 @@ _UNIGRAM, _BPE = 1, 2
 _SYMBOL_SCORE = -0.1  # Above any learnt piece's, and below 0, so that one long symbol beats two short ones.
 
 
-def from_sentencepiece(content: bytes, name: str) -> Conversion:
+def from_sentencepiece(content: bytes, name: str) -> ConvertedTokenizer:
     library = need("sentencepiece", "sentencepiece protobuf", name)
     schema = need("sentencepiece.sentencepiece_model_pb2", "sentencepiece protobuf", name)
     try:
@@ -38,7 +38,7 @@ def from_sentencepiece(content: bytes, name: str) -> Conversion:
         decoder={"type": "Sequence", "decoders": [steps.replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]},
     )
     traits = Traits({role: tokens[index] for role, index in named.items()})
-    return Conversion("SentencePiece", backend, traits, processor.encode)
+    return ConvertedTokenizer("SentencePiece", backend, traits, processor.encode)
 
 
 def _model(proto: Any, tokens: list[str], unknown: int, has_symbols: bool, name: str) -> Json:

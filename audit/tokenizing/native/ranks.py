@@ -12,7 +12,7 @@ from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.tokenizing import steps
 from audit.tokenizing.classes import QWEN2_WORDS
-from audit.tokenizing.native.conversion import Conversion, merges_by_rank, need, tokenizer_json, unwritable
+from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, tokenizer_json, unwritable
 from audit.tokenizing.spec import Traits
 
 _END = "<|endoftext|>"
@@ -47,7 +47,7 @@ FAMILIES = {
 }
 
 
-def from_tiktoken_name(name: str) -> Conversion:
+def from_tiktoken_name(name: str) -> ConvertedTokenizer:
     tiktoken = need("tiktoken", "tiktoken", name)
     try:
         encoding = tiktoken.get_encoding(name)
@@ -57,10 +57,12 @@ def from_tiktoken_name(name: str) -> Conversion:
             "Check the network and tiktoken's version, or pass --tokenizer its .tiktoken file."
         ) from error
     backend = _backend(encoding._mergeable_ranks, encoding._pat_str, encoding._special_tokens)
-    return Conversion("tiktoken", backend, Traits({"eos_token": _END}), partial(encoding.encode, allowed_special="all"))
+    return ConvertedTokenizer(
+        "tiktoken", backend, Traits({"eos_token": _END}), partial(encoding.encode, allowed_special="all")
+    )
 
 
-def from_tiktoken_file(content: bytes, name: str) -> Conversion:
+def from_tiktoken_file(content: bytes, name: str) -> ConvertedTokenizer:
     ranks = {base64.b64decode(token): int(rank) for token, rank in map(bytes.split, content.strip().splitlines())}
     family = FAMILIES.get(len(ranks))
     if family:
@@ -72,7 +74,7 @@ def from_tiktoken_file(content: bytes, name: str) -> Conversion:
     return _conversion(name, ranks, _CL100K_WORDS, {}, Traits(known_difference=difference))
 
 
-def from_tekken(content: Json, name: str) -> Conversion:
+def from_tekken(content: Json, name: str) -> ConvertedTokenizer:
     config = content["config"]
     reserved = config["default_num_special_tokens"]  # These take the first ids.
     used = content["vocab"][: config["default_vocab_size"] - reserved]
@@ -90,12 +92,14 @@ def from_tekken(content: Json, name: str) -> Conversion:
     )
 
 
-def _conversion(name: str, ranks: dict[bytes, int], words: str, special: dict[str, int], traits: Traits) -> Conversion:
+def _conversion(
+    name: str, ranks: dict[bytes, int], words: str, special: dict[str, int], traits: Traits
+) -> ConvertedTokenizer:
     if len(set(ranks.values())) < len(ranks) or any(bytes([byte]) not in ranks for byte in range(256)):
         raise ValueError("it needs a token for each byte, and a rank for each token")  # tiktoken would panic.
     tiktoken = need("tiktoken", "tiktoken", name)
     encoding = tiktoken.Encoding(name, pat_str=words, mergeable_ranks=ranks, special_tokens=special)
-    return Conversion(
+    return ConvertedTokenizer(
         "tiktoken", _backend(ranks, words, special), traits, partial(encoding.encode, allowed_special="all")
     )
 
