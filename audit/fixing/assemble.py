@@ -13,7 +13,7 @@ from audit.core import storage
 from audit.fixing.repair import CHANGES, DROPPED, ROWS
 from audit.formats.base import DataFile
 from audit.formats.discovery.side_files import with_features
-from audit.formats.registry import format_of
+from audit.formats.registry import format_of, indexes_of
 from audit.formats.streams import raws_of
 from audit.formats.tables import conversion
 from audit.pipeline.parts import read_part
@@ -40,7 +40,7 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
     source, output = task.source, task.output
     target = storage.join(task.folder, output.name)
     if not task.pieces:
-        indexes = zip(*(format_of(source).indexes(path) for path in (source.path, target)), strict=True)
+        indexes = zip(indexes_of(source), indexes_of(source, target), strict=True)
         for old, new in [(source.path, target), *indexes]:
             storage.copy(old, new)
         return Assembled([output.name], None)
@@ -48,13 +48,13 @@ def assemble_file(context: WorkerContext, task: AssemblyTask) -> Assembled:
     _write_records(task)
     if any(rows for _, rows, _ in task.pieces):
         tables = _output_rows(task)
-    elif task.retyped or not format_of(output).loads_when_empty:
+    elif task.retyped or not format_of(output).loading.accepts_empty:
         return Assembled([], None)
     else:
         tables = iter([next(_parts(task, DROPPED)).slice(0, 0)])
     first = next(tables)
     tables, schema = chain([first], tables), first.schema
-    if task.retyped and format_of(output).is_arrow:
+    if task.retyped and format_of(output).capacity.is_arrow:
         schema = with_features(schema)
         tables = (table.replace_schema_metadata(schema.metadata) for table in tables)
     paths = format_of(output).write(output, tables, target)

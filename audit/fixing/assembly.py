@@ -16,7 +16,7 @@ from audit.core.quoting import listed
 from audit.core.settings import FixSettings
 from audit.fixing.assemble import AssemblyTask, assemble_file
 from audit.fixing.output import output_file
-from audit.formats.base import Format
+from audit.formats.base import Format, Indexed
 from audit.formats.discovery import side_files
 from audit.formats.discovery.selection import card_of_selection
 from audit.formats.registry import format_of
@@ -69,7 +69,7 @@ def assemble(
         schemas,
         hashlib.sha256(identity.encode()).hexdigest(),
         same_values=settings.emit == "rows",
-        all_text=any(format_of(task.source).holds_only_text for task in tasks),
+        all_text=any(format_of(task.source).capacity.holds_only_text for task in tasks),
     )
     differs = any((rewrote, plan.settings.exclude, plan.source.unselected))
     _carry_side_files(plan, settings, outcome if differs else None, folder.stage)
@@ -98,7 +98,8 @@ def _finish_formats(tasks: list[AssemblyTask], names: dict[str, str | None], sou
         if name := names[task.source.name]:
             written[format_of(task.output)].append(name)
     for kind, own in written.items():
-        kind.finish(own, source, stage)
+        if isinstance(kind, Indexed):
+            kind.finish(own, source, stage)
 
 
 def _carry_side_files(plan: Plan, settings: FixSettings, outcome: side_files.Outcome | None, stage: str) -> None:
@@ -131,7 +132,7 @@ def _keep_class_names(plan: Plan, settings: FixSettings, names: dict[str, str | 
     schemas: dict[tuple[str, str], pa.Schema] = {}
     for planned in plan.pieces:
         file = planned.piece.file
-        loses_them = format_of(file).is_arrow and not format_of(output_file(file, settings)).is_arrow
+        loses_them = format_of(file).capacity.is_arrow and not format_of(output_file(file, settings)).capacity.is_arrow
         if loses_them and (group := (os.path.dirname(file.name), file.split)) not in schemas:
             sample = format_of(file).sample(planned.piece)
             schemas |= {group: sample.table.schema} if isinstance(sample, ArrowBatch) else {}

@@ -28,19 +28,19 @@ _FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
 def output_file(file: DataFile, settings: FixSettings) -> DataFile:
     """The name, format and dialect that the file's rows are written in."""
     written = format_named(settings.format or file.format)
-    if settings.emit == "ids" and not written.holds_lists:
+    if settings.emit == "ids" and not written.capacity.holds_lists:
         written = format_named(_FORMAT_FOR_IDS)
     if written.name == file.format:
         return file
-    name = split_ending(file.name)[0] + written.endings[0]
-    return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.written_variant))
+    name = split_ending(file.name)[0] + written.claim.endings[0]
+    return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.capacity.written_variant))
 
 
 class Conversion:
     def __init__(self, file: DataFile, settings: FixSettings, measurer: Measurer) -> None:
         self._name, self._measurer = file.name, measurer
         self._in_kind = output_file(file, settings) == file
-        self._to_arrow = format_of(output_file(file, settings)).is_arrow
+        self._to_arrow = format_of(output_file(file, settings)).capacity.is_arrow
         self._emits_ids = settings.emit == "ids"
         self._schema: pa.Schema | None = None
 

@@ -21,7 +21,7 @@ def with_remapped_labels(plan: Plan, settings: FixSettings) -> Plan:
         raise AuditError("--remap-labels needs class labels, and there are none. Name them with --column label=NAME.")
     if settings.emit == "ids":
         raise AuditError("--remap-labels does not go with --emit ids. Remap first, then fix that output.")
-    if fixed := next((file for file in labelled if not format_of(file).rewrites_labels), None):
+    if fixed := next((file for file in labelled if not format_of(file).capacity.rewrites_labels), None):
         raise AuditError(f"The labels of {fixed.name} cannot be rewritten. Convert it first, with --format jsonl.")
     pieces = [
         with_layout(own, replace(own.layout, labelling=own.layout.labelling._replace(renamed=pairs)))

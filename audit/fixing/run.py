@@ -23,7 +23,7 @@ from audit.fixing.refusals import check_settings, refuse_empty, refuse_faults
 from audit.fixing.remapping import with_remapped_labels
 from audit.fixing.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.fixing.siblings import InStep, siblings_in_step
-from audit.formats.registry import format_of
+from audit.formats.registry import indexes_of
 from audit.pipeline.copies import dataset_findings
 from audit.pipeline.executors import PieceExecutor, executor_for
 from audit.pipeline.input_watch import InputWatch
@@ -150,9 +150,7 @@ def _siblings(
 
 def _files_to_mend(plan: Plan, pieces: list[LocatedPiece], executor: PieceExecutor) -> set[str]:
     """The others are copied as they are."""
-    unindexed = {
-        file.name for file, _ in plan.files if not all(map(storage.exists, format_of(file).indexes(file.path)))
-    }
+    unindexed = {file.name for file, _ in plan.files if not all(map(storage.exists, indexes_of(file)))}
     counts = zip(pieces, executor.map(count_errors, pieces), strict=True)
     return unindexed | {
         own.planned.piece.file.name for own, errors in counts if errors or own.planned.layout.labelling.renamed

@@ -229,47 +229,42 @@ def raw_batch(raws: Sequence[bytes]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([binary_array(raws)], ["raw"])
 
 
-class Format(ABC):
-    """One kind of file: which files it claims, how they are read, split and written, and what they can hold."""
+class Claim(NamedTuple):
+    """Which files have a format, for whoever sorts a dataset's files."""
 
-    name: str
     endings: tuple[str, ...] = ()  # in lower case, with the dot
     signatures: tuple[bytes, ...] = ()  # first bytes, for a named file whose ending says nothing
-
-    hides_in: tuple[str, ...] = ()  # the formats whose endings such a file may have
     with_label_file: str | None = None  # the format of such a file when its labels lie in a file beside it
+    is_prose: bool = False  # whether such a file may be mere notes, where tables lie beside it
+    is_auxiliary: bool = False  # whether such a file holds no examples of its own, where any other data lies beside it
 
-    holds_lists = True  # whether it can store any columns of ids
-    rewrites_labels = True  # whether a fix can give a row another label
-    is_arrow = False  # whether its batches are typed Arrow columns, and not each row's bytes
-    holds_only_text = False  # whether a number in it is read as text
-    is_prose = False  # whether such a file may be mere notes, where tables lie beside it
-    is_auxiliary = False  # whether such a file holds no examples of its own, where any other data lies beside it
-    written_variant = ""  # of a file that is converted to this format
 
-    loader: str | None = None  # the builder that load_dataset reads it with, where that has another name
-    loads_when_empty = False  # whether load_dataset passes over a file with no rows
-    loads_by_first_file = False  # whether load_dataset fails on a column that the first file lacks
+class Capacity(NamedTuple):
+    """What a format can hold, for a fix that writes it."""
 
-    def recognises(self, file: DataFile, head: bytes) -> bool:
-        """Whether a file with an ending that several formats use, and these first bytes, has this format."""
-        return False
+    holds_lists: bool = True  # whether it can store any columns of ids
+    rewrites_labels: bool = True  # whether a fix can give a row another label
+    is_arrow: bool = False  # whether its batches are typed Arrow columns, and not each row's bytes
+    holds_only_text: bool = False  # whether a number in it is read as text
+    written_variant: str = ""  # of a file that is converted to this format
 
-    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
-        """Whether a file that is named like one of `hides_in` has this format."""
-        return False
 
-    def file_called(self, path: str) -> str | None:
-        """The data file that a trainer means by `path`, where that is not the file's own name."""
-        return None
+class Loading(NamedTuple):
+    """How `datasets.load_dataset` fares with a format."""
 
-    def indexed_by(self, name: str, path: str) -> list[str]:
-        """The names of the data files that this file is the index of. Empty for any other. Raises FileFault."""
-        return []
+    builder: str | None = None  # that reads it, where that has another name than the format
+    accepts_empty: bool = False  # whether it passes over a file with no rows
+    goes_by_first_file: bool = False  # whether it fails on a column that the first file lacks
+    changes_in: Callable[[Any], list[str]] | None = None  # how it would change a batch of the first rows
 
-    def original_of(self, name: str) -> str | None:
-        """The file that this one is a mere copy of, if both are there."""
-        return None
+
+class Format(ABC):
+    """One kind of file, and how it is read, split and written."""
+
+    name: str
+    claim = Claim()
+    capacity = Capacity()
+    loading = Loading()
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         """Fills in the file's dialect. It may also find that the file has another format."""
@@ -286,10 +281,6 @@ class Format(ABC):
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         """Writes rewritten batches in the manner of `file`, and returns the paths of the data files made."""
 
-    def finish(self, names: list[str], source: str, folder: str) -> None:
-        """Writes what describes several files at once, when all of `names` from `source` are in `folder`."""
-        return
-
     def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
         """The piece without the rows before `row` that need not be read to reach it, and how many those are."""
         return piece, 0
@@ -297,14 +288,6 @@ class Format(ABC):
     def sample(self, piece: Piece) -> Batch | None:
         """The first rows, to detect columns from."""
         return next((batch for batch in self.read(piece, None) if batch.size > len(batch.faults)), None)
-
-    def indexes(self, path: str) -> list[str]:
-        """The index files that belong beside the data file at `path`."""
-        return []
-
-    def loader_notes(self, sample: Batch) -> list[str]:
-        """How load_dataset would change the first rows."""
-        return []
 
     def conversion_note(self, file: DataFile) -> str | None:
         """What is lost when this file is converted to another format."""
@@ -317,6 +300,48 @@ class Format(ABC):
     @abstractmethod
     def describe(self, file: DataFile) -> str:
         """The format in words, for the report."""
+
+
+class Disguised(Format):
+    """A format whose files may be named like those of another."""
+
+    hides_in: tuple[str, ...]  # the names of those formats
+
+    @abstractmethod
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        """Whether a file that is named like one of `hides_in` has this format."""
+
+
+class Indexed(Format):
+    """A format whose data files have an index beside them."""
+
+    @abstractmethod
+    def indexed_by(self, name: str, path: str) -> list[str]:
+        """The names of the data files that this file is the index of. Empty for any other. Raises FileFault."""
+
+    def indexes(self, path: str) -> list[str]:
+        """The index files that belong to the data file at `path` alone."""
+        return []
+
+    def finish(self, names: list[str], source: str, folder: str) -> None:
+        """Writes an index of several files, when all of `names` from `source` are in `folder`."""
+        return
+
+    def file_called(self, path: str) -> str | None:
+        """The data file that a trainer means by `path`, where that is not the file's own name."""
+        return None
+
+    def original_of(self, name: str) -> str | None:
+        """The file that this one is a mere copy of, if both are there."""
+        return None
+
+
+class BinFormat(Format):
+    """One of the formats whose files end in `.bin`."""
+
+    @abstractmethod
+    def recognises(self, file: DataFile, head: bytes) -> bool:
+        """Whether a file with these first bytes has this format."""
 
 
 def even_ranges(total: int, count: int) -> list[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """Every format. To add one, write its file and name it here."""
 
-from audit.formats.base import DataFile, Format, ReadOptions
+from audit.formats.base import BinFormat, DataFile, Disguised, Format, Indexed, ReadOptions
 from audit.formats.ids.bare_ids import BareIds
 from audit.formats.ids.internevo import InternEvo
 from audit.formats.ids.llmc import LlmcShard
@@ -19,7 +19,7 @@ from audit.formats.text.plain_text import PlainText
 from audit.formats.text.squad import Squad
 
 # A `.bin` is the first of these that recognises it, or else bare ids.
-_BIN_FORMATS: list[Format] = [
+_BIN_FORMATS: list[BinFormat] = [
     Megatron(),
     LlmcShard(),
     Npy(),
@@ -41,6 +41,14 @@ FORMATS: list[Format] = [
     BareIds(unless=_BIN_FORMATS),
     *_BIN_FORMATS,
 ]
+_DISGUISED = [known for known in FORMATS if isinstance(known, Disguised)]
+INDEXED = [known for known in FORMATS if isinstance(known, Indexed)]
+
+
+def indexes_of(file: DataFile, path: str | None = None) -> list[str]:
+    """The index files that belong beside the file, or beside its copy at `path`."""
+    kind = format_of(file)
+    return kind.indexes(path or file.path) if isinstance(kind, Indexed) else []
 
 
 def format_named(name: str) -> Format:
@@ -56,14 +64,14 @@ def format_of(file: DataFile) -> Format:
 
 def probed(file: DataFile, options: ReadOptions) -> DataFile:
     """The file with its true format and its dialect."""
-    hidden = (known for known in FORMATS if file.format in known.hides_in and known.is_hidden_in(file, options))
+    hidden = (known for known in _DISGUISED if file.format in known.hides_in and known.is_hidden_in(file, options))
     return next(hidden, format_of(file)).probe(file, options)
 
 
 def format_claiming(ending: str) -> Format | None:
     """The format that a file's ending suggests. Its `probe` has the last word."""
-    return next((known for known in FORMATS if ending in known.endings), None)
+    return next((known for known in FORMATS if ending in known.claim.endings), None)
 
 
 def known_endings() -> str:
-    return " ".join(ending for known in FORMATS for ending in known.endings)
+    return " ".join(ending for known in FORMATS for ending in known.claim.endings)

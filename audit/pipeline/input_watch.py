@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.registry import format_of
+from audit.formats.registry import indexes_of
 from audit.plan.plan import Plan
 
 _LOGS = (".log", ".out")  # The run's own messages may be going to one of these.
@@ -21,7 +21,7 @@ class InputWatch:
         # A store may spell a version one way in a listing and another for one file, so it is asked again.
         listed = {file.path: file.stamp for file in source.files if not storage.is_remote(file.path)}
         others = [file.path for file in source.files if file.path not in listed]
-        others += [index for file, _ in plan.files for index in format_of(file).indexes(file.path)]
+        others += [index for file, _ in plan.files for index in indexes_of(file)]
         if side_files:
             others += [storage.join(source.root, name) for name in source.side_files if not name.endswith(_LOGS)]
         self._stamps = _stamps(others) | {path: stamp for path, stamp in listed.items() if stamp}

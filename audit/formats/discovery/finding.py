@@ -14,7 +14,7 @@ from audit.core.records import FileNote
 from audit.formats.discovery.not_data import trainer_cache, why_skipped
 from audit.formats.discovery.sorting import Sorter, is_report, split_ending
 from audit.formats.discovery.source import Source
-from audit.formats.registry import FORMATS, known_endings
+from audit.formats.registry import INDEXED, known_endings
 
 __all__ = ["Source", "is_report", "split_ending"]
 
@@ -43,13 +43,13 @@ def data_path(path: str) -> str:
     """The file that a trainer means by `path`. A folder of that name comes first, unless it is the trainer's cache."""
     if storage.is_remote(path):
         return path
-    meant = next(filter(None, (kind.file_called(path) for kind in FORMATS)), None)
+    meant = next(filter(None, (kind.file_called(path) for kind in INDEXED)), None)
     if meant is None:
         return path
     if storage.is_folder(path):
         names = [entry.path[len(path) + 1 :] for entry in storage.walk(path)]
         return meant if any(map(trainer_cache, names)) or all(map(why_skipped, names)) else path
-    is_index = any(kind.indexed_by(storage.basename(path), path) for kind in FORMATS)
+    is_index = any(kind.indexed_by(storage.basename(path), path) for kind in INDEXED)
     return meant if is_index or not storage.exists(path) else path
 
 

@@ -57,7 +57,7 @@ def inspect(file: DataFile, options: ReadOptions, piece_bytes: int) -> Inspectio
     except (PermissionError, FileNotFoundError) as error:
         return Inspection(file, fault=f"cannot be opened ({error.strerror}). Check that it is there and readable.")
     file = pieces[0].file if pieces else file
-    if sample and (notes := kind.loader_notes(sample)):
+    if sample and kind.loading.changes_in and (notes := kind.loading.changes_in(sample)):
         file = file._replace(loader_notes=(*file.loader_notes, *notes))
     return Inspection(file, tuple(pieces), tuple(_columns(sample)) if sample else ())
 

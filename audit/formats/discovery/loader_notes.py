@@ -16,11 +16,11 @@ from audit.formats.registry import format_of
 def notes_from_first_rows(inspections: list[Inspection]) -> list[FileNote]:
     files = [found.file for found in inspections]
     notes = [FileNote(file.name, note) for file in files for note in file.loader_notes]
-    loaders = {format_of(file).loader or file.format: file.name for file in files}
+    loaders = {format_of(file).loading.builder or file.format: file.name for file in files}
     if len(loaders) > 1:
         notes.append(FileNote(max(loaders.values()), f"load_dataset reads one format, and there are {listed(loaders)}"))
     for file in files:
-        if not file.size and not format_of(file).loads_when_empty:
+        if not file.size and not format_of(file).loading.accepts_empty:
             notes.append(FileNote(file.name, "it has no rows, so load_dataset may fail"))
     return notes + _columns_that_the_first_file_lacks(inspections)
 
@@ -30,7 +30,7 @@ def _columns_that_the_first_file_lacks(inspections: list[Inspection]) -> list[Fi
     firsts: dict[tuple[str, str], Inspection] = {}
     for found in inspections:
         file = found.file
-        if found.columns and format_of(file).loads_by_first_file:
+        if found.columns and format_of(file).loading.goes_by_first_file:
             first = firsts.setdefault((os.path.dirname(file.name), file.format), found)
             if extra := sorted(_filled_columns(found) - _filled_columns(first)):
                 reason = f"load_dataset fails on {listed(extra)}, of which {first.file.name} shows no value"
@@ -40,7 +40,7 @@ def _columns_that_the_first_file_lacks(inspections: list[Inspection]) -> list[Fi
 
 def _filled_columns(found: Inspection) -> set[str]:
     """Without a schema, a column of nulls gives a loader no type for it."""
-    is_typed = format_of(found.file).is_arrow
+    is_typed = format_of(found.file).capacity.is_arrow
     return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
 
 

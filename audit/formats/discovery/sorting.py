@@ -12,12 +12,12 @@ from audit.core import storage
 from audit.core.errors import AuditError, FileFault
 from audit.core.quoting import shell_command
 from audit.core.records import FileNote
-from audit.formats.base import DataFile, Format
+from audit.formats.base import DataFile, Format, Indexed
 from audit.formats.discovery.card import declared_splits, parse_card
 from audit.formats.discovery.foreign import HEAD_BYTES, foreign_datasets, refuse_other_content
 from audit.formats.discovery.not_data import NOTES, may_hold_examples, why_skipped
 from audit.formats.discovery.source import Source
-from audit.formats.registry import FORMATS, format_claiming, known_endings
+from audit.formats.registry import FORMATS, INDEXED, format_claiming, known_endings
 from audit.formats.streams import COMPRESSED_ENDINGS
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
@@ -83,9 +83,9 @@ class Sorter:
         folder, _, base = name.rpartition("/")
         if kind is None:
             self._leave_unread(name, "not a format that is read")
-        elif kind.is_auxiliary and self._formats - {kind}:
+        elif kind.claim.is_auxiliary and self._formats - {kind}:
             self._leave_unread(name, "lies beside data of another format; name it to scan it")
-        elif kind.original_of(name) in self._found:
+        elif isinstance(kind, Indexed) and kind.original_of(name) in self._found:
             source.skip(name, f"a copy of {kind.original_of(name)}")
         elif folder in self._saved and base not in self._saved[folder]:
             source.skip(name, "not listed in state.json, so load_from_disk ignores it")
@@ -111,7 +111,7 @@ class Sorter:
     def _is_index(self, name: str, path: str) -> bool:
         """Also notes the files that it lists and that are not there."""
         try:
-            indexed = [data for kind in FORMATS for data in kind.indexed_by(name, path)]
+            indexed = [data for kind in INDEXED for data in kind.indexed_by(name, path)]
         except FileFault as fault:
             self._source.faults.append(FileNote(name, str(fault)))
             return True
@@ -193,13 +193,13 @@ def _split_of(name: str) -> str:
 
 
 def _is_table(kind: Format | None) -> bool:
-    return kind is not None and not kind.is_prose
+    return kind is not None and not kind.claim.is_prose
 
 
 def _sniffed_format(path: str) -> Format:
     head = storage.read_bytes(path, HEAD_BYTES)
     for kind in FORMATS:
-        if head.lstrip().startswith(kind.signatures):
+        if head.lstrip().startswith(kind.claim.signatures):
             return kind
     try:
         refuse_other_content(head)

@@ -10,7 +10,18 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
-from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions, byte_pieces, corrupt
+from audit.formats.base import (
+    Batch,
+    BinFormat,
+    Capacity,
+    Claim,
+    DataFile,
+    Format,
+    Piece,
+    ReadOptions,
+    byte_pieces,
+    corrupt,
+)
 from audit.formats.discovery.foreign import HEAD_BYTES, refuse_other_content
 from audit.formats.ids.id_width import check_width
 from audit.formats.ids.stored_ids import IdStream, chosen_eos, write_documents
@@ -18,10 +29,10 @@ from audit.formats.ids.stored_ids import IdStream, chosen_eos, write_documents
 
 class BareIds(Format):
     name = "bin"
-    endings = (".bin",)
-    holds_lists = False
+    claim = Claim(endings=(".bin",))
+    capacity = Capacity(holds_lists=False)
 
-    def __init__(self, unless: Sequence[Format] = ()) -> None:
+    def __init__(self, unless: Sequence[BinFormat] = ()) -> None:
         """Any bytes can be read as ids, so the formats in `unless` are asked first."""
         self._others = unless
 

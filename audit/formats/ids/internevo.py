@@ -15,7 +15,12 @@ from audit.core.errors import FileFault
 from audit.formats import streams
 from audit.formats.base import (
     Batch,
+    BinFormat,
+    Capacity,
+    Claim,
     DataFile,
+    Indexed,
+    Loading,
     Piece,
     ReadOptions,
 )
@@ -46,12 +51,11 @@ class _Meta(NamedTuple):
         return count_up_to(offset - 1, self.lines, lambda first, stop: self.entries(first, stop)[:, 0])
 
 
-class InternEvo(JsonLines):
+class InternEvo(JsonLines, BinFormat, Indexed):
     name = "internevo"
-    endings = ()
-    loader = None
-    loads_by_first_file = False
-    holds_lists = False
+    claim = Claim()
+    capacity = Capacity(holds_lists=False)
+    loading = Loading(accepts_empty=True, changes_in=JsonLines.loading.changes_in)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return (head.startswith(b"{") and b'"tokens"' in head[:256]) or storage.exists(file.path + ".meta")

@@ -11,7 +11,16 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault, Refusal
-from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions, byte_pieces, corrupt
+from audit.formats.base import (
+    Batch,
+    BinFormat,
+    Capacity,
+    DataFile,
+    Piece,
+    ReadOptions,
+    byte_pieces,
+    corrupt,
+)
 from audit.formats.ids.stored_ids import WINDOW_IDS, IdStream, chosen_eos, write_documents
 
 _HEADER_BYTES = 1024
@@ -27,9 +36,9 @@ class _Version(NamedTuple):
 _VERSIONS = {20240520: _Version(1, "uint16", 50256), 20240801: _Version(7, "uint32", 128000)}
 
 
-class LlmcShard(Format):
+class LlmcShard(BinFormat):
     name = "llmc"
-    holds_lists = False
+    capacity = Capacity(holds_lists=False)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return int.from_bytes(head[:4], "little") in _VERSIONS

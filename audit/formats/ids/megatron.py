@@ -16,8 +16,10 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    BinFormat,
+    Capacity,
     DataFile,
-    Format,
+    Indexed,
     Piece,
     ReadOptions,
     corrupt,
@@ -35,9 +37,9 @@ def _index_path(path: str) -> str:
     return path.removesuffix(".bin") + ".idx"
 
 
-class Megatron(Format):
+class Megatron(BinFormat, Indexed):
     name = "megatron"
-    holds_lists = False
+    capacity = Capacity(holds_lists=False)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return storage.exists(_index_path(file.path))

@@ -19,8 +19,10 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    BinFormat,
+    Capacity,
+    Claim,
     DataFile,
-    Format,
     Piece,
     ReadOptions,
     byte_pieces,
@@ -71,12 +73,10 @@ def _check_array(file: DataFile, shape: tuple[int, ...], by_columns: bool, dtype
         raise FileFault(ROW_TOO_LARGE)
 
 
-class Npy(Format):
+class Npy(BinFormat):
     name = "npy"
-    endings = (".npy",)
-    signatures = (_MAGIC,)
-    holds_lists = False
-    is_auxiliary = True
+    claim = Claim(endings=(".npy",), signatures=(_MAGIC,), is_auxiliary=True)
+    capacity = Capacity(holds_lists=False)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return head.startswith(_MAGIC)

@@ -59,7 +59,9 @@ def set_apart_label_files(source: Source) -> None:
     labels = [
         file
         for file in source.files
-        if format_of(file).is_prose and _words(file.name) & _LABEL_WORDS and LineFile(file.path, file.name).holds_labels
+        if format_of(file).claim.is_prose
+        and _words(file.name) & _LABEL_WORDS
+        and LineFile(file.path, file.name).holds_labels
     ]
     if 0 < len(labels) < len(source.files):
         by_part: defaultdict[frozenset[str], list[DataFile]] = defaultdict(list)
@@ -137,7 +139,7 @@ def _are_named_as_a_pair(first: str, second: str) -> bool:
 
 
 def _belong_together(file: DataFile, own: LineFile, other: LineFile, rows: int) -> bool:
-    is_prose = format_of(file).is_prose
+    is_prose = format_of(file).claim.is_prose
     if _are_named_as_a_pair(own.name, other.name):
         return is_prose or bool(_words(other.name) & _LABEL_WORDS)
     if rows < 3:
@@ -162,5 +164,5 @@ def _of_the_same_length(
     if lines == rows + 1 and _has_a_header(other):
         return Sibling(other, standing, 1)
     # Blank lines are no rows, and so leave no trace that the sibling could follow.
-    counts_blank_lines = format_of(file).is_prose and lines > rows and lines == own.count_lines(lines)
+    counts_blank_lines = format_of(file).claim.is_prose and lines > rows and lines == own.count_lines(lines)
     return Sibling(other, standing, None) if counts_blank_lines else None

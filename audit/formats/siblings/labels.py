@@ -14,7 +14,7 @@ _MOST_LINES = 2**40
 def with_labels(file: DataFile, label_files: list[DataFile], belongs: Callable[[str, str], bool]) -> DataFile:
     """A list of the classes' names is no label for each line, and shows that by its length."""
     candidates = [labels for labels in label_files if belongs(file.name, labels.name)]
-    labelled = format_of(file).with_label_file
+    labelled = format_of(file).claim.with_label_file
     if not labelled or not candidates:
         return file
     lines = LineFile(file.path, file.name).count_lines(_MOST_LINES)

@@ -10,7 +10,20 @@ from typing import Any
 import pyarrow as pa
 
 from audit.core import storage
-from audit.formats.base import TO_THE_END, Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.base import (
+    TO_THE_END,
+    Batch,
+    Capacity,
+    Claim,
+    DataFile,
+    Dialect,
+    Format,
+    Loading,
+    Piece,
+    ReadOptions,
+    corrupt,
+    even_ranges,
+)
 from audit.formats.streams import KeptOpen
 from audit.formats.tables.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
 from audit.formats.tables.ipc_index import stored_batches
@@ -90,11 +103,9 @@ def _codec(file: DataFile) -> str | None:
 
 class Ipc(Format):
     name = "arrow"
-    endings = (".arrow", ".arrows", ".feather", ".ipc")
-    signatures = (b"ARROW1", b"\xff\xff\xff\xff")
-    is_arrow = True
-    written_variant = "stream"
-    loads_when_empty = True
+    claim = Claim(endings=(".arrow", ".arrows", ".feather", ".ipc"), signatures=(b"ARROW1", b"\xff\xff\xff\xff"))
+    capacity = Capacity(is_arrow=True, written_variant="stream")
+    loading = Loading(accepts_empty=True)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         is_file = storage.read_bytes(file.path, 6) == b"ARROW1"

@@ -20,7 +20,19 @@ from audit.core.arrays import Ints, offsets_of
 from audit.core.errors import FileFault, Refusal
 from audit.core.records import Json
 from audit.formats import streams
-from audit.formats.base import BATCH_BYTES, Batch, DataFile, Dialect, Format, Piece, ReadOptions, corrupt, even_ranges
+from audit.formats.base import (
+    BATCH_BYTES,
+    Batch,
+    Capacity,
+    Claim,
+    DataFile,
+    Dialect,
+    Indexed,
+    Piece,
+    ReadOptions,
+    corrupt,
+    even_ranges,
+)
 from audit.formats.ids.id_width import check_sample
 from audit.formats.tables.cells import BlockReader, batch_ranges
 from audit.formats.tables.mds_cells import MdsBatch, columns_in
@@ -65,10 +77,10 @@ def _listed_shards(index: str) -> list[list[str]]:
         return []
 
 
-class Mds(Format):
+class Mds(Indexed):
     name = "mds"
-    endings = (".mds",)
-    holds_lists = False
+    claim = Claim(endings=(".mds",))
+    capacity = Capacity(holds_lists=False)
 
     def indexed_by(self, name: str, path: str) -> list[str]:
         if storage.basename(name) != _INDEX:

@@ -21,9 +21,12 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    Capacity,
+    Claim,
     DataFile,
     Dialect,
     Format,
+    Loading,
     Piece,
     ReadOptions,
     corrupt,
@@ -131,12 +134,9 @@ def _rest(key: object, piece: Piece, cursor: _Cursor) -> None:
 
 class Parquet(Format):
     name = "parquet"
-    endings = (".parquet", ".pq")
-    signatures = (b"PAR1",)
-    is_arrow = True
-    written_variant = "snappy"
-    loads_when_empty = True
-    loads_by_first_file = True
+    claim = Claim(endings=(".parquet", ".pq"), signatures=(b"PAR1",))
+    capacity = Capacity(is_arrow=True, written_variant="snappy")
+    loading = Loading(accepts_empty=True, goes_by_first_file=True)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return file._replace(dialect=file.dialect._replace(variant="snappy"))

@@ -25,6 +25,8 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    Capacity,
+    Claim,
     DataFile,
     Dialect,
     Format,
@@ -198,9 +200,8 @@ class _SampleBatch(CellBatch):
 
 class WebDataset(Format):
     name = "webdataset"
-    endings = (".tar", ".tgz")
-    holds_lists = False
-    is_auxiliary = True
+    claim = Claim(endings=(".tar", ".tgz"), is_auxiliary=True)
+    capacity = Capacity(holds_lists=False)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return file._replace(dialect=Dialect(streams.compression_of(file)))

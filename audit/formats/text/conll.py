@@ -20,9 +20,11 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    Capacity,
+    Claim,
     DataFile,
     Dialect,
-    Format,
+    Disguised,
     Piece,
     RawBatch,
     ReadOptions,
@@ -124,12 +126,11 @@ def _column_names(rows: list[list[bytes]]) -> tuple[str, ...]:
     return tuple(names)
 
 
-class Conll(Format):
+class Conll(Disguised):
     name = "conll"
-    endings = (".conll", ".conll03", ".iob", ".iob2", ".bio", ".bmes")
     hides_in = ("text", "tsv")
-    holds_lists = False
-    rewrites_labels = False
+    claim = Claim(endings=(".conll", ".conll03", ".iob", ".iob2", ".bio", ".bmes"))
+    capacity = Capacity(holds_lists=False, rewrites_labels=False)
 
     def _sampled(self, file: DataFile, options: ReadOptions) -> tuple[DataFile, list[_Sentence], list[list[bytes]]]:
         """The file with its delimiter, its first sentences, and those of their lines that have the usual width."""

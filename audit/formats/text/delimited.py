@@ -20,9 +20,12 @@ from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
     Batch,
+    Capacity,
+    Claim,
     DataFile,
     Dialect,
     Format,
+    Loading,
     Piece,
     RawBatch,
     ReadOptions,
@@ -156,9 +159,8 @@ class _DelimitedBatch(RawBatch):
 
 class Delimited(Format):
     usual_delimiter: str
-    holds_lists = False
-    holds_only_text = True
-    loads_by_first_file = True
+    capacity = Capacity(holds_lists=False, holds_only_text=True)
+    loading = Loading(goes_by_first_file=True)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
@@ -221,13 +223,13 @@ class Delimited(Format):
 
 class Csv(Delimited):
     name = "csv"
-    endings = (".csv",)
+    claim = Claim(endings=(".csv",))
     usual_delimiter = ","
 
 
 class Tsv(Delimited):
     name = "tsv"
-    endings = (".tsv",)
+    claim = Claim(endings=(".tsv",))
     usual_delimiter = "\t"
 
 

@@ -15,8 +15,10 @@ from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
     Batch,
+    Claim,
     DataFile,
     Format,
+    Loading,
     Piece,
     ReadOptions,
 )
@@ -164,9 +166,8 @@ def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
 
 class JsonDocument(Format):
     name = "json"
-    endings = (".json",)
-    signatures = (b"{", b"[")
-    loads_by_first_file = True
+    claim = Claim(endings=(".json",), signatures=(b"{", b"["))
+    loading = Loading(goes_by_first_file=True, changes_in=date_notes)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
@@ -222,9 +223,6 @@ class JsonDocument(Format):
 
         streams.write_blocks(file.dialect, blocks(), target)
         return [target]
-
-    def loader_notes(self, sample: Batch) -> list[str]:
-        return date_notes(sample)
 
     def conversion_note(self, file: DataFile) -> str | None:
         if file.dialect.variant not in ("key", "field"):

@@ -10,7 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from audit.formats import streams
-from audit.formats.base import Batch, DataFile, Format, Piece, ReadOptions
+from audit.formats.base import (
+    Batch,
+    Claim,
+    DataFile,
+    Format,
+    Loading,
+    Piece,
+    ReadOptions,
+)
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import JsonBatch, date_notes
 
@@ -31,10 +39,8 @@ def _early_lines(position: int, lines: list[bytes]) -> int:
 
 class JsonLines(Format):
     name = "jsonl"
-    endings: tuple[str, ...] = (".jsonl", ".ndjson", ".jsonlines", ".jl")
-    loader: str | None = "json"
-    loads_when_empty = True
-    loads_by_first_file = True
+    claim = Claim(endings=(".jsonl", ".ndjson", ".jsonlines", ".jl"))
+    loading = Loading(builder="json", accepts_empty=True, goes_by_first_file=True, changes_in=date_notes)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         return JsonDocument().probe(file, options)
@@ -53,18 +59,15 @@ class JsonLines(Format):
                 lines, numbers = [lines[index] for index in filled], numbers[filled]
             batch = JsonBatch(lines, piece.file.dialect)
             batch.lines, batch.lines_read = numbers, lines_read
-            if self.loader and first_late <= lines_read:
+            if self.loading.builder and first_late <= lines_read:
                 batch.early_rows = int(np.searchsorted(numbers, first_late))
-            if self.loader and max(map(len, lines), default=0) > _LOADER_LINE_BYTES:
+            if self.loading.builder and max(map(len, lines), default=0) > _LOADER_LINE_BYTES:
                 batch.loader_notes.add(_LONG_LINE_NOTE)
             yield batch
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         streams.write_lines(file.dialect, batches, target)
         return [target]
-
-    def loader_notes(self, sample: Batch) -> list[str]:
-        return date_notes(sample)
 
     def describe(self, file: DataFile) -> str:
         return "JSON Lines"

@@ -7,7 +7,16 @@ from itertools import chain
 
 from audit.core import storage
 from audit.formats import streams
-from audit.formats.base import Batch, DataFile, Format, Piece, RawBatch, ReadOptions
+from audit.formats.base import (
+    Batch,
+    Capacity,
+    DataFile,
+    Format,
+    Loading,
+    Piece,
+    RawBatch,
+    ReadOptions,
+)
 from audit.formats.text.plain_text import PlainText
 
 
@@ -15,9 +24,9 @@ class LabelledText(PlainText):
     """Only the text is written here. A fix keeps the labels in step as it does any sibling."""
 
     name = "labelled-text"
-    endings = ()
-    loader = "text"
-    rewrites_labels = False
+    claim = PlainText.claim._replace(endings=())
+    capacity = Capacity(holds_lists=False, rewrites_labels=False)
+    loading = Loading(builder="text")
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file = super().probe(file, options)

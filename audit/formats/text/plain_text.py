@@ -18,6 +18,8 @@ from audit.formats.base import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
+    Capacity,
+    Claim,
     DataFile,
     Dialect,
     Format,
@@ -69,10 +71,8 @@ class _TextBatch(RawBatch):
 
 class PlainText(Format):
     name = "text"
-    endings: tuple[str, ...] = (".txt", ".text", ".md", ".markdown")
-    holds_lists = False
-    is_prose = True
-    with_label_file: str | None = "labelled-text"
+    claim = Claim(endings=(".txt", ".text", ".md", ".markdown"), is_prose=True, with_label_file="labelled-text")
+    capacity = Capacity(holds_lists=False)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)

@@ -13,7 +13,19 @@ import pyarrow as pa
 
 from audit.core.records import Row
 from audit.formats import streams
-from audit.formats.base import Batch, DataFile, Dialect, Format, Piece, RawBatch, ReadOptions, patched, raw_batch
+from audit.formats.base import (
+    Batch,
+    Capacity,
+    DataFile,
+    Dialect,
+    Disguised,
+    Loading,
+    Piece,
+    RawBatch,
+    ReadOptions,
+    patched,
+    raw_batch,
+)
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import dump
 
@@ -80,11 +92,11 @@ def _article(questions: list[_Question]) -> bytes:
     return dump(first.article | {"paragraphs": list(paragraphs.values())})
 
 
-class Squad(Format):
+class Squad(Disguised):
     name = "squad"
     hides_in = ("json",)
-    loader = "json"
-    holds_lists = False
+    capacity = Capacity(holds_lists=False)
+    loading = Loading(builder="json")
     _document = JsonDocument()
 
     def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
