@@ -9,7 +9,7 @@ from audit.core.quoting import counted, share
 from audit.core.records import Bounds
 from audit.core.settings import FixSettings
 from audit.fixing.manifest import FixTally
-from audit.repair.heavy_loss import classes_to_keep, counts_from_one, is_most
+from audit.repair.policy import classes_to_keep, counts_from_one, is_most
 
 _WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
 # The likely cause, by words in the commonest reason. The first that fits is given.

@@ -21,7 +21,7 @@ from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.parts import part_writer, read_receipt, write_receipt
 from audit.plan.context import WorkerContext
-from audit.repair.base import Verdict
+from audit.repair.base import RowVerdict
 from audit.repair.change_log import change_table
 from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
@@ -110,7 +110,7 @@ def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
     return result
 
 
-def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, Verdict]:
+def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, RowVerdict]:
     broken = np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
     verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
     return dict(zip(broken.tolist(), verdicts, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from audit.core.records import Row
-from audit.repair.base import Outcome, Steps, Verdict, set_aside
+from audit.repair.base import Outcome, RowVerdict, Steps, set_aside
 from audit.repair.cutter import Cutter
 from audit.repair.shorten import shorten
 from audit.repair.turns import Conversation
@@ -13,7 +13,7 @@ from audit.shapes.dialogue import Dialogue
 
 
 def keep_media(
-    cutter: Cutter, row: Row, verdict: Verdict, dialogue: Dialogue, last_shown: int, is_judged: bool
+    cutter: Cutter, row: Row, verdict: RowVerdict, dialogue: Dialogue, last_shown: int, is_judged: bool
 ) -> Steps[Outcome]:
     """Any later turn may speak of an image, so only the exchanges after the turn `last_shown` can be left out."""
     ends = [mark for mark in dialogue.marks[1:] if mark > last_shown]

@@ -18,7 +18,7 @@ ANSWER_TOO_LONG = "the answer alone does not fit; --cut-answers would shorten it
 SPAN_TOO_LONG = "an entity, answer or word, which is never cut, does not fit"
 
 
-class Verdict(NamedTuple):
+class RowVerdict(NamedTuple):
     length: int
     excess: int  # tokens over the limit; negative when there is room
     target_excess: int
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
         return self.is_short_enough and not self.errors
 
 
-Steps: TypeAlias = Generator[list[Row], list[Verdict], Result]
+Steps: TypeAlias = Generator[list[Row], list[RowVerdict], Result]
 
 
 class Kept(NamedTuple):
@@ -48,7 +48,7 @@ class Kept(NamedTuple):
 
 class Output(NamedTuple):
     row: Row
-    verdict: Verdict
+    verdict: RowVerdict
     kept: list[Kept]
 
 
@@ -79,11 +79,11 @@ def set_aside(reason: str) -> Outcome:
     return Outcome("dropped", reason)
 
 
-def still_broken(verdict: Verdict) -> Outcome:
+def still_broken(verdict: RowVerdict) -> Outcome:
     return set_aside(f"{', '.join(verdict.errors)} after the cut" if verdict.errors else "no cut makes it fit")
 
 
-def ask(row: Row) -> Steps[Verdict]:
+def ask(row: Row) -> Steps[RowVerdict]:
     return (yield [row])[0]
 
 

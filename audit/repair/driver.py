@@ -14,7 +14,7 @@ from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
 from audit.repair.around_media import keep_media
-from audit.repair.base import Outcome, Steps, Verdict, set_aside
+from audit.repair.base import Outcome, RowVerdict, Steps, set_aside
 from audit.repair.cutter import Cutter
 from audit.repair.relabel import with_new_labels
 from audit.repair.shorten import shorten
@@ -29,7 +29,7 @@ from audit.shapes.cells import pack_json, unpack_json
 _CUT_MAY_MEND = frozenset({"id-out-of-range", "label-out-of-range"})
 
 
-def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
+def verdicts_of(columns: Columns, bounds: Bounds) -> list[RowVerdict]:
     unlimited = replace(bounds, max_length=None, max_target_length=None)
     errors = (judge(columns, unlimited) & error_bits(bounds)).tolist()
     names = {bits: tuple(names_in(bits)) for bits in set(errors)}
@@ -37,7 +37,7 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[Verdict]:
     limits = unlimited if bounds.packed else bounds
     excesses = (lengths - (limits.max_length or sys.maxsize), targets - (limits.max_target_length or sys.maxsize))
     broken = map(names.__getitem__, errors)
-    return list(map(Verdict, lengths.tolist(), *(e.tolist() for e in excesses), broken, columns["flags"].tolist()))
+    return list(map(RowVerdict, lengths.tolist(), *(e.tolist() for e in excesses), broken, columns["flags"].tolist()))
 
 
 @dataclass
@@ -45,9 +45,9 @@ class _Running:
     """One row's repair, and each of its candidates that proved sound."""
 
     steps: Steps[Outcome]
-    reply: list[Verdict] | None = None
+    reply: list[RowVerdict] | None = None
     # By identity, and holding the row so that no other takes that identity. The copy shows a later edit.
-    _sound: dict[int, tuple[Row, Row, Verdict]] = field(default_factory=dict)
+    _sound: dict[int, tuple[Row, Row, RowVerdict]] = field(default_factory=dict)
 
     def advance(self) -> list[Row] | Outcome:
         try:
@@ -59,7 +59,7 @@ class _Running:
                 raise RuntimeError("a repair returned a row that was not measured and found to fit")
         return outcome
 
-    def answer(self, candidates: list[Row], verdicts: list[Verdict]) -> None:
+    def answer(self, candidates: list[Row], verdicts: list[RowVerdict]) -> None:
         self.reply = verdicts
         for row, verdict in zip(candidates, verdicts, strict=True):
             if verdict.ok:
@@ -94,7 +94,7 @@ class Repairer:
         self._layout = measurer.layout
         self._chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(self._layout)
 
-    def repair(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
+    def repair(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         """An outcome for each row that has a verdict or a new label, whose outputs hold only the changed cells.
 
         `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
@@ -102,7 +102,7 @@ class Repairer:
         outcomes = self._cut(batch, verdicts, lengths)
         return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.labelling.renamed else outcomes
 
-    def _cut(self, batch: Batch, verdicts: dict[int, Verdict], lengths: Sequence[int]) -> dict[int, Outcome]:
+    def _cut(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         wanted = [row for row, verdict in verdicts.items() if self._may_be_cut(verdict)]
         outcomes = {row: set_aside(_errors_of(verdict)) for row, verdict in verdicts.items()}
         if not wanted:
@@ -129,7 +129,7 @@ class Repairer:
         stored = batch.rows(self._layout.names, rows)
         return {row: unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
 
-    def _may_be_cut(self, verdict: Verdict) -> bool:
+    def _may_be_cut(self, verdict: RowVerdict) -> bool:
         cuts = self._settings.strategy != "drop"
         return cuts and not verdict.is_short_enough and _CUT_MAY_MEND.issuperset(verdict.errors)
 
@@ -139,7 +139,7 @@ class Repairer:
             outcome.outputs[index] = output._replace(row=pack_json(changed, self._layout))
         return outcome
 
-    def _steps(self, row: Row, verdict: Verdict, batch: Batch, judge: str | None) -> Steps[Outcome]:
+    def _steps(self, row: Row, verdict: RowVerdict, batch: Batch, judge: str | None) -> Steps[Outcome]:
         measurer, settings = self._measurer, self._settings
         options = settings.side, settings.overlap, settings.cut_answers
         if measurer.builder is None or measurer.engine is None:
@@ -169,5 +169,5 @@ class Repairer:
         return outcome
 
 
-def _errors_of(verdict: Verdict) -> str:
+def _errors_of(verdict: RowVerdict) -> str:
     return ", ".join(verdict.errors if verdict.is_short_enough else ("too-long", *verdict.errors))

@@ -8,7 +8,7 @@ from audit.core.quoting import shortened
 from audit.core.records import Layout
 from audit.formats.base import Batch
 from audit.measure.labels import remapped
-from audit.repair.base import Outcome, Output, Verdict
+from audit.repair.base import Outcome, Output, RowVerdict
 from audit.shapes.cells import pack_json, unpack_json
 
 
@@ -24,7 +24,7 @@ def with_new_labels(
         changes = dict.fromkeys(str(item) for item in items if remapped(item, names) is not item)
         if not changes:
             continue
-        sound = Output({}, Verdict(lengths[row], 0, 0, ()), [])
+        sound = Output({}, RowVerdict(lengths[row], 0, 0, ()), [])
         outcome = outcomes.setdefault(row, Outcome("relabelled", "", [sound]))
         for output in outcome.outputs:
             label = unpack_json(stored | output.row, layout)[column]

@@ -11,8 +11,8 @@ from audit.repair.base import (
     SPAN_TOO_LONG,
     Outcome,
     Output,
+    RowVerdict,
     Steps,
-    Verdict,
     ask,
     set_aside,
     still_broken,
@@ -27,7 +27,7 @@ _MOST_ATTEMPTS = 40
 _FIXED_TOO_LONG = "what is never cut does not fit: special tokens, the template's own text, tools and tool calls"
 
 
-def shorten(cutter: Cutter, row: Row, verdict: Verdict, may_cut_answers: bool = True) -> Steps[Outcome]:
+def shorten(cutter: Cutter, row: Row, verdict: RowVerdict, may_cut_answers: bool = True) -> Steps[Outcome]:
     passages = cutter.passages(row)
     context = [own for own in passages if own.passage.role == "context"]
     answers = [own for own in passages if own.passage.role != "context"]
@@ -39,7 +39,7 @@ def shorten(cutter: Cutter, row: Row, verdict: Verdict, may_cut_answers: bool = 
     return outcome or set_aside(_why_not(passages, verdict, bool(answers) and not cutter.cut_answers))
 
 
-def _why_not(passages: list[TokenizedPassage], verdict: Verdict, spared_answers: bool) -> str:
+def _why_not(passages: list[TokenizedPassage], verdict: RowVerdict, spared_answers: bool) -> str:
     spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for passage, tokens in passages if passage.role != "target")
     if verdict.excess > spare:
         return _FIXED_TOO_LONG
@@ -48,7 +48,7 @@ def _why_not(passages: list[TokenizedPassage], verdict: Verdict, spared_answers:
     return ANSWER_TOO_LONG if spared_answers else "no cut makes it fit"
 
 
-def _level(cutter: Cutter, row: Row, verdict: Verdict, passages: list[TokenizedPassage]) -> Steps[Outcome | None]:
+def _level(cutter: Cutter, row: Row, verdict: RowVerdict, passages: list[TokenizedPassage]) -> Steps[Outcome | None]:
     """Cuts every passage down to one size, which is lowered until the row fits. Index 0 is the input, 1 the target."""
     needs = [max(verdict.excess, 0), max(verdict.target_excess, 0)]
     best: Outcome | None = None
@@ -122,7 +122,7 @@ def _kept_span(cutter: Cutter, own: TokenizedPassage, cap: int) -> Span:
     return start, stop
 
 
-def _shortened(row: Row, verdict: Verdict, cuts: list[Cut]) -> Outcome:
+def _shortened(row: Row, verdict: RowVerdict, cuts: list[Cut]) -> Outcome:
     kept = list(map(kept_part, cuts))
     reason = f"shortened {', '.join(dict.fromkeys(part.column.split('.')[0] for part in kept))}"
     answers = sum(cut.passage.role != "context" for cut in cuts)

@@ -11,8 +11,8 @@ from audit.repair.base import (
     SPAN_TOO_LONG,
     Outcome,
     Output,
+    RowVerdict,
     Steps,
-    Verdict,
     ask,
     set_aside,
     smallest_tail,
@@ -29,7 +29,7 @@ _MOST_TRIES = 40
 class _Chunk(NamedTuple):
     span: Span
     row: Row
-    verdict: Verdict
+    verdict: RowVerdict
 
 
 class _Aim(NamedTuple):
@@ -41,7 +41,7 @@ class _Aim(NamedTuple):
     tries: int = 0
 
 
-def split(cutter: Cutter, row: Row, verdict: Verdict) -> Steps[Outcome | None]:
+def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None]:
     """None if the rest of the row leaves too little room for chunks."""
     passages = cutter.passages(row)
     if not passages:
@@ -159,5 +159,5 @@ class _Splitter:
         return [*done[:-1], _Chunk(span, row, verdict)] if verdict.ok else still_broken(verdict)
 
 
-def _is_empty(verdict: Verdict) -> bool:
+def _is_empty(verdict: RowVerdict) -> bool:
     return verdict.errors == ("empty-example",)

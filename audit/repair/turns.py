@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from audit.core.quoting import counted
 from audit.core.records import Row, Span
-from audit.repair.base import Kept, Outcome, Output, Sample, Steps, Verdict, ask, largest_passing, set_aside
+from audit.repair.base import Kept, Outcome, Output, RowVerdict, Sample, Steps, ask, largest_passing, set_aside
 from audit.repair.cutter import SAMPLE_CHARACTERS, Cutter
 from audit.repair.shorten import shorten
 from audit.shapes.dialogue import Dialogue
@@ -78,7 +78,7 @@ class Conversation:
         outcome.outputs[0].kept[:0] = self._take((0, 1)).kept
         return self._outcome("truncated", outcome.outputs, [outcome])
 
-    def shorten_prompt(self, verdict: Verdict) -> Steps[Outcome]:
+    def shorten_prompt(self, verdict: RowVerdict) -> Steps[Outcome]:
         """The answer replies to the last turn, so a prompt's oldest exchanges go first, and then its content."""
         if self._count < 2:
             return (yield from shorten(self._cutter, self._row, verdict))

@@ -13,8 +13,8 @@ from audit.repair.base import (
     Kept,
     Outcome,
     Output,
+    RowVerdict,
     Steps,
-    Verdict,
     set_aside,
     smallest_tail,
     still_broken,
@@ -34,7 +34,7 @@ class Windows:
     overlap: int
     cut_answers: bool
 
-    def repair(self, row: Row, verdict: Verdict) -> Steps[Outcome]:
+    def repair(self, row: Row, verdict: RowVerdict) -> Steps[Outcome]:
         cuts_target = verdict.target_excess > self._target_padding(row)
         if cuts_target and not self.cut_answers:
             return set_aside(ANSWER_TOO_LONG)

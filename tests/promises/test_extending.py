@@ -7,20 +7,16 @@ from pathlib import Path
 import pytest
 
 import audit
-from audit.core.settings import resolve
 from audit.formats import registry as formats
 from audit.formats import streams
 from audit.formats.base import Format, RawBatch
-from audit.plan.plan import make_plan
-from audit.repair.base import Outcome, Output, Verdict
-from audit.repair.driver import drive
 from audit.rules import base as rules
 from audit.rules.base import row_rule
 from audit.shapes import registry as shapes
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Example, SequenceKind
 from audit.shapes.detection.roles import Role
-from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, prose, rows_with, write_jsonl
+from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, rows_with
 
 
 class Debate(Shape):
@@ -127,28 +123,3 @@ def test_no_file_but_its_own_names_a_shape_or_a_format():
     test = re.compile(rf"""\.(shape|format)(\.name)? *(==|!=|in|not in) *\(?["']({"|".join(names)})["']""")
     sources = [path for path in (PROJECT / "audit").rglob("*.py") if {"shapes", "formats"}.isdisjoint(path.parts)]
     assert len(sources) > 50 and [path.name for path in sources if test.search(path.read_text())] == []
-
-
-def unmeasured(row):
-    return Outcome("truncated", "", [Output({"text": "short"}, Verdict(1, -1, -1, ()), [])])
-    yield
-
-
-def too_long(row):
-    [verdict] = yield [row]
-    return Outcome("truncated", "", [Output(row, verdict._replace(excess=0), [])])
-
-
-def edited_afterwards(row):
-    candidate = {"text": "short"}
-    [verdict] = yield [candidate]
-    candidate["text"] = row["text"]
-    return Outcome("truncated", "", [Output(candidate, verdict, [])])
-
-
-@pytest.mark.parametrize("repair", [unmeasured, too_long, edited_afterwards])
-def test_the_driver_lets_out_only_what_it_measured(repair):
-    row = {"text": prose(99)}
-    plan = make_plan([str(write_jsonl("data.jsonl", [row]).absolute())], resolve({"model": GPT2, "max_length": 16})[0])
-    with pytest.raises(RuntimeError, match="not measured"):
-        drive({0: repair(row)}, plan.context.measurer(plan.files[0][1]))

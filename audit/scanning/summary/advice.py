@@ -9,7 +9,7 @@ from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
 from audit.pipeline.provenance import out_flag
 from audit.plan.plan import Plan
-from audit.repair.heavy_loss import is_most
+from audit.repair.policy import is_most
 from audit.report.schema.scan import CommandParts, FixStops, Recommendation, ScanFacts
 from audit.runtime.output_folder import MANIFEST, default_output
 from audit.shapes.detection.roles import IMAGES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from audit.formats.siblings.find import SiblingFinder
 from audit.pipeline.class_needs import MOST_CLASSES, NO_LIMIT_HELPS
 from audit.plan.plan import Plan
-from audit.repair.heavy_loss import classes_to_keep
+from audit.repair.policy import classes_to_keep
 from audit.report.schema.scan import FixStops
 from audit.scanning.summary.tally import Tally
 
