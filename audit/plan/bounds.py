@@ -8,7 +8,7 @@ from audit.core.errors import AuditError
 from audit.core.records import Bounds
 from audit.plan.chosen_model import ChosenModel
 from audit.rules.registry import checked_names
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import RequestedLength
 
 

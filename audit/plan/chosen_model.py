@@ -19,7 +19,8 @@ from audit.media.transcripts import ctc_tokenizer, with_language
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
 from audit.tokenizing.compiled import Compiled, start_compiling
-from audit.tokenizing.tokenizer import TokenizerSpec, live_tokenizer, load_tokenizer
+from audit.tokenizing.spec import TokenizerSpec
+from audit.tokenizing.tokenizer import live_tokenizer, load_tokenizer
 
 STAND_IN = "openai-community/gpt2"
 # The stand-in's config, so that stored ids can be scanned with no download at all.

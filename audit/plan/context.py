@@ -15,7 +15,7 @@ from audit.measure.base import Measurer
 from audit.measure.media import with_media
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import Toolkit, Trainer
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from audit.core.records import Bounds
 from audit.model.weights import all_zero_rows
 from audit.plan.chosen_model import ChosenModel
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 
 # Reading every row of a large table would take longer than a scan. Reserved tokens lie at its ends.
 _ROWS_READ_WHOLE = 60_000

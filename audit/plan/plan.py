@@ -38,7 +38,7 @@ from audit.shapes.detection.detect import parse_columns
 from audit.shapes.detection.header import Request
 from audit.shapes.registry import shape_named, shape_of
 from audit.tokenizing import compiled
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import Trainer
 
 _MOST_TRAINER_PROCESSES = 16

@@ -12,7 +12,7 @@ from audit.core.arrays import Ints, Mask
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote
 from audit.model.limits import ModelFacts
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 
 SEVERITIES = ("error", "warning", "note")
 

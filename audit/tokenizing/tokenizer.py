@@ -20,8 +20,6 @@ from audit.tokenizing.native.ranks import from_tekken, from_tiktoken_file, from_
 from audit.tokenizing.overrides import apply_overrides
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec, templates_by_name
 
-__all__ = ["TokenizerSpec", "described_tokenizer", "live_tokenizer", "load_tokenizer"]
-
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
 _SENTENCEPIECE_START = re.compile(rb"\n.\n", re.DOTALL)  # the tags of its first piece and of that piece's text
 

@@ -22,7 +22,8 @@ from audit.shapes.detection.header import NoShape, Request
 from audit.shapes.parts.template import field_role
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.tokenizer import TokenizerSpec, described_tokenizer
+from audit.tokenizing.spec import TokenizerSpec
+from audit.tokenizing.tokenizer import described_tokenizer
 from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import RequestedLength, TemplateChooser, Toolkit, Trainer, refused_layout
 from audit.trainers.child import Children, Launch, find_installation

@@ -20,7 +20,7 @@ from audit.shapes.detection.header import Request
 from audit.shapes.detection.roles import plain_name
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.config import Config, Dataset, Written
 
 TemplateChooser: TypeAlias = Callable[[TokenizerSpec], dict[str, str]]

@@ -24,7 +24,7 @@ from audit.shapes.builder import Builder
 from audit.shapes.detection.header import NoShape, Request
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.tokenizer import TokenizerSpec
+from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import RequestedLength, TemplateChooser, Trainer, objecting, refused_layout
 from audit.trainers.config import Config, Dataset, Written, loader_of
 from audit.trainers.trl_columns import as_trl_reads, trl_shape
