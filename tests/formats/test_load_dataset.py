@@ -47,12 +47,15 @@ def test_a_column_with_no_value_in_the_first_ten_megabytes(name, nothing, rows_b
     assert not fails or "column tags" in message(result, "loader-mismatch")
 
 
-@pytest.mark.parametrize(("size", "fails"), [(1_000_000, False), (1_000_001, True)])
-def test_a_line_of_more_than_a_megabyte(size, fails):
+@pytest.mark.parametrize(("size", "warns"), [(1_000_000, False), (1_000_001, True)])
+def test_a_line_of_more_than_a_megabyte(size, warns):
+    """The warning says that pyarrow 27 fails on such a line. It must stay true of the version that is installed."""
     row = {"input_ids": [1, 2], "source": ""}
     write_jsonl("a.jsonl", [row, row | {"source": "x" * (size - len(json.dumps(row)))}])
-    assert ("loader-mismatch" in counts(audit.scan("a.jsonl", model=GPT2, column="input_ids=input_ids"))) == fails
-    assert loads("a.jsonl") != fails or not pa.__version__.startswith("27.")
+    result = audit.scan("a.jsonl", model=GPT2, column="input_ids=input_ids")
+    assert ("loader-mismatch" in counts(result)) == warns
+    names_this_version = warns and f"pyarrow {pa.__version__.partition('.')[0]}" in message(result, "loader-mismatch")
+    assert loads("a.jsonl") != names_this_version
 
 
 def write_card(body="", **card):

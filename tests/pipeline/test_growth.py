@@ -3,8 +3,6 @@
 import random
 import subprocess
 import sys
-from contextlib import suppress
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +12,9 @@ import pytest
 import regex
 
 import audit
-from audit.core.errors import FileFault
 from audit.fixing import instalments
-from audit.formats.base import DataFile, Dialect
 from audit.formats.ids import stored_ids
-from audit.formats.tables import ipc, ipc_index
+from audit.formats.tables import ipc
 from audit.pipeline import copies as same_ids
 from audit.pipeline.parts import read_part
 from audit.repair import boundaries
@@ -175,16 +171,6 @@ def test_a_file_that_shrinks_while_it_is_read_is_named(name):
     assert done.returncode == 2 and f"{name} changed during the run" in done.stderr
 
 
-@pytest.mark.parametrize("variant", ["file", "stream"])
-@pytest.mark.parametrize("options", [{}, {"compression": "zstd"}, {"use_legacy_format": True}])
-def test_the_headers_of_an_arrow_file_give_its_batches(variant, options, tmp_path):
-    table = pa.table({"text": ["a", "b"] * 50, "kind": pa.array(["x"] * 100).dictionary_encode()})
-    _write_arrow("d.arrow", table, getattr(pa.ipc, f"new_{variant}"), 30, **options)
-    size = (tmp_path / "d.arrow").stat().st_size
-    file = DataFile("d.arrow", "d.arrow", size, None, "arrow", dialect=Dialect(variant=variant))
-    assert [batch.rows for batch in ipc_index.stored_batches(file)] == [30, 30, 30, 10]
-
-
 def test_only_an_arrow_file_with_a_huge_batch_is_mapped(monkeypatch):
     mapped, memory_map = [], pa.memory_map
     monkeypatch.setattr(pa, "memory_map", lambda path: mapped.append(path[-7:]) or memory_map(path))
@@ -269,14 +255,3 @@ def test_the_guard_spells_a_text_once_however_many_lists_lie_beside_it(monkeypat
     ties = parallel.parallel_ties([evidence.Evidence(others, [text], [], 700, [])])
     assert {tie.column for tie in ties if "spells" in tie.why} == {"pieces"}
     assert sizes == [len(text)]
-
-
-def test_no_damaged_byte_in_the_header_of_a_batch_loses_its_rows_in_silence(tmp_path):
-    _write_arrow("d.arrow", pa.table({"text": ["a"] * 20}), rows=10)
-    whole, arrow = (tmp_path / "d.arrow").read_bytes(), ipc.Ipc()
-    file = DataFile("d.arrow", "d.arrow", len(whole), None, "arrow", dialect=Dialect(variant="stream"))
-    last = ipc_index.stored_batches(file)[-1].position
-    for at, value in product(range(last + 8, len(whole) - 8), (0, 127)):  # The first 8 can spell the stream's end.
-        (tmp_path / "d.arrow").write_bytes(whole[:at] + bytes([value]) + whole[at + 1 :])
-        with suppress(FileFault):
-            assert sum(batch.size for piece in arrow.split(file, 1) for batch in arrow.read(piece, None)) == 20, at

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from audit.core.arrays import Mask, Ragged, number_array, offsets_of, string_array, to_numpy
 from audit.core.errors import AuditError, FileFault
 from audit.core.records import Edits, Row
-from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, Batch
+from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, Batch, corrupt
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _SHARING = (
@@ -24,6 +25,17 @@ _SHARING = (
     pa.types.is_large_list_view,
 )
 _ID_BATCH_BYTES = 4 << 20
+
+
+@contextmanager
+def arrow_faults(what: str) -> Iterator[None]:
+    """Arrow reports damage as an OSError too. One with an errno is the machine's fault, and not the file's."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        raise corrupt(what, error) from error
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
-from typing import Any
+from itertools import chain, islice, pairwise
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from audit.core import storage
@@ -25,19 +27,18 @@ from audit.formats.base import (
     even_ranges,
 )
 from audit.formats.streams import KeptOpen
-from audit.formats.tables.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
-from audit.formats.tables.ipc_index import stored_batches
+from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
 
 HUGE_BATCH_BYTES = 256 << 20
 _MAPPED = "mapped"  # marks the dialect of a file with a batch too large for each worker to hold
 _MOST_READS_OF_A_BATCH = 8  # Each piece of a batch reads all of it.
+# Arrow tells a batch's rows only by reading it whole. So a piece's bounds count shares: so many to a batch.
+_SHARES = 1 << 20
 _USUAL_RATIO = 3  # of a batch's size in memory to its compressed size
 _FRAMES = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
-def group_pieces(
-    file: DataFile, groups: list[tuple[int, int]], piece_bytes: int, whole_groups: bool = False, most: int | None = None
-) -> list[Piece]:
+def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int, most: int | None) -> list[Piece]:
     """From each group's rows and bytes: small groups share a piece, and a large one is split by rows, into `most`."""
     scale = file.size / max(sum(size for _, size in groups), 1)
     pieces: list[Piece] = []
@@ -46,7 +47,7 @@ def group_pieces(
         rows, size = rows + group_rows, size + group_size
         following = groups[index + 1][1] if index + 1 < len(groups) else None
         if following is None or size >= piece_bytes or following >= piece_bytes:
-            count = 1 if whole_groups else min(size // piece_bytes, most or rows)
+            count = min(size // piece_bytes, most or rows)
             for start, stop in even_ranges(rows, count) if rows else ():
                 pieces.append(Piece(file, start, stop, int(scale * size * (stop - start) / rows), (first, index + 1)))
             first, rows, size = index + 1, 0, 0
@@ -60,34 +61,69 @@ def _open(file: DataFile) -> Any:
     return pa.memory_map(file.path) if file.dialect.dtype == _MAPPED else pa.OSFile(file.path)
 
 
+class _HeaderOnly(io.RawIOBase):
+    """Serves Arrow one message, and passes over its body. Arrow asks for lengths of 4 bytes, a header, and the body."""
+
+    def __init__(self, stream: IO[bytes], end: int) -> None:
+        self._stream, self._end = stream, end
+        self._is_at_body = False
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> Any:
+        size = min(size, self._end - self._stream.tell())
+        if self._is_at_body:
+            self._stream.seek(size, io.SEEK_CUR)
+            return np.empty(size, np.uint8)
+        self._is_at_body = size > 4
+        return self._stream.read(size)
+
+
+def _batch_bounds(file: DataFile) -> list[int]:
+    """Where the record batches begin, and the last one ends. The file form is read by number, so a guess serves."""
+    with arrow_faults("Arrow"), storage.open_read(file.path) as stream:
+        if file.dialect.variant == "file":
+            count = pa.ipc.open_file(_open(file)).num_record_batches
+            return [file.size * index // max(count, 1) for index in range(count + 1)]
+        bounds, kinds = [0], []
+        with suppress(EOFError):
+            while True:
+                kinds.append(pa.ipc.read_message(pa.PythonFile(_HeaderOnly(stream, file.size), "r")).type)
+                if kinds[-1] == "record batch":
+                    bounds.append(stream.tell())
+        if stream.read(64).strip(b"\0"):
+            raise corrupt("Arrow", "more follows the mark that ends its stream")
+    # No piece would read what follows the last batch.
+    if kinds != ["schema"] and kinds[-1:] != ["record batch"]:
+        raise corrupt("Arrow", "it does not end with a batch of rows")
+    return bounds
+
+
 def _tables(piece: Piece) -> Iterator[pa.RecordBatch]:
     file, (first, stop) = piece.file, piece.groups
     source = _open(file)
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    try:
+    with arrow_faults("Arrow"):
         if file.dialect.variant == "file":
             reader = pa.ipc.open_file(source, options=options)
-            yield from map(reader.get_batch, range(first, min(stop, reader.num_record_batches)))
-            return
-        reader = pa.ipc.open_stream(source, options=options)
-        # A batch with dictionaries depends on the messages before it, so those cannot be skipped.
-        seekable = not holds_dictionary(reader.schema)
-        if seekable and piece.position:
-            source.seek(piece.position)
-            first, stop = 0, stop - first
-        yield from islice(reader, first, stop)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise corrupt("Arrow", error) from error
+            tables: Iterator[pa.RecordBatch] = map(reader.get_batch, range(first, min(stop, reader.num_record_batches)))
+        else:
+            reader = pa.ipc.open_stream(source, options=options)
+            # A batch with dictionaries depends on the messages before it, so those cannot be skipped.
+            if piece.position and not holds_dictionary(reader.schema):
+                source.seek(piece.position)
+                first, stop = 0, stop - first
+            tables = islice(reader, first, stop)
+        for table in tables:
+            table.validate()  # A damaged header may count fewer rows than its columns hold.
+            yield table
 
 
 def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
     """Offsets are used as they stand, so a wrong one would read outside the batch."""
-    try:
+    with arrow_faults("Arrow"):
         table.validate(full=True)
-    except (pa.ArrowException, UnicodeDecodeError) as error:
-        raise corrupt("Arrow", error) from error
     return table
 
 
@@ -110,31 +146,24 @@ class Ipc(Format):
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         is_file = storage.read_bytes(file.path, 6) == b"ARROW1"
         file = file._replace(dialect=Dialect(variant="file" if is_file else "stream"))
-        may_be_huge = file.size > HUGE_BATCH_BYTES and not storage.is_remote(file.path)
-        if may_be_huge and any(batch.size > HUGE_BATCH_BYTES for batch in stored_batches(file)):
-            file = file._replace(dialect=file.dialect._replace(dtype=_MAPPED))
         return file._replace(dialect=file.dialect._replace(compression=_codec(file)))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        whole = Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))
-        if storage.is_remote(file.path):
-            return [whole]  # Finding its batches would mean downloading it.
-        batches = stored_batches(file)
-        if not batches and any(table.num_rows for table in _tables(whole)):
-            raise corrupt("Arrow", "its headers list no batch")
-        for index, batch in enumerate(batches):
-            if batch.size and not batch.rows:  # No piece may read it, so Arrow must say now whether it is damaged.
-                _checked(next(_tables(whole._replace(groups=(index, index + 1), position=batch.position))))
+        if storage.is_remote(file.path):  # Finding its batches would mean downloading it.
+            return [Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))]
+        bounds = _batch_bounds(file)
+        sizes = [stop - start for start, stop in pairwise(bounds)]
+        if max(sizes, default=0) > HUGE_BATCH_BYTES:
+            file = file._replace(dialect=file.dialect._replace(dtype=_MAPPED))
         scale = _USUAL_RATIO if file.dialect.compression else 1
         most = None if file.dialect.dtype == _MAPPED and not file.dialect.compression else _MOST_READS_OF_A_BATCH
-        pieces = group_pieces(file, [(batch.rows, batch.size * scale) for batch in batches], piece_bytes, most=most)
-        return [piece._replace(position=batches[piece.groups[0]].position) for piece in pieces]
+        pieces = group_pieces(file, [(_SHARES, size * scale) for size in sizes], piece_bytes, most=most)
+        return [piece._replace(position=bounds[piece.groups[0]]) for piece in pieces]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        row = 0
-        for table in _tables(piece):
-            start, stop = max(piece.start - row, 0), min(piece.stop - row, table.num_rows)
-            row += table.num_rows
+        for index, table in enumerate(_tables(piece)):
+            first, last = max(piece.start - index * _SHARES, 0), min(piece.stop - index * _SHARES, _SHARES)
+            start, stop = table.num_rows * first // _SHARES, table.num_rows * last // _SHARES
             if start < stop:
                 wanted = table if columns is None else table.select(top_level(table.schema, columns))
                 yield from bounded(_checked(wanted.slice(start, stop - start)))

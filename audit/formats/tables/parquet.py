@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -28,12 +27,11 @@ from audit.formats.base import (
     Format,
     Loading,
     Piece,
-    ReadOptions,
     corrupt,
 )
 from audit.formats.cursors import rest_cursor, take_cursor
 from audit.formats.streams import KeptOpen
-from audit.formats.tables.arrow_rows import ArrowBatch, bounded, holds_dictionary, top_level
+from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
 from audit.formats.tables.ipc import group_pieces
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -41,21 +39,11 @@ _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN":
 
 
 @dataclass
-class _Cursor:
+class _OpenGroup:
     """A row group that is part read. Its next piece goes on from here, instead of decoding from the top."""
 
     row: int
     tables: Iterator[pa.RecordBatch]
-
-
-@contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
-            raise
-        raise corrupt("Parquet", error) from error
 
 
 def _source(path: str) -> Any:
@@ -127,7 +115,7 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: s
         raise corrupt("Parquet", f"{expected:,} rows that its footer lists are missing")
 
 
-def _rest(key: object, piece: Piece, cursor: _Cursor) -> None:
+def _rest(key: object, piece: Piece, cursor: _OpenGroup) -> None:
     if piece.file.stamp:
         rest_cursor(key, cursor)
 
@@ -138,11 +126,8 @@ class Parquet(Format):
     capacity = Capacity(is_arrow=True, written_variant="snappy")
     loading = Loading(accepts_empty=True, goes_by_first_file=True)
 
-    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return file._replace(dialect=file.dialect._replace(variant="snappy"))
-
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        with _faults():
+        with arrow_faults("Parquet"):
             about = _open(file).metadata
             groups = [about.row_group(index) for index in range(about.num_row_groups)]
             if groups and groups[0].num_columns:
@@ -152,20 +137,20 @@ class Parquet(Format):
             # Repeated text is stored once, so the size on disk can say little about the work.
             sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
         # A row group is read from its top, so each piece of one would fetch it again.
-        return group_pieces(file, sizes, piece_bytes, whole_groups=storage.is_remote(file.path))
+        return group_pieces(file, sizes, piece_bytes, most=1 if storage.is_remote(file.path) else None)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         key = (piece.file, piece.groups, columns and tuple(columns))
-        cursor: _Cursor | None = take_cursor(key)
-        with _faults():
+        cursor: _OpenGroup | None = take_cursor(key)
+        with arrow_faults("Parquet"):
             if cursor is None or cursor.row > piece.start:
                 unit = _int96_unit(piece.file) if columns is None and piece.file.dialect.dtype == "INT96" else "ns"
-                cursor = _Cursor(0, _tables(piece, columns, BATCH_ROWS, unit))
+                cursor = _OpenGroup(0, _tables(piece, columns, BATCH_ROWS, unit))
             for table in cursor.tables:
                 first, stop = cursor.row, cursor.row + table.num_rows
                 cursor.row = stop
                 if stop > piece.stop:
-                    cursor = _Cursor(piece.stop, chain([table.slice(piece.stop - first)], cursor.tables))
+                    cursor = _OpenGroup(piece.stop, chain([table.slice(piece.stop - first)], cursor.tables))
                 if stop > piece.start:
                     start = max(first, piece.start)
                     try:
@@ -178,7 +163,7 @@ class Parquet(Format):
                     return
 
     def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
-        with _faults():
+        with arrow_faults("Parquet"):
             ends = list(accumulate(group.num_rows for group in _row_groups(piece)))
         passed = bisect_right(ends, piece.start + row)
         if not passed or ends[passed - 1] <= piece.start:
@@ -187,7 +172,7 @@ class Parquet(Format):
         return piece._replace(start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
 
     def sample(self, piece: Piece) -> Batch | None:
-        with _faults():
+        with arrow_faults("Parquet"):
             return next((ArrowBatch(table) for table in _tables(piece, None, 64)), None)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
