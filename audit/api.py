@@ -7,8 +7,9 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from audit.calls import fix_with, limits_of, scan_live_trainer, scan_with
 from audit.core.progress import Progress
+from audit.core.settings import PathLike
 from audit.model.limits import ModelLimits
-from audit.plan.last_scan import USUAL_OUT, PathLike
+from audit.plan.last_scan import USUAL_OUT
 from audit.plan.python_data import STREAM_ROWS, FormattingFunction
 from audit.report.results import FixResult, ScanResult
 
@@ -25,7 +26,6 @@ class Options(TypedDict, total=False):
     max_length: int | None
     max_target_length: int | None
     reserve: int
-    max_new_tokens: int
     vocab_size: int | None
     num_labels: int | None
     batch_size: int | None
@@ -33,7 +33,6 @@ class Options(TypedDict, total=False):
     trainer: str | None
     shape: str | None
     column: str | Sequence[str] | Mapping[str, str]
-    columns: Mapping[str, str]
     template: str | None
     chat_template: PathLike | None
     language: str
@@ -110,19 +109,23 @@ def fix(
     """Writes a copy of `dataset` in which every example fits.
 
     `out` names an earlier scan's folder, whose measurements are reused. Without `dataset`, that scan's dataset
-    and settings are used too. So are its settings for data that it covered, unless a model or tokenizer is named.
+    and settings are used too. So are its settings for data that it covered, unless another model is named.
+    What is taken is logged. With `out=None` and a dataset, nothing is.
     """
-    own = {"strategy": strategy, "side": side, "overlap": overlap, "cut_answers": cut_answers, "emit": emit}
     given = {
-        **own,
-        "format": format,
+        "strategy": strategy,
+        "side": side,
+        "overlap": overlap,
+        "cut_answers": cut_answers,
         "copy_column": copy_column,
         "drop_rule": drop_rule,
         "remap_labels": remap_labels,
         "allow_loss": allow_loss,
+        "emit": emit,
+        "format": format,
         **options,
     }
-    return fix_with(dataset, output, out, given, overwrite, dry_run, Progress(), from_python=True)
+    return fix_with(dataset, output, out, given, overwrite, dry_run, Progress())
 
 
 def model_limits(name_or_dir: PathLike, *, revision: str | None = None, subfolder: str | None = None) -> ModelLimits:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.core.storage import relative_to_here
 
+PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OUT = "audit-report"
 DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
@@ -27,8 +28,12 @@ def _text(panel: str, value: str, about: str, **more: Any) -> Any:
     return _option(panel, str, value, about, **more)
 
 
-def _number(panel: str, about: str, default: int | None = None, least: int = 1, **more: Any) -> Any:
-    return _option(panel, int, "N", about, default, least=least, **more)
+def _number(panel: str, about: str, default: int | None = None, least: int = 1) -> Any:
+    return _option(panel, int, "N", about, default, least=least)
+
+
+def _list(panel: str, value: str, about: str) -> Any:
+    return _option(panel, list, value, f"{about} Repeatable.", ())
 
 
 def _switch(panel: str, about: str, default: bool = False) -> Any:
@@ -56,7 +61,7 @@ class Settings:
 
     max_length: int | None = _number(_LIMITS, "The trainer's limit, in tokens. Default: the model's.")
     max_target_length: int | None = _number(_LIMITS, "The limit for an encoder-decoder's target.")
-    reserve: int = _number(_LIMITS, "Positions kept free for generated tokens.", 0, 0, alias="max_new_tokens")
+    reserve: int = _number(_LIMITS, "Positions kept free for generated tokens.", 0, 0)
     vocab_size: int | None = _number(_LIMITS, "Embedding rows, if there is no config or the script resizes.")
     num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
     batch_size: int | None = _number(_LIMITS, "Examples in a batch, for the report's budget. Default: 8.")
@@ -64,21 +69,14 @@ class Settings:
     trainer: str | None = _choice(_LIMITS, ("trl", "llamafactory", "axolotl"), "The trainer, where no config shows it.")
 
     shape: str | None = _text(_EXAMPLES, "NAME", "Override the detected shape, as in text, chat, completion or prompt.")
-    column: tuple[str, ...] = _option(
-        _EXAMPLES,
-        list,
-        "ROLE=NAME",
-        "Name a column, as in text=body or completion=answers[0]. Repeatable.",
-        (),
-        alias="columns",
-    )
+    column: tuple[str, ...] = _list(_EXAMPLES, "ROLE=NAME", "Name a column, as in text=body or completion=answers[0].")
     template: str | None = _text(_EXAMPLES, "TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
     chat_template: str | None = _text(_EXAMPLES, "FILE", "A Jinja chat template to use.", path=True)
     add_eos: bool = _switch(_EXAMPLES, "The trainer appends EOS to plain text.")
     language: str | None = _text(_EXAMPLES, "CODE", "The language in a speech model's prefix, as in fr.")
 
     config: str | None = _text(_FILES, "NAME", "Read only this config of the dataset, as its card or folders name it.")
-    split: tuple[str, ...] = _option(_FILES, list, "NAME", "Read only this split. Repeatable.", ())
+    split: tuple[str, ...] = _list(_FILES, "NAME", "Read only this split.")
     sample_by: str = _choice(_FILES, ("line", "paragraph", "file"), "The example in a text file.", "line")
     field: str | None = _text(_FILES, "KEY", "The key of a JSON file that holds the rows.")
     encoding: str | None = _text(_FILES, "NAME", "The encoding of text files. Default: detected.")
@@ -86,12 +84,12 @@ class Settings:
     dtype: str | None = _choice(_FILES, DTYPES, "The id type of a bare .bin file.")
     eos_id: int | None = _number(_FILES, "The id that ends each document of a bare .bin file.", least=0)
     media_dir: str | None = _text(_FILES, "DIR", "Where the relative paths of images and audio start.", path=True)
-    exclude: tuple[str, ...] = _option(_FILES, list, "GLOB", "Skip the files that match. Repeatable.", ())
+    exclude: tuple[str, ...] = _list(_FILES, "GLOB", "Skip the files that match.")
 
     workers: int | None = _number(_RUN, "Worker processes. Default: the CPUs available.")
     ray: str | None = _text(_RUN, "ADDRESS", "Run on an existing Ray cluster.")
     excerpts: bool = _switch(_RUN, "Show dataset text in the report. Leave it out for sharing.", True)
-    ignore: tuple[str, ...] = _option(_RUN, list, "RULE", "Silence a rule. Repeatable.", ())
+    ignore: tuple[str, ...] = _list(_RUN, "RULE", "Silence a rule.")
     fail_on: str = _choice(_RUN, ("error", "warning", "never"), "The findings that make a scan exit 1.", "error")
 
 
@@ -103,19 +101,11 @@ class FixSettings:
     side: str = _choice(_REPAIR, ("right", "left"), "The side that truncation removes.", "right")
     overlap: int = _number(_REPAIR, "Tokens that each chunk repeats from the one before.", 0, 0)
     cut_answers: bool = _switch(_REPAIR, "Shorten an answer that cannot fit, instead of setting it aside.")
-    copy_column: tuple[str, ...] = _option(
-        _REPAIR,
-        list,
-        "NAME",
-        "This column or file does not depend on the text: repeat it through a cut. Repeatable.",
-        (),
+    copy_column: tuple[str, ...] = _list(
+        _REPAIR, "NAME", "This column or file does not depend on the text: repeat it through a cut."
     )
-    drop_rule: tuple[str, ...] = _option(
-        _REPAIR, list, "RULE", "Set aside the rows of this warning too. Repeatable.", ()
-    )
-    remap_labels: tuple[str, ...] = _option(
-        _REPAIR, list, "OLD=NEW", "Give the rows of one class another label. Repeatable.", ()
-    )
+    drop_rule: tuple[str, ...] = _list(_REPAIR, "RULE", "Set aside the rows of this warning too.")
+    remap_labels: tuple[str, ...] = _list(_REPAIR, "OLD=NEW", "Give the rows of one class another label.")
     allow_loss: bool = _switch(_REPAIR, "Go on even if a whole class, or most of the dataset, is set aside.")
     emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
     format: str | None = _choice(_REPAIR, ("parquet", "arrow", "jsonl"), "Convert on the way out.")
@@ -123,7 +113,6 @@ class FixSettings:
 
 OPTIONS = {option.name: option for kind in (Settings, FixSettings) for option in fields(kind)}
 ABOUT_THE_MODEL = {name for name, option in OPTIONS.items() if option.metadata["panel"] in (_MODEL, _LIMITS)}
-_ALIASES = {option.metadata["alias"]: name for name, option in OPTIONS.items() if "alias" in option.metadata}
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -165,12 +154,12 @@ def as_json(settings: Settings | FixSettings) -> Json:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(settings).items()}
 
 
-def as_flags(settings: Settings | FixSettings) -> list[str]:
-    """The command-line words for every setting that is not at its default."""
+def as_flags(settings: Settings | FixSettings, unlike: Settings | None = None) -> list[str]:
+    """The command-line words for every setting that is not at its default, or not as in `unlike`."""
     words: list[str] = []
     for option in fields(settings):
         value = getattr(settings, option.name)
-        if value == option.default:
+        if value == getattr(unlike, option.name, option.default):
             continue
         if isinstance(value, bool):
             words.append(flag_of(option.name if value else f"no_{option.name}"))
@@ -201,7 +190,6 @@ def _checked_all(values: Mapping[str, Any], file: str | None = None) -> Json:
     checked = {}
     for key, value in values.items():
         name = key.replace("-", "_")
-        name = _ALIASES.get(name, name)
         if name not in OPTIONS:
             import difflib
 

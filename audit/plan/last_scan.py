@@ -5,16 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError, warn
-from audit.core.settings import DEFAULT_OUT, default_out, is_same_model, resolve
+from audit.core.quoting import shell_command
+from audit.core.settings import (
+    DEFAULT_OUT,
+    FixSettings,
+    PathLike,
+    Settings,
+    as_flags,
+    default_out,
+    is_same_model,
+    resolve,
+)
 from audit.formats.discovery.finding import base_folder, is_pattern
 from audit.report.files import read_report
 from audit.report.schema.scan import ScanReport
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from audit.trainers.config import read_config
+from audit.trainers.registry import trainer_of
 
 
 class _NotGiven(str):
@@ -39,37 +49,35 @@ def last_scan(out: PathLike, required: bool) -> ScanReport | None:
     return None
 
 
-def scan_to_follow(
-    out: PathLike, paths: Sequence[str], given: Mapping[str, Any], from_python: bool
-) -> ScanReport | None:
-    """The last scan, if it covered `paths` and the call names no other model."""
-    # A program that names its data and its model relies on getting the same result, whatever was scanned before.
-    stands_alone = from_python and bool(given.get("model") or given.get("tokenizer"))
-    try:
-        last = last_scan(out, required=False)
-    except AuditError:
-        if stands_alone:
-            return None
-        raise
-    if not last or not _covers(last, paths) or not is_same_model(last, given.get("model")):
-        return None
-    if from_python and (differing := ", ".join(_inherited_settings(last, given))):
-        scan = f"the scan in {os.fspath(out)}"
-        warn(
-            f"audit.fix names a model, so it does not take {differing} from {scan}. Pass each, or out=None."
-            if stands_alone
-            else f"audit.fix takes {differing} from {scan}. Pass out=None to take nothing."
-        )
-    return None if stands_alone else last
+def settings_for_fix(
+    paths: Sequence[str] | None, given: Mapping[str, Any], out: PathLike | None
+) -> tuple[Sequence[str], Settings, FixSettings]:
+    """A fix follows the last scan if it names no dataset, or names data that the scan covered and no other model."""
+    last = last_scan(out or default_out(), required=paths is None) if out or paths is None else None
+    if not last or (paths and not (_covers(last, paths) and is_same_model(last, given.get("model")))):
+        return paths or [], *resolve(given)
+    dataset, scan = paths or last["dataset"], f"the scan in {os.fspath(out or default_out())}"
+    scanned = dict(last["settings"])
+    # The limit is written into the config that trains on the output, so only this very call may change it.
+    if (
+        _is_config(dataset, scanned.get("trainer"))
+        and (limit := scanned.pop("max_length"))
+        and not given.get("max_length")
+    ):
+        warn(f"The config's own limit applies, and not the --max-length {limit} of {scan}.")
+    settings, repair = resolve(given, {**last, "settings": scanned})
+    unaided = replace(resolve(given)[0], fail_on=settings.fail_on)
+    named = [] if paths else [storage.relative_to_here(path) for path in dataset]
+    if taken := [*named, *as_flags(settings, unlike=unaided)]:
+        warn(f"Taken from {scan}: {shell_command(taken)}")
+    return dataset, settings, repair
+
+
+def _is_config(paths: Sequence[str], trainer: str | None) -> bool:
+    config = read_config(paths[0]) if len(paths) == 1 else None
+    return bool(config and trainer_of(config, trainer))
 
 
 def _covers(last: ScanReport, paths: Sequence[str]) -> bool:
     scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
     return all(any(storage.contains(own, path) for own in scanned) for path in paths)
-
-
-def _inherited_settings(last: ScanReport, given: Mapping[str, Any]) -> list[str]:
-    """The settings that following the scan would change, but for those that have no bearing on the output."""
-    alone = resolve(given)[0]
-    following = replace(resolve(given, last)[0], workers=alone.workers, fail_on=alone.fail_on)
-    return [f"{name}={value!r}" for name, value in vars(following).items() if value != getattr(alone, name)]

@@ -78,20 +78,6 @@ def test_exit_status():
     assert run("fix", "warning.jsonl", "--strategy", "drop", "--model", GPT2, "--max-length", 5000).returncode == 1
 
 
-def test_fix_follows_the_last_scan_of_the_same_dataset():
-    write_jsonl("a.jsonl", ROWS)
-    write_jsonl("b.jsonl", ROWS)
-    run("scan", "a.jsonl", "--model", BERT, "--max-length", 16)
-
-    def limit(*arguments):
-        return json.loads(run("fix", *arguments, "--strategy", "drop", "--dry-run", "--json").stdout)["limits"][
-            "max_length"
-        ]
-
-    assert [limit(), limit("a.jsonl"), limit("--max-length", 9), limit("b.jsonl")] == [16, 16, 9, 1024]
-    assert sorted(os.listdir()) == ["a.jsonl", "audit-report", "b.jsonl"]
-
-
 def test_a_dry_run_gives_the_real_figures():
     options = {"strategy": "chunk", "max_length": 16}
     dry, real = (audit.fix(write_jsonl("a.jsonl", ROWS), dry_run=dry, **options).manifest for dry in (True, False))
@@ -114,10 +100,7 @@ def test_flags_beat_variables_and_variables_beat_files(monkeypatch):
 
 
 def test_the_typed_options_match_the_flags():
-    assert Options.__annotations__.keys() == {f.name for f in fields(Settings)} - {"fail_on"} | {
-        "max_new_tokens",
-        "columns",
-    }
+    assert Options.__annotations__.keys() == {f.name for f in fields(Settings)} - {"fail_on"}
 
 
 def on_a_terminal(*arguments, **variables):
@@ -254,25 +237,6 @@ def test_python_and_commands_share_the_report_folder(source, monkeypatch):
     assert json.loads(run("fix", "--strategy", "drop", "--dry-run", "--json").stdout)["dropped"] == 1
     assert audit.fix(strategy="drop").dropped == 1 and not Path("audit-report").exists()
     assert Path(audit.scan("a.jsonl", out="audit-report").out).name == "audit-report"
-
-
-def test_python_follows_the_last_scan_unless_it_names_a_model(caplog):
-    write_jsonl("b.jsonl", ROWS)
-    audit.scan(write_jsonl("a.jsonl", ROWS), model=BERT, max_length=16)
-
-    def limit(*dataset, **options):
-        caplog.clear()
-        return audit.fix(*dataset, strategy="drop", dry_run=True, **options).manifest["limits"]["max_length"]
-
-    assert [limit(), limit("a.jsonl", max_length=9), limit("b.jsonl"), limit("a.jsonl", out=None)] == [
-        16,
-        9,
-        1024,
-        1024,
-    ]
-    assert limit("a.jsonl") == 16 and f"takes model='{BERT}', max_length=16" in caplog.text
-    assert limit("a.jsonl", model=BERT) == 512 and "does not take max_length=16" in caplog.text
-    assert limit("a.jsonl", model=BERT, max_length=16) == 16 and not caplog.text
 
 
 @pytest.mark.parametrize("text", ["plain", "é \u202e\x9b\x7f\x1b 😀", "\ud800", '"\\\n'])

@@ -42,7 +42,7 @@ def test_too_long_says_which_kind():
 def test_reserve_and_eos():
     rows = [{"text": " a" * 976}, {"text": " a" * 975 + "<|endoftext|>"}]
     assert scan_rows(rows, reserve=48).ok
-    result = scan_rows(rows, max_new_tokens=48, add_eos=True)
+    result = scan_rows(rows, reserve=48, add_eos=True)
     assert (result.report["limits"]["max_length"], rows_with(result, "too-long")) == (976, [0])
     with pytest.raises(audit.AuditError, match="--reserve"):
         scan_rows(rows, reserve=1024)
