@@ -13,13 +13,13 @@ from audit.core import storage
 from audit.core.errors import AuditError, explained_failures
 from audit.core.progress import Progress
 from audit.core.records import Json
-from audit.core.settings import FixSettings, default_out, resolve
+from audit.core.settings import FixSettings, PathLike, resolve
 from audit.formats.discovery.finding import data_path
 from audit.formats.tables import in_memory
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.last_scan import PathLike, last_scan, report_folder, scan_to_follow
+from audit.plan.last_scan import report_folder, settings_for_fix
 from audit.plan.plan import Plan, make_plan
 from audit.plan.python_data import (
     STREAM_ROWS,
@@ -30,7 +30,6 @@ from audit.plan.python_data import (
     streams_of,
 )
 from audit.report.results import FixResult, ScanResult
-from audit.report.schema.scan import ScanReport
 from audit.runtime.output_folder import default_output
 from audit.scanning.run import run_scan
 
@@ -112,15 +111,6 @@ def _scan(plan: Plan, out: PathLike | None, progress: Progress, from_objects: bo
     return run_scan(replace(plan, in_memory=from_objects or scratch is not None), folder, progress, scratch)
 
 
-def _scan_to_inherit(
-    dataset: Any, out: PathLike | None, given: Mapping[str, Any], from_python: bool
-) -> ScanReport | None:
-    if dataset is None:
-        return last_scan(out or default_out(), required=True)
-    paths, live_tokenizer = _paths_of(dataset), _split_off_tokenizer(given)[1]
-    return scan_to_follow(out, paths, given, from_python) if out and paths and live_tokenizer is None else None
-
-
 def fix_with(
     dataset: Any,
     output: PathLike | None,
@@ -129,28 +119,27 @@ def fix_with(
     overwrite: bool,
     dry_run: bool,
     progress: Progress,
-    from_python: bool = False,
 ) -> FixResult:
     from audit.fixing.run import run_fix
 
     options, tokenizer = _split_off_tokenizer(given)
     with explained_failures():
         out = report_folder(out)
-        inherited = _scan_to_inherit(dataset, out, given, from_python)
-        if inherited:
-            scanned = ", ".join(map(storage.relative_to_here, inherited["dataset"][:3]))
-            progress.note(f"Repairing {scanned} with the settings of the scan in {out}.")
-        settings, repair = resolve(options, inherited)
+        paths = _paths_of(dataset)
+        if dataset is None or (paths and tokenizer is None):
+            dataset, settings, repair = settings_for_fix(paths, options, out)
+        else:  # No scan on disk can stand for an object in memory.
+            settings, repair = resolve(options)
         if repair.strategy is None:
             raise AuditError("Choose what happens to long rows: --strategy truncate, chunk or drop.")
-        with _as_paths(inherited["dataset"] if inherited and dataset is None else dataset) as (paths, was_in_memory):
+        with _as_paths(dataset) as (paths, was_in_memory):
             if was_in_memory and output is None and not dry_run:
                 raise AuditError("A dataset in memory has no folder to write beside. Pass output=.")
-            plan = make_plan(paths, settings, tokenizer)
+            plan = make_plan(paths, settings, tokenizer, repair=repair)
             destination = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
             plan = replace(plan, in_memory=was_in_memory or tokenizer is not None)
             return FixResult(
-                run_fix(plan, repair, destination, storage.absolute(out) if out else None, overwrite, dry_run, progress)
+                run_fix(plan, destination, storage.absolute(out) if out else None, overwrite, dry_run, progress)
             )
 
 

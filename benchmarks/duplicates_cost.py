@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import audit
-from audit.pipeline import measure
-from audit.pipeline.copies import DatasetFindings
+from audit.pipeline import copies, measure
 
 spent: list[float] = []
 
@@ -27,7 +26,7 @@ def timed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 if __name__ == "__main__":
-    for owner, name in ((measure, "add_fingerprints"), (DatasetFindings, "__init__")):
+    for owner, name in ((measure, "add_fingerprints"), (copies, "_find_matches")):
         setattr(owner, name, timed(getattr(owner, name)))
     audit.scan(sys.argv[1], model=sys.argv[2], python="none", workers=1)
     print(json.dumps({"share": sum(spent) / time.process_time()}))

@@ -27,7 +27,7 @@ def write_keys(folder: Path, rows: int, share_of_copies: float) -> None:
 def count_copies(folder: Path, rows: int) -> int:
     import audit.rules.registry  # noqa: F401
     from audit.formats.base import DataFile, Piece
-    from audit.pipeline.copies import dataset_findings
+    from audit.pipeline.copies import with_matches
     from audit.pipeline.located import LocatedPiece
     from audit.plan.context import PlannedPiece
 
@@ -37,8 +37,8 @@ def count_copies(folder: Path, rows: int) -> int:
         LocatedPiece(planned, str(folder / f"{start}.arrow"), min(ROWS_A_PIECE, rows - start), start, start)
         for start in range(0, rows, ROWS_A_PIECE)
     ]
-    with dataset_findings(pieces) as found:
-        return sum(len(own.matches.rows) for own in found.located() if own.matches)
+    with with_matches(pieces) as found:
+        return sum(len(own.matches.rows) for own in found if own.matches)
 
 
 if __name__ == "__main__":

@@ -19,3 +19,8 @@ def code_digest() -> str:
             with open(os.path.join(folder, name), "rb", buffering=0) as source:
                 digest.update(source.read())
     return digest.hexdigest()
+
+
+def digest_of(value: object) -> str:
+    """A key for a plain value, such as all that some saved work depends on."""
+    return xxh3_128(ascii(value).encode()).hexdigest()

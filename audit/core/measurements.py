@@ -63,6 +63,7 @@ class Measurements:
     sightings: dict[str, Sighting] = field(default_factory=dict)  # the media files that all this rests on, by path
     is_provisional: bool = False  # a library or a processor was missing, so a later run must measure again
     classes: Counter[str] = field(default_factory=Counter)
+    label_names: dict[int, str] = field(default_factory=dict)  # by row: the class names in its label, as JSON
 
     @classmethod
     def of(cls, ids: Ragged, name: str = "text") -> Measurements:

@@ -102,9 +102,7 @@ class Labelling(NamedTuple):
 
     width: int | None = None  # of the first rows' labels, where they hold a value for each class
     renamed: tuple[tuple[str, str], ...] = ()  # from --remap-labels: each old label with its new one
-    # Known only once every row has been measured:
-    head_classes: tuple[str, ...] = ()  # where there are more names than the head has rows: the commonest that fit
-    has_unanswerable: bool = False  # whether any question of the split has no answer
+    has_unanswerable: bool = False  # whether a question of the split has no answer. Known only after measuring
 
 
 class UnusedColumns(NamedTuple):

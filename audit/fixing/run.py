@@ -6,13 +6,11 @@ import hashlib
 import os
 import tempfile
 from collections import defaultdict
-from dataclasses import replace
 
 from audit.core import storage
 from audit.core.errors import AuditError, Refusal
 from audit.core.progress import Progress
 from audit.core.quoting import listed
-from audit.core.records import Bounds
 from audit.core.settings import FixSettings
 from audit.fixing.assembly import FileResult, assemble
 from audit.fixing.losses import refuse_heavy_loss
@@ -20,11 +18,10 @@ from audit.fixing.manifest import FixTally, fix_manifest
 from audit.fixing.media import carry, media_to_carry
 from audit.fixing.output import output_file
 from audit.fixing.refusals import check_settings, refuse_empty, refuse_faults
-from audit.fixing.remapping import with_remapped_labels
 from audit.fixing.repair import RepairTask, count_errors, repair_piece, schema_from_text
 from audit.fixing.siblings import InStep, siblings_in_step
 from audit.formats.registry import indexes_of
-from audit.pipeline.copies import dataset_findings
+from audit.pipeline.copies import with_matches
 from audit.pipeline.executors import PieceExecutor, executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.located import LocatedPiece
@@ -34,22 +31,16 @@ from audit.plan.configured import rescan_command, write_config
 from audit.plan.plan import Plan
 from audit.report import files
 from audit.report.schema.fix import Manifest
-from audit.rules.base import DATASET_RULES, RowRule
-from audit.rules.registry import RULES, checked_names
+from audit.rules.base import DATASET_RULES
 from audit.runtime.output_folder import MANIFEST, OutputFolder
 from audit.runtime.report_folder import ReportFolder
-from audit.shapes.registry import shape_of
 
 _MOST_SIBLING_NOTES = 3
 
 
-def run_fix(
-    plan: Plan, settings: FixSettings, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress
-) -> Manifest:
-    settings = plan.context.trainer.fix_settings(settings)
+def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress) -> Manifest:
+    settings = plan.repair
     check_settings(plan, settings)
-    plan = with_remapped_labels(plan, settings)
-    plan = replace(plan, context=replace(plan.context, bounds=_bounds_of_the_output(plan, settings)))
     folder = OutputFolder(output, overwrite)
     configured = (path for dataset in plan.context.trainer.datasets for path in dataset.paths if os.path.isdir(path))
     folder.check_apart_from([*plan.paths, *configured], plan.source)
@@ -61,19 +52,6 @@ def run_fix(
     if not dry_run:
         folder.check()
     return _run(plan, settings, folder, output, out, dry_run, progress)
-
-
-def _bounds_of_the_output(plan: Plan, settings: FixSettings) -> Bounds:
-    bounds, dropped = plan.context.bounds, checked_names(settings.drop_rule, "--drop-rule")
-    for name in dropped:
-        if not isinstance(RULES[name], RowRule):
-            raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
-    learns = any(shape_of(layout).learns_its_tokens for layout in plan.layouts)
-    # To ask for a rule's rows to be set aside outweighs a setting that silences it.
-    ignored = tuple(name for name in bounds.ignored_rules if name not in dropped)
-    return replace(
-        bounds, writes_labels=settings.emit == "ids" and learns, dropped_rules=dropped, ignored_rules=ignored
-    )
 
 
 def _run(
@@ -167,8 +145,8 @@ def _repair(
 ) -> tuple[FixTally, dict[str, FileResult]]:
     pieces, identity = dataset.pieces, repr((settings, plan.context.bounds))
     if any(rule.name in settings.drop_rule for rule in DATASET_RULES):
-        with dataset_findings(pieces) as found:
-            pieces = list(found.located())
+        with with_matches(pieces) as found:
+            pieces = list(found)
         # What is set aside in one piece now depends on every other.
         identity = hashlib.sha256(ascii((identity, [planned.key for planned in plan.pieces])).encode()).hexdigest()
     converted = {file.name for file, _ in plan.files if settings.emit == "ids" or output_file(file, settings) != file}

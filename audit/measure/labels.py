@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import zlib
 from collections import Counter
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -36,10 +38,19 @@ def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_
     if layout.labelling.width:
         measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
         measurements.columns["usual_label_width"] = np.full(batch.size, layout.labelling.width)
-    if layout.labelling.head_classes or not {float, list}.isdisjoint(map(type, labels)):
-        known = frozenset(layout.labelling.head_classes)
-        faults = {row: fault for row, label in enumerate(labels) if (fault := _fault(_items(label), known))}
+    if not {float, list}.isdisjoint(map(type, labels)):
+        faults = {row: fault for row, label in enumerate(labels) if (fault := _not_finite(label))}
         measurements.fault(faults, Flag.BAD_LABEL)
+    if any(map(is_name, measurements.classes)):
+        measurements.label_names = {row: own for row, label in enumerate(labels) if (own := _names_in(label))}
+
+
+def beyond_the_head(label_names: str, head: frozenset[str]) -> str | None:
+    """What is wrong with a row's saved `label_names`, once it is known which names get a row of the head."""
+    for name in json.loads(label_names):
+        if name not in head:
+            return f"the head's {len(head):,} rows go to commoner names than {shortened(name, 60)!r}"
+    return None
 
 
 def remapped(label: Any, names: dict[str, str]) -> Any:
@@ -76,20 +87,28 @@ def _class_counts(labels: list[Any], layout: Layout) -> Counter[str]:
     return named
 
 
-def _fault(items: list[Any], known: frozenset[str]) -> str | None:
-    for item in items:
+def _not_finite(label: Any) -> str | None:
+    for item in _items(label):
         if isinstance(item, float) and not math.isfinite(item):
             return f"the label is {item}, which makes the loss NaN"
-        if known and is_name(item) and item not in known:
-            return f"the head's {len(known):,} rows go to commoner names than {shortened(item, 60)!r}"
     return None
+
+
+def _names_in(label: Any) -> str | None:
+    return _as_json(tuple(dict.fromkeys(item for item in _items(label) if isinstance(item, str))))
+
+
+@lru_cache(maxsize=1 << 12)
+def _as_json(texts: tuple[str, ...]) -> str | None:
+    names = list(filter(is_name, texts))
+    return json.dumps(names) if names else None
 
 
 def class_key(label: Any) -> int:
     """A number that rows of one class share. It is 0 for what is no class: a score, a list, or a missing label."""
     if type(label) is int:
         return label + 1 if 0 <= label < 2**32 else 0
-    if type(label) is bool or (type(label) is str and label and not label.startswith("-")):
+    if type(label) is bool or (type(label) is str and label and (label[0] != "-" or is_name(label))):
         return 2**33 + zlib.crc32(str(label).encode(errors="replace"))
     return 0
 

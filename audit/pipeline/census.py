@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from audit.core.records import UNANSWERABLE, Bounds, Layout
+from audit.core.code_digest import digest_of
+from audit.core.records import UNANSWERABLE, Bounds
 from audit.measure.labels import is_name
+from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MOST_COUNTED
 from audit.plan.context import PlannedPiece
-from audit.shapes.registry import shape_of
+from audit.plan.labels import indexes_a_head
 
 
 @dataclass
@@ -28,34 +29,24 @@ class Census:
         elif UNANSWERABLE in counts:
             self._with_unanswerable.add(planned.piece.file.split)
 
-    def head_classes(self, bounds: Bounds) -> tuple[str, ...]:
+    def head_classes(self, bounds: Bounds) -> frozenset[str]:
         """Where there are more names than the head has rows, the commonest that fit. One output is regression."""
         head, names = bounds.num_labels or 0, self._for_the_head
         if not 1 < head < len(names):
-            return ()
-        return tuple(sorted(names, key=lambda name: (-names[name], name))[:head])
+            return frozenset()
+        return frozenset(sorted(names, key=lambda name: (-names[name], name))[:head])
 
-    def told_of_unanswerable(self, planned: PlannedPiece) -> PlannedPiece:
-        if planned.piece.file.split not in self._with_unanswerable:
-            return planned
-        return with_layout(
-            planned, replace(planned.layout, labelling=planned.layout.labelling._replace(has_unanswerable=True))
-        )
-
-
-def told_of_head(planned: PlannedPiece, classes: tuple[str, ...]) -> PlannedPiece:
-    if not indexes_a_head(planned.layout):
-        return planned
-    return with_layout(
-        planned, replace(planned.layout, labelling=planned.layout.labelling._replace(head_classes=classes))
-    )
-
-
-def indexes_a_head(layout: Layout) -> bool:
-    return "label" in layout.columns and shape_of(layout).label_is_class
-
-
-def with_layout(planned: PlannedPiece, layout: Layout) -> PlannedPiece:
-    """Work that was saved under the old layout does not serve the new one."""
-    key = hashlib.sha256(ascii((planned.key, layout)).encode()).hexdigest()[:32]
-    return planned._replace(layout=layout, key=key)
+    def tell(self, pieces: list[LocatedPiece], bounds: Bounds) -> list[LocatedPiece]:
+        """The pieces with what they could not know alone. Their keys change too, so no saved repair goes stale."""
+        head = self.head_classes(bounds)
+        head_digest = digest_of(sorted(head))
+        told = []
+        for piece in pieces:
+            planned, layout = piece.planned, piece.planned.layout
+            if head and indexes_a_head(layout):
+                piece = piece._replace(planned=planned._replace(key=planned.key + head_digest), head=head)
+            elif planned.piece.file.split in self._with_unanswerable:
+                layout = replace(layout, labelling=layout.labelling._replace(has_unanswerable=True))
+                piece = piece._replace(planned=planned._replace(layout=layout, key=planned.key + "unanswerable"))
+            told.append(piece)
+        return told

@@ -1,7 +1,6 @@
 """Groups the saved examples by their ids, and gives each piece what the rules about the whole dataset found in it.
 
-The examples are dealt into buckets by their keys. Where there are several, each waits on disk, so memory is bounded.
-Copies all fall into one bucket, so a bucket that outgrows its share is read a block at a time.
+A large dataset is dealt into buckets by its keys, which wait on disk, so that memory is bounded.
 """
 
 from __future__ import annotations
@@ -10,170 +9,114 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from audit.core.arrays import Ints, Mask, offsets_of
+from audit.core.arrays import Ints, offsets_of
+from audit.core.measurements import Columns
 from audit.pipeline.located import LocatedPiece, Matches, as_saved
-from audit.pipeline.measure import saved_keys
-from audit.rules.base import DATASET_RULES, SameIds
+from audit.pipeline.saved_rows import saved_keys
+from audit.rules.base import DATASET_RULES
 
-ROWS_A_BUCKET = 4_000_000
-_EXAMPLE = np.dtype([("key", np.int64), ("row", np.int64), ("label", np.int64)])  # `row` counts through all pieces
-_MATCH = np.dtype([("row", np.int64), ("other", np.int64), ("rule", np.int8)])
+if TYPE_CHECKING:
+    import polars as pl
 
-
-class DatasetFindings:
-    def __init__(self, pieces: list[LocatedPiece], scratch: str) -> None:
-        self._pieces, self._scratch = pieces, scratch
-        self._starts = offsets_of([piece.rows for piece in pieces])
-        self._first_rows = np.array([piece.first_row for piece in pieces], np.int64)
-        splits = [piece.planned.piece.file.split for piece in pieces]
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(splits))}
-        self._splits = np.array([numbers[name] for name in splits])
-        self._is_training = np.array([name.lower().startswith("train") for name in splits])
-        self._buckets = -(-int(self._starts[-1]) // ROWS_A_BUCKET)
-        self._found = [self._keep(number, matches) for number, matches in enumerate(self._all_matches())]
-
-    def located(self) -> Iterator[LocatedPiece]:
-        """Each piece with its matches, which are read only as they are needed."""
-        counts = sum((found.counts for found in self._found), np.zeros(len(self._pieces), np.int64)).tolist()
-        for index, piece in enumerate(self._pieces):
-            if not counts[index]:
-                yield piece
-                continue
-            own = np.concatenate([found.of_piece(index) for found in self._found])
-            others = self._piece_of(own["other"])
-            holders, files = np.unique(others, return_inverse=True)
-            names = [self._pieces[holder].planned.piece.file.name for holder in holders.tolist()]
-            other_rows = own["other"] - self._starts[others] + self._first_rows[others]
-            yield piece._replace(
-                matches=Matches(own["row"] - self._starts[index], own["rule"], files, other_rows, names)
-            )
-
-    def _piece_of(self, rows: Ints) -> Ints:
-        return np.searchsorted(self._starts, rows, "right") - 1
-
-    def _examples(self) -> Iterator[NDArray[Any]]:
-        start = 0
-        for piece in as_saved(self._pieces):
-            for keys, labels in saved_keys(piece.saved):
-                examples = np.zeros(len(keys), _EXAMPLE)
-                examples["key"], examples["label"] = keys, labels
-                examples["row"] = np.arange(start, start := start + len(keys))
-                yield examples[keys != 0]
-
-    def _all_matches(self) -> Iterator[NDArray[Any]]:
-        if self._buckets == 1:
-            yield self._matches(np.concatenate(list(self._examples())))
-            return
-        for path in self._deal():
-            if os.path.getsize(path) <= _block_rows() * _EXAMPLE.itemsize:
-                yield self._matches(np.fromfile(path, _EXAMPLE))
-            else:
-                yield from self._matches_by_block(path)
-            os.remove(path)
-
-    def _deal(self) -> list[str]:
-        paths = [os.path.join(self._scratch, f"bucket-{number}") for number in range(self._buckets)]
-        for examples in self._examples():
-            numbers = (examples["key"] % self._buckets).astype(np.uint16)
-            dealt = np.split(examples[np.argsort(numbers, kind="stable")], np.bincount(numbers).cumsum()[:-1])
-            for path, own in zip(paths, dealt, strict=False):
-                with open(path, "ab") as stream:
-                    own.tofile(stream)
-        return list(filter(os.path.exists, paths))
-
-    def _matches_by_block(self, path: str) -> Iterator[NDArray[Any]]:
-        """Each block is judged together with the few examples of the whole bucket that a rule can name."""
-        named = np.zeros(0, _EXAMPLE)
-        for block in _blocks(path):
-            named = np.concatenate([named, block])
-            shares, same = self._same_ids(named)
-            named = np.delete(named, shares[~_can_be_named(same)])
-        for block in _blocks(path):
-            first, last = block["row"][[0, -1]]
-            matches = self._matches(np.concatenate([named[named["row"] < first], block, named[named["row"] > last]]))
-            yield matches[(matches["row"] >= first) & (matches["row"] <= last)]
-
-    def _same_ids(self, examples: NDArray[Any]) -> tuple[Ints, SameIds]:
-        """The places of the examples that share their ids with another, and those examples as the rules see them."""
-        keys = np.sort(examples["key"])
-        repeated = keys[1:][keys[1:] == keys[:-1]]
-        repeated = np.delete(repeated, np.flatnonzero(repeated[1:] == repeated[:-1]))  # np.unique imports numpy.ma.
-        group = np.searchsorted(repeated, examples["key"])
-        shares = np.flatnonzero(np.append(repeated, 0)[group] == examples["key"])  # No example has the key 0.
-        pieces = self._piece_of(examples["row"][shares])
-        return shares, SameIds(
-            group[shares], self._splits[pieces], self._is_training[pieces], examples["label"][shares]
-        )
-
-    def _matches(self, examples: NDArray[Any]) -> NDArray[Any]:
-        shares, same = self._same_ids(examples)
-        if not len(shares):
-            return np.zeros(0, _MATCH)
-        rows = examples["row"][shares]
-        found = []
-        for number, rule in enumerate(DATASET_RULES):
-            others = rule.find(same)
-            matches = np.zeros(np.count_nonzero(others >= 0), _MATCH)
-            matches["row"], matches["other"], matches["rule"] = rows[others >= 0], rows[others[others >= 0]], number
-            found.append(matches)
-        return np.concatenate(found)
-
-    def _keep(self, number: int, matches: NDArray[Any]) -> _Kept:
-        path = os.path.join(self._scratch, f"matches-{number}") if self._buckets > 1 else None
-        return _Kept(matches[np.argsort(matches["row"], kind="stable")], self._starts, path)
-
-
-def _block_rows() -> int:
-    """A little more than a bucket's share, which chance alone can exceed."""
-    return ROWS_A_BUCKET + ROWS_A_BUCKET // 8
-
-
-def _blocks(path: str) -> Iterator[NDArray[Any]]:
-    with open(path, "rb") as stream:
-        while len(block := np.fromfile(stream, _EXAMPLE, _block_rows())):
-            yield block
-
-
-def _can_be_named(same: SameIds) -> Mask:
-    """Among those with the same ids: the first of each split, the first with a label, and the first with another."""
-    places = np.arange(len(same.group))
-    if not len(places):
-        return np.zeros(0, bool)
-    has_label = same.label != 0
-    first_label = same.first_where(has_label)
-    other_label = same.first_where(has_label & (same.label != same.label[first_label]))
-    first_of_split = same.first_where(np.ones(len(places), bool), also_sharing=same.split)
-    chosen: Mask = (places == first_of_split) | (places == first_label) | (places == other_label)
-    return chosen
-
-
-class _Kept:
-    """One block's matches in the order of their rows: in memory, or at `path`."""
-
-    def __init__(self, matches: NDArray[Any], piece_starts: Ints, path: str | None) -> None:
-        self._edges = np.searchsorted(matches["row"], piece_starts)
-        self._path, self._held = path, matches if path is None else matches[:0].copy()
-        if path:
-            matches.tofile(path)
-
-    @property
-    def counts(self) -> Ints:
-        """For each piece."""
-        return np.diff(self._edges)
-
-    def of_piece(self, index: int) -> NDArray[Any]:
-        start, stop = self._edges[index : index + 2].tolist()
-        if self._path is None or start == stop:
-            return self._held[start:stop]
-        return np.fromfile(self._path, _MATCH, stop - start, offset=start * _MATCH.itemsize)
+ROWS_A_BUCKET = 2_000_000
+_GROUP = ("key", "split", "label")
 
 
 @contextmanager
-def dataset_findings(pieces: list[LocatedPiece]) -> Iterator[DatasetFindings]:
+def with_matches(pieces: list[LocatedPiece]) -> Iterator[Iterator[LocatedPiece]]:
+    """The pieces again, each with its matches, which are read only as they are needed."""
     with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
-        yield DatasetFindings(pieces, scratch)
+        found = _find_matches(pieces, scratch)
+        yield _matched(pieces, found) if found else iter(pieces)
+
+
+def _find_matches(pieces: list[LocatedPiece], scratch: str) -> list[pl.LazyFrame]:
+    """For each bucket: a row, a rule, and the other row that it names. Rows count through all the pieces."""
+    count = -(-sum(piece.rows for piece in pieces) // ROWS_A_BUCKET)
+    if count == 1 and not _repeats_a_key(pieces):
+        return []  # Importing Polars would take a tenth of such a scan.
+    import polars as pl
+
+    splits = list(dict.fromkeys(piece.planned.piece.file.split for piece in pieces))
+    training = [number for number, name in enumerate(splits) if name.lower().startswith("train")]
+    buckets: dict[object, list[str]] = {}
+    for number, run in enumerate(_runs_of_examples(pieces, splits)):
+        dealt = run.with_columns(bucket=pl.col("key") % count).partition_by("bucket", as_dict=True, include_key=False)
+        for (bucket,), examples in dealt.items():
+            buckets.setdefault(bucket, []).append(path := os.path.join(scratch, f"{bucket}-{number}.arrow"))
+            examples.write_ipc(path)
+    found = []
+    for bucket, paths in buckets.items():
+        target = os.path.join(scratch, f"matches-{bucket}.parquet")
+        _matches(pl.scan_ipc(paths), training).sink_parquet(target, compression="lz4")
+        found.append(pl.scan_parquet(target))
+    return found
+
+
+def _repeats_a_key(pieces: list[LocatedPiece]) -> bool:
+    keys = np.sort(np.concatenate([keys for piece in as_saved(pieces) for keys, _ in saved_keys(piece.saved)]))
+    return bool(np.any((keys[1:] == keys[:-1]) & (keys[1:] != 0)))
+
+
+def _runs_of_examples(pieces: list[LocatedPiece], splits: list[str]) -> Iterator[pl.DataFrame]:
+    """Each run fits in memory. A row with the key 0 has no example, and is left out."""
+    import polars as pl
+
+    waiting: list[pl.DataFrame] = []
+    start = run_start = 0
+    for piece in as_saved(pieces):
+        split = pl.lit(splits.index(piece.planned.piece.file.split), pl.UInt32)
+        for keys, labels in saved_keys(piece.saved):
+            if start - run_start >= ROWS_A_BUCKET:
+                yield pl.concat(waiting).filter(pl.col("key") != 0)
+                waiting, run_start = [], start
+            rows = np.arange(start, start := start + len(keys))
+            waiting.append(pl.DataFrame({"key": keys, "label": labels, "row": rows}).with_columns(split=split))
+    yield pl.concat(waiting).filter(pl.col("key") != 0)
+
+
+def _matches(examples: pl.LazyFrame, training: list[int]) -> pl.LazyFrame:
+    """The rules see each group once, so a million copies of one example need no more memory than two."""
+    import polars as pl
+
+    groups = examples.group_by(_GROUP).agg(first=pl.col("row").min(), rows=pl.len()).collect(engine="streaming")
+    shared = groups.filter((pl.col("rows") > 1) | pl.col("key").is_duplicated())
+    shared = shared.with_columns(is_training=pl.col("split").is_in(training))
+    named = pl.concat(
+        shared.select(*_GROUP, rule=pl.lit(number, pl.Int8), other=rule.find(shared)).drop_nulls()
+        for number, rule in enumerate(DATASET_RULES)
+    )
+    matches = examples.join(named.lazy(), on=_GROUP, maintain_order="left")
+    return matches.filter(pl.col("row") != pl.col("other")).select("row", "rule", "other")
+
+
+def _matched(pieces: list[LocatedPiece], found: list[pl.LazyFrame]) -> Iterator[LocatedPiece]:
+    starts = offsets_of([piece.rows for piece in pieces])
+    first_rows = np.array([piece.first_row for piece in pieces], np.int64)
+    block: Columns = {}
+    block_stop = 0
+    for piece, start, stop in zip(pieces, starts.tolist(), starts[1:].tolist(), strict=False):
+        if stop > block_stop:
+            block_stop = max(stop, start + ROWS_A_BUCKET)
+            block = _read_block(found, start, block_stop)
+        own = slice(*np.searchsorted(block["row"], [start, stop]))
+        if own.start == own.stop:
+            yield piece
+            continue
+        others = block["other"][own]
+        other_pieces = np.searchsorted(starts, others, "right") - 1
+        holders, files = np.unique(other_pieces, return_inverse=True)
+        names = [pieces[holder].planned.piece.file.name for holder in holders.tolist()]
+        other_rows = others - starts[other_pieces] + first_rows[other_pieces]
+        yield piece._replace(matches=Matches(block["row"][own] - start, block["rule"][own], files, other_rows, names))
+
+
+def _read_block(found: list[pl.LazyFrame], start: int, stop: int) -> dict[str, Ints]:
+    import polars as pl
+
+    block = pl.concat(found).filter(pl.col("row").is_between(start, stop - 1)).sort("row").collect()
+    return {column.name: column.to_numpy() for column in block}

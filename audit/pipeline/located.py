@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from audit.core.arrays import Ints, sparse_string_array
 from audit.core.measurements import Columns
-from audit.pipeline.measure import saved_in_a_bundle, saved_measurements
+from audit.core.records import Flag
+from audit.measure.labels import beyond_the_head
+from audit.pipeline.saved_rows import saved_in_a_bundle, saved_rows
 from audit.plan.context import PlannedPiece
 from audit.rules.base import DATASET_RULES
 
@@ -35,24 +37,26 @@ class LocatedPiece(NamedTuple):
     first_line: int
     matches: Matches | None = None
     offset: int | None = None  # of its first row, where `saved` holds a bundle
+    head: frozenset[str] = frozenset()  # where there are more class names than the head has rows: those that fit
 
     @property
     def read_from_the_top(self) -> object:
         return self.planned.piece.read_from_the_top
 
     def measurements(self) -> Iterator[tuple[Columns, pa.Array]]:
-        """The saved columns and details, a table at a time, with a column for each rule that has matches."""
+        """The saved columns and details, a table at a time, with what only the whole dataset showed."""
+        if self.offset is None:
+            tables = saved_rows(self.saved)
+        else:
+            tables = saved_in_a_bundle(self.saved, self.offset, self.offset + self.rows)
         first = 0
-        for columns, details in self._saved():
+        for columns, details, label_names in tables:
+            if self.head:
+                details = _add_excess_classes(self.head, label_names, columns, details)
             if self.matches:
                 details = _add_matches(self.matches, first, columns, details)
             first += len(details)
             yield columns, details
-
-    def _saved(self) -> Iterable[tuple[Columns, pa.Array]]:
-        if self.offset is None:
-            return saved_measurements(self.saved)
-        return [saved_in_a_bundle(self.saved, self.offset, self.rows)]
 
 
 def as_saved(pieces: Iterable[LocatedPiece]) -> list[LocatedPiece]:
@@ -61,10 +65,24 @@ def as_saved(pieces: Iterable[LocatedPiece]) -> list[LocatedPiece]:
     return [own[0]._replace(rows=sum(piece.rows for piece in own), matches=None, offset=None) for own in groups]
 
 
+def _said(details: pa.Array) -> dict[int, str]:
+    if details.null_count == len(details):
+        return {}
+    return {row: text for row, text in enumerate(details.to_pylist()) if text}
+
+
+def _add_excess_classes(head: frozenset[str], label_names: pa.Array, columns: Columns, details: pa.Array) -> pa.Array:
+    names = _said(label_names)
+    fault_of = {own: beyond_the_head(own, head) for own in set(names.values())}
+    faults = {row: fault for row, own in names.items() if (fault := fault_of[own])}
+    columns["flags"] = columns["flags"].copy()
+    columns["flags"][list(faults)] |= Flag.BAD_LABEL
+    return sparse_string_array(faults | _said(details), len(details))
+
+
 def _add_matches(matches: Matches, first: int, columns: Columns, details: pa.Array) -> pa.Array:
-    size = len(details)
+    size, said = len(details), _said(details)
     inside = (matches.rows >= first) & (matches.rows < first + size)
-    said = {row: text for row, text in enumerate(details.to_pylist()) if text} if details.null_count < size else {}
     for number, rule in enumerate(DATASET_RULES):
         own = inside & (matches.rules == number)
         rows = matches.rows[own] - first

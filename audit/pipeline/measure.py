@@ -1,30 +1,26 @@
-"""Measures a piece and saves the result, unless that was already done."""
+"""Measures a piece, or a bundle of tiny ones, and saves the result, unless that was already done."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache
-
-import numpy as np
-import pyarrow as pa
+from itertools import chain
+from typing import NamedTuple
 
 from audit.core import storage
-from audit.core.arrays import Ints, number_array, sparse_string_array, to_numpy
 from audit.core.errors import FileFault
 from audit.core.histogram import Histogram
-from audit.core.measurements import Columns
 from audit.core.media import Sighting
-from audit.core.records import Layout
 from audit.formats.base import Batch
 from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
-from audit.pipeline.parts import part_writer, read_part, read_receipt, write_receipt
+from audit.pipeline.bundles import joined, saved_name
+from audit.pipeline.parts import read_receipt, write_receipt
+from audit.pipeline.saved_rows import saved_rows_writer
 from audit.pipeline.sightings import SIGHTINGS, are_media_unchanged, save_sightings
 from audit.plan.context import PlannedPiece, WorkerContext
 
-_ROWS_A_TABLE = 1 << 16
 _MOST_BAD_IDS = 200
 _MOST_COLUMNS = 200
 MOST_COUNTED = 20_000  # classes
@@ -32,129 +28,95 @@ _LONGEST_NAME = 500
 
 
 @dataclass(slots=True)
-class PieceReceipt:
+class PieceReading:
+    """What reading one piece showed."""
+
     rows: int = 0
     lines: int = 0
     fault: str | None = None
     loader_notes: list[str] = field(default_factory=list)
     column_types: list[tuple[str, str]] = field(default_factory=list)
-    bad_ids: list[tuple[int, int]] = field(default_factory=list)  # the commonest, with their counts
-    classes: list[tuple[str, int]] = field(default_factory=list)  # likewise
-    media_digest: str = ""  # of the sizes and time stamps of the media files
-    is_provisional: bool = False
+
+
+@dataclass(slots=True)
+class Receipt:
+    """Stands for the saved measurements at `path`, which hold the rows of each of `readings` in turn."""
+
+    path: str
+    readings: list[PieceReading]
+    bad_ids: list[tuple[int, int]]  # the commonest, with their counts
+    classes: list[tuple[str, int]]  # likewise
     # Histograms of where each run of supervised tokens starts and stops, which say how many any limit keeps.
-    run_starts: list[list[int]] = field(default_factory=list)
-    run_stops: list[list[int]] = field(default_factory=list)
-    path: str = ""
+    run_starts: list[list[int]]
+    run_stops: list[list[int]]
+    is_provisional: bool
+    media_digest: str = ""  # of the sizes and time stamps of the media files
     reused: bool = False
 
 
-def measure_piece(context: WorkerContext, task: tuple[PlannedPiece, tuple[str, ...]]) -> PieceReceipt:
-    """Looks for saved work in each of the folders, and saves new work in the first."""
-    planned, folders = task
-    for folder in folders:
-        base = storage.join(folder, planned.key)
-        if (saved := read_receipt(base)) and (not planned.layout.media_setup or are_media_unchanged(base)):
-            return replace(PieceReceipt(**saved), path=f"{base}.arrow", reused=True)
+class MeasureTask(NamedTuple):
+    pieces: list[PlannedPiece]  # all with one layout
+    folders: tuple[str, ...]  # Saved work is looked for in each, and new work goes into the first.
 
-    base = storage.join(folders[0], planned.key)
-    result = PieceReceipt(path=f"{base}.arrow")
-    sightings: dict[str, Sighting] = {}
-    if planned.layout.media_setup:
+
+def measure_pieces(context: WorkerContext, task: MeasureTask) -> Receipt:
+    name, has_media = saved_name(task.pieces), task.pieces[0].layout.media_setup is not None
+    for base in (storage.join(folder, name) for folder in task.folders):
+        if (saved := read_receipt(base)) and (not has_media or are_media_unchanged(base)):
+            readings = [PieceReading(**reading) for reading in saved["readings"]]
+            return replace(Receipt(**saved), path=f"{base}.arrow", readings=readings, reused=True)
+    base = storage.join(task.folders[0], name)
+    if has_media:
         storage.remove(f"{base}.json")  # A stale receipt must not vouch for what replaces its parts.
-    with part_writer(result.path, compressed=True) as write:
-        waiting: list[Columns] = []
-        details: dict[int, str] = {}
-        size = 0
-        for columns, own_details in measure_batches(context, planned.layout, _checked(planned), result, sightings):
-            waiting.append(columns)
-            details |= {size + row: detail for row, detail in own_details.items()}
-            if (size := size + len(columns["flags"])) >= _ROWS_A_TABLE:
-                write(saved_table(waiting, details))
-                waiting, details, size = [], {}, 0
-        if waiting:
-            write(saved_table(waiting, details))
-    if planned.layout.media_setup:
-        result.media_digest = save_sightings(base, sightings)
-    if result.fault is None and not result.is_provisional:
-        write_receipt(base, [".arrow", SIGHTINGS] if result.media_digest else [".arrow"], asdict(result))
-    return result
+    receipt, sightings = _measure(context, task.pieces, f"{base}.arrow")
+    if has_media:
+        receipt.media_digest = save_sightings(base, sightings)
+    if not receipt.is_provisional and not any(reading.fault for reading in receipt.readings):
+        write_receipt(base, [".arrow", SIGHTINGS] if has_media else [".arrow"], asdict(receipt))
+    return receipt
 
 
-def _checked(planned: PlannedPiece) -> Iterator[Batch]:
-    for batch in planned.batches():
-        if batch.size and planned.layout.unused.are_watched:
-            refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
-        yield batch
-
-
-def measure_batches(
-    context: WorkerContext,
-    layout: Layout,
-    batches: Iterable[Batch],
-    result: PieceReceipt,
-    sightings: dict[str, Sighting],
-) -> Iterator[tuple[Columns, dict[int, str]]]:
-    notes: set[str] = set()
-    types: set[tuple[str, str]] = set()
+def _measure(context: WorkerContext, pieces: list[PlannedPiece], path: str) -> tuple[Receipt, dict[str, Sighting]]:
+    layout, readings = pieces[0].layout, [PieceReading() for _ in pieces]
+    batches = chain.from_iterable(map(_read, pieces, readings))
     bad_ids: Counter[int] = Counter()
     classes: Counter[str] = Counter()
-    starts, stops = Histogram(), Histogram()
+    sightings: dict[str, Sighting] = {}
+    starts, stops, is_provisional = Histogram(), Histogram(), False
+    with saved_rows_writer(path) as save:
+        for batch in batches if len(pieces) == 1 else joined(batches, layout.names):
+            measurer = context.measurer(layout)
+            measurements = measurer.measure(batch)
+            add_fingerprints(batch, measurements, measurer)
+            save(measurements, batch.lines)
+            bad_ids.update(measurements.bad_ids)
+            classes.update(measurements.classes)
+            sightings |= measurements.sightings
+            is_provisional |= measurements.is_provisional
+            if runs := measurements.sequences[0].runs:
+                starts.add(Histogram.of(runs.starts))
+                stops.add(Histogram.of(runs.stops))
+    named = [(name, rows) for name, rows in classes.most_common(MOST_COUNTED) if len(name) <= _LONGEST_NAME]
+    commonest = bad_ids.most_common(_MOST_BAD_IDS)
+    return Receipt(path, readings, commonest, named, starts.as_lists(), stops.as_lists(), is_provisional), sightings
+
+
+def _read(planned: PlannedPiece, reading: PieceReading) -> Iterator[Batch]:
+    """The piece's batches that have rows. It fills in `reading` as it goes."""
+    notes: set[str] = set()
+    types: set[tuple[str, str]] = set()
     try:
-        for batch in batches:
-            result.lines = batch.lines_read
+        for batch in planned.batches():
+            reading.lines = batch.lines_read
             notes |= batch.loader_notes
-            if batch.size:
-                measurer = context.measurer(layout)
-                measurements = measurer.measure(batch)
-                add_fingerprints(batch, measurements, measurer)
-                result.rows += batch.size
-                types |= batch.column_types() if len(types) < _MOST_COLUMNS else set()
-                bad_ids.update(measurements.bad_ids)
-                sightings |= measurements.sightings
-                result.is_provisional |= measurements.is_provisional
-                classes.update(measurements.classes)
-                if runs := measurements.sequences[0].runs:
-                    starts.add(Histogram.of(runs.starts))
-                    stops.add(Histogram.of(runs.stops))
-                yield (
-                    measurements.columns | ({} if batch.lines is None else {"line": batch.lines}),
-                    measurements.details,
-                )
+            if not batch.size:
+                continue
+            if planned.layout.unused.are_watched:
+                refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
+            yield batch
+            reading.rows += batch.size
+            if len(types) < _MOST_COLUMNS:
+                types |= batch.column_types()
     except FileFault as fault:
-        result.fault = str(fault)
-    result.loader_notes, result.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
-    result.bad_ids = bad_ids.most_common(_MOST_BAD_IDS)
-    result.classes = [(name, rows) for name, rows in classes.most_common(MOST_COUNTED) if len(name) <= _LONGEST_NAME]
-    result.run_starts, result.run_stops = starts.as_lists(), stops.as_lists()
-
-
-def saved_table(batches: list[Columns], details: dict[int, str]) -> pa.RecordBatch:
-    names = sorted(batches[0])
-    arrays = [number_array(np.concatenate([columns[name] for columns in batches], dtype=np.int64)) for name in names]
-    return pa.RecordBatch.from_arrays([*arrays, sparse_string_array(details, len(arrays[0]))], [*names, "detail"])
-
-
-def saved_keys(path: str) -> Iterator[tuple[Ints, Ints | int]]:
-    """The key of each example and of its label, a table at a time."""
-    for table in read_part(path, ("example_key", "label_key")):
-        labels = to_numpy(table.column("label_key")) if "label_key" in table.schema.names else 0
-        yield to_numpy(table.column("example_key")), labels
-
-
-def saved_measurements(path: str) -> Iterator[tuple[Columns, pa.Array]]:
-    """The saved columns, a table at a time, each with its array of details."""
-    for table in read_part(path):
-        yield {name: to_numpy(table.column(name)) for name in table.schema.names[:-1]}, table.column("detail")
-
-
-def saved_in_a_bundle(path: str, offset: int, rows: int) -> tuple[Columns, pa.Array]:
-    columns, details = _bundle(path)
-    return {name: values[offset : offset + rows] for name, values in columns.items()}, details.slice(offset, rows)
-
-
-@lru_cache(maxsize=2)
-def _bundle(path: str) -> tuple[Columns, pa.Array]:
-    """Its pieces are read one after another. Its name stands for its content, so this cannot go stale."""
-    (table,) = saved_measurements(path)
-    return table
+        reading.fault = str(fault)
+    reading.loader_notes, reading.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]

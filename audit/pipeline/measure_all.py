@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from itertools import chain, groupby
+from itertools import groupby
+from typing import NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.histogram import Histogram
@@ -15,11 +17,11 @@ from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
 from audit.formats.discovery.loader_notes import WholeFileNotes
 from audit.formats.streams import read_listener
-from audit.pipeline.bundles import BundleTask, bundles, measure_bundle
-from audit.pipeline.census import Census, told_of_head
+from audit.pipeline.bundles import bundles
+from audit.pipeline.census import Census
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
-from audit.pipeline.measure import PieceReceipt
+from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, measure_pieces
 from audit.plan.context import PlannedPiece
 from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts
@@ -48,7 +50,7 @@ class MeasuredDataset:
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
 
-    def add_counts(self, planned: PlannedPiece, receipt: PieceReceipt) -> None:
+    def add_counts(self, planned: PlannedPiece, receipt: Receipt) -> None:
         self.census.add(planned, dict(receipt.classes))
         self.run_starts[planned.piece.file.split].add(Histogram(*receipt.run_starts))
         self.run_stops[planned.piece.file.split].add(Histogram(*receipt.run_stops))
@@ -57,34 +59,33 @@ class MeasuredDataset:
             self.bad_ids = Counter(dict(self.bad_ids.most_common(5_000)))
 
 
-def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
-    result = _measure(plan, executor, folders, progress)
-    if classes := result.census.head_classes(plan.context.bounds):
-        # Only now is it known which names are too many, so their rows take a second pass to find.
-        pieces = [told_of_head(planned, classes) for planned in plan.pieces]
-        result = _measure(replace(plan, pieces=pieces), executor, folders, progress)
-    result.pieces = [own._replace(planned=result.census.told_of_unanswerable(own.planned)) for own in result.pieces]
-    return result
-
-
 def _has_a_slow_engine(setup: SetupFacts) -> bool:
     has_second = setup.tokenizer and isinstance(setup.tokenizer.shortcut, SecondEngine) and find_spec("gigatoken")
     return setup.tokenizes and not compiled.IS_FAST and not has_second
 
 
-def _keyed_on_media(planned: PlannedPiece, receipt: PieceReceipt) -> PlannedPiece:
-    """Saved repairs are keyed on this, and go stale with the media too."""
-    seen = receipt.media_digest + "?" * receipt.is_provisional
-    return planned._replace(key=planned.key + seen) if seen else planned
-
-
-def _fault_note(name: str, receipt: PieceReceipt, rows: int) -> FileNote:
-    read = f" Only its first {rows:,} rows were read." if rows else ""
-    return FileNote(name, f"{receipt.fault}{read}")
-
-
-def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
+def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
     result = MeasuredDataset(replace(plan.setup, faults=[*plan.setup.faults], loader_notes=[*plan.setup.loader_notes]))
+    measured = _measured(plan, executor, folders, progress)
+    for _, pieces_of_a_file in groupby(measured, lambda own: own.planned.piece.file.name):
+        _add_file(result, list(pieces_of_a_file))
+    if not result.rows:
+        raise AuditError(
+            sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
+        )
+    result.pieces = result.census.tell(result.pieces, plan.context.bounds)
+    return result
+
+
+class _Measured(NamedTuple):
+    planned: PlannedPiece
+    reading: PieceReading
+    receipt: Receipt
+    offset: int | None  # of its first row, in a bundle
+
+
+def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> Iterator[_Measured]:
+    """Every piece, in order."""
     progress.begin("Measuring", plan.size)
     hint_at = time.monotonic() + _LONG_SCAN_SECONDS if _has_a_slow_engine(plan.setup) else None
     done = examples = 0
@@ -98,33 +99,35 @@ def _measure(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], prog
 
     listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:
-        tasks = [BundleTask(own, folders) for own in bundles(plan.pieces)]
-        results = executor.map_in_runs(measure_bundle, tasks, lambda task: task.pieces[0].piece.read_from_the_top)
-        shares = ((receipt, share) for receipt, own in chain.from_iterable(results) for share in own)
-        for name, own in groupby(zip(plan.pieces, shares, strict=True), lambda pair: pair[0].piece.file.name):
-            rows = lines = 0
-            broken = False
-            whole = WholeFileNotes()
-            for planned, (receipt, share) in own:
-                done, examples = done + planned.piece.weight, examples + share.rows
+        tasks = [MeasureTask(own, folders) for own in bundles(plan.pieces)]
+        receipts = executor.map_in_runs(measure_pieces, tasks, lambda task: task.pieces[0].piece.read_from_the_top)
+        for task, receipt in zip(tasks, receipts, strict=True):
+            offset = 0
+            for planned, reading in zip(task.pieces, receipt.readings, strict=True):
+                done, examples = done + planned.piece.weight, examples + reading.rows
                 report()
-                if broken:
-                    continue  # Past a fault, row numbers cannot be trusted.
-                if share.rows:
-                    seen = _keyed_on_media(planned, receipt)
-                    result.pieces.append(LocatedPiece(seen, receipt.path, share.rows, rows, lines, None, share.offset))
-                rows, lines = rows + share.rows, lines + share.lines
-                result.reused += receipt.reused
-                if not share.offset:  # The first of a bundle stands for all.
-                    result.add_counts(planned, receipt)
-                whole.add_piece(share.loader_notes, share.column_types)
-                if broken := receipt.fault is not None:
-                    result.setup.faults.append(_fault_note(name, receipt, rows))
-            result.setup.loader_notes.extend(FileNote(name, note) for note in whole.notes())
+                yield _Measured(planned, reading, receipt, offset if len(task.pieces) > 1 else None)
+                offset += reading.rows
     finally:
         read_listener.reset(listening)
-    if not result.rows:
-        raise AuditError(
-            sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
-        )
-    return result
+
+
+def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
+    """Numbers the rows and lines through the file's pieces."""
+    name, notes = pieces[0].planned.piece.file.name, WholeFileNotes()
+    rows = lines = 0
+    for planned, reading, receipt, offset in pieces:
+        if reading.rows:
+            # Saved repairs are keyed on this, and go stale with the media too.
+            planned = planned._replace(key=planned.key + receipt.media_digest + "?" * receipt.is_provisional)
+            result.pieces.append(LocatedPiece(planned, receipt.path, reading.rows, rows, lines, offset=offset))
+        rows, lines = rows + reading.rows, lines + reading.lines
+        result.reused += receipt.reused
+        if reading is receipt.readings[0]:  # The first of a bundle stands for all.
+            result.add_counts(planned, receipt)
+        notes.add_piece(reading.loader_notes, reading.column_types)
+        if reading.fault:  # Past it, row numbers cannot be trusted.
+            read = f" Only its first {rows:,} rows were read." if rows else ""
+            result.setup.faults.append(FileNote(name, reading.fault + read))
+            break
+    result.setup.loader_notes.extend(FileNote(name, note) for note in notes.notes())

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
-from audit.core.records import Bounds
+from audit.core.records import Bounds, Layout
+from audit.core.settings import FixSettings
 from audit.plan.chosen_model import ChosenModel
-from audit.rules.registry import checked_names
+from audit.rules.base import RowRule
+from audit.rules.registry import RULES, checked_names
+from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import RequestedLength
 
@@ -93,3 +97,14 @@ def _bounds(
         packed=settings.packed,
         cut_by_trainer=was_asked or (facts.crash_length is not None and trained != facts.crash_length),
     )
+
+
+def for_the_output(bounds: Bounds, repair: FixSettings, layouts: list[Layout]) -> Bounds:
+    dropped = checked_names(repair.drop_rule, "--drop-rule")
+    for name in dropped:
+        if not isinstance(RULES[name], RowRule):
+            raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
+    learns = any(shape_of(layout).learns_its_tokens for layout in layouts)
+    # To ask for a rule's rows to be set aside outweighs a setting that silences it.
+    ignored = tuple(name for name in bounds.ignored_rules if name not in dropped)
+    return replace(bounds, writes_labels=repair.emit == "ids" and learns, dropped_rules=dropped, ignored_rules=ignored)

@@ -10,13 +10,11 @@ from datetime import date
 from functools import cache, cached_property, partial
 from typing import Any
 
-from xxhash import xxh3_128_hexdigest
-
-from audit.core.code_digest import code_digest
+from audit.core.code_digest import code_digest, digest_of
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Bounds, FileNote, Layout, sentences
-from audit.core.settings import Settings
+from audit.core.settings import FixSettings, Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import Source, base_folder, discover
 from audit.formats.discovery.inspection import Inspection
@@ -24,11 +22,12 @@ from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.selection import select
 from audit.formats.siblings.find import set_apart_label_files
 from audit.media.models import hearing_of
-from audit.plan.bounds import work_out_bounds
+from audit.plan.bounds import for_the_output, work_out_bounds
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import trainer_and_source
 from audit.plan.context import PlannedPiece, WorkerContext
 from audit.plan.inspecting import Inspector, inspect_all
+from audit.plan.labels import with_remapped_labels
 from audit.plan.layouts import LaidOut, lay_out
 from audit.plan.media import with_media
 from audit.plan.model_habits import with_model_habits
@@ -55,7 +54,7 @@ class _Spellings:
 
     def of(self, layout: Layout) -> str:
         if id(layout) not in self._known:
-            self._known[id(layout)] = _digest(layout)
+            self._known[id(layout)] = digest_of(layout)
         return self._known[id(layout)]
 
 
@@ -63,6 +62,7 @@ class _Spellings:
 class Plan:
     paths: Sequence[str]
     settings: Settings
+    repair: FixSettings  # for a scan, the defaults
     source: Source
     files: list[tuple[DataFile, Layout]]
     pieces: list[PlannedPiece]
@@ -107,6 +107,7 @@ def make_plan(
     only: Callable[[DataFile], bool] | None = None,
     model: ChosenModel | None = None,
     trainer: Trainer | None = None,
+    repair: FixSettings | None = None,
 ) -> Plan:
     trainer, source = (trainer, discover(paths)) if trainer else trainer_and_source(paths, settings)
     select(source, settings.config, settings.split)
@@ -115,7 +116,8 @@ def make_plan(
     laid_out = _read_first_rows(list(filter(only, source.files)), source, model, trainer)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
-    laid_out = with_media(laid_out, model, source, trainer)
+    repair = trainer.fix_settings(repair) if repair else FixSettings()
+    laid_out = with_remapped_labels(with_media(laid_out, model, source, trainer), repair)
 
     layouts = list({id(layout): layout for _, layout in laid_out}.values())
     shapes = list(map(shape_of, layouts))
@@ -126,6 +128,7 @@ def make_plan(
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
     bounds, explanation = work_out_bounds(model, tokenizer, requested, any(shape.has_target for shape in shapes))
     bounds = with_model_habits(_under(trainer, bounds, explanation), model, tokenizer)
+    bounds = for_the_output(bounds, repair, layouts)
     context = WorkerContext(
         bounds,
         tokenizer,
@@ -152,7 +155,9 @@ def make_plan(
         token_name=context.token_name,
     )
     files = [(found.file, layout) for found, layout in laid_out]
-    return Plan(paths, settings, source, files, _pieces(laid_out, context), context, setup, model.name, explanation)
+    return Plan(
+        paths, settings, repair, source, files, _pieces(laid_out, context), context, setup, model.name, explanation
+    )
 
 
 def _chosen_model(early: ChosenModel | None, settings: Settings, paths: Sequence[str], live: Any) -> ChosenModel:
@@ -239,12 +244,10 @@ def _pieces(laid_out: list[LaidOut], context: WorkerContext) -> list[PlannedPiec
         file = found.file
         stamp = file.stamp or os.urandom(8).hex()
         about = (identity, file.path, stamp, file.format, *file.dialect, spelling.of(layout))
-        pieces += [PlannedPiece(own, layout, _digest((about, own.start, own.stop, own.groups))) for own in found.pieces]
+        pieces += [
+            PlannedPiece(own, layout, digest_of((about, own.start, own.stop, own.groups))) for own in found.pieces
+        ]
     return pieces
-
-
-def _digest(value: object) -> str:
-    return xxh3_128_hexdigest(ascii(value).encode())
 
 
 def _misread_columns(laid_out: list[LaidOut]) -> list[str]:
@@ -275,4 +278,4 @@ def _identity(context: WorkerContext) -> str:
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
         (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),
     )
-    return _digest(parts)
+    return digest_of(parts)

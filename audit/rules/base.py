@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from audit.core.arrays import Ints, Mask
+from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote
 from audit.model.limits import ModelFacts
 from audit.tokenizing.spec import TokenizerSpec
+
+if TYPE_CHECKING:
+    import polars as pl
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -66,29 +67,16 @@ class RowRule(Rule):
         return "note" if bounds.packed and self.harmless_when_packed else self.severity
 
 
-class SameIds(NamedTuple):
-    """Every example that shares its ids with another, in the dataset's order. Each array has a value for each."""
-
-    group: Ints  # the same small number for the same ids
-    split: Ints
-    is_training: Mask
-    label: Ints  # a key, which is 0 for none
-
-    def first_where(self, chosen: Mask, also_sharing: Ints | None = None) -> Ints:
-        """For each example, the place of the first chosen one in its group; or -1."""
-        group = self.group
-        if also_sharing is not None and also_sharing.any():
-            group = np.unique(group * (also_sharing.max() + 1) + also_sharing, return_inverse=True)[1]
-        first = np.full(group.max() + 1, len(group))
-        np.minimum.at(first, group[chosen], np.flatnonzero(chosen))
-        return np.where(first < len(group), first, -1)[group]
-
-
 @dataclass(frozen=True, kw_only=True)
 class DatasetRule(RowRule):
-    """`find` runs in the driver, and gives each example the place of another that shows the fault, or -1."""
+    """`find` runs in the driver, where Polars is safe to use.
 
-    find: Callable[[SameIds], Ints]
+    Its table has a row for each group of examples with the same `key` of their ids, `split` and `label` (0 for
+    none), with their `first` row and whether that split `is_training`. For each group it gives a row that shows
+    the fault, or null. That row is not held against itself.
+    """
+
+    find: Callable[[pl.DataFrame], pl.Series]
     relation: str  # to that other example, as it reads before its name
 
 
@@ -115,11 +103,11 @@ def row_rule(
     return register
 
 
-def dataset_rule(**text: str) -> Callable[[Callable[[SameIds], Ints]], DatasetRule]:
+def dataset_rule(**text: str) -> Callable[[Callable[[pl.DataFrame], pl.Series]], DatasetRule]:
     def was_found(rows: Columns, bounds: Bounds) -> Mask | None:
         return rows[text["name"]] > 0 if text["name"] in rows else None
 
-    def register(find: Callable[[SameIds], Ints]) -> DatasetRule:
+    def register(find: Callable[[pl.DataFrame], pl.Series]) -> DatasetRule:
         rule = DatasetRule(**text, check=was_found, find=find, harmless_when_packed=False)
         RULES[rule.name] = rule
         ROW_RULES.append(rule)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import TYPE_CHECKING
 
-from audit.core.arrays import Ints
-from audit.rules.base import SameIds, dataset_rule
+from audit.rules.base import dataset_rule
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @dataset_rule(
@@ -18,9 +20,10 @@ from audit.rules.base import SameIds, dataset_rule
     advice="If the copies are not meant, set them aside with "
     "`audit fix --strategy drop --drop-rule duplicate-example`.",
 )
-def duplicate_example(rows: SameIds) -> Ints:
-    first = rows.first_where(np.ones(len(rows.group), bool), also_sharing=rows.split)
-    return np.where(first == np.arange(len(first)), -1, first)
+def duplicate_example(groups: pl.DataFrame) -> pl.Series:
+    import polars as pl
+
+    return groups.select(pl.col("first").min().over("key", "split")).to_series()
 
 
 @dataset_rule(
@@ -33,8 +36,11 @@ def duplicate_example(rows: SameIds) -> Ints:
     advice="`audit fix --strategy drop --drop-rule split-overlap` sets the training rows aside, and "
     "leaves the other splits whole.",
 )
-def split_overlap(rows: SameIds) -> Ints:
-    return np.where(rows.is_training, rows.first_where(~rows.is_training), -1)
+def split_overlap(groups: pl.DataFrame) -> pl.Series:
+    import polars as pl
+
+    first_held_out = pl.when(~pl.col("is_training")).then("first").min().over("key")
+    return groups.select(pl.when("is_training").then(first_held_out)).to_series()
 
 
 @dataset_rule(
@@ -47,8 +53,11 @@ def split_overlap(rows: SameIds) -> Ints:
     advice="Decide which label is right, or set all of them aside with "
     "`audit fix --strategy drop --drop-rule conflicting-labels`.",
 )
-def conflicting_labels(rows: SameIds) -> Ints:
-    has_label = rows.label != 0
-    first = rows.first_where(has_label)
-    differs = has_label & (rows.label != rows.label[first])
-    return np.where(differs, first, np.where(has_label, rows.first_where(differs), -1))
+def conflicting_labels(groups: pl.DataFrame) -> pl.Series:
+    import polars as pl
+
+    has_label = pl.col("label") != 0
+    groups = groups.with_columns(earliest=pl.when(has_label).then("first").min().over("key"))
+    groups = groups.with_columns(differs=has_label & (pl.col("first").min().over("key", "label") != pl.col("earliest")))
+    first_that_differs = pl.when("differs").then("first").min().over("key")
+    return groups.select(pl.when("differs").then("earliest").when(has_label).then(first_that_differs)).to_series()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
-from audit.pipeline.copies import DatasetFindings, dataset_findings
+from audit.pipeline.copies import with_matches
 from audit.pipeline.executors import PieceExecutor, executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.located import LocatedPiece, as_saved
@@ -43,7 +44,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
         with executor_for(plan) as executor, ThreadPoolExecutor(1) as pool:
             pool.submit(html.load_templates)  # The rest, now that the workers have been forked and can start.
             dataset = measure_all(plan, executor, (folder.measures,), progress)
-            with dataset_findings(dataset.pieces) as found:
+            with with_matches(dataset.pieces) as found:
                 tables = storage.join(folder.stage, "examples")
                 tally = judge_all(dataset.pieces, found, executor, tables, plan.context.bounds.max_length)
             runs = sample_runs(as_saved(costed_pieces(dataset, tally)), executor)
@@ -64,7 +65,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
 
 
 def judge_all(
-    pieces: list[LocatedPiece], found: DatasetFindings, executor: PieceExecutor, folder: str, limit: int | None
+    pieces: list[LocatedPiece], found: Iterator[LocatedPiece], executor: PieceExecutor, folder: str, limit: int | None
 ) -> Tally:
     tally = Tally(pieces, limit)
     tasks = (
@@ -73,7 +74,7 @@ def judge_all(
             storage.join(folder, f"part-{own[0][0]:06}.parquet"),
             tally.listed_enough(own[0][1].planned.piece.file.split),
         )
-        for own in judged_together(found.located())
+        for own in judged_together(found)
     )
     tally.add_all(executor.map(judge_part, tasks))
     return tally

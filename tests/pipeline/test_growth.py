@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,11 @@ import audit
 from audit.fixing import instalments
 from audit.formats.ids import stored_ids
 from audit.formats.tables import ipc
-from audit.pipeline import copies as same_ids
+from audit.pipeline import copies
 from audit.pipeline.parts import read_part
 from audit.repair import boundaries
 from audit.repair.ties import evidence, parallel
+from audit.rules.base import DATASET_RULES
 from audit.shapes import cells
 from audit.tokenizing import chat, long_words, sandbox
 from tests.helpers import GPT2, SMOL, counts, digest, fix_rows, prose, rows_with, scan_rows, write_jsonl
@@ -127,7 +129,7 @@ def test_an_endless_word_is_an_error_of_its_row_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("distinct", [2, 25])
-def test_many_copies_are_judged_a_block_at_a_time_with_the_same_result(distinct, monkeypatch):
+def test_many_copies_are_judged_a_bucket_at_a_time_with_the_same_result(distinct, monkeypatch):
     chance = random.Random(distinct)
     for split, size in (("test", 30), ("train", 400), ("validation", 30)):
         texts = [f"text {chance.choice([0, 0, chance.randrange(distinct)])}" for _ in range(size)]
@@ -135,9 +137,10 @@ def test_many_copies_are_judged_a_block_at_a_time_with_the_same_result(distinct,
         write_jsonl(f"data/{split}.jsonl", [{"text": t, "label": n} for t, n in zip(texts, labels, strict=True)])
     options = {"model": GPT2, "shape": "classification", "num_labels": 3, "workers": 1}
     whole = audit.scan("data", out="whole", **options)
-    held, same = [], same_ids.SameIds
-    monkeypatch.setattr(same_ids, "ROWS_A_BUCKET", 40)
-    monkeypatch.setattr(same_ids, "SameIds", lambda *arrays: held.append(len(arrays[0])) or same(*arrays))
+    held, rule = [], DATASET_RULES[0]
+    watched = replace(rule, find=lambda groups: held.append(len(groups)) or rule.find(groups))
+    monkeypatch.setattr(copies, "ROWS_A_BUCKET", 40)
+    monkeypatch.setattr(copies, "DATASET_RULES", [watched, *DATASET_RULES[1:]])
     assert audit.scan("data", out="blocks", **options).examples.equals(whole.examples)
     assert {"duplicate-example", "split-overlap", "conflicting-labels"} <= set(counts(whole))
     assert max(held) < 80

@@ -8,28 +8,30 @@ from audit.core.errors import AuditError
 from audit.core.records import Layout
 from audit.core.settings import FixSettings
 from audit.formats.registry import format_of
-from audit.pipeline.census import indexes_a_head, with_layout
-from audit.plan.plan import Plan
+from audit.plan.layouts import LaidOut
+from audit.shapes.registry import shape_of
 
 
-def with_remapped_labels(plan: Plan, settings: FixSettings) -> Plan:
-    if not settings.remap_labels:
-        return plan
-    pairs = _pairs(settings.remap_labels)
-    labelled = [file for file, layout in plan.files if _has_classes(layout)]
+def indexes_a_head(layout: Layout) -> bool:
+    return "label" in layout.columns and shape_of(layout).label_is_class
+
+
+def with_remapped_labels(laid_out: list[LaidOut], repair: FixSettings) -> list[LaidOut]:
+    if not repair.remap_labels:
+        return laid_out
+    pairs = _pairs(repair.remap_labels)
+    labelled = [found.file for found, layout in laid_out if _has_classes(layout)]
     if not labelled:
         raise AuditError("--remap-labels needs class labels, and there are none. Name them with --column label=NAME.")
-    if settings.emit == "ids":
+    if repair.emit == "ids":
         raise AuditError("--remap-labels does not go with --emit ids. Remap first, then fix that output.")
     if fixed := next((file for file in labelled if not format_of(file).capacity.rewrites_labels), None):
         raise AuditError(f"The labels of {fixed.name} cannot be rewritten. Convert it first, with --format jsonl.")
-    pieces = [
-        with_layout(own, replace(own.layout, labelling=own.layout.labelling._replace(renamed=pairs)))
-        if _has_classes(own.layout)
-        else own
-        for own in plan.pieces
-    ]
-    return replace(plan, pieces=pieces)
+    return [LaidOut(found, _renaming(layout, pairs)) for found, layout in laid_out]
+
+
+def _renaming(layout: Layout, pairs: tuple[tuple[str, str], ...]) -> Layout:
+    return replace(layout, labelling=layout.labelling._replace(renamed=pairs)) if _has_classes(layout) else layout
 
 
 def _has_classes(layout: Layout) -> bool:
