@@ -17,7 +17,6 @@ from audit.core.records import Bounds, FileNote, Layout, sentences
 from audit.core.settings import FixSettings, Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import Source, base_folder, discover
-from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.selection import select
 from audit.formats.siblings.find import set_apart_label_files
@@ -70,6 +69,7 @@ class Plan:
     setup: SetupFacts
     model_name: str | None
     explanation: dict[str, str]
+    read_options: ReadOptions
     in_memory: bool = False  # made from Python objects, so no command line repeats it
 
     @property
@@ -113,7 +113,8 @@ def make_plan(
     select(source, settings.config, settings.split)
     set_apart_label_files(source)
     model = _chosen_model(model, trainer.settings, paths, live_tokenizer)
-    laid_out = _read_first_rows(list(filter(only, source.files)), source, model, trainer)
+    options = _read_options(model)
+    laid_out = _read_first_rows(list(filter(only, source.files)), source, options, model, trainer)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     repair = trainer.fix_settings(repair) if repair else FixSettings()
@@ -156,7 +157,17 @@ def make_plan(
     )
     files = [(found.file, layout) for found, layout in laid_out]
     return Plan(
-        paths, settings, repair, source, files, _pieces(laid_out, context), context, setup, model.name, explanation
+        paths,
+        settings,
+        repair,
+        source,
+        files,
+        _pieces(laid_out, context),
+        context,
+        setup,
+        model.name,
+        explanation,
+        options,
     )
 
 
@@ -186,7 +197,9 @@ def _under(trainer: Trainer, bounds: Bounds, explanation: dict[str, str]) -> Bou
     return own
 
 
-def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel, trainer: Trainer) -> list[LaidOut]:
+def _read_first_rows(
+    files: list[DataFile], source: Source, options: ReadOptions, model: ChosenModel, trainer: Trainer
+) -> list[LaidOut]:
     settings, facts = model.settings, model.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
     request = Request(
@@ -202,13 +215,15 @@ def _read_first_rows(files: list[DataFile], source: Source, model: ChosenModel, 
     )
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
-    inspections = _inspect_all(files, settings, model, trainer.survives_fork)
+    inspector = Inspector(options, piece_bytes(sum(file.size for file in files)))
+    inspections = inspect_all(files, inspector, settings.workers or available_cpus(), trainer.survives_fork)
     source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
     return lay_out([found for found in inspections if not found.fault], request, source, trainer)
 
 
-def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel, may_fork: bool) -> list[Inspection]:
-    options = ReadOptions(
+def _read_options(model: ChosenModel) -> ReadOptions:
+    settings = model.settings
+    return ReadOptions(
         settings.sample_by,
         settings.field,
         settings.encoding,
@@ -217,8 +232,6 @@ def _inspect_all(files: list[DataFile], settings: Settings, model: ChosenModel, 
         settings.eos_id,
         cache(model.eos_id),
     )
-    inspector = Inspector(options, piece_bytes(sum(file.size for file in files)))
-    return inspect_all(files, inspector, settings.workers or available_cpus(), may_fork)
 
 
 def _chat_templates(
