@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 
 class ProcessorSpec(NamedTuple):
@@ -15,13 +15,11 @@ class ProcessorSpec(NamedTuple):
     digest: str  # of the processor's files and the libraries' versions
 
 
-class Hearing(NamedTuple):
-    """What a speech model does with a recording."""
+class Size(NamedTuple):
+    """Of an image."""
 
-    sampling_rate: int
-    window_seconds: float | None = None  # the rest of a longer recording is thrown away
-    # For CTC, which writes at most one token a frame: the kernel and stride of each layer that makes frames.
-    convolutions: tuple[tuple[int, int], ...] = ()
+    width: int
+    height: int
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,9 @@ class MediaSetup:
     dataset_folders: tuple[str, ...]  # where a relative path is tried, in order
     other_folders: tuple[str, ...] = ()  # tried after those; a fix's output does not move them
     are_elsewhere: bool = False  # none of the first rows' files is here, so a missing one is no error
-    processor: ProcessorSpec | None = None
-    fills_only_parts: bool = False  # the trainer puts listed images into empty image parts, and nowhere else
-    hearing: Hearing | None = None  # None for a model that takes images
-
-    @property
-    def limits_the_length(self) -> bool:
-        """A CTC model has no limit in tokens but the frames of each recording."""
-        return self.hearing is not None and self.hearing.window_seconds is None and bool(self.hearing.convolutions)
+    intakes: dict[str, Any] = field(default_factory=dict)  # what the model does with each medium, by its role
+    fills_only_parts: bool = False  # the trainer puts listed media into empty content parts, and nowhere else
+    limits_the_length: bool = False  # the model has no limit in tokens but what its media set, as under CTC
 
 
 class Sighting(NamedTuple):

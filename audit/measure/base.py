@@ -13,6 +13,7 @@ from audit.core.records import Bounds, Flag, Layout, Row
 from audit.formats.base import Batch, ragged_from_lists
 from audit.measure import teaching
 from audit.measure.labels import measure_labels
+from audit.media.registry import media_columns
 from audit.shapes.builder import Builder
 from audit.shapes.cells import unpack_json
 from audit.shapes.registry import shape_of
@@ -22,7 +23,7 @@ from audit.tokenizing.engine import Engine
 class Measurer(ABC):
     builder: Builder | None = None  # None for stored ids
     wants_attention_mask = False  # whether its trainer needs one beside stored ids
-    counts_images = False
+    reads_media = False
     placeholder_pattern: re.Pattern[str] | None = None  # what stands for an image inside a text, and is never cut
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:
@@ -38,8 +39,7 @@ class Measurer(ABC):
         measurements = self._measure(batch)
         if "label" in self.layout.columns:
             measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
-        images = None if self.counts_images else self.layout.columns.get("images")
-        for column in filter(None, (*self.layout.unused.media, images)):
+        for column in (*self.layout.unused.media, *(() if self.reads_media else media_columns(self.layout))):
             measurements.flag(batch.filled(column), Flag.MEDIA)
         for where, why in self.layout.trainer.objections:
             rows = np.flatnonzero(batch.filled(where)).tolist() if where else range(batch.size)

@@ -14,24 +14,24 @@ from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
-from audit.media.placement import own_images
+from audit.media.registry import media_columns, media_held_in
 
 _LABEL_ROLES = ("label", "score", "reward", "spans")
-_MEDIA_ROLES = ("audio", "offset", "images")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
 
 
 def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measurer) -> None:
     """Adds `example_key` and `label_key`, which are 0 where a row has no example or no label."""
     layout, roles, columns = measurer.layout, measurer.layout.columns, measurements.columns
-    media = dict.fromkeys([*layout.unused.media, *(roles[role] for role in _MEDIA_ROLES if role in roles)])
+    stretch = [roles["offset"]] if "offset" in roles else []  # Rows may name different parts of one file.
+    media = dict.fromkeys([*layout.unused.media, *media_columns(layout), *stretch])
     parts = [_of_values(batch.values(column)) for column in media]
     if "target_ids" in roles:
         parts.append(_of_ids(measurer.id_lists(batch, roles["target_ids"])))
     parts += [_of_ids(sequence.ids) for sequence in measurements.sequences]
     if np.any(columns.get("media_files", 0)):  # Two images of one size have the same ids.
         rows = batch.rows(layout.names)
-        parts[0] ^= _of_values([own for cell in row.values() for own in own_images(cell)] or None for row in rows)
+        parts[0] ^= _of_values([own for cell in row.values() for own in media_held_in(cell)] or None for row in rows)
     columns["example_key"] = _combined(parts) * (columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
     label_roles = (*_LABEL_ROLES, "labels") if measurer.bounds.labels_are_classes else _LABEL_ROLES
     if label := next((roles[role] for role in label_roles if role in roles), None):

@@ -1,20 +1,167 @@
-"""Adds a row's images or recording to whatever builds its text."""
+"""Adds a row's media, of whatever kind, to whatever measures its text."""
 
 from __future__ import annotations
 
+import copy
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from audit.core.measurements import Measurements
+from audit.core.quoting import any_of, counted
+from audit.core.records import Bounds, Flag, Layout, Row
+from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
+from audit.measure.expanding import Attachment, ExpandingChat, RowMedia
 from audit.measure.texts import TextMeasurer
+from audit.media.base import Medium
+from audit.media.faults import Broken, MediaFault, NotSetUp, Unchecked
+from audit.media.placement import ChatMedium, parts_in
+from audit.media.registry import MEDIA
+from audit.shapes.builder import Builder, Example
+from audit.shapes.cells import unpack_json
+from audit.tokenizing.engine import Engine
 
 
 def with_media(measurer: Measurer) -> Measurer:
-    setup = measurer.layout.media_setup
-    if setup is None or not isinstance(measurer, TextMeasurer):
+    if measurer.layout.media_setup is None or not isinstance(measurer, TextMeasurer):
         return measurer
-    # Most datasets have no media, and need not wait for these.
-    from audit.measure.images import ImageMeasurer
-    from audit.measure.speech import SpeechMeasurer
-
-    kind = SpeechMeasurer if setup.hearing else ImageMeasurer
     # A trainer may have a measurer of its own, whose ways must stay.
-    both: type[TextMeasurer] = type(kind.__name__, (kind, type(measurer)), {})
+    both: type[TextMeasurer] = type("MediaMeasurer", (MediaMeasurer, type(measurer)), {})
     return both(measurer.layout, measurer.bounds, measurer.engine, measurer.builder)
+
+
+class MediaMeasurer(TextMeasurer):
+    reads_media = True
+
+    def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> None:
+        super().__init__(layout, bounds, engine, builder)
+        setup = layout.media_setup
+        assert setup
+        self._only_parts = setup.fills_only_parts
+        self._media = [medium(setup) for medium in MEDIA if medium.role in setup.intakes]
+        self._placed = [medium for medium in self._media if isinstance(medium, ChatMedium)]
+        self._columns = {medium: layout.columns[medium.role] for medium in self._media if medium.role in layout.columns}
+        self._built: list[RowMedia | None] = []  # for the rows of the batch that was built last
+        if marks := [medium.mark for medium in self._placed if medium in self._columns]:
+            self.placeholder_pattern = re.compile(any_of(marks))
+
+    def _measure(self, batch: Batch) -> Measurements:
+        measurements = super()._measure(batch)
+        rows = {row: media for row, media in enumerate(self._built) if media}
+        if self._placed:
+            self._count(measurements, rows)
+        for row, media in rows.items():
+            for attachment in (each for each in media.attachments if not each.fault):
+                try:
+                    attachment.medium.judge(attachment.extent, measurements.ids[row])
+                except MediaFault as fault:
+                    attachment.fault = fault
+            faults = list(filter(None, [*(each.fault for each in media.attachments), media.fault]))
+            # The gravest comes last, so its detail stays.
+            for found in sorted(faults, key=lambda found: isinstance(found, Broken)):
+                measurements.fault_of_media(row, found.flag, str(found), isinstance(found, NotSetUp))
+            if media.mismatch:
+                measurements.fault_of_media(row, Flag.MEDIA_MISMATCH, media.mismatch)
+        for medium in self._media:
+            measurements.sightings |= medium.shelf.take_sightings()
+        return measurements
+
+    def _count(self, measurements: Measurements, rows: dict[int, RowMedia]) -> None:
+        files, tokens, ends = np.zeros((3, len(self._built)), np.int64)
+        measurements.columns |= {"media_files": files, "media_tokens": tokens, "media_end": ends}
+        if rows:
+            tokens_of = self._tokens_of([each for media in rows.values() for each in media.shown])
+            ends[list(rows)] = self.engine.encode([media.through_last for media in rows.values()], False).lengths
+        for row, media in rows.items():
+            files[row] = len(media.shown)
+            tokens[row] = sum(tokens_of[each.expansion or ""] for each in media.shown) if media.through_last else 0
+
+    def _tokens_of(self, attachments: list[Attachment]) -> dict[str, int]:
+        texts = list({each.expansion or "" for each in attachments} | {""})
+        return dict(zip(texts, self.engine.encode(texts, False).lengths.tolist(), strict=True))
+
+    def build(self, batch: Batch) -> list[Example]:
+        rows = [unpack_json(row, self.layout) for row in batch.rows(self.layout.names)]
+        self._built = list(map(self._media_of, rows))
+        for medium in self._placed:
+            self._note_late_columns(medium, batch)
+            self._expand(medium)
+        return [self._example(row, media) for row, media in zip(rows, self._built, strict=True)]
+
+    def _media_of(self, row: Row) -> RowMedia | None:
+        """None for a row of a dataset that is only text, which is rendered as it is stored."""
+        others = [value for name, value in row.items() if name not in self._columns.values()]
+        parts = [part for value in others for part in parts_in(value) if part.get("type") != "text"]
+        if not self._columns and not parts:
+            return None
+        cells = {role: row.get(name) for role, name in self.layout.columns.items()}
+        listed = [(medium, item) for medium in self._columns for item in medium.items(cells[medium.role])]
+        own = [(medium, item) for medium in self._placed for value in others for item in medium.held_in(value)]
+        media = RowMedia([_sized(*each, cells) for each in listed], [_sized(*each, cells) for each in own])
+        if any("type" in part and not any(medium.is_part(part) for medium in self._placed) for part in parts):
+            media.fault = Unchecked("it holds video, audio or another kind of part, whose tokens are not counted")
+        return media
+
+    def _note_late_columns(self, medium: ChatMedium[Any, Any], batch: Batch) -> None:
+        known = {*self.layout.names, *self.layout.unused.media}
+        late = {medium.role, medium.noun}.intersection(batch.column_names()) - known
+        for name in late if "." not in self._columns.get(medium, "") else ():
+            fault = Unchecked(f"only late rows have the column {name}: give it to the first row too")
+            for row, cell in enumerate(batch.values(name)):
+                if items := medium.items(cell):
+                    self._built[row] = RowMedia([Attachment(medium, item, fault=fault) for item in items], [])
+
+    def _expand(self, medium: ChatMedium[Any, Any]) -> None:
+        attachments = (each for media in self._built if media for each in media.attachments)
+        sized = [each for each in attachments if each.medium is medium and not each.fault]
+        medium.expect([each.extent for each in sized])
+        for attachment in sized:
+            try:
+                attachment.expansion = medium.expansion(attachment.extent)
+            except MediaFault as fault:
+                attachment.fault = fault
+
+    def _example(self, row: Row, media: RowMedia | None) -> Example:
+        if media is None or not self._placed:
+            return self.example_of(row, self.builder)
+        builder = copy.copy(self.builder)
+        assert builder.formatting.chat
+        listing = {*self._columns, *(each.medium for each in media.listed)}
+        marked = [medium for medium in self._placed if medium in listing and not self._only_parts]
+        chat = ExpandingChat(builder.formatting.chat, media, self._placed, marked, not self._only_parts)
+        builder.formatting = replace(builder.formatting, chat=chat)
+        example = self.example_of(row, builder)
+        for medium in marked:
+            example = example._replace(own_text=example.own_text.replace(medium.mark, ""))
+        return example
+
+    def last_turn_with_media(self, row: Row, column: str) -> int | None:
+        turns = row[column] if isinstance(row[column], list) else []
+        if not self._columns and not any(medium.held_in(turns) for medium in self._placed):
+            return None
+        messages = [(at, turn) for at, turn in enumerate(turns) if isinstance(turn, dict)]
+        shown = [at for at, turn in messages if any(medium.is_shown_in(turn) for medium in self._placed)]
+        return shown[-1] if shown else 0 if any(map(row.get, self._columns.values())) else None
+
+    def describe_media(self, row: Row) -> list[str]:
+        self.build(RowBatch([row]))
+        attachments = self._built[0].attachments if self._built[0] else []
+        tokens = self._tokens_of(attachments)
+        return [str(each.fault) if each.extent is None else _described(each, tokens) for each in attachments]
+
+
+def _sized(medium: Medium[Any, Any], item: Any, cells: Row) -> Attachment:
+    try:
+        return Attachment(medium, item, *medium.size(item, cells))
+    except MediaFault as fault:
+        return Attachment(medium, item, fault=fault)
+
+
+def _described(attachment: Attachment, tokens: dict[str, int]) -> str:
+    line = f"{attachment.name}: {attachment.medium.describe(attachment.extent)}"
+    if attachment.expansion:
+        return f"{line}, {counted(tokens[attachment.expansion], 'token')}"
+    return f"{line}, tokens not counted" if attachment.fault else line

@@ -28,11 +28,11 @@ class NotSetUp(Unchecked):
     """Something is missing from an environment. The next run may find it, so this one's result is not kept."""
 
 
-def library(module: str) -> ModuleType:
+def library(module: str, packages: str = "pillow soundfile") -> ModuleType:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:
-        raise NotSetUp(f"{module} is needed to read it: run pip install pillow soundfile") from error
+        raise NotSetUp(f"{module} is needed to read it: run pip install {packages}") from error
 
 
 def cause_of(error: BaseException) -> str:

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from audit.core import storage
-from audit.core.media import ProcessorSpec
+from audit.core.media import ProcessorSpec, Size
 from audit.core.records import Json
 from audit.media.faults import Broken, NotSetUp
-from audit.media.images import Size
 
 CHILD_SOURCE = Path(__file__).with_name("processor_child.py")
 _SIZES_A_REQUEST = 256

@@ -21,6 +21,7 @@ _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A data URI, or the start of a bare JPEG, PNG, GIF, WebP or WAV file in base64.
 _BASE64 = re.compile(r"data:[^,]{0,100};base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR)[\w+/]{40})")
 _POINTER_KEYS = ("bytes", "path", "url")
+_LFS_POINTER = b"version https://git-lfs"
 _MOST_REMEMBERED = 100_000
 
 _Facts = TypeVar("_Facts")
@@ -109,6 +110,9 @@ class Shelf(Generic[_Facts]):
                 self._known.clear()
             try:
                 with storage.open_read(path) if path else io.BytesIO(source.data or b"") as stream:
+                    if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                        raise Broken("it is a Git LFS pointer; run `git lfs pull`")
+                    stream.seek(0)
                     self._known[key] = self._read(stream)
             except MediaFault as fault:
                 raise type(fault)(f"{source.name}: {fault}") from fault

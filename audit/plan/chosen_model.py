@@ -14,7 +14,7 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.settings import Settings, resolve
-from audit.media.models import processor_template
+from audit.media.images import processor_template
 from audit.media.transcripts import ctc_tokenizer, with_language
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts

@@ -20,7 +20,7 @@ from audit.formats.discovery.finding import Source, base_folder, discover
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.selection import select
 from audit.formats.siblings.find import set_apart_label_files
-from audit.media.models import hearing_of
+from audit.media.recordings import hearing_of
 from audit.plan.bounds import for_the_output, work_out_bounds
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import trainer_and_source

@@ -7,12 +7,12 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
+from audit.media.registry import media_columns
 from audit.pipeline.provenance import out_flag
 from audit.plan.plan import Plan
 from audit.repair.policy import is_most
 from audit.report.schema.scan import CommandParts, FixStops, Recommendation, ScanFacts
 from audit.runtime.output_folder import MANIFEST, default_output
-from audit.shapes.detection.roles import IMAGES
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
 
@@ -20,7 +20,7 @@ _PREVIEW = ["--allow-loss", "--dry-run"]
 
 
 def advises_chunks(plan: Plan) -> bool:
-    wordy = (layout for layout in plan.layouts if IMAGES.name not in layout.columns)
+    wordy = (layout for layout in plan.layouts if not media_columns(layout))
     return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
 
 
@@ -45,11 +45,10 @@ def _best_strategy(report: ScanFacts, plan: Plan) -> Recommendation:
         kept = (share_range(min(low, tokens), min(high, tokens), tokens) for low, high in ranges)
         reason = "Chunking keeps {} of the tokens, against {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
-    if setup := plan.layouts[0].media_setup:
-        if setup.hearing:
-            return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
-        if IMAGES.name in plan.layouts[0].columns:
+    if plan.layouts[0].media_setup and media_columns(plan.layouts[0]):
+        if plan.layouts[0].conversational:
             return _truncate_around_images(report)
+        return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
     why_not_chunk = shape_of(plan.layouts[0]).why_not_chunk or "this shape cannot be chunked"
     return _truncate_or_drop(report, too_long[0], why_not_chunk)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from audit.core.records import Column
+from audit.media.registry import chat_media
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ SOURCE = Role(
 TARGET = Role("target", ("target", "tgt", "target_text", "targets", "output", "highlights", "summary"), ("text",))
 SYSTEM = Role("system", ("system",), ("text",))
 TOOLS = Role("tools", ("tools",), ("text", "texts", "list", "other", "null"))
-# It takes no kind, because its usual names count only for a model that sees images, which a shape does not know.
-IMAGES = Role("images", ("images", "image", "image.bytes", "image.path", "image_paths", "image_path", "img"), ("none",))
+# They take no kind, because their usual names count only for a model that takes such media, which no shape knows.
+_MEDIA = tuple(Role(medium.role, medium.usual_columns, ("none",)) for medium in chat_media())
 TEMPLATE_OPTIONS = Role("chat_template_kwargs", ("chat_template_kwargs",), ("text", "other", "null"))
-CHAT_EXTRAS = (SYSTEM, TOOLS, TEMPLATE_OPTIONS, IMAGES)
+CHAT_EXTRAS = (SYSTEM, TOOLS, TEMPLATE_OPTIONS, *_MEDIA)
 
 _BOOKKEEPING = re.compile(
     r"(.*[_.])?(id|uid|uuid|idx|url|date|timestamp|lang|language|source|split|file|path|label|category)"
