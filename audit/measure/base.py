@@ -37,6 +37,8 @@ class Measurer(ABC):
 
     def measure(self, batch: Batch) -> Measurements:
         measurements = self._measure(batch)
+        if "rejected" in self.layout.columns:
+            teaching.compare_sides(measurements)
         if "label" in self.layout.columns:
             measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
         for column in (*self.layout.unused.media, *(() if self.reads_media else media_columns(self.layout))):

@@ -6,7 +6,7 @@ import numpy as np
 
 from audit.core.arrays import Ints, Mask, Ragged, offsets_of
 from audit.core.measurements import Measurements, Runs
-from audit.core.records import IGNORED_LABEL, NEVER, Bounds
+from audit.core.records import IGNORED_LABEL, NEVER, Bounds, Flag
 from audit.tokenizing.engine import Engine
 
 _FEWEST_SHIFTED = 3  # labels that equal the next id and not their own
@@ -67,6 +67,15 @@ def are_shifted(ids: Ragged, labels: Ragged) -> Mask:
     in_favour = Ragged((counted & (labels.values != ids.values)).astype(np.int32), ids.offsets).reduce(np.add)
     shifted: Mask = (against == 0) & (in_favour >= _FEWEST_SHIFTED)
     return shifted
+
+
+def compare_sides(measurements: Measurements) -> None:
+    """A preference pair teaches nothing before the first token at which its sides differ."""
+    chosen, rejected = (sequence.ids for sequence in measurements.sequences)
+    divergence = chosen.common_prefix(rejected)
+    measurements.flag(divergence == np.maximum(chosen.lengths, rejected.lengths), Flag.SAME_SIDES)
+    measurements.columns["divergence"] = divergence
+    measurements.columns |= {"chosen_length": chosen.lengths, "rejected_length": rejected.lengths}
 
 
 def add_largest_label(measurements: Measurements) -> None:

@@ -57,7 +57,6 @@ class TextMeasurer(Measurer):
         if builder.is_pair and self.engine.spec.feeds_type_ids:
             measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
         measurements.classes.update(name for example in examples for name in example.classes)
-        builder.review(measurements)
         builder.examine(examples, measurements, self.engine)
         return measurements
 

@@ -26,8 +26,8 @@ class Shape(ABC):
     label_is_class = True  # whether its `label` column indexes a classification head
     learns_its_tokens = True  # whether `--emit ids` writes the ids as labels too
     why_no_ids: str | None = None  # set where `--emit ids` cannot serve its trainers
+    is_divisible = False  # whether a part of a row is an example too
     why_not_chunk: str | None = None  # set where chunking is possible, and not advised
-    cuts_between_turns = False
     note_on_cut_ends: str | None = None  # for a fix that truncated on the right
 
     def find(self, header: Header) -> Found:
@@ -49,7 +49,7 @@ class Shape(ABC):
         raise AuditError(f"--template does not apply to the shape {self.name}. Leave out one of the two.")
 
     def can_chunk(self, layout: Layout) -> bool:
-        return False
+        return self.is_divisible
 
     @abstractmethod
     def builder(self, layout: Layout, formatting: Formatting) -> Builder | None:

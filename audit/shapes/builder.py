@@ -12,7 +12,7 @@ from audit.core.arrays import Ints, Ragged
 from audit.core.errors import EmptyRow, RowFault
 from audit.core.measurements import Measurements, SequenceIds
 from audit.core.plain_turns import PlainTurns
-from audit.core.records import Flag, Json, Layout, Message, Row, Span
+from audit.core.records import Flag, Json, Layout, Message, Path, Row, Span
 from audit.shapes import cells
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import Dialogue
@@ -22,6 +22,9 @@ Text: TypeAlias = str | tuple[str, str]  # one text, or a pair that the tokenize
 PassageRole: TypeAlias = Literal["context", "answer", "rejected", "target"]
 # A stretch of an example as it is shown, which is `plain`, `supervised` or a `heading`.
 Shown: TypeAlias = tuple[str, str]
+
+# The roles of the columns that answer a prompt. Each gives one sequence.
+ANSWER_ROLES: dict[str, PassageRole] = {"completion": "answer", "chosen": "answer", "rejected": "rejected"}
 
 
 class Renderer(Protocol):
@@ -97,6 +100,11 @@ class Passage(NamedTuple):
         places = tuple(Place(place.path, place.start + start) for place in self.places)
         return Passage(self.text[start:stop], places, self.role)
 
+    def outside(self, kept: Sequence[Span]) -> list[tuple[Path, Span]]:
+        """What to remove from the row, so that each copy of the text keeps only these parts."""
+        lost = cells.gaps(kept, len(self.text))
+        return [(path, (origin + start, origin + stop)) for path, origin in self.places for start, stop in lost]
+
 
 class Cut(NamedTuple):
     passage: Passage
@@ -117,6 +125,14 @@ class Builder(ABC):
         self.layout = layout
         self.columns = layout.columns
         self.formatting = formatting
+        # These roles mean the same in every shape.
+        self.answer_roles = [role for role in ANSWER_ROLES if role in self.columns]
+        if self.answer_roles:
+            self.loss = Loss.AFTER_PROMPT
+        if "rejected" in self.columns:
+            self.sequences = (SequenceKind("chosen"), SequenceKind("rejected"))
+        elif "target" in self.columns:
+            self.sequences = (SequenceKind("source"), SequenceKind("target", is_target=True))
 
     @abstractmethod
     def build(self, row: Row) -> Example:
@@ -132,13 +148,7 @@ class Builder(ABC):
 
     def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
         """A copy of `row` that keeps only these parts. A shape whose other columns follow a cut moves them here."""
-        removals = [
-            (place.path, (place.start + start, place.start + stop))
-            for passage, kept in cuts
-            for place in passage.places
-            for start, stop in ((0, kept[0]), (kept[1], len(passage.text)))
-        ]
-        return cells.without(row, removals)
+        return cells.without(row, (removal for passage, kept in cuts for removal in passage.outside([kept])))
 
     def review(self, measurements: Measurements) -> None:  # noqa: B027
         """Adds the figures and flags that only this shape has, once a batch is encoded."""
@@ -148,7 +158,7 @@ class Builder(ABC):
         return None
 
     def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:  # noqa: B027
-        """As `review`, for figures that need the texts."""
+        """Adds the figures and flags that only this shape has, once a batch is encoded."""
 
     def why_not_cut(self, row: Row) -> str | None:
         """What a cut of this row would leave wrong."""
@@ -165,13 +175,15 @@ class Builder(ABC):
         """What the row says of its text, in the task's own terms. Raises RowFault."""
         return []
 
-    def text(self, row: Row, role: str, required: bool = True) -> str:
+    def text(self, row: Row, role: str, required: bool = True, takes_numbers: bool = False) -> str:
         column = self.columns.get(role)
         value = row[column] if column else None
         if role in self.layout.paths:
             value = cells.read(value, self.layout.paths[role])
         if isinstance(value, str):
             return value
+        if takes_numbers and isinstance(value, int | float):
+            return str(value)
         if value is not None:
             raise RowFault(f"{self.layout.spelling(role)} is {type(value).__name__}, not text")
         if required:

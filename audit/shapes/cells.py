@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -35,6 +35,11 @@ def read(value: Any, path: Path) -> Any:
     return read(value.get(step), rest) if isinstance(value, dict) else None
 
 
+def gaps(spans: Sequence[Span], size: int) -> list[Span]:
+    """What lies before, between and after these spans, which are in order."""
+    return list(zip([0, *(stop for _, stop in spans)], [*(start for start, _ in spans), size], strict=True))
+
+
 def without(row: Row, removals: Iterable[tuple[Path, Span]]) -> Row:
     """A copy of `row` that lacks these characters. Nothing in `row` is modified."""
     by_path: defaultdict[Path, list[Span]] = defaultdict(list)
@@ -47,8 +52,7 @@ def without(row: Row, removals: Iterable[tuple[Path, Span]]) -> Row:
 
 def _without(value: Any, path: Path, removed: list[Span]) -> Any:
     if not path:
-        starts, stops = [0, *(stop for _, stop in removed)], [*(start for start, _ in removed), len(value)]
-        return "".join(value[start:stop] for start, stop in zip(starts, stops, strict=True))
+        return "".join(value[start:stop] for start, stop in gaps(removed, len(value)))
     if path[0] == EVERY_ITEM and isinstance(value, list):
         return _items_without(value, path[1:], removed)
     copy = value.copy()
@@ -78,12 +82,11 @@ def _origins(own: _Items) -> list[int]:
 def _items_without(items: list[Any], path: Path, removed: list[Span]) -> list[Any]:
     """`removed` counts in the joined text. An item that loses all its text is left out."""
     origins = _origins(_Items(items, path))
-    gaps = zip([0, *(stop for _, stop in removed)], [*(start for start, _ in removed), origins[-1]], strict=True)
-    touched = (
-        range(bisect_right(origins, start) - 1, min(bisect_left(origins, stop), len(items))) for start, stop in gaps
-    )
+    touched: set[int] = set()
+    for start, stop in gaps(removed, origins[-1]):
+        touched.update(range(bisect_right(origins, start) - 1, min(bisect_left(origins, stop), len(items))))
     kept = []
-    for index in sorted({index for own in touched for index in own}):
+    for index in sorted(touched):
         origin, size = origins[index], origins[index + 1] - origins[index] - len(_JOINT)
         own = [(max(start - origin, 0), min(stop - origin, size)) for start, stop in removed]
         own = [(start, stop) for start, stop in own if start < stop]
@@ -92,16 +95,18 @@ def _items_without(items: list[Any], path: Path, removed: list[Span]) -> list[An
     return kept
 
 
+def decoded(cell: Any) -> Any:
+    """What a cell of JSON text holds. One that is not JSON is left, and fails where it is used."""
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return json.loads(cell) if cell else None
+    except (ValueError, RecursionError):
+        return cell
+
+
 def unpack_json(row: Row, layout: Layout) -> Row:
-    """The row with its JSON text cells decoded. One that is not JSON is left, and fails where it is used."""
-    unpacked = dict(row)
-    for column in layout.json_columns:
-        if isinstance(row.get(column), str):
-            try:
-                unpacked[column] = json.loads(row[column]) if row[column] else None
-            except (ValueError, RecursionError):
-                continue
-    return unpacked
+    return row | {column: decoded(row[column]) for column in layout.json_columns if column in row}
 
 
 def pack_json(patch: Row, layout: Layout) -> Row:

@@ -8,11 +8,7 @@ from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage
 from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import (
-    CHAT_EXTRAS,
-    MESSAGES,
-    Role,
-)
+from audit.shapes.detection.roles import CHAT_EXTRAS, MESSAGES, Role
 from audit.shapes.dialogue import Dialogue, exchange_marks, list_keeper
 from audit.shapes.parts.chat_flaws import is_a_plain_exchange
 from audit.shapes.parts.messages import (
@@ -32,13 +28,10 @@ class Chat(Shape):
     description = "chat"
     needs: tuple[Role, ...] = (MESSAGES,)
     may_have = CHAT_EXTRAS
-    cuts_between_turns = True
+    is_divisible = True
 
     def layout(self, header: Header, found: Found) -> Layout:
         return layout_of(self.name, found, conversational=True)
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return True
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return ChatBuilder(layout, formatting)
@@ -88,9 +81,8 @@ class ChatBuilder(MessagesBuilder):
         column = self.columns["messages"]
         messages = as_list(row[column])
         turns = turns_of(messages)
-        return Dialogue(
-            column, turns, exchange_marks(turns), list_keeper(row | {column: messages}, [column], len(turns))
-        )
+        keeping = list_keeper(row | {column: messages}, [column], len(turns))
+        return Dialogue(column, turns, exchange_marks(turns), keeping)
 
 
 def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list[Span]:

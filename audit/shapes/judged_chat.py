@@ -21,11 +21,8 @@ class JudgedChat(Chat):
     description = "chats with a label for KTO"
     needs = (MESSAGES, _WANTED)
     label_is_class = False
-    cuts_between_turns = False
+    is_divisible = False
     why_no_ids = "preference trainers need the text"
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return False
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return _LabelledBuilder(layout, formatting)
@@ -35,9 +32,7 @@ class RewardedChat(Chat):
     name = "reward-chat"
     description = "chats with a reward"
     needs = (MESSAGES, _REWARD)
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return False
+    is_divisible = False
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return _JudgedBuilder(layout, formatting)

@@ -31,6 +31,7 @@ class Question(Shape):
     description = "extractive question answering"
     needs = (QUESTION, CONTEXT, ANSWERS)
     may_have = (ANSWER_START, _IMPOSSIBLE, _PLAUSIBLE)
+    is_divisible = True
     why_not_chunk = "only one window holds the answer"
 
     def find(self, header: Header) -> Found:
@@ -50,9 +51,6 @@ class Question(Shape):
         is_blank = answers.kind == "null" and answers.name == "answers"  # The first questions are all unanswerable.
         has_starts = "answer_start" in found or looks_like_marks(answers.outline) or is_json or is_blank
         return "answers" in header.given or (has_starts and not header.request.encoder_decoder)
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return True
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return QuestionBuilder(layout, formatting)

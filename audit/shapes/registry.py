@@ -5,11 +5,9 @@ from audit.core.records import Layout
 from audit.shapes.base import Shape
 from audit.shapes.chat import Chat
 from audit.shapes.choices import Choices
-from audit.shapes.classification import Classification
-from audit.shapes.completion import Completion
+from audit.shapes.completion import Completion, Kto
 from audit.shapes.embedding import Embedding
 from audit.shapes.judged_chat import JudgedChat, RewardedChat
-from audit.shapes.kto import Kto
 from audit.shapes.preference import Preference
 from audit.shapes.prompt import Prompt
 from audit.shapes.question import Question
@@ -17,7 +15,7 @@ from audit.shapes.seq2seq import Seq2Seq
 from audit.shapes.spans import Spans
 from audit.shapes.speech import Speech
 from audit.shapes.tagging import Tagging
-from audit.shapes.text import Text
+from audit.shapes.text import Classification, PlainText
 from audit.shapes.tokens import Tokens
 
 # Where the columns suggest several, the first wins.
@@ -37,7 +35,7 @@ SHAPES: list[Shape] = [
     Embedding(),
     Spans(),
     Classification(),
-    Text(),
+    PlainText(),
     Prompt(),
 ]
 

@@ -6,20 +6,12 @@ from dataclasses import replace
 
 from audit.core.records import Column, Layout, Row
 from audit.shapes.base import Shape, layout_of
-from audit.shapes.builder import Builder, Example, Formatting, Passage, SequenceKind
+from audit.shapes.builder import Builder, Example, Formatting, Passage
 from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import (
-    COMPLETION,
-    INPUT,
-    LABEL,
-    SOURCE,
-    TARGET,
-    TEXT,
-    Role,
-)
-from audit.shapes.parts.prompt_columns import prompt_columns
+from audit.shapes.detection.roles import COMPLETION, INPUT, LABEL, SOURCE, TARGET, TEXT, Role
 from audit.shapes.parts.string_prompt import before_cue
 from audit.shapes.parts.template import TemplateBuilder
+from audit.shapes.prompt import prompt_columns
 
 
 class Seq2Seq(Shape):
@@ -74,11 +66,6 @@ def _usual_target(header: Header) -> Column | None:
 
 
 class Seq2SeqBuilder(Builder):
-    def __init__(self, layout: Layout, formatting: Formatting) -> None:
-        super().__init__(layout, formatting)
-        if "target" in self.columns:
-            self.sequences = (SequenceKind("source"), SequenceKind("target", is_target=True))
-
     def build(self, row: Row) -> Example:
         source = self.text(row, "source")
         if extra := self.text(row, "input", required=False):

@@ -27,6 +27,7 @@ class Spans(Shape):
     description = "text with spans"
     needs = (TEXT, SPANS)
     may_have = (LABEL,)
+    is_divisible = True
 
     def find(self, header: Header) -> Found:
         spans = header.given.get("spans") or next(filter(None, (_spans(header, n) for n in SPANS.usual_names)), None)
@@ -40,9 +41,6 @@ class Spans(Shape):
             return False
         is_tied = any(header.named(name) or header.nested(name) for name in _POINTING_AT_SPANS)
         return "spans" in header.given or not is_tied
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return True
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return SpansBuilder(layout, formatting)

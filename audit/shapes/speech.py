@@ -36,10 +36,10 @@ class Speech(Shape):
         return layout_of(self.name, found)
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
-        return SpeechBuilder(layout, formatting)
+        return TranscriptBuilder(layout, formatting)
 
 
-class SpeechBuilder(Builder):
+class TranscriptBuilder(Builder):
     def build(self, row: Row) -> Example:
         transcript = self.text(row, "text")
         return Example((transcript,), transcript)

@@ -41,6 +41,7 @@ class Tagging(Shape):
     name = "tagging"
     description = "words with tags"
     needs = (WORDS, TAGS)
+    is_divisible = True
 
     def find(self, header: Header) -> Found:
         if found := header.find(WORDS):
@@ -70,9 +71,6 @@ class Tagging(Shape):
             parallel=tuple(column.name for column in (found["label"], *others)),
             variant=_SPACED if header.request.model_type in _SPACED_TYPES else "",
         )
-
-    def can_chunk(self, layout: Layout) -> bool:
-        return True
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return TaggingBuilder(layout, formatting)

@@ -1,19 +1,16 @@
-"""Plain text: one column, or a pair that the tokenizer joins."""
+"""Plain text, alone or with a class or a score: one column, or a pair that the tokenizer joins."""
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 
-from audit.core.records import Layout, Row
+from audit.core.records import Column, Labelling, Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
 from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import (
-    LABEL,
-    TEXT,
-    TEXT_PAIR,
-    Role,
-)
+from audit.shapes.detection.roles import LABEL, TEXT, TEXT_PAIR
 from audit.shapes.dialogue import Dialogue
 from audit.shapes.parts.template import TemplateBuilder
 from audit.shapes.parts.written_chat import OPENS_WITH_A_QUESTION, WrittenChats
@@ -28,12 +25,13 @@ _PAIRS = (
 )
 
 
-class Text(Shape):
+class PlainText(Shape):
     name = "text"
     description = "plain text"
     needs = (TEXT,)
-    may_have: tuple[Role, ...] = (TEXT_PAIR,)
+    may_have = (TEXT_PAIR,)
     is_easily_mistaken = True
+    is_divisible = True
 
     def find(self, header: Header) -> Found:
         return text_columns(header)
@@ -44,13 +42,55 @@ class Text(Shape):
     def template_layout(self, header: Header, fields: Found, template: str) -> Layout:
         return layout_of(self.name, fields, template=template)
 
-    def can_chunk(self, layout: Layout) -> bool:
-        return True
-
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         if layout.template:
             return TemplateBuilder(layout, formatting, ends_with_eos=True)
         return TextBuilder(layout, formatting)
+
+
+class Classification(Shape):
+    name = "classification"
+    description = "classification"
+    needs = (TEXT,)
+    may_have = (LABEL, TEXT_PAIR)
+    is_divisible = True
+    why_not_chunk = "a chunk may not show its label"
+
+    def find(self, header: Header) -> Found:
+        texts = text_columns(header)
+        return {role: texts[role] for role in ("text",) if role in texts} | header.find(LABEL) | texts
+
+    def is_suggested(self, header: Header, found: Found) -> bool:
+        return "text" in found and "label" in found
+
+    def layout(self, header: Header, found: Found) -> Layout:
+        width = _width(found["label"]) if "label" in found else None
+        return replace(layout_of(self.name, found), labelling=Labelling(width))
+
+    def suits_template(self, header: Header, fields: Found) -> bool:
+        return header.is_classified
+
+    def template_layout(self, header: Header, fields: Found, template: str) -> Layout:
+        return replace(self.layout(header, fields | header.find(LABEL)), template=template)
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        if layout.template:
+            return TemplateBuilder(layout, formatting, ends_with_eos=formatting.add_eos)
+        return TextBuilder(layout, formatting)
+
+
+def _width(label: Column) -> int | None:
+    """The usual length of a multi-hot label, or of a list of scores. A list of class numbers has none."""
+    sizes = Counter(size for size in label.lengths if size >= 0)
+    if not sizes:
+        return None
+    width, rows = sizes.most_common(1)[0]
+    first = label.outline if isinstance(label.outline, list) else []
+    if label.kind == "ids":  # A list of three or more class numbers would not repeat 0 and 1.
+        is_vector = width > 2 and all(value in (0, 1) for value in first)
+    else:
+        is_vector = bool(first) and all(isinstance(value, float | int) for value in first)
+    return width if is_vector and 2 * rows > sizes.total() else None
 
 
 def text_columns(header: Header) -> Found:
@@ -80,32 +120,23 @@ class TextBuilder(Builder):
         return Example((self.with_eos(text) if self.appends_eos else text,), text)
 
     @cached_property
-    def _chats(self) -> WrittenChats:
-        return WrittenChats(self.formatting.control_tokens)
+    def _readers(self) -> dict[bool, WrittenChats]:
+        """By whether the text opens with a question."""
+        return {asks: WrittenChats(self.formatting.control_tokens, of_questions=asks) for asks in (False, True)}
 
-    @cached_property
-    def _questions_and_answers(self) -> WrittenChats:
-        return WrittenChats(self.formatting.control_tokens, of_questions=True)
-
-    def _cells(self, row: Row) -> list[Passage]:
-        return self.cell_passages(row, {"text": "context", "text_pair": "context"})
-
-    def _chat(self, row: Row) -> tuple[WrittenChats, Passage] | None:
-        """The text and its reader, if it is a chat that was already rendered."""
-        for cell in [] if self.is_pair else self._cells(row):
-            reader = self._questions_and_answers if OPENS_WITH_A_QUESTION(cell.text) else self._chats
-            if reader.is_chat(cell.text):
-                return reader, cell
-        return None
+    def _chat_reader(self, cells: list[Passage]) -> WrittenChats | None:
+        """None unless the text is a chat that was already rendered."""
+        if self.is_pair or not cells:
+            return None
+        reader = self._readers[OPENS_WITH_A_QUESTION(cells[0].text) is not None]
+        return reader if reader.is_chat(cells[0].text) else None
 
     def passages(self, row: Row) -> list[Passage]:
-        if found := self._chat(row):
-            reader, chat = found
-            return reader.passages(chat)
-        return self._cells(row)
+        cells = self.cell_passages(row, {"text": "context", "text_pair": "context"})
+        reader = self._chat_reader(cells)
+        return reader.passages(cells[0]) if reader else cells
 
     def dialogue(self, row: Row) -> Dialogue | None:
-        if found := self._chat(row):
-            reader, chat = found
-            return reader.dialogue(row, chat, is_prompt=False)
-        return None
+        cells = self.cell_passages(row, {"text": "context"})
+        reader = self._chat_reader(cells)
+        return reader.dialogue(row, cells[0], is_prompt=False) if reader else None

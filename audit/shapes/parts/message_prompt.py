@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from audit.core.errors import RowFault, TemplateFault
 from audit.core.records import Message, Row
-from audit.shapes.builder import Example, Passage, PassageRole
+from audit.shapes.builder import ANSWER_ROLES, Example, Passage, PassageRole
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import Dialogue, list_keeper, prompt_marks
 from audit.shapes.parts.messages import (
@@ -20,8 +20,6 @@ from audit.shapes.parts.string_prompt import history_passages
 
 
 class MessagePrompt(MessagesBuilder):
-    answer_roles: tuple[str, ...] = ()  # each gives one sequence
-
     def _shared(self, row: Row) -> int | None:
         """How many messages the two sides share, where they hold the prompt themselves."""
         if len(self.answer_roles) < 2:
@@ -108,5 +106,5 @@ class MessagePrompt(MessagesBuilder):
         else:
             passages += self._passages_in(row, rendered, "prompt", "context")
         for side in self.answer_roles:
-            passages += self._passages_in(row, rendered, side, "rejected" if side == "rejected" else "answer", shared)
+            passages += self._passages_in(row, rendered, side, ANSWER_ROLES[side], shared)
         return passages

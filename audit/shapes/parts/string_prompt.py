@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cached_property
 from typing import Any
 
 from audit.core.errors import RowFault
 from audit.core.records import Path, Row
-from audit.shapes.builder import Builder, Example, Passage
+from audit.shapes.builder import ANSWER_ROLES, Builder, Example, Passage
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import Dialogue, Turn, list_keeper
 from audit.shapes.parts.written_chat import WrittenChats
@@ -20,38 +21,41 @@ _CUE = re.compile(
     r"|\s*(?:<[^<>/\s]{1,30}>|\[[A-Z_ ]{1,20}\]))\s*\Z"
 )
 _LONGEST_CUE = 80
+_ANSWER_CUE = "\n\nAssistant:"
 
 
 class StringPrompt(Builder):
     def build(self, row: Row) -> Example:
-        prompt = self.prompt(row)
-        return Example((prompt,), prompt)
+        prompt, answers = self._prompt_and_answers(row)
+        if not answers:
+            return Example((prompt,), prompt)
+        example = Example(tuple([prompt + self.with_eos(answer) for answer in answers]), prompt + answers[0], prompt)
+        return example if all(answers) else example.unanswered()
 
-    def prompt(self, row: Row) -> str:
+    def _prompt_and_answers(self, row: Row) -> tuple[str, list[str]]:
         """Alpaca's fields are joined by line breaks."""
         prompt = self.text(row, "prompt")
-        if self.columns.keys().isdisjoint(("input", "system", "history")):
-            return prompt
-        earlier = [passage.text for passage in history_passages(row, self.columns.get("history"))]
-        parts = self.text(row, "system", required=False), *earlier, prompt, self.text(row, "input", required=False)
-        return "\n".join(filter(None, parts))
+        if not self.columns.keys().isdisjoint(("input", "system", "history")):
+            earlier = [passage.text for passage in history_passages(row, self.columns.get("history"))]
+            parts = self.text(row, "system", required=False), *earlier, prompt, self.text(row, "input", required=False)
+            prompt = "\n".join(filter(None, parts))
+        return prompt, [self.text(row, role) for role in self.answer_roles]
 
     @cached_property
-    def written_chats(self) -> WrittenChats:
+    def _written_chats(self) -> WrittenChats:
         return WrittenChats(self.formatting.control_tokens)
 
-    def prompt_passage(self, row: Row) -> Passage | None:
+    def _prompt_passage(self, row: Row) -> Passage | None:
         return next(iter(self.cell_passages(row, {"prompt": "context"})), None)
 
-    def context_in(self, prompt: Passage) -> list[Passage]:
+    def _context_in(self, prompt: Passage) -> list[Passage]:
         """All but the markers of a chat, and the cue that the prompt closes with."""
-        return before_cue(prompt, self.written_chats.between_markers(prompt))
+        return before_cue(prompt, self._written_chats.between_markers(prompt))
 
     def passages(self, row: Row) -> list[Passage]:
         cells = self.cell_passages(row, {"system": "context", "prompt": "context", "input": "context"})
-        context = [words for cell in cells for words in self.context_in(cell)]
-        answers = self.cell_passages(row, {"completion": "answer", "chosen": "answer", "rejected": "rejected"})
-        return history_passages(row, self.columns.get("history")) + context + answers
+        context = [words for cell in cells for words in self._context_in(cell)]
+        return history_passages(row, self.columns.get("history")) + context + self.cell_passages(row, ANSWER_ROLES)
 
     def dialogue(self, row: Row) -> Dialogue | None:
         column = self.columns.get("history")
@@ -62,8 +66,32 @@ class StringPrompt(Builder):
             marks = [*range(0, len(items), step), len(items), len(items)]
             turns = [Turn("user", "") for _ in items]
             return Dialogue(column, turns, marks, list_keeper(row, [column], len(items)), is_prompt=True)
-        prompt = self.prompt_passage(row)
-        return prompt and self.written_chats.dialogue(row, prompt, is_prompt=True)
+        prompt = self._prompt_passage(row)
+        return prompt and self._written_chats.dialogue(row, prompt, is_prompt=True)
+
+
+class SharedStartPrompt(StringPrompt):
+    """A pair with no prompt column, whose prompt is the common start of its two sides."""
+
+    def _prompt_and_answers(self, row: Row) -> tuple[str, list[str]]:
+        chosen, rejected = self.text(row, "chosen"), self.text(row, "rejected")
+        shared = len(os.path.commonprefix([chosen, rejected]))  # noqa: RUF071
+        if shared == min(len(chosen), len(rejected)) or chosen[shared - 1 : shared] == " ":
+            shared = max(shared - 1, 0)  # As TRL splits them.
+        return chosen[:shared], [chosen[shared:], rejected[shared:]]
+
+    def _prompt_passage(self, row: Row) -> Passage:
+        prompt, _ = self._prompt_and_answers(row)
+        # The common prefix may run into the answers, whose first word must stay whole.
+        whole = len(prompt[: max(prompt.rfind(" "), prompt.rfind("\n"), 0)].rstrip()) or len(prompt)
+        if _ANSWER_CUE in prompt:
+            whole = prompt.rindex(_ANSWER_CUE) + len(_ANSWER_CUE)
+        return Passage(prompt[:whole], tuple(side.places[0] for side in self.cell_passages(row, ANSWER_ROLES)))
+
+    def passages(self, row: Row) -> list[Passage]:
+        shared = self._prompt_passage(row)
+        answers = [side.part(len(shared.text), len(side.text)) for side in self.cell_passages(row, ANSWER_ROLES)]
+        return self._context_in(shared) + answers
 
 
 def history_passages(row: Row, column: str | None) -> list[Passage]:

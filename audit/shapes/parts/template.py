@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import string
 
-from audit.core.errors import AuditError, EmptyRow, RowFault
+from audit.core.errors import AuditError, EmptyRow
 from audit.core.records import Layout, Row
-from audit.shapes import cells
-from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage, PassageRole, SequenceKind
+from audit.shapes.builder import Builder, Example, Formatting, Passage, PassageRole
 
 
 def parse_template(template: str) -> list[tuple[str, str | None]]:
@@ -34,35 +33,22 @@ class TemplateBuilder(Builder):
         self._parts = [(literal, name and field_role(name)) for literal, name in parse_template(layout.template or "")]
         self._ends_with_eos = ends_with_eos
         self._answer = field_role(layout.spelling("completion")) if "completion" in self.columns else None
-        if self._answer:
-            self.loss = Loss.AFTER_PROMPT
-        if "target" in self.columns:
-            self.sequences = (SequenceKind("source"), SequenceKind("target", is_target=True))
-
-    def _value(self, row: Row, role: str) -> str:
-        value = row[self.columns[role]]
-        if role in self.layout.paths:
-            value = cells.read(value, self.layout.paths[role])
-        if value is None:
-            raise EmptyRow(f"{self.layout.spelling(role)} is null or missing")
-        if not isinstance(value, str | int | float):
-            raise RowFault(f"{self.layout.spelling(role)} is {type(value).__name__}, not text")
-        return str(value)
 
     def build(self, row: Row) -> Example:
-        text, own, prompt = "", "", None
+        text, own, prompt, answer = "", "", None, None
         for literal, role in self._parts:
             text += literal
             if role:
-                prompt = text if role == self._answer else prompt
-                value = self._value(row, role)
+                value = self.text(row, role, takes_numbers=True)
+                if role == self._answer:
+                    prompt, answer = text, value
                 text, own = text + value, own + value
         if not own:
             raise EmptyRow("every column of the template is empty")
         if "target" in self.columns:
             return Example((text, self.text(row, "target")), own)
         example = Example((self.with_eos(text) if self._ends_with_eos else text,), own, prompt)
-        return example.unanswered() if self._answer and not self._value(row, self._answer) else example
+        return example.unanswered() if answer == "" else example
 
     def passages(self, row: Row) -> list[Passage]:
         roles: dict[str, PassageRole] = {

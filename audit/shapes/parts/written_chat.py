@@ -74,9 +74,8 @@ class WrittenChats:
         return "user" in speakers and "assistant" in speakers[speakers.index("user") :]
 
     def between_markers(self, passage: Passage) -> list[Passage]:
-        edges = [0, *(edge for found in self._markers.finditer(passage.text) for edge in found.span())]
-        edges.append(len(passage.text))
-        return [passage.part(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
+        words = cells.gaps([found.span() for found in self._markers.finditer(passage.text)], len(passage.text))
+        return [passage.part(start, stop) for start, stop in words if start < stop]
 
     def passages(self, chat: Passage) -> list[Passage]:
         """The words of each turn, with the assistant's as answers."""
@@ -91,13 +90,7 @@ class WrittenChats:
         turns, edges = self._turns(chat.text)
 
         def keeping(runs: list[Span]) -> Row:
-            gaps = zip([0, *(stop for _, stop in runs)], [*(start for start, _ in runs), len(turns)], strict=True)
-            removals = [
-                (place.path, (place.start + edges[start], place.start + edges[stop]))
-                for start, stop in gaps
-                for place in chat.places
-            ]
-            return cells.without(row, removals)
+            return cells.without(row, chat.outside([(edges[start], edges[stop]) for start, stop in runs]))
 
         marks = prompt_marks(turns) if is_prompt else exchange_marks(turns)
         return Dialogue(str(chat.places[0].path[0]), turns, marks, keeping, is_prompt, edges)
