@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from audit.measure import teaching
 from audit.measure.labels import measure_labels
 from audit.media.registry import media_columns
 from audit.shapes.builder import Builder
-from audit.shapes.cells import unpack_json
+from audit.shapes.cells import decoded
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
 
@@ -76,7 +77,11 @@ class Measurer(ABC):
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:
             return batch.id_lists(column)
-        return ragged_from_lists(column, [unpack_json(row, self.layout)[column] for row in batch.rows([column])])
+        return ragged_from_lists(column, self._cells(batch, column))
+
+    def _cells(self, batch: Batch, column: str) -> list[Any]:
+        values = batch.values(column)
+        return list(map(decoded, values)) if column in self.layout.json_columns else values
 
     def _count_bad_ids(self, measurements: Measurements) -> None:
         columns, input_rows = measurements.columns, self.bounds.embedding_rows or np.iinfo(np.int64).max

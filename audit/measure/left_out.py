@@ -10,6 +10,7 @@ from audit.core.errors import Refusal
 from audit.core.quoting import share
 from audit.core.records import Layout
 from audit.formats.base import Batch
+from audit.shapes.cells import letters
 from audit.shapes.detection.advice import one_a_line
 from audit.shapes.detection.roles import plain_name
 
@@ -93,7 +94,7 @@ def _new_prose(batch: Batch, column: str, layout: Layout) -> list[int]:
     for value, row in zip(batch.values(column), batch.rows(layout.names), strict=True):
         example = list(_strings(row))
         texts = list(_strings(value))
-        is_a_copy = _letters(texts) in _letters(example)
+        is_a_copy = letters(texts) in letters(example)
         known = set(example)
         new = [] if is_a_copy else [text for text in texts if _is_prose(text) and text not in known]
         size = sum(map(len, new))
@@ -106,10 +107,6 @@ def _new_prose(batch: Batch, column: str, layout: Layout) -> list[int]:
 
 def _is_prose(text: str) -> bool:
     return len(text) >= _LARGE_ALONE or _PROSE.search(text) is not None
-
-
-def _letters(texts: list[str]) -> str:
-    return "".join("".join(texts).split())
 
 
 def _ways_to_measure(name: str, batch: Batch, layout: Layout) -> list[list[str]]:

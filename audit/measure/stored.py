@@ -6,13 +6,12 @@ import re
 
 import numpy as np
 
-from audit.core.arrays import Mask, Ragged
+from audit.core.arrays import Ints, Mask, Ragged
 from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.measure.teaching import are_shifted
-from audit.shapes.cells import unpack_json
 from audit.tokenizing.engine import Engine
 
 _ID_ROLES = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
@@ -54,10 +53,10 @@ class StoredMeasurer(Measurer):
             if role in ("labels", "target_ids", "token_type_ids"):
                 measurements.fault(lists.faults)
             elif lists.faults:
-                beside[role] = self._truth(batch, roles[role])
+                beside[role] = _as_mask(self._cells(batch, roles[role]))
         known = {roles[role]: lists.lengths for role, lists in beside.items()}
         for column in self.layout.parallel:
-            lengths = known[column] if column in known else self._lengths(batch, column)
+            lengths = known[column] if column in known else _lengths(self._cells(batch, column))
             for row in np.flatnonzero(lengths != ids.lengths).tolist():
                 detail = f"{column} has {lengths[row]:,} values for {ids.lengths[row]:,} ids"
                 measurements.fault({row: detail}, Flag.RAGGED)
@@ -74,14 +73,6 @@ class StoredMeasurer(Measurer):
                 detail = f"the answer runs from position {start} to {end}, in {size:,} ids"
                 measurements.fault({row: detail}, Flag.MISPLACED_SPAN)
         measurements.columns["span_end"] = stops
-
-    def _truth(self, batch: Batch, column: str) -> Ragged:
-        values = batch.values(column)
-        return Ragged.of([np.array(list(map(bool, v)) if isinstance(v, list) else [], np.int64) for v in values])
-
-    def _lengths(self, batch: Batch, column: str) -> np.ndarray:
-        rows = (unpack_json(row, self.layout)[column] for row in batch.rows([column]))
-        return np.array([len(value) if isinstance(value, list) else 0 for value in rows], np.int64)
 
     def _without_own_tokens(self, ids: Ragged) -> Mask:
         frame = [token for side in self.engine.frame for token in side] if self.engine else []
@@ -104,16 +95,29 @@ class StoredMeasurer(Measurer):
                 measurements.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
                 return
             shifts = self.bounds.causal and not self.bounds.labels_are_classes
-            measurements.supervise(runs_of(learned, labels), shifts)
+            _supervise(measurements, runs_of(learned, labels), shifts)
             if shifts:
                 measurements.flag(are_shifted(stored, labels), Flag.SHIFTED_LABELS)
         elif masks:
             learned = masks[0].values != 0
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
                 learned &= masks[1].values != 0
-            measurements.supervise(runs_of(learned, masks[0]), self.bounds.causal)
+            _supervise(measurements, runs_of(learned, masks[0]), self.bounds.causal)
         elif self.layout.stream.is_signed:
             measurements.supervise(runs_of(stored.values >= 0, stored), self.bounds.causal)
+
+
+def _supervise(measurements: Measurements, runs: Runs, causal: bool) -> None:
+    """A row may have more labels than ids. Those must not reach into the next row."""
+    measurements.supervise(runs._replace(stops=np.minimum(runs.stops, measurements.ids.lengths[runs.rows])), causal)
+
+
+def _as_mask(cells: list[object]) -> Ragged:
+    return Ragged.of([np.array(list(map(bool, own)) if isinstance(own, list) else [], np.int64) for own in cells])
+
+
+def _lengths(cells: list[object]) -> Ints:
+    return np.array([len(own) if isinstance(own, list) else 0 for own in cells], np.int64)
 
 
 def _is_position(value: object) -> bool:

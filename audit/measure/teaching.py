@@ -12,18 +12,12 @@ from audit.tokenizing.engine import Engine
 _FEWEST_SHIFTED = 3  # labels that equal the next id and not their own
 
 
-def _positions_of(ids: Ragged, wanted: tuple[int, ...]) -> Ints:
-    if len(wanted) > 4:
-        return np.flatnonzero(np.isin(ids.values, wanted))
-    return np.flatnonzero(np.logical_or.reduce([ids.values == index for index in wanted]))
-
-
 def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) -> None:
     """Where each row's first supervised stop token lies: NEVER if it has none, and 0 if it needs none."""
     ids, runs = measurements.ids, measurements.sequences[0].runs
     if runs is None or "supervised_tokens" not in measurements.columns or not bounds.stop_ids:
         return
-    stops = _positions_of(ids, bounds.stop_ids)
+    stops = np.flatnonzero(np.isin(ids.values, bounds.stop_ids))
     stops = stops[_are_supervised(stops, ids, runs)]
     rows, first = np.unique(ids.rows_of(stops), return_index=True)
     found = np.full(len(ids), NEVER, np.int64)
@@ -36,10 +30,9 @@ def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) 
 
 def _are_supervised(positions: Ints, ids: Ragged, runs: Runs) -> Mask:
     origins = ids.offsets[runs.rows]
-    inside: Mask = np.searchsorted(origins + runs.starts, positions, "right") > np.searchsorted(
-        origins + runs.stops, positions, "right"
-    )
-    return inside
+    started = np.searchsorted(origins + runs.starts, positions, "right")
+    stopped = np.searchsorted(origins + runs.stops, positions, "right")
+    return started > stopped
 
 
 def _looks_like_an_answer(measurements: Measurements, bounds: Bounds) -> Mask:
@@ -89,7 +82,7 @@ def add_untrained_tokens(measurements: Measurements, bounds: Bounds, engine: Eng
     """One untrained id of each row, or -1."""
     found = np.full(len(measurements.ids), -1, np.int64)
     for sequence in measurements.sequences:
-        positions = _positions_of(sequence.ids, bounds.untrained_ids)
+        positions = np.flatnonzero(np.isin(sequence.ids.values, bounds.untrained_ids))
         found[sequence.ids.rows_of(positions)] = sequence.ids.values[positions]
     measurements.columns["untrained_id"] = found
     for row in np.flatnonzero(found >= 0).tolist():

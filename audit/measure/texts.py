@@ -21,7 +21,6 @@ from audit.shapes.parts.messages import holds_media
 from audit.tokenizing.engine import Engine
 
 _CONTROL, _UNKNOWN = 1, 2
-_NARROW_RANGE = 1000  # of ids
 _FAULT_FLAGS = {EmptyRow: Flag.EMPTY, TemplateFault: Flag.TEMPLATE_ERROR, RowFault: Flag.UNREADABLE}
 
 
@@ -73,9 +72,8 @@ class TextMeasurer(Measurer):
         self._review_first(measurements)
         for index in range(1, max(len(kinds), *(len(example.texts) for example in examples))):
             name, is_target = kinds[min(index, len(kinds) - 1)]
-            measurements.add(
-                SequenceIds(_name_at(examples, index) or name, self._encode_at(examples, index), is_target)
-            )
+            ids = self._encode_at(examples, index)
+            measurements.add(SequenceIds(_name_at(examples, index) or name, ids, is_target))
         # A template writes control tokens of its own, so only the row's words can show a stray one.
         is_formatted = self.layout.conversational or bool(self.layout.template)
         for sequence in measurements.sequences:
@@ -144,21 +142,8 @@ class TextMeasurer(Measurer):
         measurements.flag(ids.lengths <= overhead, Flag.EMPTY)
         self._flag_double_bos(measurements)
 
-    @cached_property
-    def _odd_range(self) -> tuple[int, int]:
-        odd = np.flatnonzero(self._token_kinds).tolist() or [0]
-        return odd[0], odd[-1]
-
-    def _odd_positions(self, values: Ints) -> Ints:
-        lowest, highest = self._odd_range
-        if highest - lowest > _NARROW_RANGE:
-            return np.flatnonzero(self._token_kinds.take(values).view(bool))
-        near = np.flatnonzero((values >= lowest) & (values <= highest))  # Comparing is far quicker than looking up.
-        positions: Ints = near[self._token_kinds.take(values[near]) > 0]
-        return positions
-
     def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged, control_too: bool = True) -> None:
-        positions = self._odd_positions(ids.values)
+        positions = np.flatnonzero(self._token_kinds.take(ids.values).view(bool))
         rows, kinds = ids.rows_of(positions), self._token_kinds.take(ids.values[positions])
         measurements.flag(rows[kinds == _UNKNOWN], Flag.UNKNOWN_TOKENS)
         if not control_too:

@@ -190,6 +190,15 @@ class Builder(ABC):
             raise EmptyRow(f"{self.layout.spelling(role)} is null or missing")
         return ""
 
+    def strings(self, row: Row, role: str, noun: str = "texts") -> list[str]:
+        column = self.columns[role]
+        strings = row[column]
+        if not strings:
+            raise EmptyRow(f"{column} is null, missing or empty")
+        if not isinstance(strings, list) or set(map(type, strings)) != {str}:
+            raise RowFault(f"{column} is not a list of {noun}")
+        return strings
+
     def cell_passages(self, row: Row, roles: dict[str, PassageRole]) -> list[Passage]:
         """One passage for each of these column roles that holds text."""
         passages = []

@@ -95,6 +95,11 @@ def _items_without(items: list[Any], path: Path, removed: list[Span]) -> list[An
     return kept
 
 
+def letters(texts: list[str]) -> str:
+    """For comparing texts that may differ in their spaces."""
+    return "".join("".join(texts).split())
+
+
 def decoded(cell: Any) -> Any:
     """What a cell of JSON text holds. One that is not JSON is left, and fails where it is used."""
     if not isinstance(cell, str):

@@ -8,7 +8,6 @@ from itertools import count, takewhile
 from string import ascii_uppercase
 from typing import Any
 
-from audit.core.errors import EmptyRow, RowFault
 from audit.core.measurements import Measurements
 from audit.core.quoting import counted, shortened
 from audit.core.records import Flag, Layout, Row
@@ -38,7 +37,7 @@ class Choices(Shape):
     note_on_cut_ends = "Contexts were cut from the end. If the choices continue them, use --side left."
 
     def find(self, header: Header) -> Found:
-        found = header.find(*self.needs, *self.may_have)
+        found = super().find(header)
         label = found.get("label")
         if label and label.kind == "text" and label.outline is None:  # A test split, whose labels are all empty.
             del found["label"]
@@ -50,14 +49,11 @@ class Choices(Shape):
 
     def layout(self, header: Header, found: Found) -> Layout:
         layout = super().layout(header, found)
-        return replace(layout, json_columns=(layout.columns["choices"],)) if _is_json(found) else layout
+        is_json = found["choices"].kind == "text" and "choice 1" not in found
+        return replace(layout, json_columns=(layout.columns["choices"],)) if is_json else layout
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         return ChoicesBuilder(layout, formatting)
-
-
-def _is_json(found: Found) -> bool:
-    return found["choices"].kind == "text" and "choice 1" not in found
 
 
 def _numbered_choices(header: Header) -> Found:
@@ -83,13 +79,7 @@ class ChoicesBuilder(Builder):
     def _choices(self, row: Row) -> list[str]:
         if self._numbered:
             return [self.text(row, role) for role in ("choices", *self._numbered)]
-        column = self.columns["choices"]
-        choices = row[column]
-        if not choices:
-            raise EmptyRow(f"{column} is null, missing or empty")
-        if not isinstance(choices, list) or set(map(type, choices)) != {str}:
-            raise RowFault(f"{column} is not a list of texts")
-        return choices
+        return self.strings(row, "choices")
 
     def _right(self, row: Row, choices: list[str]) -> int | None:
         """From a number, a key, a letter or the choice's own words."""

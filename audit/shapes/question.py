@@ -15,7 +15,8 @@ from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, SequenceKind, Shown
 from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import Role
-from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, mark_in_context, marks_within, read_marks
+from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, marks_within, read_marks, shown_in
+from audit.shapes.parts.rivals import common_start
 from audit.tokenizing.engine import Engine
 
 QUESTION = Role("question", ("question",), ("text",))
@@ -35,7 +36,7 @@ class Question(Shape):
     why_not_chunk = "only one window holds the answer"
 
     def find(self, header: Header) -> Found:
-        found = header.find(*self.needs, *self.may_have)
+        found = super().find(header)
         if "answers" not in found and (nested := header.nested("answers") or header.nested("answer")):
             found["answers"] = nested
         if "answers" in found and found["answers"].kind == "text" and "answer_start" not in found:
@@ -134,10 +135,7 @@ class QuestionBuilder(Builder):
         return {"start_positions": starts, "end_positions": ends}
 
     def annotations(self, row: Row) -> list[Shown]:
-        shown = []
-        for mark in self._marks(row):
-            shown += [("heading", f"answer, characters {mark.start:,} to {mark.stop:,}")]
-            shown += mark_in_context(self.text(row, "context"), mark)
+        shown = shown_in(self.text(row, "context"), self._marks(row), around=80, noun="answer")
         return shown or [("heading", "answer"), ("plain", "none: the question is unanswerable")]
 
 
@@ -149,9 +147,7 @@ def _as_number(value: Any) -> Any:
 
 def _tokens_in(head: Ints, whole: Ints, engine: Engine, partly: bool) -> int:
     """How many tokens of `whole` lie, wholly or `partly`, in the start of it that encodes as `head`."""
-    size = min(len(head), len(whole))
-    differences = np.flatnonzero(head[:size] != whole[:size])
-    shared = int(differences[0]) if len(differences) else size
+    shared = common_start(head, whole)
     # The head's last word may be split otherwise than it is in the whole.
     characters = int(engine.widths(head[shared:]).sum())
     ends = engine.widths(whole[shared:]).cumsum()

@@ -13,8 +13,7 @@ from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
 from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import LABEL, TEXT, Role
-from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, mark_in_context, marks_within, read_marks
-from audit.shapes.text import TextBuilder
+from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, marks_within, read_marks, shown_in
 
 SPANS = Role("spans", ("entities", "spans", "ents", "annotations", "ner", "label", "labels"), ("list", "object"))
 # Beside these, spans count words, or other values point at them.
@@ -55,19 +54,19 @@ def _spans(header: Header, name: str) -> Column | None:
     return column if looks_like_marks(outline, labelled=name not in ("entities", "spans", "ents")) else None
 
 
-class SpansBuilder(TextBuilder):
+class SpansBuilder(Builder):
     def __init__(self, layout: Layout, formatting: Formatting) -> None:
         super().__init__(layout, formatting)
-        self.plain_column = None
+        self.appends_eos = formatting.add_eos
 
     def _marks(self, row: Row) -> list[Mark]:
         return read_marks(row[self.columns["spans"]], self.columns["spans"])
 
     def build(self, row: Row) -> Example:
-        example, marks = super().build(row), self._marks(row)
-        if "label" not in self.columns:
-            example = example._replace(classes=[mark.label for mark in marks if mark.label])
-        return checked_against(example, marks, example.own_text)
+        text, marks = self.text(row, "text"), self._marks(row)
+        classes = [] if "label" in self.columns else [mark.label for mark in marks if mark.label]
+        example = Example((self.with_eos(text) if self.appends_eos else text,), text, classes=classes)
+        return checked_against(example, marks, text)
 
     def why_not_cut(self, row: Row) -> str | None:
         text, column = self.text(row, "text"), self.columns["spans"]
@@ -82,16 +81,9 @@ class SpansBuilder(TextBuilder):
         whole = [mark.span for mark in self._marks(row)]
         return [passage._replace(whole=whole) for passage in self.cell_passages(row, {"text": "context"})]
 
-    def dialogue(self, row: Row) -> None:
-        return None
-
     def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
         column, changed = self.columns["spans"], super().cut(row, cuts)
         return changed | {column: marks_within(row[column], column, cuts[0].kept)} if cuts else changed
 
     def annotations(self, row: Row) -> list[Shown]:
-        shown = []
-        for mark in self._marks(row):
-            shown += [("heading", f"{mark.label or 'span'}, characters {mark.start:,} to {mark.stop:,}")]
-            shown += mark_in_context(self.text(row, "text"), mark, 40)
-        return shown
+        return shown_in(self.text(row, "text"), self._marks(row), around=40)

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, pairwise
+from typing import Any
 
 import numpy as np
 
 from audit.core.arrays import Ints, Ragged, offsets_of
-from audit.core.errors import EmptyRow, Refusal, RowFault
+from audit.core.errors import Refusal
 from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.quoting import counted
 from audit.core.records import EVERY_ITEM, IGNORED_LABEL, Column, Flag, Layout, Row, Span
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
-from audit.shapes.cells import Place
+from audit.shapes.cells import Place, letters
 from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import Role, plain_name
-from audit.shapes.parts.entities import continues_entity
 from audit.tokenizing.engine import Engine
 
 WORDS = Role("words", ("tokens", "words", "text", "sentence"), ("texts",))
@@ -31,6 +32,8 @@ _SENTENCE = Role("sentence", ("text", "sentence", "full_text"), ("text",))  # th
 _TAG_NAME = re.compile(r"(.*_)?(tags?|labels?|ner|[ux]?pos|chunks?|masks?|weights?|bbox(es)?|boxes|spaces?|whitespace)")
 _POINTER_NAME = re.compile(r"(.*_)?(heads?|deps|ids?|idx|spans?|offsets?|starts?|ends?|coref)")
 _PART_OF_SPEECH = re.compile(r"(.*_)?[ux]?pos(_.*)?")
+_PREFIX = re.compile(r"([BIELMSU])(?:[-_]|$)")
+_OUTSIDE = ("O", "o", "0", "_", "")
 _VISIBLE = re.compile(r"\S")
 # The types whose tokenizer transformers' script loads with `add_prefix_space`.
 _SPACED_TYPES = ("bloom", "deberta", "gpt2", "roberta")
@@ -100,13 +103,7 @@ def _follows(column: Column, words: Column) -> bool:
 
 class TaggingBuilder(Builder):
     def _words(self, row: Row) -> list[str]:
-        column = self.columns["words"]
-        words = row[column]
-        if not words:
-            raise EmptyRow(f"{column} is null, missing or empty")
-        if not isinstance(words, list) or set(map(type, words)) != {str}:
-            raise RowFault(f"{column} is not a list of words")
-        return words
+        return self.strings(row, "words", "words")
 
     def _as_fed(self, words: list[str]) -> list[str]:
         if self.layout.variant != _SPACED:
@@ -159,12 +156,9 @@ class TaggingBuilder(Builder):
         return [name for name in self.layout.names if isinstance(row[name], list) and len(row[name]) == size]
 
     def why_not_cut(self, row: Row) -> str | None:
-        name = self.columns.get("sentence")
-        if (
-            name
-            and row[name]
-            and not (isinstance(row[name], str) and _letters([row[name]]) == _letters(self._words(row)))
-        ):
+        name = self.columns.get("sentence", "")
+        sentence = row[name] if name else None
+        if sentence and not (isinstance(sentence, str) and letters([sentence]) == letters(self._words(row))):
             return f"{name} does not spell out the words, so it cannot follow a cut"
         odd = [name for name in self.layout.parallel if row[name] and name not in self._lists(row)]
         return f"{odd[0]} does not have one value for each word, so it cannot follow a cut" if odd else None
@@ -177,7 +171,7 @@ class TaggingBuilder(Builder):
         for name in self._lists(row):
             is_tags = name == self.columns["label"] or _TAG_NAME.fullmatch(plain_name(name))
             if is_tags and not _PART_OF_SPEECH.fullmatch(plain_name(name)):
-                joined = continues_entity(row[name], is_sure=name == self.columns["label"])
+                joined = _continues_entity(row[name], is_sure=name == self.columns["label"])
                 whole += [(starts[at - 1], max(ends[at], starts[at] + 1)) for at in joined]
         place = Place((self.columns["words"], EVERY_ITEM))
         return [Passage(" ".join(words), (place,), whole=whole, words=self._as_fed(words), word_ends=ends)]
@@ -215,22 +209,53 @@ class TaggingBuilder(Builder):
         return shown
 
 
+def _word_runs(measurements: Measurements) -> Runs:
+    """One for each word: its first token, or nothing."""
+    runs = measurements.sequences[0].runs
+    assert runs is not None
+    return runs
+
+
 def _word_starts(words: list[str]) -> list[int]:
     return list(accumulate((len(word) + 1 for word in words[:-1]), initial=0))
 
 
-def _letters(texts: list[str]) -> str:
-    return "".join("".join(texts).split())
-
-
 def _part_of_sentence(sentence: str, words: list[str], kept: slice) -> str:
     """The two differ only in their spaces."""
-    skipped, size = len(_letters(words[: kept.start])), len(_letters(words[kept]))
+    skipped, size = len(letters(words[: kept.start])), len(letters(words[kept]))
     places = [found.start() for found in islice(_VISIBLE.finditer(sentence), skipped, skipped + size)]
     return sentence[places[0] : places[-1] + 1] if places else ""
 
 
-def _word_runs(measurements: Measurements) -> Runs:
-    """One for each word: its first token, or nothing."""
-    nothing = np.zeros(0, np.int64)
-    return measurements.sequences[0].runs or Runs(nothing, nothing, nothing)
+def _continues_entity(tags: list[Any], is_sure: bool) -> list[int]:
+    """The places of the words that belong to the same entity as the word before them.
+
+    Unless the list `is_sure` to mark entities, only a prefix such as `I-` counts.
+    """
+    if set(map(type, tags)) == {str}:
+        pairs = enumerate(pairwise(tags), 1)
+        return [at for at, (before, tag) in pairs if _name_continues(before, tag, is_sure)]
+    if set(map(type, tags)) == {int} and is_sure:
+        opening = _opening_numbers(tags)
+        return [at for at, tag in enumerate(tags) if at and tag not in opening]
+    return []
+
+
+def _name_continues(before: str, tag: str, is_sure: bool) -> bool:
+    if before in _OUTSIDE or tag in _OUTSIDE:
+        return False
+    if prefix := _PREFIX.match(tag):
+        return prefix[1] in "IELM"
+    return is_sure and tag == before
+
+
+def _opening_numbers(tags: list[int]) -> set[int]:
+    """Numbers do not say which of them continue an entity, so a cut goes only before one that cannot.
+
+    0 is `O`, or in alphabetical order a `B-` tag. `O` is then the commonest, and follows any tag, as no `I-` tag does.
+    """
+    pairs = set(pairwise(tags))
+    commonest = Counter(tags).most_common(1)[0][0]
+    after = {before for before, tag in pairs if tag == commonest != before}
+    is_outside = (0, 0) not in pairs and (tags[0] == commonest or len(after) > 1)
+    return {0, commonest} if is_outside else {0}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
 
 from audit.core.records import Column, Labelling, Layout, Row
 from audit.shapes.base import Shape, layout_of
@@ -109,6 +109,7 @@ class TextBuilder(Builder):
         super().__init__(layout, formatting)
         self.is_pair = "text_pair" in self.columns
         self.appends_eos = formatting.add_eos and not self.is_pair
+        self._written_chats = cache(partial(WrittenChats, formatting.control_tokens))
         if not self.is_pair and not layout.paths:
             self.plain_column = self.columns["text"]
 
@@ -119,16 +120,11 @@ class TextBuilder(Builder):
             return Example(((text, second),), f"{text}\n{second}")
         return Example((self.with_eos(text) if self.appends_eos else text,), text)
 
-    @cached_property
-    def _readers(self) -> dict[bool, WrittenChats]:
-        """By whether the text opens with a question."""
-        return {asks: WrittenChats(self.formatting.control_tokens, of_questions=asks) for asks in (False, True)}
-
     def _chat_reader(self, cells: list[Passage]) -> WrittenChats | None:
         """None unless the text is a chat that was already rendered."""
         if self.is_pair or not cells:
             return None
-        reader = self._readers[OPENS_WITH_A_QUESTION(cells[0].text) is not None]
+        reader = self._written_chats(of_questions=OPENS_WITH_A_QUESTION(cells[0].text) is not None)
         return reader if reader.is_chat(cells[0].text) else None
 
     def passages(self, row: Row) -> list[Passage]:

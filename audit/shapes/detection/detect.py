@@ -86,10 +86,9 @@ def _from_template(header: Header, template: str) -> Layout:
             fields[field_role(column.spelling)] = column
             template = template.replace(field_role(name), field_role(column.spelling))
     header = replace(header, reserved=list(fields.values()))
-    if header.request.shape:
-        return shape_named(header.request.shape).template_layout(header, fields, template)
-    suitable = next(shape for shape in SHAPES if shape.suits_template(header, fields))
-    return suitable.template_layout(header, fields, template)
+    suitable = (shape for shape in SHAPES if shape.suits_template(header, fields))
+    shape = shape_named(header.request.shape) if header.request.shape else next(suitable)
+    return shape.template_layout(header, fields, template)
 
 
 def _from_columns(header: Header) -> Layout:

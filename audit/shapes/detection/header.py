@@ -108,9 +108,8 @@ class Header:
         column, path = located
         if path and isinstance(cells.read(column.outline, path), list):
             path = (*path, EVERY_ITEM)
-        return (
-            replace(column, kind="text", path=path, as_json=column.as_json or column.kind == "text") if path else column
-        )
+        as_json = column.as_json or column.kind == "text"
+        return replace(column, kind="text", path=path, as_json=as_json) if path else column
 
 
 def find_column(columns: Sequence[Column], name: str) -> Column | None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from audit.core.quoting import shortened
-from audit.core.records import Message
+from audit.core.records import Json, Message
 from audit.shapes.dialogue import RESULT_ROLES, SYSTEM_ROLES
 
 _CALL = "call"  # an assistant turn that calls a tool, or a turn that is nothing but a call
@@ -45,6 +45,11 @@ def _calls(message: Message) -> list[Any]:
     return calls if isinstance(calls, list) else [calls]
 
 
+def function_of(call: Any) -> Json:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    return function if isinstance(function, dict) else {}
+
+
 def _kind(message: Message) -> str:
     role = str(message["role"])
     return _CALL if role in _CALL_ROLES or (role == "assistant" and _calls(message)) else role
@@ -63,8 +68,8 @@ def _content_flaws(messages: list[Message], rendered: str) -> Iterator[str]:
 
 
 def _flaw_of_call(call: Any, rendered: str) -> str | None:
-    function = call.get("function", call) if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not function.get("name"):
+    function = function_of(call)
+    if not function.get("name"):
         return "a tool call has no name"
     arguments = function.get("arguments")
     if not isinstance(arguments, str) or not arguments:

@@ -126,9 +126,14 @@ def _in_the_form_of(value: Any, moved: list[dict[str, Any]]) -> Any:
     return moved[0] if moved else value | emptied
 
 
-def mark_in_context(text: str, mark: Mark, around: int = 80) -> list[Shown]:
-    start = max(mark.start, 0)
-    stop = max(mark.stop, start)
-    before = ("…" if start > around else "") + text[max(0, start - around) : start]
-    after = text[stop : stop + around] + ("…" if stop + around < len(text) else "")
-    return [("plain", before), ("supervised", text[start:stop]), ("plain", after)]
+def shown_in(text: str, marks: list[Mark], around: int, noun: str = "") -> list[Shown]:
+    """Each mark under a heading, with so many characters `around` it."""
+    shown = []
+    for mark in marks:
+        start = max(mark.start, 0)
+        stop = max(mark.stop, start)
+        before = ("…" if start > around else "") + text[max(0, start - around) : start]
+        after = text[stop : stop + around] + ("…" if stop + around < len(text) else "")
+        shown.append(("heading", f"{noun or mark.label or 'span'}, characters {mark.start:,} to {mark.stop:,}"))
+        shown += [("plain", before), ("supervised", text[start:stop]), ("plain", after)]
+    return shown

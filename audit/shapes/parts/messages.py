@@ -13,7 +13,7 @@ from audit.shapes.annotations import holds_annotations
 from audit.shapes.builder import Builder, Example, Passage, Renderer
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
-from audit.shapes.parts.chat_flaws import first_flaw
+from audit.shapes.parts.chat_flaws import first_flaw, function_of
 
 _SHAREGPT_ROLES = {
     # NeMo writes these three with a capital.
@@ -212,7 +212,9 @@ def _thoughts(text: str) -> str:
 
 
 def _extra_left_out(message: Message, rendered: str, is_learnt: bool) -> str | None:
-    if any(name not in rendered for name in _called(message.get("tool_calls"))):
+    calls = message.get("tool_calls")
+    names = (function_of(call).get("name") for call in calls) if isinstance(calls, list) else ()
+    if any(isinstance(name, str) and name not in rendered for name in names):
         return "a tool call"
     # Reasoning that only leads up to the answer is left out on purpose.
     reasoning = message.get("reasoning_content")
@@ -226,13 +228,6 @@ def _shows(text: str, rendered: str) -> bool:
     if words:
         return max(words, key=len) in rendered
     return text.rpartition("</think>")[2].strip()[:8] in rendered
-
-
-def _called(calls: Any) -> list[str]:
-    functions = (
-        [call.get("function", call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
-    )
-    return [f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)]
 
 
 def holds_media(value: Any) -> bool:

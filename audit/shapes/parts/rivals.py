@@ -37,14 +37,14 @@ def compare_rivals(
                 detail = f"{examples[row].names[right]} and {examples[row].names[index]} have the same tokens"
                 measurements.fault({row: detail}, flag)
                 continue
-            limit = _common_start(wanted, rival) + closing
+            limit = common_start(wanted, rival) + closing
             if row in shared_sizes:
                 limit = _pair_limit(limit, shared_sizes[row], pair_frame, max(len(wanted), len(rival)))
             divergence[row] = max(divergence[row], limit)
     measurements.columns["divergence"] = divergence
 
 
-def _common_start(first: Ints, second: Ints) -> int:
+def common_start(first: Ints, second: Ints) -> int:
     size = min(len(first), len(second))
     differences = np.flatnonzero(first[:size] != second[:size])
     return int(differences[0]) if len(differences) else size
