@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from audit.core import storage
 from audit.core.errors import Refusal
-from audit.core.quoting import shell_command
+from audit.core.quoting import counted, shell_command
 from audit.fixing.repair import CHANGES
 from audit.formats import streams
 from audit.formats.discovery.source import Source
 from audit.formats.siblings.find import Sibling, SiblingFinder
+from audit.formats.siblings.lines import LineFile
 from audit.pipeline.parts import read_part
 
 
@@ -21,6 +22,7 @@ class InStep:
 
     sibling: Sibling
     data_file: str
+    rows: int  # of the data file, before the repair
     copies: dict[int, int]
 
     @property
@@ -38,7 +40,14 @@ class InStep:
         assert file.text is not None
         dialect = file.text.dialect
         lines = ((line + dialect.newline) * self.copies.get(row, 1) for row, line in enumerate(file.lines(), -header))
-        streams.write_blocks(dialect, lines, storage.join(folder, self.output_name))
+        target = storage.join(folder, self.output_name)
+        streams.write_blocks(dialect, lines, target)
+        written, output_rows = LineFile(target, file.name).counts, self.rows + sum(n - 1 for n in self.copies.values())
+        if not written.last_filled <= header + output_rows <= written.all:
+            raise Refusal(
+                f"{file.name} would have {counted(written.all - header, 'line')} for the {output_rows:,} rows of "
+                f"{self.data_file}. Nothing was written. Join the two into one table and fix that."
+            )
 
 
 def siblings_in_step(
@@ -52,7 +61,7 @@ def siblings_in_step(
     for name, parts in changed.items():
         for sibling in finder.siblings_of(name):
             copies = dict(_copies(parts))
-            step = _in_step(sibling, name, copies, sibling.file.name in copied) if copies else None
+            step = _in_step(sibling, name, rows[name], copies, sibling.file.name in copied) if copies else None
             if step and found.setdefault(sibling.file.name, step).copies != step.copies:
                 raise _refusal(sibling, name, f"those of {found[sibling.file.name].data_file} change in another way")
     return list(found.values())
@@ -66,11 +75,18 @@ def _copies(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
         )
 
 
-def _in_step(sibling: Sibling, name: str, copies: dict[int, int], is_independent: bool) -> InStep | None:
+def _in_step(sibling: Sibling, name: str, rows: int, copies: dict[int, int], is_independent: bool) -> InStep | None:
+    if sibling.unequal_length is not None and not is_independent:
+        other = sibling.file.name
+        raise Refusal(
+            f"{name} has {counted(rows, 'row')} and {other} has {sibling.unequal_length:,}, though they are named as a "
+            "pair, so they cannot be kept in step. Nothing was written. Restore what is missing; or if they are no "
+            f"pair, add {shell_command(['--copy-column', other])}."
+        )
     if any(copies.values()) and not (is_independent or sibling.outlives_a_cut):
         raise _refusal(sibling, name, "a cut would leave its line wrong")
     if sibling.can_be_rewritten:
-        return InStep(sibling, name, copies)
+        return InStep(sibling, name, rows, copies)
     if set(copies.values()) != {1} and not is_independent:
         raise _refusal(sibling, name, "it cannot follow rows that are split or set aside")
     return None

@@ -65,7 +65,7 @@ class DataFile(NamedTuple):
     split: str = "train"
     dialect: Dialect = Dialect()
     loader_notes: tuple[str, ...] = ()  # how datasets.load_dataset would fail on it, or change it
-    labels_path: str | None = None  # of a file with a label for each line of this one
+    sides: tuple[DataFile, ...] = ()  # where it stands for several files that are its columns, line for line
     is_dominant: bool = False  # so much of the dataset that, as one piece, it would leave workers idle
 
     @property
@@ -234,7 +234,6 @@ class Claim(NamedTuple):
 
     endings: tuple[str, ...] = ()  # in lower case, with the dot
     signatures: tuple[bytes, ...] = ()  # first bytes, for a named file whose ending says nothing
-    with_label_file: str | None = None  # the format of such a file when its labels lie in a file beside it
     is_prose: bool = False  # whether such a file may be mere notes, where tables lie beside it
     is_auxiliary: bool = False  # whether such a file holds no examples of its own, where any other data lies beside it
 

@@ -14,7 +14,7 @@ from audit.formats.text.conll import Conll
 from audit.formats.text.delimited import Csv, Tsv
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_lines import JsonLines
-from audit.formats.text.labelled_text import LabelledText
+from audit.formats.text.parallel import ParallelText, side_paths
 from audit.formats.text.plain_text import PlainText
 from audit.formats.text.squad import Squad
 
@@ -33,7 +33,7 @@ FORMATS: list[Format] = [
     Csv(),
     Tsv(),
     PlainText(),
-    LabelledText(),
+    ParallelText(),
     Conll(),
     Squad(),
     Mds(),
@@ -46,8 +46,10 @@ INDEXED = [known for known in FORMATS if isinstance(known, Indexed)]
 
 
 def indexes_of(file: DataFile, path: str | None = None) -> list[str]:
-    """The index files that belong beside the file, or beside its copy at `path`."""
+    """The indexes or other sides that belong beside the file, or beside its copy at `path`."""
     kind = format_of(file)
+    if isinstance(kind, ParallelText):
+        return side_paths(file, path or file.path)[1:]
     return kind.indexes(path or file.path) if isinstance(kind, Indexed) else []
 
 

@@ -39,6 +39,10 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, tra
                 raise AuditError(f"{error}{_way_out(file, error, len(inspections))}") from None
             strays[file.name] = str(error)
             continue
+        if file.sides and layout.is_guess:
+            raise AuditError(
+                f"Cannot tell which columns of {file.name} to measure. {format_of(file).header_hint(file)}"
+            )
         if may_be_stray and layout.is_guess and len(inspections) > 1:
             strays[file.name] = f"{file.name} is one JSON object, not rows."
         else:

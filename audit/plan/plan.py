@@ -19,7 +19,7 @@ from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import Source, base_folder, discover
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.selection import select
-from audit.formats.siblings.find import set_apart_label_files
+from audit.formats.siblings.labels import join_label_files
 from audit.media.recordings import hearing_of
 from audit.plan.bounds import for_the_output, work_out_bounds
 from audit.plan.chosen_model import ChosenModel
@@ -111,7 +111,7 @@ def make_plan(
 ) -> Plan:
     trainer, source = (trainer, discover(paths)) if trainer else trainer_and_source(paths, settings)
     select(source, settings.config, settings.split)
-    set_apart_label_files(source)
+    join_label_files(source, settings.sample_by)
     model = _chosen_model(model, trainer.settings, paths, live_tokenizer)
     options = _read_options(model)
     laid_out = _read_first_rows(list(filter(only, source.files)), source, options, model, trainer)

@@ -11,8 +11,9 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import FileNote
-from audit.formats.discovery.not_data import trainer_cache, why_skipped
-from audit.formats.discovery.sorting import Sorter, is_report, split_ending
+from audit.formats.discovery.not_data import split_ending, trainer_cache, why_skipped
+from audit.formats.discovery.sides import with_other_sides
+from audit.formats.discovery.sorting import Sorter, is_report
 from audit.formats.discovery.source import Source
 from audit.formats.registry import INDEXED, known_endings
 
@@ -68,7 +69,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
         raise AuditError("Local paths and URLs of different stores cannot be one dataset. Scan them one by one.")
     source = Source(root_of(paths))
     found: dict[str, storage.Entry] = {}
-    for path in paths:
+    for path in with_other_sides(paths[0]) if len(paths) == 1 else paths:
         _add_entries(path, source, found)
     Sorter(source, found, exclude).sort_out()
     total = sum(file.size for file in source.files)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from audit.core import storage
+from audit.formats.compression import COMPRESSED_ENDINGS
 
 _MODEL_CONFIGS = "generation|tokenizer|adapter|preprocessor|processor|sentence_bert|quantize"
 
@@ -63,6 +65,14 @@ _NO_EXAMPLES = re.compile(
     r"|pyc?|ipynb|sh|bat|ya?ml|toml|cfg|ini|lock|log|md5|sha\d*|crc|dvc|idx|index|faiss)"
     r"|meta\.pkl|makefile|dockerfile|thumbs\.db|changelog|authors|version|(md5|sha\d*)sums|_(started|committed)_.*"
 )
+
+
+def split_ending(name: str) -> tuple[str, str]:
+    """`a.jsonl.gz` gives `a` and `.jsonl`."""
+    stem, ending = os.path.splitext(name)
+    if ending.lower() in COMPRESSED_ENDINGS:
+        stem, ending = os.path.splitext(stem)
+    return stem, ending.lower()
 
 
 def why_skipped(name: str, report_folders: tuple[str, ...] = ()) -> Skip | None:

@@ -15,24 +15,17 @@ from audit.core.records import FileNote
 from audit.formats.base import DataFile, Format, Indexed
 from audit.formats.discovery.card import declared_splits, parse_card
 from audit.formats.discovery.foreign import HEAD_BYTES, foreign_datasets, refuse_other_content
-from audit.formats.discovery.not_data import NOTES, may_hold_examples, why_skipped
+from audit.formats.discovery.not_data import NOTES, may_hold_examples, split_ending, why_skipped
+from audit.formats.discovery.sides import sides_among, with_sides_joined
 from audit.formats.discovery.source import Source
-from audit.formats.registry import FORMATS, INDEXED, format_claiming, known_endings
-from audit.formats.streams import COMPRESSED_ENDINGS
+from audit.formats.registry import FORMATS, INDEXED, format_claiming, format_named, known_endings
+from audit.formats.text.parallel import ParallelText
 
 _SPLITS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval|evaluation"}
 _SPLIT_WORDS = {name: re.compile(f"(^|[-._ 0-9/])({words})([-._ 0-9/]|$)") for name, words in _SPLITS.items()}
 _DESCRIPTION = re.compile(r".*(meta|info|stats|sizes|shards|config|params|args|index).*\.(json|txt)", re.IGNORECASE)
 _DESCRIPTION_BYTES = 1 << 20
 _HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
-
-
-def split_ending(name: str) -> tuple[str, str]:
-    """`a.jsonl.gz` gives `a` and `.jsonl`."""
-    stem, ending = os.path.splitext(name)
-    if ending.lower() in COMPRESSED_ENDINGS:
-        stem, ending = os.path.splitext(stem)
-    return stem, ending.lower()
 
 
 class Sorter:
@@ -55,6 +48,7 @@ class Sorter:
         self._foreign_starts = tuple(self._foreign)
         candidates = [name for name in found if name not in self._skips]
         self._claimants = {name: _claimant(name) for name in found}
+        self._claimants |= dict.fromkeys(self._sides(candidates), format_named(ParallelText.name))
         self._declared = self._splits_in_the_card(candidates)
         self._notes = self._notes_beside_tables(candidates)
         self._formats = {kind for name in candidates if self._is_main_data(name) and (kind := self._claimants[name])}
@@ -77,6 +71,12 @@ class Sorter:
                 self._source.skip(name, *self._skips[name])
             elif not self._is_index(name, entry.path):
                 self._place(name, entry)
+        self._source.files = with_sides_joined(self._source.files)
+
+    def _sides(self, candidates: list[str]) -> set[str]:
+        names = [name for name in candidates if not self._is_excluded(name)]
+        unclaimed = [(name, self._found[name].path) for name in names if not self._claimants[name]]
+        return sides_among(unclaimed, is_all_there_is=len(unclaimed) == len(names))
 
     def _place(self, name: str, entry: storage.Entry) -> None:
         source, kind = self._source, self._claimants[name]

@@ -7,18 +7,27 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from audit.core import storage
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import DataFile, Piece, ReadOptions
+from audit.formats.base import DataFile, ReadOptions
+from audit.formats.siblings import names
 
 _SAMPLE_LINES = 200
 _LARGEST_JSON_BYTES = 256 << 20
 _ONE_VALUE = re.compile(rb"\S{0,40}")
 _TWO_NUMBERS = re.compile(rb"\d[-:, \t]+\d")
+_TABLE = re.compile(r".*\.[ct]sv(\.\w+)?", re.IGNORECASE)
+
+
+class LineCounts(NamedTuple):
+    all: int = 0
+    filled: int = 0
+    last_filled: int = 0  # The blank lines after it may be empty entries, or none.
 
 
 class LineFile:
@@ -29,15 +38,18 @@ class LineFile:
     def text(self) -> DataFile | None:
         """The file with its encoding and line ending, or None if it is not text."""
         try:
-            entry = storage.stat(self.path)
-            file, head = streams.sniff(DataFile(self.path, self.name, entry.size, None, ""), ReadOptions())
+            stored = DataFile(self.path, self.name, storage.stat(self.path).size, None, "")
+            # Lines are only counted and copied, so no encoding need be guessed unless its line ends are wide.
+            file, head = streams.sniff(stored, ReadOptions(encoding="utf-8"))
+            if b"\0" in head[:4096]:
+                file, head = streams.sniff(stored, ReadOptions())
         except (FileFault, OSError):
             return None
         return None if b"\0" in head[:4096] else file
 
     def lines(self) -> Iterator[bytes]:
         if self.text:
-            yield from chain.from_iterable(streams.read_lines(Piece(self.text, 0, self.text.size, 0)))
+            yield from chain.from_iterable(streams.read_lines(streams.whole_piece(self.text)))
 
     @cached_property
     def sample(self) -> list[bytes]:
@@ -46,15 +58,39 @@ class LineFile:
         except FileFault:
             return []
 
-    def count_lines(self, most: int) -> int:
-        """Blank lines at the end are not counted, and counting stops past `most`."""
-        count = 0
+    @cached_property
+    def counts(self) -> LineCounts:
+        """All zero for a file that cannot be read to its end."""
+        number = filled = last_filled = 0
         try:
-            for number, line in enumerate(islice(self.lines(), most + 8), 1):
-                count = number if line.strip() else count
+            for number, line in enumerate(self.lines(), 1):
+                if line.strip():
+                    filled, last_filled = filled + 1, number
         except FileFault:
-            return 0
-        return count
+            return LineCounts()
+        return LineCounts(number, filled, last_filled)
+
+    def is_as_long_as(self, other: LineFile) -> bool:
+        return 0 < max(self.counts.last_filled, other.counts.last_filled) <= min(self.counts.all, other.counts.all)
+
+    def header_for(self, rows: int) -> int | None:
+        """How many lines come before the first entry, if it has an entry for each of so many rows."""
+        if not self.counts.filled:
+            return None
+        first, *rest = self.sample or [b""]
+        may_have_one = _TABLE.fullmatch(self.name) or (first.isalpha() and all(line[-1:].isdigit() for line in rest))
+        headers = (0, 1) if may_have_one else (0,)
+        return next((size for size in headers if self.counts.last_filled <= size + rows <= self.counts.all), None)
+
+    def lists_classes(self, rows: int) -> bool:
+        """Whether it names each class once, where a file of labels would have one for each of so many rows."""
+        if not names.words(self.name) & names.CLASS_WORDS:
+            return False
+        if self.array_length is not None:
+            return 2 * self.array_length <= rows
+        entries = list(filter(None, self.sample))
+        are_names = self.holds_labels and not all(line[-1:].isdigit() for line in entries)
+        return 0 < len(entries) == len(set(entries)) and (are_names or 2 * self.counts.filled <= rows)
 
     @cached_property
     def array_length(self) -> int | None:

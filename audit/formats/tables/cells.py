@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from audit.core.errors import FileFault
 from audit.core.records import Row
 from audit.formats.base import BATCH_BYTES, BATCH_ROWS, MAX_ROW_BYTES, ROW_TOO_LARGE, Dialect, RawBatch
 
+T = TypeVar("T")
 _CONTROL_BYTES = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
@@ -53,17 +54,19 @@ def text_or_bytes(data: bytes) -> str | bytes:
         return data
 
 
-def batch_ranges(sizes: Iterable[int]) -> Iterator[range]:
+def in_batches(rows: Iterable[T], size_of: Callable[[T], int], most_bytes: int = BATCH_BYTES) -> Iterator[list[T]]:
     """Runs of rows that are bounded by bytes and by rows."""
-    first = total = stop = 0
-    for stop, size in enumerate(sizes, 1):
-        if size > MAX_ROW_BYTES:
+    batch: list[T] = []
+    total = 0
+    for row in rows:
+        if (size := size_of(row)) > MAX_ROW_BYTES:
             raise FileFault(ROW_TOO_LARGE)
-        if (total := total + size) >= BATCH_BYTES or stop - first == BATCH_ROWS:
-            yield range(first, stop)
-            first, total = stop, 0
-    if first < stop:
-        yield range(first, stop)
+        batch.append(row)
+        if (total := total + size) >= most_bytes or len(batch) == BATCH_ROWS:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 class BlockReader:

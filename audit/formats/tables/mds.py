@@ -34,7 +34,7 @@ from audit.formats.base import (
     even_ranges,
 )
 from audit.formats.ids.id_width import check_sample
-from audit.formats.tables.cells import BlockReader, batch_ranges
+from audit.formats.tables.cells import BlockReader, in_batches
 from audit.formats.tables.mds_cells import MdsBatch, columns_in
 
 _INDEX = "index.json"
@@ -123,8 +123,8 @@ class Mds(Indexed):
         if piece.start:
             reader = BlockReader(streams.read_blocks(piece.file, int(offsets[piece.start])))
         sizes = np.diff(offsets[piece.start : piece.stop + 1]).tolist()
-        for rows in batch_ranges(sizes):
-            yield MdsBatch([_take(reader, sizes[row]) for row in rows], piece.file.dialect)
+        for run in in_batches(sizes, int):
+            yield MdsBatch([_take(reader, size) for size in run], piece.file.dialect)
         if piece.file.dialect.compression and reader.read(1):
             raise corrupt("MDS data", "more follows its last sample")
 

@@ -21,7 +21,6 @@ from audit.core.records import Row
 from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
-    BATCH_ROWS,
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
@@ -35,7 +34,7 @@ from audit.formats.base import (
     corrupt,
     patched,
 )
-from audit.formats.tables.cells import BlockReader, CellBatch, text_or_bytes
+from audit.formats.tables.cells import BlockReader, CellBatch, in_batches, text_or_bytes
 
 _STEM_AND_ENDING = re.compile(r"(?!__[^/]*__(?:$|/))((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _MEDIA = {
@@ -207,14 +206,8 @@ class WebDataset(Format):
         return file._replace(dialect=Dialect(streams.compression_of(file)))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        samples: list[_Sample] = []
-        size = 0
-        for sample in _samples(piece.file):
-            samples.append(sample)
-            if (size := size + len(sample.raw)) >= 4 * BATCH_BYTES or len(samples) == BATCH_ROWS:
-                yield _SampleBatch(samples, piece.file.dialect)
-                samples, size = [], 0
-        yield _SampleBatch(samples, piece.file.dialect)
+        for samples in in_batches(_samples(piece.file), lambda sample: len(sample.raw), 4 * BATCH_BYTES):
+            yield _SampleBatch(samples, piece.file.dialect)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         blocks = map(b"".join, streams.raws_of(batches))

@@ -71,7 +71,7 @@ class _TextBatch(RawBatch):
 
 class PlainText(Format):
     name = "text"
-    claim = Claim(endings=(".txt", ".text", ".md", ".markdown"), is_prose=True, with_label_file="labelled-text")
+    claim = Claim(endings=(".txt", ".text", ".md", ".markdown"), is_prose=True)
     capacity = Capacity(holds_lists=False)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
