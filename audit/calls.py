@@ -86,7 +86,7 @@ def scan_with(
             store_formatted(paths, settings, formatting, texts := _scratch_folder(stack))
             paths, settings = [texts], replace(settings, column=(), template=None, field=None, encoding=None)
         plan = make_plan(paths, settings, tokenizer, model=model)
-        plan.context.trainer.doubts |= doubts
+        plan = replace(plan, doubts=plan.doubts | doubts)
         if was_in_memory:
             plan.source.skipped.clear()  # These are only the files that saving it made.
         return _scan(plan, out, progress, bool(was_in_memory or streams or formatting) or tokenizer is not None)

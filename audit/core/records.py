@@ -121,6 +121,7 @@ class TrainerView(NamedTuple):
     # Why it rejects or misreads the rows that have something in a column; or with None, every row.
     objections: tuple[tuple[str | None, str], ...] = ()
     is_refused: bool = False  # it cannot read the file at all, so nothing is measured
+    doubts: tuple[tuple[str, str], ...] = ()  # a few words for each thing that is not checked, and a sentence
 
 
 @dataclass(frozen=True)

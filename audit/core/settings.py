@@ -66,7 +66,7 @@ class Settings:
     num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
     batch_size: int | None = _number(_LIMITS, "Examples in a batch, for the report's budget. Default: 8.")
     packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
-    trainer: str | None = _choice(_LIMITS, ("trl", "llamafactory", "axolotl"), "The trainer, where no config shows it.")
+    trainer: str | None = _text(_LIMITS, "NAME", "The trainer, as in trl or llamafactory, where no config shows it.")
 
     shape: str | None = _text(_EXAMPLES, "NAME", "Override the detected shape, as in text, chat, completion or prompt.")
     column: tuple[str, ...] = _list(_EXAMPLES, "ROLE=NAME", "Name a column, as in text=body or completion=answers[0].")

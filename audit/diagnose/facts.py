@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from audit.core.quoting import printable
 from audit.diagnose.search import Search
+from audit.trainers.registry import TRAINERS
 
 
 @dataclass(frozen=True)
-class Trainer:
+class Program:
+    """A training program that a log may show."""
+
     name: str
     mark: str  # one of its modules or commands: its bare name may be only that of a folder
     is_followed: bool = False  # `audit scan` takes its name, and reads its config
@@ -19,16 +22,13 @@ class Trainer:
     stores_ids: bool = False
 
 
-# A trainer comes before those that it builds on.
-_TRAINERS = (
-    Trainer("llamafactory", r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))", True, True),
-    Trainer("axolotl", r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))", True, True),
-    Trainer("ms-swift", r"\[(?:INFO|WARNING|ERROR):swift\]|swift[/\\.](?:llm|cli|trainers)[/\\.]"),
-    Trainer("verl", r"verl[/\\.](?:trainer|utils|workers)[/\\.]|actor_rollout_ref"),
-    Trainer("InternEvo", r"internlm[/\\](?:core|train|data)[/\\]", packs=True, stores_ids=True),
-    Trainer("Megatron", r"megatron[/\\]training|pretrain_gpt\.py", packs=True, stores_ids=True),
-    Trainer("OpenChatKit", r"dist_clm_train\.py", packs=True),
-    Trainer("trl", r"trl[/\\.]trainer[/\\.](?:sft|dpo|kto|grpo|reward)_trainer|trl (?:sft|dpo|kto|grpo) --", True),
+# Those that `audit scan` does not follow.
+_OTHERS = (
+    Program("ms-swift", r"\[(?:INFO|WARNING|ERROR):swift\]|swift[/\\.](?:llm|cli|trainers)[/\\.]"),
+    Program("verl", r"verl[/\\.](?:trainer|utils|workers)[/\\.]|actor_rollout_ref"),
+    Program("InternEvo", r"internlm[/\\](?:core|train|data)[/\\]", packs=True, stores_ids=True),
+    Program("Megatron", r"megatron[/\\]training|pretrain_gpt\.py", packs=True, stores_ids=True),
+    Program("OpenChatKit", r"dist_clm_train\.py", packs=True),
 )
 
 _WORD = r"""(?P<value>[^\s'",]+)"""
@@ -82,20 +82,28 @@ _PATTERNS = {
     "classes": [_number("num_labels")],
     "model_type": [r'"model_type": "(?P<value>[a-z0-9_-]+)"'],
 }
-WANTED = dict.fromkeys([*(trainer.mark for trainer in _TRAINERS), *(p for ps in _PATTERNS.values() for p in ps)], 1)
-
 _LONGEST_VALUE = 500
 _DATA_PATH = re.compile(r"^[/~.]|^[A-Z]:\\|\.(jsonl?|parquet|arrow|[ct]sv|txt|bin|gz|zst)$")
 
 
 @dataclass(frozen=True)
 class Facts:
-    trainer: Trainer | None
+    trainer: Program | None
     values: dict[str, str]  # by the names in _PATTERNS
 
 
+def _programs() -> list[Program]:
+    """Each comes before those that it builds on."""
+    followed = [Program(trainer.name, trainer.log_mark, True, not trainer.is_library) for trainer in TRAINERS]
+    return sorted([*_OTHERS, *followed], key=lambda program: not program.always_has_config)
+
+
+def wanted() -> list[str]:
+    return [*(program.mark for program in _programs()), *(own for patterns in _PATTERNS.values() for own in patterns)]
+
+
 def read_facts(search: Search) -> Facts:
-    trainer = next((trainer for trainer in _TRAINERS if search.hits[trainer.mark]), None)
+    trainer = next((trainer for trainer in _programs() if search.hits[trainer.mark]), None)
     values = {}
     for name, patterns in _PATTERNS.items():
         found = (hit.groups["value"] for pattern in patterns for hit in search.hits[pattern])

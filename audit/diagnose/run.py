@@ -24,7 +24,6 @@ _VALUE_EXCEPTION = r"(?:(?:Key|Type|Value|Attribute|Index|Assertion|Decode)Error
 _WANTED = (
     {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
     | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8}
-    | facts.WANTED
     | clues.WANTED
 )
 
@@ -46,7 +45,7 @@ class Diagnosis:
 
 def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
     """The first appearance of each known sign, in the log's order."""
-    search, losses = Search(_WANTED), Losses()
+    search, losses = Search(_WANTED | dict.fromkeys(facts.wanted(), 1)), Losses()
     for batch in batches(lines):
         losses.read(batch, search.lines_read)
         search.read(batch)

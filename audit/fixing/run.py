@@ -42,7 +42,7 @@ def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: 
     settings = plan.repair
     check_settings(plan, settings)
     folder = OutputFolder(output, overwrite)
-    configured = (path for dataset in plan.context.trainer.datasets for path in dataset.paths if os.path.isdir(path))
+    configured = (path for dataset in plan.reading.datasets for path in dataset.paths if os.path.isdir(path))
     folder.check_apart_from([*plan.paths, *configured], plan.source)
     if dry_run and not plan.settings.ray:
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
@@ -95,7 +95,7 @@ def _run(
             watch.check()
             folder.discard()
             return manifest
-        if config := write_config(plan.context.trainer, names, settings.emit == "ids", folder.stage, output):
+        if config := write_config(plan.reading, names, settings.emit == "ids", folder.stage, output):
             manifest["config"], manifest["next_command"] = config, rescan_command(config, plan.settings)
             manifest["notes"].append(f"Train with {storage.relative_to_here(config)}, which names the repaired data.")
         manifest["emptied_files"] = [name for name in names if not tally.file_rows[name]]

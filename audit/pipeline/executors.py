@@ -22,7 +22,7 @@ def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
         try:
             yield executor
         finally:
-            plan.context.trainer.stop()  # Threads that wait for it must end before the executor can.
+            plan.context.session.stop()  # Threads that wait for it must end before the executor can.
 
 
 def _chosen(plan: Plan) -> AbstractContextManager[PieceExecutor]:
@@ -35,4 +35,4 @@ def _chosen(plan: Plan) -> AbstractContextManager[PieceExecutor]:
     cpus = settings.workers or available_cpus()
     is_worth_a_pool = plan.size >= _SMALLEST_FOR_A_POOL or settings.workers
     workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
-    return local_executor(plan.context, max(workers, 1), cpus, plan.context.trainer.survives_fork)
+    return local_executor(plan.context, max(workers, 1), cpus, plan.context.session.survives_fork)

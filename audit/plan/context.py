@@ -16,7 +16,7 @@ from audit.measure.media import with_media
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
-from audit.trainers.base import Toolkit, Trainer
+from audit.trainers.session import Session, Toolkit
 
 
 class PlannedPiece(NamedTuple):
@@ -35,16 +35,22 @@ class PlannedPiece(NamedTuple):
 @dataclass(frozen=True)
 class WorkerContext:
     bounds: Bounds
-    tokenizer: TokenizerSpec | None
-    chat_templates: dict[str, str]
     add_eos: bool
-    trainer: Trainer
+    session: Session
     compiling: Future[Compiled] | None = field(default=None, compare=False, repr=False)
     text_bytes: int = field(default=0, compare=False)  # about how much there is to tokenize
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return WorkerContext, (self.bounds, self.tokenizer, self.chat_templates, self.add_eos, self.trainer)
+        return WorkerContext, (self.bounds, self.add_eos, self.session)
+
+    @property
+    def tokenizer(self) -> TokenizerSpec | None:
+        return self.session.tokenizer
+
+    @property
+    def chat_templates(self) -> dict[str, str]:
+        return self.session.chat_templates
 
     @cached_property
     def engine(self) -> Engine | None:
@@ -61,5 +67,5 @@ class WorkerContext:
 
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:
-            self._measurers[key] = with_media(self.trainer.measurer(layout, self._toolkit))
+            self._measurers[key] = with_media(self.session.measurer(layout, self._toolkit))
         return self._measurers[key]

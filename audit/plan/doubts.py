@@ -15,7 +15,7 @@ UNSEEN = (
 def doubts(plan: Plan) -> dict[str, str]:
     """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
-    found = dict(plan.context.trainer.doubts)
+    found = dict(plan.doubts)
     is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for layout in plan.layouts)
     if bounds.max_length is None and not is_ctc:
         found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."

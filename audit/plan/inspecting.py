@@ -26,12 +26,12 @@ class Inspector(NamedTuple):
         return inspect(file, self.options, self.piece_bytes)
 
 
-def inspect_all(files: list[DataFile], inspector: Inspector, cpus: int, may_fork: bool) -> list[Inspection]:
+def inspect_all(files: list[DataFile], inspector: Inspector, cpus: int) -> list[Inspection]:
     if files and storage.is_remote(files[0].path):
         return _in_threads(files, inspector, _REMOTE_THREADS)  # A store's latency is the whole cost.
     if len(files) >= FEWEST_FOR_PROCESSES:
         tasks = [files[start : start + FILES_A_TASK] for start in range(0, len(files), FILES_A_TASK)]
-        workers = min(cpus, len(tasks)) if may_fork and can_fork() else 1
+        workers = min(cpus, len(tasks)) if can_fork() else 1
         with local_executor(inspector, workers, workers) as executor:
             return list(chain.from_iterable(executor.map(_sharing_columns, tasks)))
     # A look at a large file is mostly decompression, which needs no GIL. Over small ones, threads only contend for it.

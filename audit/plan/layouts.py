@@ -13,7 +13,7 @@ from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
 from audit.shapes.detection.header import NoShape, Request, locate
 from audit.shapes.registry import SHAPES
-from audit.trainers.base import Trainer
+from audit.trainers.base import Reading
 
 # For a dataset in which no row can be read: stored ids need no tokenizer to report that.
 _STORED = next(shape for shape in SHAPES if not shape.tokenizes)
@@ -25,8 +25,8 @@ class LaidOut(NamedTuple):
     layout: Layout
 
 
-def lay_out(inspections: list[Inspection], request: Request, source: Source, trainer: Trainer) -> list[LaidOut]:
-    detector = _Detector(inspections, request, trainer)
+def lay_out(inspections: list[Inspection], request: Request, source: Source, reading: Reading) -> list[LaidOut]:
+    detector = _Detector(inspections, request, reading)
     layouts: dict[str, Layout] = {}
     strays: dict[str, str] = {}  # lone JSON objects, each with why it is not rows
     for found in (found for found in inspections if found.columns):
@@ -66,8 +66,8 @@ def _for_dialect(layout: Layout, dialect: Dialect) -> Layout:
 class _Detector:
     """Files may differ in columns: --column speaks for those that have its names, and the rest are detected."""
 
-    def __init__(self, inspections: list[Inspection], request: Request, trainer: Trainer) -> None:
-        self._request, self._trainer = request, trainer
+    def __init__(self, inspections: list[Inspection], request: Request, reading: Reading) -> None:
+        self._request, self._reading = request, reading
         self._some_have_names = bool(request.columns) and any(map(self._has_named_columns, inspections))
         self._known: dict[tuple[object, ...], Layout] = {}
 
@@ -77,11 +77,11 @@ class _Detector:
     def layout(self, found: Inspection) -> Layout:
         key = found.likeness()
         # A config may give two files with the same columns different meanings.
-        if key not in self._known or self._trainer.config:
+        if key not in self._known or self._reading.config:
             request = self._request
             if self._some_have_names and not self._has_named_columns(found):
                 request = replace(request, columns={}, shape=None)
-            self._known[key] = self._trainer.layout(found, request)
+            self._known[key] = self._reading.trainer.layout(self._reading, found, request)
         return self._known[key]
 
 

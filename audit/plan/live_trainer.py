@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from audit.plan.chosen_model import ChosenModel
 from audit.plan.plan import Plan, make_plan
 from audit.plan.python_data import stream_doubts
 from audit.tokenizing.tokenizer import live_tokenizer
+from audit.trainers.base import read_run
 from audit.trainers.live.batches import BatchReader
 from audit.trainers.live.collated import LiveTrainer, store
 from audit.trainers.live.collating import Collating, random_state_kept, splits_of
@@ -46,12 +48,14 @@ def plan_for_trainer(trainer: Any, given: Mapping[str, Any], stream_rows: int, s
             collating = Collating(trainer, split, _reader(trainer, facts), stream_rows)
             filled[f"{split}.parquet"] = store(collating.rows(dataset), f"{scratch}/{split}.parquet")
             cut_short += [split] if collating.is_cut_short else []
-    live = LiveTrainer(settings, filled, zero_rows(trainer.model))
-    live.notes.append("What the trainer cut or left out while it prepared its datasets: scan their source for that.")
-    live.doubts |= stream_doubts(cut_short, stream_rows)
+    reading = replace(
+        read_run(LiveTrainer(filled, zero_rows(trainer.model)), settings),
+        doubts=stream_doubts(cut_short, stream_rows),
+        notes=("What the trainer cut or left out while it prepared its datasets: scan their source for that.",),
+    )
     model = inner_model(trainer.model)
     chosen = ChosenModel(settings, _tokenizer(trainer), model.name_or_path or type(model).__name__, None, facts)
-    return make_plan([scratch], settings, model=chosen, trainer=live)
+    return make_plan([scratch], settings, model=chosen, reading=reading)
 
 
 def _reader(trainer: Any, facts: ModelFacts) -> BatchReader:

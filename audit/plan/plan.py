@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, cached_property, partial
 from typing import Any
@@ -23,7 +23,7 @@ from audit.formats.siblings.labels import join_label_files
 from audit.media.recordings import hearing_of
 from audit.plan.bounds import for_the_output, work_out_bounds
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.configured import trainer_and_source
+from audit.plan.configured import reading_and_source
 from audit.plan.context import PlannedPiece, WorkerContext
 from audit.plan.inspecting import Inspector, inspect_all
 from audit.plan.labels import with_remapped_labels
@@ -37,7 +37,8 @@ from audit.shapes.detection.header import Request
 from audit.shapes.registry import shape_named, shape_of
 from audit.tokenizing import compiled
 from audit.tokenizing.spec import TokenizerSpec
-from audit.trainers.base import Trainer
+from audit.trainers.base import Reading, Trainer
+from audit.trainers.session import ModelParts, Session
 
 _MOST_TRAINER_PROCESSES = 16
 _SMALLEST_PIECE = 1 << 19
@@ -70,6 +71,9 @@ class Plan:
     model_name: str | None
     explanation: dict[str, str]
     read_options: ReadOptions
+    reading: Reading
+    doubts: dict[str, str]  # a few words for each thing that is not checked, and a sentence
+    notes: tuple[str, ...]
     in_memory: bool = False  # made from Python objects, so no command line repeats it
 
     @property
@@ -106,36 +110,39 @@ def make_plan(
     live_tokenizer: Any = None,
     only: Callable[[DataFile], bool] | None = None,
     model: ChosenModel | None = None,
-    trainer: Trainer | None = None,
+    reading: Reading | None = None,
     repair: FixSettings | None = None,
 ) -> Plan:
-    trainer, source = (trainer, discover(paths)) if trainer else trainer_and_source(paths, settings)
+    reading, source = (reading, discover(paths)) if reading else reading_and_source(paths, settings)
+    trainer = reading.trainer
     select(source, settings.config, settings.split)
     join_label_files(source, settings.sample_by)
-    model = _chosen_model(model, trainer.settings, paths, live_tokenizer)
+    model = _chosen_model(model, reading.settings, paths, live_tokenizer)
     options = _read_options(model)
-    laid_out = _read_first_rows(list(filter(only, source.files)), source, options, model, trainer)
+    laid_out = _read_first_rows(list(filter(only, source.files)), source, options, model, reading)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
-    repair = trainer.fix_settings(repair) if repair else FixSettings()
+    repair = trainer.fix_settings(reading, repair) if repair else FixSettings()
     laid_out = with_remapped_labels(with_media(laid_out, model, source, trainer), repair)
 
     layouts = list({id(layout): layout for _, layout in laid_out}.values())
     shapes = list(map(shape_of, layouts))
     tokenizes = any(shape.tokenizes for shape in shapes)
-    requested = trainer.requested_length(layouts)
-    trainer.start(_trainer_processes(laid_out, settings))
-    tokenizer = trainer.tokenizer(partial(_usual_tokenizer, model, tokenizes))
+    requested = reading.limit
+    if requested.spares_prompts and not any(shape.learns_its_tokens for shape in shapes):
+        requested = requested._replace(tokens=None)
+    has_chats = any(layout.conversational for layout in layouts)
+    parts = ModelParts(partial(_usual_tokenizer, model, tokenizes), model.chat_templates, has_chats)
+    session = trainer.start(reading, parts, _trainer_processes(laid_out, settings))
+    tokenizer = session.tokenizer
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
     bounds, explanation = work_out_bounds(model, tokenizer, requested, any(shape.has_target for shape in shapes))
-    bounds = with_model_habits(_under(trainer, bounds, explanation), model, tokenizer)
+    bounds = with_model_habits(_under(reading, session, bounds, explanation), model, tokenizer)
     bounds = for_the_output(bounds, repair, layouts)
     context = WorkerContext(
         bounds,
-        tokenizer,
-        _chat_templates(model, tokenizer, laid_out, trainer),
         _adds_eos(settings, trainer, tokenizer if tokenizes else None),
-        trainer,
+        session,
         model.compiling,
         sum(piece.weight for found, _ in laid_out for piece in found.pieces) if tokenizes else 0,
     )
@@ -156,18 +163,23 @@ def make_plan(
         token_name=context.token_name,
     )
     files = [(found.file, layout) for found, layout in laid_out]
+    doubts = reading.doubts | dict(doubt for layout in layouts for doubt in layout.trainer.doubts) | session.doubts
+    pieces, notes = _pieces(laid_out, _identity(context, trainer)), reading.notes + session.notes
     return Plan(
         paths,
         settings,
         repair,
         source,
         files,
-        _pieces(laid_out, context),
+        pieces,
         context,
         setup,
         model.name,
         explanation,
         options,
+        reading,
+        doubts,
+        notes,
     )
 
 
@@ -190,15 +202,20 @@ def _usual_tokenizer(model: ChosenModel, tokenizes: bool) -> TokenizerSpec | Non
     return model.tokenizer if tokenizes else model.tokenizer_if_any()
 
 
-def _under(trainer: Trainer, bounds: Bounds, explanation: dict[str, str]) -> Bounds:
-    own = trainer.bounded(bounds)
-    if own.embedding_rows != bounds.embedding_rows:
-        explanation["embedding_rows"] = f"{trainer.title} resizes it for the added tokens"
-    return own
+def _under(reading: Reading, session: Session, bounds: Bounds, explanation: dict[str, str]) -> Bounds:
+    rows = bounds.embedding_rows
+    if rows and not reading.settings.vocab_size and session.embedding_rows(rows) != rows:
+        rows = session.embedding_rows(rows)
+        explanation["embedding_rows"] = f"{reading.trainer.title} resizes it for the added tokens"
+    bounds = replace(bounds, embedding_rows=rows, untrained_ids=session.untrained_ids)
+    if not (bounds.cut_by_trainer and bounds.max_length):
+        return bounds
+    sentence, cuts_ends, slices = reading.at_limit
+    return replace(bounds, at_limit=sentence, cuts_ends=cuts_ends, longest_kept=slices and slices * bounds.max_length)
 
 
 def _read_first_rows(
-    files: list[DataFile], source: Source, options: ReadOptions, model: ChosenModel, trainer: Trainer
+    files: list[DataFile], source: Source, options: ReadOptions, model: ChosenModel, reading: Reading
 ) -> list[LaidOut]:
     settings, facts = model.settings, model.facts
     classifies = bool(settings.num_labels or facts.num_labels or not (facts.causal or facts.encoder_decoder))
@@ -216,9 +233,9 @@ def _read_first_rows(
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
     inspector = Inspector(options, piece_bytes(sum(file.size for file in files)))
-    inspections = inspect_all(files, inspector, settings.workers or available_cpus(), trainer.survives_fork)
+    inspections = inspect_all(files, inspector, settings.workers or available_cpus())
     source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
-    return lay_out([found for found in inspections if not found.fault], request, source, trainer)
+    return lay_out([found for found in inspections if not found.fault], request, source, reading)
 
 
 def _read_options(model: ChosenModel) -> ReadOptions:
@@ -234,13 +251,6 @@ def _read_options(model: ChosenModel) -> ReadOptions:
     )
 
 
-def _chat_templates(
-    model: ChosenModel, tokenizer: TokenizerSpec | None, laid_out: list[LaidOut], trainer: Trainer
-) -> dict[str, str]:
-    has_chats = any(layout.conversational for _, layout in laid_out)
-    return trainer.chat_templates(tokenizer, model.chat_templates) if tokenizer and has_chats else {}
-
-
 def _adds_eos(settings: Settings, trainer: Trainer, tokenizer: TokenizerSpec | None) -> bool:
     if tokenizer is None:
         return False
@@ -250,8 +260,8 @@ def _adds_eos(settings: Settings, trainer: Trainer, tokenizer: TokenizerSpec | N
     return has_eos and (settings.add_eos or trainer.appends_eos)
 
 
-def _pieces(laid_out: list[LaidOut], context: WorkerContext) -> list[PlannedPiece]:
-    identity, spelling = _identity(context), _Spellings()
+def _pieces(laid_out: list[LaidOut], identity: str) -> list[PlannedPiece]:
+    spelling = _Spellings()
     pieces = []
     for found, layout in laid_out:
         file = found.file
@@ -276,7 +286,7 @@ def _largest_storable(laid_out: list[LaidOut]) -> dict[str, int]:
     }
 
 
-def _identity(context: WorkerContext) -> str:
+def _identity(context: WorkerContext, trainer: Trainer) -> str:
     """Everything but the file that a measurement depends on. The length limit is not part of it."""
     bounds, tokenizer = context.bounds, context.tokenizer
     dated = any("strftime_now" in source for source in context.chat_templates.values())
@@ -287,7 +297,7 @@ def _identity(context: WorkerContext) -> str:
         context.chat_templates,
         dated and date.today(),
         context.add_eos,
-        context.trainer.fingerprint(),
+        (trainer.name, context.session.fingerprint),
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
         (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),
     )

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.records import Bounds, Json, Layout
+from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.formats.discovery.inspection import Inspection
-from audit.trainers.asked import AskedTrainer
+from audit.trainers.asked import ESTIMATES, AskedTrainer
 from audit.trainers.axolotl_types import typed
-from audit.trainers.base import refused_layout
-from audit.trainers.config import Config, Dataset, Written, loader_of
+from audit.trainers.base import AtLimit, Reading, refused_layout
+from audit.trainers.config import Dataset, TrainerConfig, Written, loader_of
 
 _PRETRAINING = "pretraining_dataset"
 _LISTS = ("datasets", "test_datasets", _PRETRAINING)
@@ -40,119 +40,79 @@ _AT_LIMIT = {
 class Axolotl(AskedTrainer):
     name = "axolotl"
     title = "axolotl"
+    log_mark = r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))"
     tested_version = "0.19.0"
     model_key = "base_model"
     limit_key = "sequence_len"
     default_limit = 512
     variables = {"AXOLOTL_DO_NOT_TRACK": "1", "AXOLOTL_IS_PREPROCESS": "1", "AXOLOTL_LOG_LEVEL": "ERROR"}  # noqa: RUF012
 
-    _excess = "drop"
-    _is_pretraining = False
-    _slices = False  # whether any dataset is of the type that is sliced to the limit
+    def recognises(self, values: Json) -> bool:
+        return self.model_key in values and any(key in values for key in _LISTS)
 
-    @classmethod
-    def recognises(cls, values: Json) -> bool:
-        return cls.model_key in values and any(key in values for key in _LISTS)
-
-    def read(self, config: Config) -> None:
-        if stated := config.values.get(_PRETRAINING):
-            entries = stated if isinstance(stated, list) else [stated if isinstance(stated, dict) else {"path": stated}]
-            self.config = config = config.with_values(**{_PRETRAINING: entries})
-        self._is_pretraining = bool(stated)
-        self._excess = config.get("excess_length_strategy", str) or "drop"
-        if self._excess not in _AT_LIMIT:
+    def read(self, reading: Reading) -> Reading:
+        config, settings = reading.config, reading.settings
+        if config is None:
+            return replace(reading, at_limit=_at_limit("drop", False, settings.packed, False))
+        if streamed := config.values.get(_PRETRAINING):
+            one = streamed if isinstance(streamed, dict) else {"path": streamed}
+            config = config.with_values(**{_PRETRAINING: streamed if isinstance(streamed, list) else [one]})
+        excess = config.get("excess_length_strategy", str) or "drop"
+        if excess not in _AT_LIMIT:
             raise AuditError(f"excess_length_strategy in {config.name} takes drop, truncate or raise. Correct it.")
-        self._places: dict[str, tuple[str, int]] = {}
-        for key in (_PRETRAINING if stated else "datasets", "test_datasets"):
-            # Of several datasets for pre-training, the trainer reads the first.
-            for index, entry in enumerate(config.entries(key)[: 1 if key == _PRETRAINING else None]):
-                self._places[name := f"{key}[{index}]"] = key, index
-                self.datasets.append(self._dataset(config, name, key, entry))
-        kinds = [config.entries(key)[index].get("type") for key, index in self._places.values()]
-        self._slices = "completion" in kinds and not stated
+        datasets = tuple(_dataset(config, name, *place) for name, place in _places(config).items())
+        are_sliced = [dataset.entry.get("type") == "completion" for dataset in datasets]
+        packed = bool(config.values.get("sample_packing")) if streamed else all(are_sliced)
+        spare = 1 if config.values.get("pretraining_sample_concatenation") else 2
         tokenizer = config.get("tokenizer_config", str)
-        self.settings = replace(
-            self.settings,
-            packed=bool(config.values.get("sample_packing")) if stated else all(kind == "completion" for kind in kinds),
-            tokenizer=tokenizer and config.local_or_named(tokenizer),
-            revision=config.get("revision_of_model", str),
+        return replace(
+            reading,
+            config=config,
+            settings=replace(
+                settings,
+                packed=packed,
+                tokenizer=tokenizer and config.local_or_named(tokenizer),
+                revision=config.get("revision_of_model", str),
+            ),
+            limit=self.less_spare(reading.limit, spare if streamed and not packed else 0),
+            at_limit=_at_limit(excess, bool(streamed), packed, any(are_sliced)),
+            datasets=datasets,
+            doubts=_not_followed(config, settings.trust_remote_code),
         )
-        self._note_what_is_not_followed(config)
 
-    def _note_what_is_not_followed(self, config: Config) -> None:
-        values, method = config.values, config.get("rl", str)
-        for key, how in _NOT_HONOURED.items():
-            if values.get(key) and not (key == "streaming" and self._is_pretraining):
-                self.doubts[key] = f"{key} is not honoured: {how}."
-        if values.get("plugins") and not self.settings.trust_remote_code:
-            self.doubts["plugins"] = "plugins is not honoured, since it runs Python code. Pass --trust-remote-code."
-        if method in ("orpo", "simpo"):
-            self.doubts["the ids of each pair"] = f"rl: {method} is not honoured in full: pairs were joined as for dpo."
-        rewards = next((key for key in ("reward_model", "process_reward_model") if values.get(key)), None)
-        if unfollowed := rewards or (method not in _FOLLOWED_METHODS and f"rl: {method}"):
-            self.can_ask = False
-            self.doubts["the exact lengths"] = f"Lengths are estimates: {unfollowed} is not honoured."
-
-    def _dataset(self, config: Config, name: str, key: str, entry: Json) -> Dataset:
-        path, files = config.required("path", entry), entry.get("data_files")
-        # Beside a local folder, the files are named from the working folder.
-        is_beside = files and key != _PRETRAINING and os.path.isdir(config.located(path))
-        paths = config.loaded_paths("json" if is_beside else path, files)
-        is_eval, subset = key == "test_datasets", entry.get("name")
-        split = (
-            None if files or loader_of(path) else config.get("split", str, entry) or ("test" if is_eval else "train")
-        )
-        dataset = Dataset(name, paths, is_eval, split, subset if isinstance(subset, str) else None)
-        if key == _PRETRAINING and entry.get("type", "pretrain") == "pretrain":
-            return replace(dataset, shape="text", needs={"text": entry.get("text_column") or "text"})
-        return typed(dataset, entry, config)
-
-    def dataset_layout(self, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
-        assert self.config
-        key, index = self._places[dataset.name]
-        if not self.config.values.get("rl") and key != _PRETRAINING:
+    def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
+        if not reading.values.get("rl") and not dataset.name.startswith(_PRETRAINING):
             if set(_STORED_IDS) <= set(present):
                 return Layout("tokens", {name: name for name in _STORED_IDS}, parallel=_STORED_IDS[1:])
-            if not self.config.entries(key)[index].get("type"):
+            if not dataset.entry.get("type"):
                 why = "a dataset with no type needs input_ids, attention_mask and labels"
                 return refused_layout(found, f"axolotl raises: {why}")
-        return super().dataset_layout(dataset, found, present)
+        return super().dataset_layout(reading, dataset, found, present)
 
-    def setup(self, config: Config) -> Json:
-        unused = ("skip_prepare_dataset", "deepspeed", *(() if self.settings.trust_remote_code else ("plugins",)))
+    def setup(self, reading: Reading, config: TrainerConfig) -> Json:
+        unused = ("skip_prepare_dataset", "deepspeed", *(() if reading.settings.trust_remote_code else ("plugins",)))
         values = {key: value for key, value in config.values.items() if key not in unused}
-        typeless = {name for name, (key, at) in self._places.items() if not config.entries(key)[at].get("type")}
-        is_stored = typeless if not (values.get("rl") or self._is_pretraining) else set()
-        return {"values": values, "datasets": {name: at for name, at in self._places.items() if name not in is_stored}}
+        # Otherwise a dataset with no type holds stored ids.
+        formats_all = values.get("rl") or values.get(_PRETRAINING)
+        formatted = [dataset.name for dataset in reading.datasets if formats_all or dataset.entry.get("type")]
+        return {"values": values, "datasets": {name: at for name, at in _places(config).items() if name in formatted}}
 
-    def spare_tokens(self) -> int:
-        if not (self.config and self._is_pretraining) or self.settings.packed:
-            return 0
-        return 1 if self.config.values.get("pretraining_sample_concatenation") else 2
+    def resize_step(self, reading: Reading) -> int:
+        return 32 if reading.values.get("resize_token_embeddings_to_32x") else 1
 
-    def bounded(self, bounds: Bounds) -> Bounds:
-        in_32s = self.config is not None and self.config.values.get("resize_token_embeddings_to_32x")
-        bounds = self.resized(bounds, 32 if in_32s else 1)
-        if self._is_pretraining:
-            return bounds if bounds.packed else replace(bounds, at_limit="axolotl cuts off the end.")
-        if bounds.packed:
-            return replace(bounds, longest_kept=bounds.max_length and bounds.max_length * _COMPLETION_SLICES)
-        sliced = " Only those of type completion it slices instead." if self._slices else ""
-        return replace(bounds, at_limit=_AT_LIMIT[self._excess] + sliced, cuts_ends=self._excess == "truncate")
-
-    def fix_settings(self, settings: FixSettings) -> FixSettings:
-        if settings.emit == "ids" and (self._is_pretraining or self.settings.packed):
+    def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
+        if settings.emit == "ids" and (reading.values.get(_PRETRAINING) or reading.settings.packed):
             raise AuditError(
                 "axolotl does not slice stored ids, so long documents would be lost. Leave out --emit ids."
             )
         return settings
 
-    def rewritten(self, written: Written) -> tuple[Json, dict[str, bytes]]:
-        if (config := self.config) is None:
+    def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
+        if (config := reading.config) is None:
             return {}, {}
         # A prepared copy of an earlier output would be loaded in place of this one.
         values = {key: value for key, value in config.values.items() if key != "dataset_prepared_path"}
-        for name, (key, index) in self._places.items():
+        for name, (key, index) in _places(config).items():
             if files := [config.spelled(storage.join(written.output, own)) for own in written.files.get(name, ())]:
                 entries = values[key] = list(values[key])
                 kept = {own: value for own, value in entries[index].items() if own not in _PLACE_KEYS}
@@ -160,6 +120,54 @@ class Axolotl(AskedTrainer):
                     {} if written.holds_ids else kept
                 )
         return values, {}
+
+
+def _places(config: TrainerConfig) -> dict[str, tuple[str, int]]:
+    """For each dataset that is read: its list in the config, and its index there."""
+    # Of several datasets for pre-training, the trainer reads the first.
+    counts = {_PRETRAINING: 1} if config.values.get(_PRETRAINING) else {"datasets": len(config.entries("datasets"))}
+    counts["test_datasets"] = len(config.entries("test_datasets"))
+    return {f"{key}[{index}]": (key, index) for key, count in counts.items() for index in range(count)}
+
+
+def _dataset(config: TrainerConfig, name: str, key: str, index: int) -> Dataset:
+    entry = config.entries(key)[index]
+    path, files = config.required("path", entry), entry.get("data_files")
+    # Beside a local folder, the files are named from the working folder.
+    is_beside = files and key != _PRETRAINING and os.path.isdir(config.located(path))
+    paths = config.loaded_paths("json" if is_beside else path, files)
+    is_eval, subset = key == "test_datasets", entry.get("name")
+    split = None if files or loader_of(path) else config.get("split", str, entry) or ("test" if is_eval else "train")
+    dataset = Dataset(name, paths, is_eval, split, subset if isinstance(subset, str) else None, entry)
+    if key == _PRETRAINING and entry.get("type", "pretrain") == "pretrain":
+        return replace(dataset, shape="text", needs={"text": entry.get("text_column") or "text"})
+    return typed(dataset, entry, config)
+
+
+def _at_limit(excess: str, is_pretraining: bool, packed: bool, slices_some: bool) -> AtLimit:
+    if is_pretraining:
+        return AtLimit("" if packed else "axolotl cuts off the end.")
+    if packed:
+        return AtLimit(most_slices=_COMPLETION_SLICES)
+    sliced = " Only those of type completion it slices instead." if slices_some else ""
+    return AtLimit(_AT_LIMIT[excess] + sliced, cuts_ends=excess == "truncate")
+
+
+def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
+    values, method = config.values, config.get("rl", str)
+    doubts = {
+        key: f"{key} is not honoured: {how}."
+        for key, how in _NOT_HONOURED.items()
+        if values.get(key) and not (key == "streaming" and values.get(_PRETRAINING))
+    }
+    if values.get("plugins") and not trusts_code:
+        doubts["plugins"] = "plugins is not honoured, since it runs Python code. Pass --trust-remote-code."
+    if method in ("orpo", "simpo"):
+        doubts["the ids of each pair"] = f"rl: {method} is not honoured in full: pairs were joined as for dpo."
+    rewards = next((key for key in ("reward_model", "process_reward_model") if values.get(key)), None)
+    if unfollowed := rewards or (method not in _FOLLOWED_METHODS and f"rl: {method}"):
+        doubts[ESTIMATES] = f"Lengths are estimates: {unfollowed} is not honoured."
+    return doubts
 
 
 def _place(key: str, files: list[str], output: str) -> Json:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from audit.core.records import Json
 from audit.shapes.parts.template import field_role
-from audit.trainers.config import Config, Dataset, Speech
+from audit.trainers.config import Dataset, Spelling, TrainerConfig
 
 _USUAL_SPEAKERS = {"human": "user", "gpt": "assistant"}
 # The prompt's column, by the function that ends the name of a type such as chatml.intel.
 _PROMPT_COLUMNS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt"}
 
 
-def typed(dataset: Dataset, entry: Json, config: Config) -> Dataset:
+def typed(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset:
     """For any other type the columns are detected, and the trainer is given all of them."""
     method, kind = config.values.get("rl"), entry.get("type")
     if method in ("dpo", "ipo", "simpo", "kto"):
@@ -28,7 +28,7 @@ def typed(dataset: Dataset, entry: Json, config: Config) -> Dataset:
     return known or replace(dataset, reads_every_column=True)
 
 
-def _supervised(dataset: Dataset, entry: Json, config: Config) -> Dataset | None:
+def _supervised(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset | None:
     kind = str(entry.get("type")).partition(":")[0]
     if kind == "alpaca":
         needs = {"prompt": "instruction", "completion": "output"}
@@ -38,11 +38,11 @@ def _supervised(dataset: Dataset, entry: Json, config: Config) -> Dataset | None
     if kind == "chat_template":
         needs = {"messages": entry.get("field_messages") or "messages"}
         may_have = {"system": "system", "tools": "tools", field_role("images"): "images"}
-        return replace(dataset, shape="chat", needs=needs, may_have=may_have, speech=_speech(entry, config))
+        return replace(dataset, shape="chat", needs=needs, may_have=may_have, spelling=_spelling(entry, config))
     return None
 
 
-def _preference(dataset: Dataset, entry: Json, config: Config, is_kto: bool) -> Dataset | None:
+def _preference(dataset: Dataset, entry: Json, config: TrainerConfig, is_kto: bool) -> Dataset | None:
     kind, shape = entry.get("type"), "kto" if is_kto else "preference"
     answers = ("completion", "label") if is_kto else ("chosen", "rejected")
     if isinstance(kind, dict):
@@ -52,7 +52,7 @@ def _preference(dataset: Dataset, entry: Json, config: Config, is_kto: bool) -> 
         needs = {role: entry.get(f"field_{role}") or role for role in answers}
         if not kind.endswith("argilla_chat"):
             needs["prompt"] = entry.get("field_messages") or "messages"
-        return replace(dataset, shape=shape, needs=needs, speech=_speech(entry, config))
+        return replace(dataset, shape=shape, needs=needs, spelling=_spelling(entry, config))
     family, _, function = str(kind).partition(".")
     if family in ("chatml", "llama3") and function in _PROMPT_COLUMNS:
         needs = {"prompt": _PROMPT_COLUMNS[function]} | {role: role for role in answers}
@@ -60,9 +60,9 @@ def _preference(dataset: Dataset, entry: Json, config: Config, is_kto: bool) -> 
     return None
 
 
-def _speech(entry: Json, config: Config) -> Speech:
+def _spelling(entry: Json, config: TrainerConfig) -> Spelling:
     keys = config.get("message_property_mappings", dict, entry) or {}
     role, content = (entry.get(f"message_field_{key}") or keys.get(key) or key for key in ("role", "content"))
     roles = config.get("roles", dict, entry) or {}
     speakers = {str(name): speaker for speaker, names in roles.items() for name in names or ()}
-    return Speech(role, content, speakers or _USUAL_SPEAKERS, training_key=entry.get("message_field_training"))
+    return Spelling(role, content, speakers or _USUAL_SPEAKERS, training_key=entry.get("message_field_training"))

@@ -20,7 +20,7 @@ _KINDS = {int: "a whole number", str: "text", list: "a list", dict: "a mapping",
 _LOADERS = {"json": "json", "jsonl": "json", "parquet": "parquet", "arrow": "arrow", "csv": "csv", "txt": "text"}
 
 
-class Speech(NamedTuple):
+class Spelling(NamedTuple):
     """How a dataset spells its messages."""
 
     role_key: str
@@ -39,11 +39,12 @@ class Dataset:
     is_eval: bool = False
     split: str | None = None  # of a folder; None takes every file
     subset: str | None = None
+    entry: Json = field(default_factory=dict)  # as the trainer's own files describe it
     shape: str | None = None  # None where only the columns can tell
     needs: dict[str, str] = field(default_factory=dict)  # role -> column
     may_have: dict[str, str] = field(default_factory=dict)
     media: tuple[str, ...] = ()
-    speech: Speech | None = None
+    spelling: Spelling | None = None
     reads_every_column: bool = False
 
 
@@ -56,7 +57,7 @@ class Written(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Config:
+class TrainerConfig:
     path: str
     values: Json
     folder: str  # the working folder, from which the trainer follows relative paths
@@ -93,7 +94,7 @@ class Config:
             raise AuditError(f"Each item of {key} in {self.name} must be a mapping with a path. Correct it.")
         return entries
 
-    def with_values(self, **values: Any) -> Config:
+    def with_values(self, **values: Any) -> TrainerConfig:
         return replace(self, values=self.values | values)
 
     def located(self, path: str) -> str:
@@ -132,7 +133,7 @@ def loader_of(path: str) -> str | None:
     return next((_LOADERS[ending] for ending in reversed(path.lower().split(".")[1:]) if ending in _LOADERS), None)
 
 
-def read_config(path: str) -> Config | None:
+def read_config(path: str) -> TrainerConfig | None:
     """None for what is no mapping of settings. A YAML file can be nothing else, so it is then an error."""
     is_yaml = path.endswith(YAML_ENDINGS)
     if storage.is_remote(path) or not os.path.isfile(path):
@@ -141,7 +142,7 @@ def read_config(path: str) -> Config | None:
         return None
     values = _parse_yaml(path) if is_yaml else _parse_json(path)
     if isinstance(values, dict):
-        return Config(path, {str(key): value for key, value in values.items()}, os.getcwd())
+        return TrainerConfig(path, {str(key): value for key, value in values.items()}, os.getcwd())
     if is_yaml:
         raise AuditError(f"{path} is not a trainer's config, which is a mapping of settings. Name a config or data.")
     return None

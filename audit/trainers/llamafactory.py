@@ -9,13 +9,13 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
-from audit.core.records import Bounds, Json, Layout
+from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.formats.discovery.inspection import Inspection
 from audit.shapes.parts.template import field_role
 from audit.trainers.asked import AskedTrainer
-from audit.trainers.base import refused_layout
-from audit.trainers.config import Config, Dataset, Speech, Written
+from audit.trainers.base import AtLimit, Reading, refused_layout
+from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written
 
 _INFO = "dataset_info.json"
 _STAGES = ("pt", "sft", "rm", "dpo", "kto", "ppo")
@@ -40,162 +40,83 @@ _SPEAKERS = {
 }
 _MEDIA = ("images", "videos", "audios")
 _ENDINGS = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".txt")
+_CUTS_IN_PROPORTION = AtLimit(
+    "LLaMA-Factory cuts them without a word: it shortens prompt and answer from their ends, and leaves out "
+    "the turns that find no room. A cut prompt loses the cue to answer, and a cut answer its EOS.",
+    cuts_ends=False,
+)
 
 
 class LlamaFactory(AskedTrainer):
     name = "llamafactory"
     title = "LLaMA-Factory"
+    log_mark = r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))"
     tested_version = "0.9.5"
     model_key = "model_name_or_path"
     limit_key = "cutoff_len"
     default_limit = 2048
     variables = {"LLAMAFACTORY_VERBOSITY": "ERROR"}  # noqa: RUF012
 
-    _stage = "sft"
-    _packs = False
+    def recognises(self, values: Json) -> bool:
+        return self.model_key in values and any(key in values for key in _OWN_KEYS)
 
-    @classmethod
-    def recognises(cls, values: Json) -> bool:
-        return cls.model_key in values and any(key in values for key in _OWN_KEYS)
-
-    def read(self, config: Config) -> None:
-        self._stage = config.get("stage", str) or "sft"
-        if self._stage not in _STAGES:
-            raise AuditError(f"stage in {config.name} takes one of {listed(_STAGES)}; not {self._stage}.")
-        packing = config.get("packing", bool)
-        self._packs = bool(config.get("neat_packing", bool) or (self._stage == "pt" if packing is None else packing))
-        self.settings = replace(
-            self.settings, packed=self._packs and self._stage == "pt", revision=config.get("model_revision", str)
-        )
-        self._about: dict[str, Json] = {}
+    def read(self, reading: Reading) -> Reading:
+        if (config := reading.config) is None:
+            return replace(reading, at_limit=_CUTS_IN_PROPORTION)
+        stage, packing, neat = _stage(config), config.get("packing", bool), config.get("neat_packing", bool)
+        packed = stage == "pt" and bool(neat or packing is not False)
+        settings = replace(reading.settings, packed=packed, revision=config.get("model_revision", str))
         stored = config.get("tokenized_path", str)
         if stored and os.path.isdir(folder := config.located(stored)) and os.listdir(folder):
-            self.notes.append(f"The rows of dataset: {self.title} loads the ids in tokenized_path in their place.")
-            self.datasets = _stored_datasets(folder)
-            return
-        for key in ("dataset", "eval_dataset"):
-            names = config.values.get(key) or []
-            for name in names if isinstance(names, list) else str(names).split(","):
-                self.datasets.append(self._dataset(config, str(name).strip(), key == "eval_dataset"))
-        self._note_what_is_not_followed(config)
+            note = f"The rows of dataset: {self.title} loads the ids in tokenized_path in their place."
+            at_limit = AtLimit(f"{self.title} feeds stored ids as they are, whatever cutoff_len says.", cuts_ends=False)
+            return replace(reading, settings=settings, at_limit=at_limit, datasets=_stored(folder), notes=(note,))
 
-    def _note_what_is_not_followed(self, config: Config) -> None:
+        datasets, doubts, notes = _named_datasets(config), {}, []
         if config.values.get("predict_with_generate"):
-            self.doubts["prompts for generation"] = (
+            doubts["prompts for generation"] = (
                 "predict_with_generate is not honoured: evaluation rows were measured with their answers."
             )
-        if config.values.get("max_samples") or any(about.get("num_samples") for about in self._about.values()):
-            self.notes.append("Which rows max_samples or num_samples takes: every row was checked.")
-
-    def _entry(self, config: Config, folder: str, name: str) -> Json:
-        if folder == "ONLINE":
-            return {"hf_hub_url": name}
-        remote = folder.removeprefix("REMOTE:")
-        path = storage.join(config.located(folder) if remote == folder else f"hf://datasets/{remote}", _INFO)
-        if not storage.exists(path):
-            raise AuditError(f"There is nothing at {path}. Run from the folder that you train in, or set dataset_dir.")
-        try:
-            entry = json.loads(storage.read_bytes(path)).get(name)
-        except (ValueError, AttributeError) as error:
-            raise AuditError(f"{path} is not a JSON object of datasets: {error}. Correct it.") from error
-        if not isinstance(entry, dict) or not any(isinstance(entry.get(key), str) for key in _PLACES):
-            raise AuditError(f"{path} has no dataset {name} with a file_name. Add it, or correct {config.name}.")
-        return entry
-
-    def _dataset(self, config: Config, name: str, is_eval: bool) -> Dataset:
-        folder = config.get("dataset_dir", str) or "data"
-        self._about[name] = about = self._entry(config, folder, name)
-        dataset = Dataset(name, (), is_eval)
-        if hub := about.get("hf_hub_url"):
-            path = "/".join(filter(None, (f"hf://datasets/{hub}", about.get("folder"))))
-            dataset = replace(dataset, paths=(path,), split=about.get("split", "train"), subset=about.get("subset"))
-        elif cloud := about.get("cloud_file_name"):
-            dataset = replace(dataset, paths=(cloud,))
-        elif about.keys().isdisjoint(("ms_hub_url", "om_hub_url", "script_url")):
-            dataset = replace(dataset, paths=(config.located(os.path.join(folder, about["file_name"])),))
-        return self._with_columns(config, dataset, about)
-
-    def _with_columns(self, config: Config, dataset: Dataset, about: Json) -> Dataset:
-        # Naming any column or tag switches off the usual names of all the others.
-        columns, tags = config.get("columns", dict, about), config.get("tags", dict, about)
-        columns, tags = _USUAL_COLUMNS if columns is None else columns, _USUAL_TAGS if tags is None else tags
-        is_chat = about.get("formatting", "alpaca") != "alpaca"
-        shape, keys = self._shape_and_keys(is_chat, columns)
-        if missing := [key for role, key in keys.items() if role != "input" and not columns.get(key)]:
-            raise AuditError(
-                f"The dataset {dataset.name} names no {missing[0]} column, which stage {self._stage} needs. "
-                f"Add it to its columns in {_INFO}."
+        if config.values.get("max_samples") or any(dataset.entry.get("num_samples") for dataset in datasets):
+            notes.append("Which rows max_samples or num_samples takes: every row was checked.")
+        if stage == "pt":
+            reading = replace(
+                reading, at_limit=AtLimit("" if packed else f"{self.title} cuts off the end, with its EOS.")
             )
-        keys |= {"system": "system", "tools": "tools"} | ({} if is_chat else {"history": "history"})
-        needs = {role: columns[key] for role, key in keys.items() if columns.get(key)}
-        media = tuple(filter(None, map(columns.get, _MEDIA)))
-        needs |= {field_role(name): name for name in media}
-        needs, may_have = _needed_and_optional(about, columns, needs)
-        speech = self._speech(config, tags) if is_chat else None
-        return replace(dataset, shape=shape, needs=needs, may_have=may_have, media=media, speech=speech)
+        else:
+            limit = self.less_spare(reading.limit, 1 if packing or neat else 0)
+            reading = replace(reading, limit=limit, at_limit=_CUTS_IN_PROPORTION)
+        return replace(reading, settings=settings, datasets=datasets, doubts=doubts, notes=tuple(notes))
 
-    def _shape_and_keys(self, is_chat: bool, columns: Json) -> tuple[str, dict[str, str]]:
-        """For each of the shape's roles, its key among the columns of dataset_info.json."""
-        prompt = {"prompt": "messages"} if is_chat else {"prompt": "prompt", "input": "query"}
-        whole = {"messages": "messages"} if is_chat else prompt | {"completion": "response"}
-        if self._stage in ("rm", "dpo"):
-            return "preference", prompt | {"chosen": "chosen", "rejected": "rejected"}
-        if self._stage == "kto":
-            return "kto", whole | {"label": "kto_tag"}
-        if self._stage == "ppo":
-            return "prompt", prompt
-        if self._stage == "pt" and not is_chat:
-            return "text", {"text": "prompt"}
-        return "chat" if is_chat else "completion", whole
-
-    def _speech(self, config: Config, tags: Json) -> Speech:
-        speakers = {str(tags[tag]): speaker for tag, speaker in _SPEAKERS.items() if tags.get(tag)}
-        last_only = self._stage == "kto" or (self._stage == "sft" and bool(config.get("mask_history", bool)))
-        return Speech(str(tags.get("role_tag")), str(tags.get("content_tag")), speakers, last_only)
-
-    def dataset_layout(self, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
-        about = self._about.get(dataset.name)
-        if about is None:
-            return super().dataset_layout(dataset, found, present)
-        if bool(about.get("ranking")) != (self._stage in ("rm", "dpo")):
-            wanted = json.dumps(not about.get("ranking"))
-            return refused_layout(found, f'{self.title} raises: stage {self._stage} needs "ranking": {wanted}')
+    def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
+        if not dataset.entry:
+            return super().dataset_layout(reading, dataset, found, present)
+        stage, ranking = _stage(reading.config), bool(dataset.entry.get("ranking"))
+        if ranking != (stage in ("rm", "dpo")):
+            return refused_layout(
+                found, f'{self.title} raises: stage {stage} needs "ranking": {json.dumps(not ranking)}'
+            )
         if not storage.is_remote(found.file.path) and not found.file.path.endswith(_ENDINGS):
             return refused_layout(found, f"{self.title} raises: it reads only {listed(_ENDINGS)} files")
-        tools = dataset.may_have.get("tools")
+        layout, tools = super().dataset_layout(reading, dataset, found, present), dataset.may_have.get("tools")
         if any(column.name == tools and column.kind not in ("text", "null") for column in found.columns):
-            self.doubts["tools stored as objects"] = (
+            why = (
                 f"The loader merges the keys of all the objects in {tools}, so {self.title} may render more than was "
                 "measured. Store each row's tools as JSON text."
             )
-        return super().dataset_layout(dataset, found, present)
+            return replace(layout, trainer=layout.trainer._replace(doubts=(("tools stored as objects", why),)))
+        return layout
 
-    def setup(self, config: Config) -> Json:
-        return {"values": config.values, "stage": self._stage, "datasets": self._about}
+    def setup(self, reading: Reading, config: TrainerConfig) -> Json:
+        return {"values": config.values, "stage": _stage(config), "datasets": _entries(reading)}
 
-    def spare_tokens(self) -> int:
-        stated = self.config is not None and (
-            self.config.values.get("packing") or self.config.values.get("neat_packing")
-        )
-        return int(bool(stated) and self._stage != "pt" and bool(self._about))
+    def resize_step(self, reading: Reading) -> int:
+        return 64
 
-    def bounded(self, bounds: Bounds) -> Bounds:
-        if self.config and not self._about:
-            at_limit = f"{self.title} feeds stored ids as they are, whatever cutoff_len says."
-            return replace(self.resized(bounds, 64), at_limit=at_limit, cuts_ends=False)
-        if self._stage == "pt":
-            at_limit = "" if bounds.packed else f"{self.title} cuts off the end, with its EOS."
-            return replace(self.resized(bounds, 64), at_limit=at_limit)
-        at_limit = (
-            f"{self.title} cuts them without a word: it shortens prompt and answer from their ends, and leaves out "
-            "the turns that find no room. A cut prompt loses the cue to answer, and a cut answer its EOS."
-        )
-        return replace(self.resized(bounds, 64), at_limit=at_limit, cuts_ends=False)
-
-    def fix_settings(self, settings: FixSettings) -> FixSettings:
-        if settings.emit != "ids" and (self.config is None or self._about):
+    def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
+        if settings.emit != "ids" and (reading.config is None or _entries(reading)):
             return settings
-        if self._stage != "sft" or (self.config and self._about and self.config.values.get("val_size")):
+        if _stage(reading.config) != "sft" or (_entries(reading) and reading.values.get("val_size")):
             raise AuditError(
                 f"Stored ids serve {self.title} only at stage sft, with no val_size. Leave out --emit ids."
             )
@@ -203,37 +124,130 @@ class LlamaFactory(AskedTrainer):
             raise AuditError(f"{self.title} loads stored ids only from Arrow files. Leave out --format.")
         return replace(settings, format="arrow")
 
-    def rewritten(self, written: Written) -> tuple[Json, dict[str, bytes]]:
-        config = self.config
-        if config is None:
-            names = [name for own in written.files.values() for name in own]
-            return {}, _saved_to_disk({"train": names}) if written.holds_ids else {}
+    def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
+        if (config := reading.config) is None:
+            return {}, _saved_to_disk(written.files) if written.holds_ids else {}
         values = {key: value for key, value in config.values.items() if key != "tokenized_path"}
-        if written.holds_ids or not self._about:
-            return self._with_stored_ids(config, values, written)
-        folder = config.get("dataset_dir", str) or "data"
-        info = {own.name: self._rewritten_entry(own.name, written.files.get(own.name)) for own in self.datasets}
-        if any(dataset.media for dataset in self.datasets):
-            values["media_dir"] = values.get("media_dir") or folder
+        if written.holds_ids or not _entries(reading):
+            unpacked = {key: False for key in ("packing", "neat_packing") if values.get(key)}
+            values |= unpacked | {"tokenized_path": config.spelled(written.output)}
+            return values, _saved_to_disk(_files_by_split(reading, written))
+        info = {name: _rewritten_entry(entry, written.files.get(name)) for name, entry in _entries(reading).items()}
+        if any(dataset.media for dataset in reading.datasets):
+            values["media_dir"] = values.get("media_dir") or values.get("dataset_dir") or "data"
         values["dataset_dir"] = config.spelled(storage.join(written.output, ".audit"))
         return values, {f".audit/{_INFO}": json.dumps(info, indent=2).encode()}
 
-    def _with_stored_ids(self, config: Config, values: Json, written: Written) -> tuple[Json, dict[str, bytes]]:
-        splits: dict[str, list[str]] = {}
-        for dataset in self.datasets:
-            if dataset.name not in written.files:
-                raise AuditError(f"{dataset.name} was not read, so the stored ids would lack it. Leave out --emit ids.")
-            splits.setdefault("validation" if dataset.is_eval else "train", []).extend(written.files[dataset.name])
-        unpacked = {key: False for key in ("packing", "neat_packing") if values.get(key)}
-        return values | unpacked | {"tokenized_path": config.spelled(written.output)}, _saved_to_disk(splits)
 
-    def _rewritten_entry(self, name: str, files: list[str] | None) -> Json:
-        about = self._about[name]
-        if not files:
-            return about
-        place = files[0] if len(files) == 1 else os.path.commonpath(files)
-        kept = {key: value for key, value in about.items() if key not in (*_PLACES, "subset", "folder", "split")}
-        return {"file_name": f"../{place}"} | kept
+def _stage(config: TrainerConfig | None) -> str:
+    if config is None or not (stage := config.get("stage", str)):
+        return "sft"
+    if stage not in _STAGES:
+        raise AuditError(f"stage in {config.name} takes one of {listed(_STAGES)}; not {stage}.")
+    return stage
+
+
+def _entries(reading: Reading) -> dict[str, Json]:
+    """Those of dataset_info.json. There are none where the trainer loads stored ids."""
+    return {dataset.name: dataset.entry for dataset in reading.datasets if dataset.entry}
+
+
+def _files_by_split(reading: Reading, written: Written) -> dict[str, list[str]]:
+    splits: dict[str, list[str]] = {}
+    for dataset in reading.datasets:
+        if dataset.name not in written.files:
+            raise AuditError(f"{dataset.name} was not read, so the stored ids would lack it. Leave out --emit ids.")
+        splits.setdefault("validation" if dataset.is_eval else "train", []).extend(written.files[dataset.name])
+    return splits
+
+
+def _rewritten_entry(about: Json, files: list[str] | None) -> Json:
+    if not files:
+        return about
+    place = files[0] if len(files) == 1 else os.path.commonpath(files)
+    kept = {key: value for key, value in about.items() if key not in (*_PLACES, "subset", "folder", "split")}
+    return {"file_name": f"../{place}"} | kept
+
+
+def _named_datasets(config: TrainerConfig) -> tuple[Dataset, ...]:
+    datasets = []
+    for key in ("dataset", "eval_dataset"):
+        names = config.values.get(key) or []
+        for name in names if isinstance(names, list) else str(names).split(","):
+            datasets.append(_dataset(config, str(name).strip(), key == "eval_dataset"))
+    return tuple(datasets)
+
+
+def _entry(config: TrainerConfig, folder: str, name: str) -> Json:
+    if folder == "ONLINE":
+        return {"hf_hub_url": name}
+    remote = folder.removeprefix("REMOTE:")
+    path = storage.join(config.located(folder) if remote == folder else f"hf://datasets/{remote}", _INFO)
+    if not storage.exists(path):
+        raise AuditError(f"There is nothing at {path}. Run from the folder that you train in, or set dataset_dir.")
+    try:
+        entry = json.loads(storage.read_bytes(path)).get(name)
+    except (ValueError, AttributeError) as error:
+        raise AuditError(f"{path} is not a JSON object of datasets: {error}. Correct it.") from error
+    if not isinstance(entry, dict) or not any(isinstance(entry.get(key), str) for key in _PLACES):
+        raise AuditError(f"{path} has no dataset {name} with a file_name. Add it, or correct {config.name}.")
+    return entry
+
+
+def _dataset(config: TrainerConfig, name: str, is_eval: bool) -> Dataset:
+    folder = config.get("dataset_dir", str) or "data"
+    about = _entry(config, folder, name)
+    dataset = Dataset(name, (), is_eval, entry=about)
+    if hub := about.get("hf_hub_url"):
+        path = "/".join(filter(None, (f"hf://datasets/{hub}", about.get("folder"))))
+        dataset = replace(dataset, paths=(path,), split=about.get("split", "train"), subset=about.get("subset"))
+    elif cloud := about.get("cloud_file_name"):
+        dataset = replace(dataset, paths=(cloud,))
+    elif about.keys().isdisjoint(("ms_hub_url", "om_hub_url", "script_url")):
+        dataset = replace(dataset, paths=(config.located(os.path.join(folder, about["file_name"])),))
+    return _with_columns(config, dataset)
+
+
+def _with_columns(config: TrainerConfig, dataset: Dataset) -> Dataset:
+    about, stage = dataset.entry, _stage(config)
+    # Naming any column or tag switches off the usual names of all the others.
+    columns, tags = config.get("columns", dict, about), config.get("tags", dict, about)
+    columns, tags = _USUAL_COLUMNS if columns is None else columns, _USUAL_TAGS if tags is None else tags
+    is_chat = about.get("formatting", "alpaca") != "alpaca"
+    shape, keys = _shape_and_keys(stage, is_chat)
+    if missing := [key for role, key in keys.items() if role != "input" and not columns.get(key)]:
+        raise AuditError(
+            f"The dataset {dataset.name} names no {missing[0]} column, which stage {stage} needs. "
+            f"Add it to its columns in {_INFO}."
+        )
+    keys |= {"system": "system", "tools": "tools"} | ({} if is_chat else {"history": "history"})
+    needs = {role: columns[key] for role, key in keys.items() if columns.get(key)}
+    media = tuple(filter(None, map(columns.get, _MEDIA)))
+    needs |= {field_role(name): name for name in media}
+    needs, may_have = _needed_and_optional(about, columns, needs)
+    spelling = _spelling(config, stage, tags) if is_chat else None
+    return replace(dataset, shape=shape, needs=needs, may_have=may_have, media=media, spelling=spelling)
+
+
+def _shape_and_keys(stage: str, is_chat: bool) -> tuple[str, dict[str, str]]:
+    """For each of the shape's roles, its key among the columns of dataset_info.json."""
+    prompt = {"prompt": "messages"} if is_chat else {"prompt": "prompt", "input": "query"}
+    whole = {"messages": "messages"} if is_chat else prompt | {"completion": "response"}
+    if stage in ("rm", "dpo"):
+        return "preference", prompt | {"chosen": "chosen", "rejected": "rejected"}
+    if stage == "kto":
+        return "kto", whole | {"label": "kto_tag"}
+    if stage == "ppo":
+        return "prompt", prompt
+    if stage == "pt" and not is_chat:
+        return "text", {"text": "prompt"}
+    return "chat" if is_chat else "completion", whole
+
+
+def _spelling(config: TrainerConfig, stage: str, tags: Json) -> Spelling:
+    speakers = {str(tags[tag]): speaker for tag, speaker in _SPEAKERS.items() if tags.get(tag)}
+    last_only = stage == "kto" or (stage == "sft" and bool(config.get("mask_history", bool)))
+    return Spelling(str(tags.get("role_tag")), str(tags.get("content_tag")), speakers, last_only)
 
 
 def _needed_and_optional(about: Json, columns: Json, used: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -245,7 +259,7 @@ def _needed_and_optional(about: Json, columns: Json, used: dict[str, str]) -> tu
     return {role: name for role, name in used.items() if role not in optional}, may_have
 
 
-def _stored_datasets(folder: str) -> list[Dataset]:
+def _stored(folder: str) -> tuple[Dataset, ...]:
     try:
         is_dict = os.path.exists(index := os.path.join(folder, "dataset_dict.json"))
         splits = json.loads(storage.read_bytes(index))["splits"] if is_dict else [""]
@@ -258,7 +272,7 @@ def _stored_datasets(folder: str) -> list[Dataset]:
         raise AuditError(
             f"tokenized_path {folder} is not a `save_to_disk` folder. Remove the one or the other."
         ) from error
-    return datasets
+    return tuple(datasets)
 
 
 def _saved_to_disk(splits: dict[str, list[str]]) -> dict[str, bytes]:

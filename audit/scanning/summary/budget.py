@@ -74,7 +74,7 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[i
 
 
 def _batch_size(plan: Plan) -> int:
-    config = plan.context.trainer.config
+    config = plan.reading.config
     return plan.settings.batch_size or (config.batch_size() if config else None) or USUAL_BATCH_SIZE
 
 

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from audit.core.measurements import Measurements, SequenceIds
-from audit.core.records import ANSWER_POSITIONS, Bounds, Flag, Layout, Row
-from audit.core.settings import Settings
+from audit.core.records import ANSWER_POSITIONS, Flag, Layout, Row
 from audit.formats.base import Batch, ragged_from_lists
 from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.shapes.detection.header import Request
 from audit.shapes.tokens import Tokens
-from audit.trainers.base import Toolkit, Trainer
+from audit.trainers.base import Reading, Trainer
 from audit.trainers.live.batches import PER_TOKEN
+from audit.trainers.session import ModelParts, Session, Toolkit
 
 _IDS = pa.list_(pa.int64())
 _SCHEMA = pa.schema(
@@ -44,23 +44,23 @@ def store(rows: Iterable[Row], path: str) -> set[str]:
     return filled
 
 
+@dataclass(frozen=True)
 class LiveTrainer(Trainer):
-    """`filled` has the columns of each file, and `untrained_ids` are the live embedding's."""
+    filled: dict[str, set[str]]  # the columns of each file
+    untrained_ids: tuple[int, ...]  # of the live embedding
 
-    def __init__(self, settings: Settings, filled: dict[str, set[str]], untrained_ids: tuple[int, ...]) -> None:
-        super().__init__(settings)
-        self._filled, self._untrained_ids = filled, untrained_ids
-
-    def layout(self, found: Inspection, request: Request) -> Layout:
-        wanted = {"input_ids", "others", "rejection", *self._filled[found.file.name]}
+    def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
+        wanted = {"input_ids", "others", "rejection", *self.filled[found.file.name]}
         roles = {name: name for name in _SCHEMA.names if name in wanted}
         if request.encoder_decoder and "labels" in roles:
             roles["target_ids"] = roles.pop("labels")
         return Layout(Tokens.name, roles, parallel=tuple(name for name in PER_TOKEN if name in roles))
 
-    def bounded(self, bounds: Bounds) -> Bounds:
-        return replace(bounds, untrained_ids=self._untrained_ids)
+    def start(self, reading: Reading, model: ModelParts, processes: int) -> Session:
+        return _LiveSession(model.load_tokenizer(), {}, untrained_ids=self.untrained_ids)
 
+
+class _LiveSession(Session):
     def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
         return _CollatedMeasurer(layout, toolkit.bounds, toolkit.engine)
 
