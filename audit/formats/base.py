@@ -41,9 +41,9 @@ class Dialect(NamedTuple):
     """How one file is written, as found by looking at its start."""
 
     compression: str | None = None
-    bom: bytes = b""
+    bom: bytes = b""  # as UTF-8
     encoding: str | None = None  # set when the whole stream must be transcoded to UTF-8
-    maybe_windows: bool = False  # a row that is not UTF-8 may be Windows-1252
+    is_ascii_so_far: bool = False  # its start did not show its encoding, so reading must watch for another
     newline: bytes = b"\n"
     prefix: bytes = b""  # all that precedes the first row
     variant: str = ""
@@ -66,6 +66,7 @@ class DataFile(NamedTuple):
     dialect: Dialect = Dialect()
     loader_notes: tuple[str, ...] = ()  # how datasets.load_dataset would fail on it, or change it
     sides: tuple[DataFile, ...] = ()  # where it stands for several files that are its columns, line for line
+    listed_rows: int | None = None  # where its own index counts them, to check the reading against
     is_dominant: bool = False  # so much of the dataset that, as one piece, it would leave workers idle
 
     @property
@@ -207,10 +208,6 @@ class RawBatch(RowBatch):
         self.size = len(raws)
         self.raws = raws
         self.dialect = dialect
-        self.windows_rows: set[int] = set()
-
-    def encoding_of(self, row: int) -> str:
-        return "cp1252" if row in self.windows_rows else "utf-8"
 
     @abstractmethod
     def edited(self, row: int, patches: list[Row]) -> list[bytes]: ...
@@ -270,7 +267,7 @@ class Format(ABC):
         return file
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        return [Piece(file, 0, file.size, file.size)]
+        return [Piece(file, 0, TO_THE_END, file.size)]
 
     @abstractmethod
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:

@@ -1,4 +1,4 @@
-"""A file's bytes with its compression undone, from any place in them; and the reverse."""
+"""A file's bytes with its compression undone, and the reverse."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ import gzip
 import io
 import lzma
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import IO, Any
@@ -19,12 +18,10 @@ from zlib_ng import gzip_ng, zlib_ng
 
 from audit.core import storage
 from audit.core.errors import FileFault
-from audit.formats.base import BATCH_BYTES, MAX_ROW_BYTES, TINY_BYTES, TO_THE_END, DataFile, corrupt
-from audit.formats.cursors import rest_cursor, take_cursor
+from audit.formats.base import BATCH_BYTES, MAX_ROW_BYTES, TINY_BYTES, DataFile, corrupt
 
 MAX_EXPANSION = 250  # Real text compresses less than 20 to 1.
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
-_SAMPLE_BYTES = 4 << 20
 _READ_AHEAD_BYTES = 32 << 10
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)"
@@ -80,77 +77,13 @@ class _SmallReads(io.RawIOBase):
         return len(content)
 
 
-def stored_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Iterator[bytes]:
-    """The content from `start` to its end. `stop` says where the next piece will want to begin."""
-    if _is_held(file) and not file.dialect.compression:
-        yield from filter(None, [_tiny_content(file.path, file.stamp)[start:]])
-        return
-    if not file.dialect.compression or (start, stop) == (0, TO_THE_END):
-        yield from (block for block, _ in _blocks(file, start))
-        return
-    cursor: _Cursor | None = take_cursor(file)
-    if cursor is None or cursor.offset > start:
-        cursor = _Cursor(file)
-    try:
-        yield from cursor.blocks(start, stop)
-    except (GeneratorExit, FileFault):
-        _rest(file, cursor, stop)
-        raise
-    _rest(file, cursor, stop)
-
-
-def _rest(file: DataFile, cursor: _Cursor, stop: int) -> None:
-    if file.stamp and stop != TO_THE_END:
-        rest_cursor(file, cursor)
-
-
-class _Cursor:
-    """A compressed file, part read. With it a worker decompresses the file once, however many pieces it gets."""
-
-    def __init__(self, file: DataFile) -> None:
-        self._rest = _blocks(file, 0)
-        self._kept: deque[bytes] = deque()  # A piece reads past its end, to finish its last row.
-        self._fault: str | None = None  # Each later piece must meet it too, without another pass.
-        self.offset = 0  # of the first kept block
-
-    def blocks(self, start: int, stop: int) -> Iterator[bytes]:
-        position, index = self.offset, 0
-        while index < len(self._kept) or self._read_more():
-            block = self._kept[index]
-            wanted, position = block[max(start - position, 0) :], position + len(block)
-            if position < stop:
-                self.offset += len(self._kept.popleft())
-            else:
-                index += 1
-            if wanted:
-                yield wanted
-
-    def _read_more(self) -> bool:
-        if self._fault:
-            raise FileFault(self._fault)
-        try:
-            block, _ = next(self._rest, (b"", 0))
-        except FileFault as fault:
-            self._fault = str(fault)
-            raise
-        self._kept += [block] if block else []
-        return bool(block)
-
-
-def content_size(file: DataFile) -> tuple[int, bool]:
-    """The size, and whether it is exact. A large file's is judged from its start, to save a pass over it."""
-    if not file.dialect.compression:
-        return file.size, True
-    size = 0
-    for block, stored in _blocks(file, 0):
-        if (size := size + len(block)) >= _SAMPLE_BYTES:
-            return size * file.size // stored, False
-    return size, True
-
-
-def _blocks(file: DataFile, start: int) -> Iterator[tuple[bytes, int]]:
+def stored_blocks(file: DataFile, start: int = 0) -> Iterator[tuple[bytes, int]]:
     """Each block, with how much of the stored file has been read. Only a plain file can start part way."""
     compression = file.dialect.compression
+    if _is_held(file) and not compression:
+        if content := _tiny_content(file.path, file.stamp)[start:]:
+            yield content, file.size
+        return
     with storage.open_read(file.path) as stream:
         if start:
             stream.seek(start)
@@ -176,20 +109,15 @@ def _blocks(file: DataFile, start: int) -> Iterator[tuple[bytes, int]]:
             yield block, stream.tell()
 
 
-@contextmanager
-def compressor(stream: IO[bytes], compression: str | None) -> Iterator[Any]:
-    with ExitStack() as stack:
-        if compression == "gzip":
-            # No name or time in the header, so that the same rows give the same bytes.
-            yield stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
-        elif compression == "bzip2":
-            yield stack.enter_context(bz2.open(stream, "wb"))
-        elif compression == "xz":
-            yield stack.enter_context(lzma.open(stream, "wb", preset=3))
-        elif compression == "zstd":
-            yield stack.enter_context(pa.CompressedOutputStream(KeptOpen(stream), "zstd"))
-        else:
-            yield stream
+def compressor(stream: IO[bytes], compression: str | None) -> AbstractContextManager[Any]:
+    if compression == "gzip":
+        # No name or time in the header, so that the same rows give the same bytes.
+        return gzip.GzipFile("", "wb", 6, stream, mtime=0)
+    if compression == "bzip2":
+        return bz2.open(stream, "wb")
+    if compression == "xz":
+        return lzma.open(stream, "wb", preset=3)
+    return pa.CompressedOutputStream(KeptOpen(stream), "zstd") if compression else nullcontext(stream)
 
 
 class KeptOpen:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
+
+from audit.core.errors import FileFault
 
 _resting = threading.local()
 
@@ -22,3 +26,38 @@ def take_cursor(key: object) -> Any:
 def forget_cursor() -> None:
     """Releases the file that this thread may hold open."""
     vars(_resting).pop("cursor", None)
+
+
+class BlockCursor:
+    """A stream, part read. With it a worker decompresses a file once, however many pieces it gets."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._rest = blocks
+        self._kept: deque[bytes] = deque()  # A piece reads past its end, to finish its last row.
+        self._fault: str | None = None  # Each later piece must meet it too, without another pass.
+        self.offset = 0  # of the first kept block
+
+    def blocks(self, start: int, stop: int) -> Iterator[bytes]:
+        """From `start` to the end. What lies past `stop` is kept for the next piece."""
+        position, index = self.offset, 0
+        while index < len(self._kept) or self._read_more():
+            block = self._kept[index]
+            wanted, position = block[max(start - position, 0) :], position + len(block)
+            if position < stop:
+                self.offset += len(self._kept.popleft())
+            else:
+                index += 1
+            if wanted:
+                yield wanted
+
+    def _read_more(self) -> bool:
+        if self._fault:
+            raise FileFault(self._fault)
+        try:
+            self._kept.append(next(self._rest))
+        except StopIteration:
+            return False
+        except FileFault as fault:
+            self._fault = str(fault)
+            raise
+        return True

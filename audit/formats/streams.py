@@ -1,17 +1,22 @@
-"""Text files as streams of UTF-8: byte order marks, encodings, line ends, and pieces."""
+"""The one layer under all text formats: a file's content, decompressed and as UTF-8, in lines and in pieces.
+
+Every place is counted in that content. A file's size on disk says nothing of where its content ends.
+"""
 
 from __future__ import annotations
 
 import codecs
-import re
 import zlib
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from itertools import chain, islice, pairwise
 
 import pyarrow as pa
 
 from audit.core import storage
-from audit.core.errors import AuditError, FileFault
+from audit.core.errors import FileFault
+from audit.formats import encoding
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -30,102 +35,111 @@ from audit.formats.compression import (
     KeptOpen,
     compression_of,
     compressor,
-    content_size,
     read_listener,
     stored_blocks,
 )
+from audit.formats.cursors import BlockCursor, rest_cursor, take_cursor
 
 __all__ = ["COMPRESSED_ENDINGS", "KeptOpen", "compression_of", "read_listener"]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, None),
-)
-# Bytes that Windows-1252 does not define or that its languages hardly use, and runs that are no word of theirs.
-_NOT_WINDOWS = re.compile(rb"[\x81\x8d\x8f\x90\x9d\xff]|[\x80-\xff]{5}")
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 _MOST_PIECE_GROWTH = 4  # A piece's size is in stored bytes, so a compressed one holds more, up to so many times.
-_WINDOWS_NOTE = "it is Windows-1252, and load_dataset reads UTF-8: pass it encoding='cp1252'"
+_SAMPLE_BYTES = 4 << 20
+_ENCODING_BLOCKS = 32  # how far a file that is quick to read is searched for a byte beyond ASCII
+# Told of each stretch of a file that is read as rows: its start, its stop, and whether the content ends there.
+stretch_listener: ContextVar[Callable[[DataFile, int, int, bool], None] | None] = ContextVar("stretch", default=None)
+
+
+def tell_stretch(file: DataFile, start: int, stop: int, is_the_end: bool = False) -> None:
+    if listener := stretch_listener.get():
+        listener(file, start, stop, is_the_end)
 
 
 def read_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Iterator[bytes]:
-    """The file's content as UTF-8, without its byte order mark. Only UTF-8 can start part way."""
-    dialect = file.dialect
-    decoder = codecs.getincrementaldecoder(dialect.encoding)("surrogatepass") if dialect.encoding else None
-    skip = 0 if start else len(dialect.bom)
+    """The content from `start` to its end, without a byte order mark. `stop` is where the next piece will begin."""
+    start = start or len(file.dialect.bom)
+    is_watched = file.dialect.is_ascii_so_far
+    for block in _blocks_from(file, start, stop):
+        if is_watched and not block.isascii():
+            is_watched = False
+            if not encoding.shows_utf8(block) and (name := encoding.detected(_blocks(file))) != encoding.UTF8:
+                raise FileFault(
+                    f"starts as ASCII, and further on seems to be {name}, not UTF-8. Pass --encoding {name}; "
+                    "or --encoding utf-8, if those rows are damaged."
+                )
+        yield block
+
+
+def _is_seekable(file: DataFile) -> bool:
+    return not (file.dialect.compression or file.dialect.encoding)
+
+
+def _blocks_from(file: DataFile, start: int, stop: int) -> Iterator[bytes]:
+    if _is_seekable(file):
+        yield from _blocks(file, start)
+        return
+    cursor: BlockCursor | None = take_cursor(file)
+    if cursor is None or cursor.offset > start:
+        cursor = BlockCursor(_blocks(file))
+    is_sound = True
     try:
-        for block in stored_blocks(file, start, stop):
-            content, skip = block[skip:], 0
-            yield decoder.decode(content).encode(errors="surrogatepass") if decoder else content
-        if decoder:
-            decoder.decode(b"", final=True)
+        yield from cursor.blocks(start, stop)
+    except BaseException as error:
+        is_sound = isinstance(error, GeneratorExit | FileFault)  # After any other, its stream would seem to end.
+        raise
+    finally:
+        if is_sound and file.stamp and stop != TO_THE_END:
+            rest_cursor(file, cursor)
+
+
+def _blocks(file: DataFile, start: int = 0) -> Iterator[bytes]:
+    return (block for block, _ in _decoded(file, start) if block)
+
+
+def _decoded(file: DataFile, start: int = 0) -> Iterator[tuple[bytes, int]]:
+    """Each block, with how much of the stored file has been read."""
+    name = file.dialect.encoding
+    transcode = encoding.to_utf8(name) if name else bytes
+    try:
+        for block, stored in chain(stored_blocks(file, start), [(b"", file.size)]):
+            yield transcode(block), stored
     except UnicodeError as error:
-        raise FileFault(
-            f"is cut short or is not {dialect.encoding} ({error}). Export it again, or name its --encoding."
-        ) from error
+        raise FileFault(f"is cut short or is not {name} ({error}). Export it again, or name its --encoding.") from error
 
 
 def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     """Finds the compression, encoding and line ends. Also returns the first block of content."""
-    compression = compression_of(file)
-    head = _first_block(file._replace(dialect=Dialect(compression)))
-    bom, encoding = _encoding(head, options)
-    if encoding:
-        head = next(read_blocks(file._replace(dialect=Dialect(compression, bom, encoding))), b"")
-    else:
-        head = head[len(bom) :]
-    newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
-    maybe_windows = not (bom or encoding or options.encoding) and (head.isascii() or not _has_utf8(head))
-    notes = (f"it is {encoding}, and load_dataset reads UTF-8: pass it encoding=",) if encoding else ()
-    return file._replace(dialect=Dialect(compression, bom, encoding, maybe_windows, newline), loader_notes=notes), head
-
-
-def _first_block(file: DataFile) -> bytes:
-    blocks = stored_blocks(file)
+    file = file._replace(dialect=Dialect(compression_of(file)), loader_notes=())
+    blocks = _blocks(file)
     head = next(blocks, b"")
-    if file.dialect.compression and len(head) == BATCH_BYTES and len(zlib.compress(head, 1)) * 50 < len(head):
-        # So repetitive that it may expand hugely: find out now, before any row is parsed.
-        read = 0
-        for block in blocks:
-            if (read := read + len(block)) > 2 * MAX_ROW_BYTES:
-                break
-    return head
+    if file.dialect.compression:
+        _refuse_a_huge_expansion(file, head)
+    name = encoding.declared(head, options.encoding)
+    if name is None:
+        is_quick = is_worth_splitting(file) or (_is_seekable(file) and not storage.is_remote(file.path))
+        name = encoding.detected(chain([head], _until_a_fault(blocks)), _ENCODING_BLOCKS if is_quick else 1)
+    if name not in (encoding.UTF8, encoding.ASCII_SO_FAR):
+        file = file._replace(dialect=file.dialect._replace(encoding=name))
+        head = next(_blocks(file), b"")
+    bom = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
+    newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
+    dialect = file.dialect._replace(bom=bom, newline=newline, is_ascii_so_far=name == encoding.ASCII_SO_FAR)
+    # Only under the name without a byte order does Python leave the mark out.
+    to_pass = name.removesuffix("-le").removesuffix("-be") if bom else name
+    notes = (f"it is {name}, and load_dataset reads UTF-8: pass it encoding={to_pass!r}",) if dialect.encoding else ()
+    return file._replace(dialect=dialect, loader_notes=notes), head[len(bom) :]
 
 
-def _encoding(head: bytes, options: ReadOptions) -> tuple[bytes, str | None]:
-    """The byte order mark, and the encoding unless it is UTF-8."""
-    for bom, name in _BOMS:
-        if head.startswith(bom):
-            return bom, name
-    return b"", _named_encoding(options.encoding) if options.encoding else _unmarked_utf16(head[:512])
+def _until_a_fault(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Reading reports the fault, after the rows that come before it."""
+    with suppress(FileFault):
+        yield from blocks
 
 
-def _has_utf8(head: bytes) -> bool:
-    # By line, since Windows-1252 text holds a valid UTF-8 sequence here and there by chance.
-    return any(not line.isascii() and _UTF8_SEQUENCE.sub(b"", line).isascii() for line in head.splitlines())
-
-
-def _named_encoding(name: str) -> str | None:
-    try:
-        "a".encode(name)
-    except LookupError as error:
-        raise AuditError(f"--encoding {name} is not known. Use a name such as utf-8 or cp1252.") from error
-    canonical = codecs.lookup(name).name
-    if canonical in ("utf-16", "utf-32"):
-        return f"{canonical}-le"
-    return None if canonical in ("utf-8", "utf-8-sig") else canonical
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    if b"\0" not in head:
-        return None
-    for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
-        if high.count(0) * 2 > len(high) > 1 and low.count(0) * 10 < len(low):
-            return name
-    return None
+def _refuse_a_huge_expansion(file: DataFile, head: bytes) -> None:
+    """A start so repetitive may expand hugely: find out now, before any row is parsed."""
+    if len(head) == BATCH_BYTES and len(zlib.compress(head, 1)) * 50 < len(head):
+        for _ in islice(_blocks(file), 2 * MAX_ROW_BYTES // BATCH_BYTES):
+            pass
 
 
 def decode(batch: RawBatch, row: int, raw: bytes) -> str | None:
@@ -133,13 +147,10 @@ def decode(batch: RawBatch, row: int, raw: bytes) -> str | None:
     try:
         return raw.decode()
     except UnicodeDecodeError as error:
-        # A row that also holds UTF-8 could be damaged UTF-8, and a part cut from it would read back as such.
-        if batch.dialect.maybe_windows and not _NOT_WINDOWS.search(raw) and not _UTF8_SEQUENCE.search(raw):
-            batch.windows_rows.add(row)
-            batch.loader_notes.add(_WINDOWS_NOTE)
-            return raw.decode("cp1252")
+        name = batch.dialect.encoding
+        byte = "a byte" if name else f"byte 0x{raw[error.start]:02x}"
         batch.faults[row] = (
-            f"byte 0x{raw[error.start]:02x} at offset {error.start} is not UTF-8; "
+            f"{byte} at offset {error.start} is not {name or 'UTF-8'}; "
             "if the whole file has another encoding, name it with --encoding"
         )
         return None
@@ -147,14 +158,23 @@ def decode(batch: RawBatch, row: int, raw: bytes) -> str | None:
 
 def is_worth_splitting(file: DataFile) -> bool:
     """For a file whose pieces cost a pass over it. Among many files, the workers are busy without that."""
-    is_quick = file.dialect.compression in (None, "gzip", "zstd") and not file.dialect.encoding
+    is_quick = file.dialect.compression in (None, "gzip", "zstd")
     return is_quick and file.is_dominant and not storage.is_remote(file.path)
 
 
+def content_size(file: DataFile) -> tuple[int, bool]:
+    """The size, and whether it is exact. A large file's is judged from its start, to save a pass over it."""
+    if _is_seekable(file):
+        return file.size, True
+    size = 0
+    for block, stored in _decoded(file):
+        if (size := size + len(block)) >= _SAMPLE_BYTES:
+            return size * file.size // stored, False
+    return size, True
+
+
 def line_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
-    is_plain = not (file.dialect.compression or file.dialect.encoding)
-    is_split = file.size > piece_bytes if is_plain else is_worth_splitting(file)
-    if not is_split:
+    if not (file.size > piece_bytes if _is_seekable(file) else is_worth_splitting(file)):
         return [whole_piece(file)]
     try:
         size, is_exact = content_size(file)
@@ -177,6 +197,11 @@ def pieces_from(file: DataFile, starts: list[int], size: int) -> list[Piece]:
     return [Piece(file, start, stop, shares[at + 1] - shares[at]) for at, (start, stop) in bounds]
 
 
+def lines_of(file: DataFile) -> Iterator[bytes]:
+    """Every line of a file that `sniff` has seen."""
+    return chain.from_iterable(read_lines(whole_piece(file)))
+
+
 def read_lines(piece: Piece) -> Iterator[list[bytes]]:
     """The lines that start within the piece, a block at a time. A CRLF line keeps its CR."""
     return (lines for _, lines in placed_lines(piece))
@@ -195,10 +220,10 @@ def line_blocks(piece: Piece) -> Iterator[tuple[int, bytes]]:
     """The lines that start within the piece, not yet parted, with each block's place. Every line has its end."""
     file, newline = piece.file, piece.file.dialect.newline
     # The line that holds the byte before the piece belongs to the piece before.
-    position = piece.start - 1 if piece.start else len(file.dialect.bom)
+    position = max(piece.start - 1, len(file.dialect.bom))
     skipping = piece.start > 0
     unfinished: list[bytes] = []
-    for block in read_blocks(file, position if skipping else 0, piece.stop):
+    for block in read_blocks(file, position, piece.stop):
         if skipping:
             found = block.find(newline)
             position += found + 1 if found >= 0 else len(block)
@@ -210,7 +235,9 @@ def line_blocks(piece: Piece) -> Iterator[tuple[int, bytes]]:
         last = block.find(newline, max(0, piece.stop - 1 - position))
         end = (block.rfind(newline) if last < 0 else last) + 1
         if end:
-            yield position - sum(map(len, unfinished)), b"".join([*unfinished, memoryview(block)[:end]])
+            start = position - sum(map(len, unfinished))
+            yield start, b"".join([*unfinished, memoryview(block)[:end]])
+            tell_stretch(file, start, position + end)
             unfinished = []
         if last >= 0:
             return
@@ -220,16 +247,14 @@ def line_blocks(piece: Piece) -> Iterator[tuple[int, bytes]]:
             raise FileFault(ROW_TOO_LARGE)
     if final := b"".join(unfinished):
         yield position - len(final), final + newline
+    tell_stretch(file, position - len(final), position, is_the_end=True)
 
 
 def write_blocks(dialect: Dialect, blocks: Iterable[bytes], target: str) -> None:
     """The reverse of `read_blocks`. Each block holds whole characters."""
     with storage.open_write(target) as stream, compressor(stream, dialect.compression) as writer:
-        writer.write(dialect.bom)
-        for block in blocks:
-            if dialect.encoding:
-                block = block.decode(errors="surrogatepass").encode(dialect.encoding, "surrogatepass")
-            writer.write(block)
+        for block in chain([dialect.bom], blocks):
+            writer.write(encoding.from_utf8(block, dialect.encoding) if dialect.encoding else block)
 
 
 def raws_of(batches: Iterable[pa.RecordBatch]) -> Iterator[list[bytes]]:

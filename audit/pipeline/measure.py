@@ -16,6 +16,7 @@ from audit.formats.base import Batch
 from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
 from audit.pipeline.bundles import joined, saved_name
+from audit.pipeline.coverage import watched
 from audit.pipeline.parts import read_receipt, write_receipt
 from audit.pipeline.saved_rows import saved_rows_writer
 from audit.pipeline.sightings import SIGHTINGS, are_media_unchanged, save_sightings
@@ -33,6 +34,7 @@ class PieceReading:
 
     rows: int = 0
     lines: int = 0
+    stretch: list[int] = field(default_factory=list)  # of the file's text
     fault: str | None = None
     loader_notes: list[str] = field(default_factory=list)
     column_types: list[tuple[str, str]] = field(default_factory=list)
@@ -106,7 +108,7 @@ def _read(planned: PlannedPiece, reading: PieceReading) -> Iterator[Batch]:
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
     try:
-        for batch in planned.batches():
+        for batch in watched(planned.batches(), planned.piece.file, reading.stretch):
             reading.lines = batch.lines_read
             notes |= batch.loader_notes
             if not batch.size:

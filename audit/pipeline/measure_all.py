@@ -19,6 +19,7 @@ from audit.formats.discovery.loader_notes import WholeFileNotes
 from audit.formats.streams import read_listener
 from audit.pipeline.bundles import bundles
 from audit.pipeline.census import Census
+from audit.pipeline.coverage import PieceEvidence, coverage_fault
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, measure_pieces
@@ -130,4 +131,8 @@ def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
             read = f" Only its first {rows:,} rows were read." if rows else ""
             result.setup.faults.append(FileNote(name, reading.fault + read))
             break
+    else:
+        evidence = [PieceEvidence(own.planned.piece, own.reading.rows, own.reading.stretch) for own in pieces]
+        if fault := coverage_fault(evidence):
+            result.setup.faults.append(FileNote(name, fault))
     result.setup.loader_notes.extend(FileNote(name, note) for note in notes.notes())

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
 from audit.core.errors import FileFault
 from audit.core.quoting import counted
@@ -29,6 +28,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.formats.text.base import TextFormat
 
 _ENTITY_TAG = re.compile(rb"O|[BIELMSU]([-_]\S+)?")
 _SAMPLE_LINES = 2000
@@ -60,14 +60,14 @@ class _Sentences(RawBatch):
     def _parse(self, row: int, sentence: _Sentence) -> Row:
         if streams.decode(self, row, self.raws[row]) is None:
             return {}
-        names, encoding = self.dialect.header, self.encoding_of(row)
+        names = self.dialect.header
         lines = [_fields(line, self.dialect.delimiter) for line in sentence.words]
         for number, fields in enumerate(lines, sentence.line):
             if len(fields) != len(names):
                 self.faults[row] = f"line {number:,} has {counted(len(fields), 'column')}, not {len(names)}"
                 return {}
         columns = zip(names, zip(*lines, strict=True), strict=True)
-        return {name: [field.decode(encoding) for field in fields] for name, fields in columns}
+        return {name: [field.decode() for field in fields] for name, fields in columns}
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         """A cut keeps a run of the words, so their lines are written as they stood."""
@@ -126,7 +126,7 @@ def _column_names(rows: list[list[bytes]]) -> tuple[str, ...]:
     return tuple(names)
 
 
-class Conll(Disguised):
+class Conll(TextFormat, Disguised):
     name = "conll"
     hides_in = ("text", "tsv")
     claim = Claim(endings=(".conll", ".conll03", ".iob", ".iob2", ".bio", ".bmes"))
@@ -170,9 +170,5 @@ class Conll(Disguised):
                 waiting, size = [], 0
         yield _Sentences(waiting, piece.file.dialect, last_line)
 
-    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
-        streams.write_blocks(file.dialect, map(b"".join, streams.raws_of(batches)), target)
-        return [target]
-
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         return f"CoNLL, {counted(len(file.dialect.header), 'column')}"

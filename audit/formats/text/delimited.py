@@ -24,12 +24,12 @@ from audit.formats.base import (
     Claim,
     DataFile,
     Dialect,
-    Format,
     Loading,
     Piece,
     RawBatch,
     ReadOptions,
 )
+from audit.formats.text.base import TextFormat
 from audit.formats.text.delimited_records import Record, RecordReader, Records, record_pieces, records_in
 
 _DELIMITERS = ",\t;|"
@@ -128,7 +128,7 @@ class _DelimitedBatch(RawBatch):
         elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
             self.faults[row] = f"the row has {counted(len(cells), 'cell')} and the header has {len(header)}"
         elif not record.raw.isascii() and streams.decode(self, row, record.raw) is not None:
-            cells = [cell.encode("latin-1").decode(self.encoding_of(row)) for cell in cells]
+            cells = [cell.encode("latin-1").decode() for cell in cells]
         return {} if row in self.faults else dict(zip(header, cells, strict=False))
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
@@ -147,7 +147,7 @@ class _DelimitedBatch(RawBatch):
             cells = list(stored)
             for column, value in patch.items():
                 index = self.dialect.header.index(column)
-                data = str(value).encode(self.encoding_of(row))
+                data = str(value).encode()
                 # Inside a cell that has none around it, a quote mark is text to every reader.
                 needs_quotes = data.strip()[:1] in b'"' or any(mark in data for mark in (delimiter, b"\n", b"\r"))
                 if not is_bare and (needs_quotes or stored[index].startswith(b'"')):
@@ -157,7 +157,7 @@ class _DelimitedBatch(RawBatch):
         return results
 
 
-class Delimited(Format):
+class Delimited(TextFormat):
     usual_delimiter: str
     capacity = Capacity(holds_lists=False, holds_only_text=True)
     loading = Loading(goes_by_first_file=True)
@@ -217,7 +217,7 @@ class Delimited(Format):
         line = file.dialect.prefix.count(file.dialect.newline)
         return f"Line {line} was read as the header. If it is a title, remove it."
 
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         return f"{self.name.upper()}, separated by {file.dialect.delimiter!r}"
 
 
@@ -244,11 +244,7 @@ def _names(cells: list[str]) -> tuple[str, ...]:
     """Unnamed and repeated columns get the names that pandas gives them."""
     names: list[str] = []
     for index, cell in enumerate(cells[: _filled_width(cells)]):
-        raw = cell.encode("latin-1")
-        try:
-            name = raw.decode()
-        except UnicodeDecodeError:
-            name = raw.decode("cp1252", "replace")
+        name = cell.encode("latin-1").decode(errors="replace")
         name = base = name or f"Unnamed: {index}"
         repeats = 0
         while name in names:

@@ -17,11 +17,11 @@ from audit.formats.base import (
     Batch,
     Claim,
     DataFile,
-    Format,
     Loading,
     Piece,
     ReadOptions,
 )
+from audit.formats.text.base import TextFormat
 from audit.formats.text.json_rows import JsonBatch, date_notes
 from audit.formats.text.json_scanner import Scanner
 
@@ -115,9 +115,11 @@ def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows
     """Yields the piece's rows, or if it skims about one a block. Returns all that follows the file's last row."""
     file, variant = piece.file, piece.file.dialect.variant
     scanner = Scanner(file, piece.start, piece.stop, piece.position or 1)
+    start = scanner.offset
     if variant in ("object", "objects"):
         while scanner.peek():
             yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
+        streams.tell_stretch(file, start, scanner.offset, is_the_end=True)
         return b"\n"
     if not piece.start:
         if variant != "array":
@@ -125,6 +127,7 @@ def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows
         scanner.expect(b"[")
     while scanner.peek() != b"]":
         if scanner.offset >= piece.stop:
+            streams.tell_stretch(file, start, scanner.offset)
             return b""
         if skims:
             scanner.skip_rows()
@@ -138,6 +141,7 @@ def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows
         _pass_other_keys(scanner, file)
     if scanner.peek():
         raise scanner.fault("more follows the end of the document")
+    streams.tell_stretch(file, start, scanner.offset, is_the_end=True)
     return b"".join(scanner.passed)
 
 
@@ -164,7 +168,7 @@ def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
     scanner.expect(b"}")
 
 
-class JsonDocument(Format):
+class JsonDocument(TextFormat):
     name = "json"
     claim = Claim(endings=(".json",), signatures=(b"{", b"["))
     loading = Loading(goes_by_first_file=True, changes_in=date_notes)
@@ -229,7 +233,7 @@ class JsonDocument(Format):
             return None
         return "Only the rows under one key of the JSON were converted; its other keys are not in the output."
 
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         key = file.dialect.header[0] if file.dialect.header else ""
         return f"JSON, rows under the key {key}" if key else "JSON"
 

@@ -14,11 +14,11 @@ from audit.formats.base import (
     Batch,
     Claim,
     DataFile,
-    Format,
     Loading,
     Piece,
     ReadOptions,
 )
+from audit.formats.text.base import TextFormat
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import JsonBatch, date_notes
 
@@ -37,7 +37,7 @@ def _early_lines(position: int, lines: list[bytes]) -> int:
     return bisect_right(list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0)), room)
 
 
-class JsonLines(Format):
+class JsonLines(TextFormat):
     name = "jsonl"
     claim = Claim(endings=(".jsonl", ".ndjson", ".jsonlines", ".jl"))
     loading = Loading(builder="json", accepts_empty=True, goes_by_first_file=True, changes_in=date_notes)
@@ -69,5 +69,5 @@ class JsonLines(Format):
         streams.write_lines(file.dialect, batches, target)
         return [target]
 
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         return "JSON Lines"

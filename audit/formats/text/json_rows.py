@@ -51,25 +51,25 @@ def value_end(data: bytes, start: int) -> int | None:
     return None
 
 
-def _members(data: bytes, start: int, encoding: str) -> Iterator[tuple[str, Span]]:
+def _members(data: bytes, start: int) -> Iterator[tuple[str, Span]]:
     position = skip_space(data, start + 1)
     while data[position] == 34:
         key_end = value_end(data, position) or 0
         first = skip_space(data, skip_space(data, key_end) + 1)
         last = value_end(data, first) or 0
-        yield json.loads(data[position:key_end].decode(encoding)), (first, last)
+        yield json.loads(data[position:key_end].decode()), (first, last)
         position = skip_space(data, last)
         position = skip_space(data, position + 1) if data[position] == 44 else position
 
 
-def _span(data: bytes, start: int, column: str, encoding: str) -> Span:
+def _span(data: bytes, start: int, column: str) -> Span:
     if data[start] == 34:  # A bare string in an array is the row's only cell.
         return start, value_end(data, start) or 0
-    members = dict(_members(data, start, encoding))
+    members = dict(_members(data, start))
     if column in members:
         return members[column]
     head, _, rest = column.partition(".")
-    return _span(data, members[head][0], rest, encoding)
+    return _span(data, members[head][0], rest)
 
 
 def dump(value: Any, ascii_only: bool = False) -> bytes:
@@ -128,7 +128,7 @@ class JsonBatch(RawBatch):
             cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
             self.faults[row] = f"not valid JSON ({cause})".replace(" at:", " at")
             return {}
-        if text is not None and row not in self.windows_rows:
+        if text is not None:
             self.loader_notes.add("it holds NaN, Infinity or a lone surrogate, which load_dataset refuses")
         return value
 
@@ -145,7 +145,7 @@ class JsonBatch(RawBatch):
         if row in self.faults:
             return {}
         try:
-            return self._as_row(row, json.loads(self.raws[row].decode(self.encoding_of(row))))
+            return self._as_row(row, json.loads(self.raws[row].decode()))
         except (RecursionError, ValueError):
             return self.parsed[row]
 
@@ -164,11 +164,11 @@ class JsonBatch(RawBatch):
         return set(_types(early)) | {(name, LATE + kind) for name, kind in _types(late)}
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
-        raw, encoding = self.raws[row], self.encoding_of(row)
+        raw = self.raws[row]
         start = skip_space(raw, 0)
         columns = {column for patch in patches for column in patch}
-        spans = sorted((_span(raw, start, column, encoding), column) for column in columns)
-        ascii_only = raw.isascii() or encoding != "utf-8" or self.dialect.encoding is not None
+        spans = sorted((_span(raw, start, column), column) for column in columns)
+        ascii_only = raw.isascii() or self.dialect.encoding is not None
         results = []
         for patch in patches:
             parts, done = [], 0

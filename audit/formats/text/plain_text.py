@@ -22,11 +22,11 @@ from audit.formats.base import (
     Claim,
     DataFile,
     Dialect,
-    Format,
     Piece,
     RawBatch,
     ReadOptions,
 )
+from audit.formats.text.base import TextFormat
 
 _SPACE = " \t\r\n\x0b\x0c"
 
@@ -59,17 +59,17 @@ class _TextBatch(RawBatch):
         return text if self._whole else _without_blank_lines(text)
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
-        raw, encoding = self.raws[row], self.encoding_of(row)
+        raw = self.raws[row]
         newline = self._newline(raw)
         texts = [patch["text"] for patch in patches]
         if not self._whole:
-            before, _, after = raw.decode(encoding).replace(newline, "\n").partition(self.parsed[row]["text"])
+            before, _, after = raw.decode().replace(newline, "\n").partition(self.parsed[row]["text"])
             gap = "\n\n" if self.dialect.variant == "paragraph" else "\n"
             texts = [before + gap.join(texts) + after]
-        return [text.replace("\n", newline).encode(encoding) for text in texts]
+        return [text.replace("\n", newline).encode() for text in texts]
 
 
-class PlainText(Format):
+class PlainText(TextFormat):
     name = "text"
     claim = Claim(endings=(".txt", ".text", ".md", ".markdown"), is_prose=True)
     capacity = Capacity(holds_lists=False)
@@ -84,7 +84,7 @@ class PlainText(Format):
         return file._replace(dialect=file.dialect._replace(variant=options.sample_by), loader_notes=notes)
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        return streams.line_pieces(file, piece_bytes if file.dialect.variant == "line" else file.size + 1)
+        return streams.line_pieces(file, piece_bytes) if file.dialect.variant == "line" else [streams.whole_piece(file)]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
@@ -93,6 +93,9 @@ class PlainText(Format):
             if len(blocks) > MAX_ROW_BYTES // BATCH_BYTES:
                 raise FileFault(ROW_TOO_LARGE)
             yield _TextBatch([b"".join(blocks)], [1], dialect, 0)
+            streams.tell_stretch(
+                piece.file, len(dialect.bom), len(dialect.bom) + sum(map(len, blocks)), is_the_end=True
+            )
             return
         raws: list[bytes] = []
         starts: list[int] = []
@@ -120,8 +123,7 @@ class PlainText(Format):
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         if file.dialect.variant != "file":
-            streams.write_blocks(file.dialect, map(b"".join, streams.raws_of(batches)), target)
-            return [target]
+            return super().write(file, batches, target)
         texts = list(chain.from_iterable(streams.raws_of(batches)))
         ending = re.search(r"(\.[^./]+)?(\.(gz|gzip|zst|zstd|bz2|xz))?$", target)
         stem, suffix = (target[: ending.start()], ending[0]) if ending else (target, "")
@@ -130,5 +132,5 @@ class PlainText(Format):
             streams.write_blocks(file.dialect, [text], path)
         return paths
 
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         return f"text, one {file.dialect.variant} an example"

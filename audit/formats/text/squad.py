@@ -26,6 +26,7 @@ from audit.formats.base import (
     patched,
     raw_batch,
 )
+from audit.formats.text.base import TextFormat
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import dump
 
@@ -92,7 +93,7 @@ def _article(questions: list[_Question]) -> bytes:
     return dump(first.article | {"paragraphs": list(paragraphs.values())})
 
 
-class Squad(Disguised):
+class Squad(TextFormat, Disguised):
     name = "squad"
     hides_in = ("json",)
     capacity = Capacity(holds_lists=False)
@@ -140,5 +141,5 @@ class Squad(Disguised):
     def conversion_note(self, file: DataFile) -> str | None:
         return "Each question became a row, with its paragraph's context and its article's title."
 
-    def describe(self, file: DataFile) -> str:
+    def title(self, file: DataFile) -> str:
         return "SQuAD's nested JSON, one question an example"

@@ -16,7 +16,7 @@ import zstandard
 
 import audit
 from audit.core.errors import FileFault
-from audit.formats import compression
+from audit.formats import compression, streams
 from audit.formats.base import TO_THE_END, Piece, ReadOptions
 from audit.formats.cursors import forget_cursor
 from audit.formats.discovery.finding import discover
@@ -77,7 +77,7 @@ def _small_blocks(monkeypatch):
 
 
 def pieces_of(name, size=3000):
-    return inspect(discover([str(Path(name).absolute())]).files[0], ReadOptions(), size).pieces
+    return inspect(discover([str(Path(name).absolute())]).files[0], ReadOptions(encoding="utf-8"), size).pieces
 
 
 def read(pieces):
@@ -116,9 +116,9 @@ def test_pieces_give_the_rows_of_the_whole_file(name, monkeypatch):
 def test_a_worker_decompresses_a_file_once(monkeypatch):
     content = lines(rows_of(random.Random(0), 3000)).encode()
     save("a.jsonl.gz", content)
-    pieces, passes, blocks = pieces_of("a.jsonl.gz"), [], compression._blocks
+    pieces, passes, blocks = pieces_of("a.jsonl.gz"), [], streams.stored_blocks
     forget_cursor()
-    monkeypatch.setattr(compression, "_blocks", lambda *given: passes.append(given) or blocks(*given))
+    monkeypatch.setattr(streams, "stored_blocks", lambda *given: passes.append(given) or blocks(*given))
     assert len(read(pieces)) == 3000 and len(passes) == 1
     backwards = [row[1] for piece in pieces[::-1] for row in read([piece])[::-1]]
     assert backwards[::-1] == content.splitlines()
@@ -128,7 +128,7 @@ def test_a_worker_decompresses_a_file_once(monkeypatch):
 def test_a_file_whose_size_is_only_estimated(monkeypatch, lost):
     save("a.jsonl.gz", lines(rows_of(random.Random(0), 9000)).encode())
     Path("a.jsonl.gz").write_bytes(Path("a.jsonl.gz").read_bytes()[: -lost or None])
-    monkeypatch.setattr(compression, "_SAMPLE_BYTES", 900_000)
+    monkeypatch.setattr(streams, "_SAMPLE_BYTES", 900_000)
     pieces = pieces_of("a.jsonl.gz", 50_000)
     assert not pieces[-1].weight and read(pieces) == read([Piece(pieces[0].file, 0, TO_THE_END, 0)])
     assert ("cut short" in str(read(pieces[-2:]))) == bool(lost)
@@ -138,8 +138,8 @@ def test_a_file_whose_size_is_only_estimated(monkeypatch, lost):
 def test_the_estimate_of_a_size_is_close(monkeypatch, ending):
     content = lines({"text": prose(40, seed)} for seed in range(20_000)).encode()
     save(f"a.jsonl{ending}", content)
-    monkeypatch.setattr(compression, "_SAMPLE_BYTES", len(content) // 2)
-    size, is_exact = compression.content_size(pieces_of(f"a.jsonl{ending}", 10**6)[0].file)
+    monkeypatch.setattr(streams, "_SAMPLE_BYTES", len(content) // 2)
+    size, is_exact = streams.content_size(pieces_of(f"a.jsonl{ending}", 10**6)[0].file)
     assert not is_exact and size == pytest.approx(len(content), rel=0.25)
 
 

@@ -1,0 +1,110 @@
+"""Which encoding a text file has. All that is above this layer sees UTF-8."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterable
+
+from audit.core.errors import AuditError
+
+UTF8 = "utf-8"
+ASCII_SO_FAR = "ascii"
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_HIGH_BYTES = bytes(range(128, 256))
+_SAMPLE_BYTES = 100_000
+_CONTEXT_BYTES = 100
+_RUN = re.compile(rb"[\x80-\xff]+")
+_RUNS_NEARBY = re.compile(rb"[\x80-\xff]++(?:[\0-\x7f]{1,%d}+[\x80-\xff]++)*+" % (2 * _CONTEXT_BYTES))
+# Filler, and a UTF-8 letter, quote mark or emoji cut short. No text in another encoding has only these.
+_DAMAGE = re.compile(rb"\x80*[\x81\x8d\x8f\x90\x9d\xfd-\xff]+|\xc3|\xe2\x80|\xf0\x9f.?")
+
+
+def named(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError as error:
+        raise AuditError(f"--encoding {name} is not known. Use a name such as utf-8 or cp1252.") from error
+    return codecs.lookup(name).name
+
+
+def declared(head: bytes, given: str | None) -> str | None:
+    """The encoding that a file's first bytes or the user say that it has."""
+    name = named(given) if given else None
+    is_marked = head.startswith(_MARKS)
+    # Without its mark, UTF-16 can pass for UTF-8 that is full of NULs.
+    if (is_marked or (not name and b"\0" in head[:512])) and (guess := _guess(head)).startswith("utf"):
+        name = guess
+    if name in ("utf-16", "utf-32"):  # With its byte order in the name, it is written back as it came.
+        return name + ("-be" if is_marked and head[0] in b"\0\xfe" else "-le")
+    return name and name.removesuffix("-sig")
+
+
+def detected(blocks: Iterable[bytes], patience: int | None = None) -> str:
+    """The encoding of the bytes beyond ASCII. Gives up with ASCII_SO_FAR after `patience` blocks that have none."""
+    sample = b""
+    for count, block in enumerate(blocks):
+        if not sample and count == patience:
+            return ASCII_SO_FAR
+        if not sample and shows_utf8(block):
+            return UTF8
+        for found in () if block.isascii() else _RUNS_NEARBY.finditer(block):
+            sample += block[max(found.start() - _CONTEXT_BYTES, 0) : found.end() + _CONTEXT_BYTES]
+        if len(sample) > _SAMPLE_BYTES:
+            break
+    return UTF8 if _is_damaged_utf8(sample) else _guess(sample)
+
+
+def shows_utf8(block: bytes) -> bool:
+    """Whether it has characters beyond ASCII, and all are UTF-8. Its ends may lie within one."""
+    inner = block.strip(_HIGH_BYTES)
+    return not inner.isascii() and _is_utf8(inner)
+
+
+def _is_utf8(content: bytes) -> bool:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """chardet would name some other encoding, in which the sound rows are garbled. Chance makes few runs valid."""
+    runs = _RUN.findall(sample)
+    valid = sum(map(len, filter(_is_utf8, runs)))
+    return valid * 10 >= sum(map(len, runs)) or all(map(_DAMAGE.fullmatch, runs))
+
+
+def _guess(sample: bytes) -> str:
+    import chardet
+
+    # Shift JIS 2004 reads a backslash as ¥. And where £ is the only sign beyond ASCII, chardet takes it for Ł.
+    unwanted = ["shift_jis_2004", *(["cp1250", "iso8859-2"] if re.search(rb" \xa3\d|[,\"]\xa3\d", sample) else [])]
+    name = (
+        chardet.detect(
+            sample,
+            encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+            exclude_encodings=unwanted,
+            prefer_superset=True,
+            compat_names=False,
+        )["encoding"]
+        or UTF8
+    )
+    is_western = not sample.isascii() and sample.decode(name, "replace") == sample.decode("cp1252", "replace")
+    return "Windows-1252" if is_western else name.replace("cp125", "Windows-125")  # Of two that fit, the commoner.
+
+
+def _errors(encoding: str) -> str:
+    """Bytes that the encoding lacks travel as lone surrogates: their row is a fault, and is written back intact."""
+    return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+def to_utf8(encoding: str) -> Callable[[bytes], bytes]:
+    """Transcodes one block after another. An empty block ends the stream."""
+    decoder = codecs.getincrementaldecoder(encoding)(_errors(encoding))
+    return lambda block: decoder.decode(block, final=not block).encode(errors="surrogatepass")
+
+
+def from_utf8(block: bytes, encoding: str) -> bytes:
+    return block.decode(errors="surrogatepass").encode(encoding, _errors(encoding))

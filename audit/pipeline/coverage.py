@@ -1,0 +1,59 @@
+"""Checks, by what reading really did, that a file's pieces cover it: nothing left out, and nothing read twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextvars import copy_context
+from typing import NamedTuple
+
+from audit.formats.base import Batch, DataFile, Piece
+from audit.formats.registry import format_of
+from audit.formats.streams import stretch_listener
+from audit.formats.text.base import TextFormat
+
+_REMEDY = "If the file did not change meanwhile, this is a fault in audit: report it, and convert the file for now."
+
+
+def watched(batches: Iterator[Batch], file: DataFile, stretch: list[int]) -> Iterator[Batch]:
+    """Keeps in `stretch` where in the file's text the reading began and stopped, and 1 if it met the end."""
+
+    def extend(told_of: DataFile, start: int, stop: int, is_the_end: bool) -> None:
+        if told_of.path == file.path:
+            follows = stretch and stretch[1] == start
+            stretch[:] = stretch[0] if follows else start, stop, int(is_the_end)
+
+    context = copy_context()  # What the caller reads between two batches is no evidence.
+    context.run(stretch_listener.set, extend)
+    while batch := context.run(next, batches, None):
+        yield batch
+
+
+class PieceEvidence(NamedTuple):
+    piece: Piece
+    rows: int
+    stretch: list[int]
+
+
+def coverage_fault(pieces: list[PieceEvidence]) -> str | None:
+    """Why the file of these pieces cannot be called read."""
+    file = pieces[0].piece.file
+    stretches = [own.stretch for own in pieces if own.stretch]
+    is_text = stretches or isinstance(format_of(file), TextFormat)
+    gap = _gap_in_text(len(file.dialect.bom), stretches) if is_text else _gap_in_rows(pieces)
+    return gap and f"was not read whole: {gap}. {_REMEDY}"
+
+
+def _gap_in_text(reached: int, stretches: list[list[int]]) -> str | None:
+    has_ended = False
+    for start, stop, is_the_end in stretches:
+        if has_ended and start == stop:
+            continue  # A compressed file's size is a guess, so some pieces lie past its end.
+        if start != reached:
+            return f"reading stopped at byte {reached:,} and went on at byte {start:,}"
+        reached, has_ended = stop, bool(is_the_end)
+    return None if has_ended else f"reading stopped at byte {reached:,}, before the end"
+
+
+def _gap_in_rows(pieces: list[PieceEvidence]) -> str | None:
+    listed, read = pieces[0].piece.file.listed_rows, sum(own.rows for own in pieces)
+    return None if listed in (None, read) else f"it lists {listed:,} rows, and {read:,} were read"
