@@ -13,7 +13,7 @@ from audit.core.records import FileNote
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
 from audit.plan.plan import Plan
-from audit.report.schema.common import FileReason, Finding, Limits, Provenance, ShapeInUse
+from audit.report.schema.common import FileReason, Limits, Provenance, ShapeInUse, StoredFinding
 from audit.report.schema.scan import Silenced
 from audit.rules.base import SetupFacts
 from audit.rules.registry import SETUP_RULES
@@ -21,7 +21,7 @@ from audit.shapes.registry import shape_of
 from audit.tokenizing import compiled
 
 
-def setup_findings(setup: SetupFacts) -> list[Finding]:
+def setup_findings(setup: SetupFacts) -> list[StoredFinding]:
     problems = ((rule, rule.check(setup)) for rule in SETUP_RULES if rule.name not in setup.bounds.ignored_rules)
     return [
         {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}

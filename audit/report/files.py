@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from typing import cast
+from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.json_text import indented
 from audit.report import html, markdown
+from audit.report.migration import migrate
 from audit.report.schema.common import FORMAT
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
@@ -33,14 +34,23 @@ def write_fix_report(manifest: Manifest, folder: str, name: str) -> None:
     storage.write_bytes(storage.join(folder, name), as_json(manifest))
 
 
-def read_report(folder: str) -> ScanReport | None:
-    path = storage.join(folder, "report.json")
+def read_stored(path: str) -> Any:
+    """The report or manifest at `path`, with today's keys whichever release wrote it. None if there is neither."""
     try:
-        report = json.loads(storage.read_bytes(path))
+        stored = json.loads(storage.read_bytes(path))
     except (OSError, ValueError):
         return None
-    if not isinstance(report, dict) or report.get("tool") != "audit":
+    if not isinstance(stored, dict) or stored.get("tool") != "audit":
         return None
-    if report.get("format") != FORMAT:
-        raise AuditError(f"{path} has format {report.get('format')}, from a newer audit. Upgrade, or scan again.")
-    return cast(ScanReport, report)
+    if stored.get("format") != FORMAT:
+        raise AuditError(f"{path} has format {stored.get('format')}, from a newer audit. Upgrade, or scan again.")
+    try:
+        migrate(stored)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise AuditError(f"{path} has lost part of what audit wrote in it. Delete it, and scan again.") from error
+    return stored
+
+
+def read_report(folder: str) -> ScanReport | None:
+    report: ScanReport | None = read_stored(storage.join(folder, "report.json"))
+    return report

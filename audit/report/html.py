@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from audit.core import storage
-from audit.core.quoting import counted, printable, share, share_range, shortened
-from audit.report import charts, decision, terminal
+from audit.core.quoting import counted, printable, shortened
+from audit.report import charts, repairs, terminal
 from audit.report.budget import limit_advice
+from audit.report.choices import choices
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
 from audit.rules.registry import RULES
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 MOST_BYTES = 3_000_000
 _FOLDER = Path(__file__).with_name("templates")
 _MOST_CHARACTERS = 2000
-_SCRIPTS = ("report.js", "budget.js", "limits.js")
+_SCRIPTS = ("report.js", "limits.js")
 _RIGHT_TO_LEFT = frozenset({"R", "AL"})
 _TEMPLATE_MARKER = re.compile(r"<[^<>\s]{1,40}>\w*")
 
@@ -80,17 +81,12 @@ def _environment() -> Environment:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rules=RULES,
-        share=share,
-        share_range=share_range,
         counted=counted,
         chart=charts.chart,
         axis_for=charts.Axis.covering,
         shape_words=terminal.shape_words,
         place=terminal.place,
         limit_advice=limit_advice,
-        ranges_of=decision.ranges_of,
-        wholes=decision.wholes,
-        round_limits=decision.round_limits,
     )
     return environment
 
@@ -126,8 +122,9 @@ def scan_page(report: ScanReport) -> str:
         limits=report["limits"],
         id_bars=id_bars,
         files=files,
-        budget=report.get("budget"),
-        decision=decision.decision_data(report),
+        budget=report["budget"],
+        choices=choices(report),
+        scanned=repairs.as_scanned(report),
     )
 
 

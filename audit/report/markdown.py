@@ -37,7 +37,7 @@ def scan_markdown(report: ScanReport) -> str:
         + " | ".join("unknown" if figure is None else f"{figure:,}" for figure in figures)
         + f" | {_text(report['model']['name'] or 'none')} | {_text(shapes)} |",
     ]
-    if budget := report.get("budget"):
+    if budget := report["budget"]:
         lines += ["", *(f"- **{label}** {_text(text)}" for label, text in budget_sentences(budget))]
     if report["findings"]:
         lines += ["", "| severity | rule | found |", "|---|---|---|"]

@@ -17,6 +17,12 @@ _ALWAYS_EXACT_TO = 8192
 _STEP = 1.004
 
 
+def round_limits(most: int) -> list[int]:
+    """Where the page's slider stops: at each power of two, and three steps between."""
+    steps = {quarters << power >> 2 for power in range(most.bit_length()) for quarters in (4, 5, 6, 7)}
+    return sorted(step for step in steps if step <= most)
+
+
 def figures(histogram: Histogram) -> LengthFigures | None:
     values, counts = histogram.as_lists()
     if not values:
@@ -33,10 +39,8 @@ def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> 
         return {"lengths": values.tolist(), "counts": counts.tolist()}
     exact_to = min(_ALWAYS_EXACT_TO, most)
     steps = exact_to * _STEP ** np.arange(np.log(values[-1] / exact_to) / np.log(_STEP))
-    round_limits = 1 << np.arange(int(values[-1]).bit_length())
-    grid = np.sort(
-        np.concatenate([np.arange(exact_to), steps.astype(np.int64), round_limits, [limit or 0, values[-1]]])
-    )
+    limits = [*round_limits(int(values[-1])), limit or 0, values[-1]]
+    grid = np.sort(np.concatenate([np.arange(exact_to), steps.astype(np.int64), limits]))
     rounded = grid[np.searchsorted(grid, values)]
     starts = run_starts(rounded)
     return {

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from audit.core.quoting import counted, printable, shortened
 from audit.report.budget import budget_sentences
 from audit.report.charts import Axis, chart
-from audit.report.schema.common import Distribution, Finding, Place, ShapeInUse
+from audit.report.schema.common import Distribution, RowPlace, ShapeInUse, StoredFinding
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import OffendingRow, ScanReport
 
@@ -46,7 +46,7 @@ def shape_words(shape: ShapeInUse) -> str:
     return f"{shape['description']} ({shape['template'] or columns})"
 
 
-def place(row: Place) -> str:
+def place(row: RowPlace) -> str:
     return f"{row['file']}:{row['row']}" + (f" (line {row['line']})" if row["line"] else "")
 
 
@@ -84,7 +84,7 @@ def _data_lines(report: ScanReport, style: Style) -> list[str]:
     if len(splits) > 1:
         sizes = (f"{s['split']} {s['examples']:,} ({s['with_errors']:,} with errors)" for s in splits[:6])
         lines += style.labelled("Splits", ", ".join(sizes))
-    if classes := report["statistics"].get("classes"):
+    if classes := report["statistics"]["classes"]:
         shown = [f"{shortened(name, 30)} ({count:,})" for name, count in classes["commonest"].items()][:6]
         more = f" and {classes['distinct'] - 6:,} more" if classes["distinct"] > 6 else ""
         lines += style.labelled("Classes", ", ".join(shown) + more)
@@ -110,7 +110,7 @@ def _about_row(row: OffendingRow, rule: str) -> str:
     return counted(row["length"] or 0, "token") + target
 
 
-def _finding_lines(finding: Finding, offenders: list[OffendingRow], style: Style) -> list[str]:
+def _finding_lines(finding: StoredFinding, offenders: list[OffendingRow], style: Style) -> list[str]:
     rule, severity = finding["rule"], finding["severity"]
     lines = style.labelled(severity, f"{rule}: {finding['message']}", severity)
     rows = [row for row in offenders if rule in row["findings"]]
@@ -122,7 +122,7 @@ def _finding_lines(finding: Finding, offenders: list[OffendingRow], style: Style
 
 def scan_summary(report: ScanReport, page: str | None, style: Style) -> str:
     lines = _data_lines(report, style) + _limit_lines(report, style) + _length_lines(report, style)
-    if budget := report.get("budget"):
+    if budget := report["budget"]:
         lines += ["", *(line for label, text in budget_sentences(budget) for line in style.labelled(label, text))]
     lines += [""] if report["findings"] else []
     for finding in report["findings"]:
@@ -142,7 +142,7 @@ def fix_sentence(manifest: Manifest) -> str:
     rows, limit = counted(manifest["output_rows"], "row"), manifest["limits"]["max_length"]
     after = manifest["statistics"]["after"]
     within = f", none over {limit:,} tokens" if limit and after and after["max"] <= limit else ""
-    targets, target_limit = manifest["statistics"].get("targets_after"), manifest["limits"]["max_target_length"]
+    targets, target_limit = manifest["statistics"]["targets_after"], manifest["limits"]["max_target_length"]
     if targets and target_limit and targets["max"] <= target_limit:
         within += f"{' and' if within else ','} no target over {target_limit:,}"
     rest = " The set-up still has errors, which no repair of rows can mend." if manifest["remaining_errors"] else ""

@@ -17,7 +17,7 @@ from audit.formats.base import Batch, RawBatch, RowBatch
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.pipeline.annotations import annotations_of
-from audit.report.schema.scan import Excerpt
+from audit.report.schema.scan import RowExcerpt
 from audit.rules.registry import names_in
 from audit.shapes.builder import Example, SequenceKind, Text
 from audit.shapes.cells import unpack_json
@@ -34,7 +34,7 @@ _EXAMPLE_CHARACTERS = 1600
 _REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
 
 
-def quote_row(measurer: Measurer, batch: Batch, place: int, findings: int) -> Excerpt:
+def quote_row(measurer: Measurer, batch: Batch, place: int, findings: int) -> RowExcerpt:
     if place in batch.faults:
         raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
         return _excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND)
@@ -48,14 +48,14 @@ def example_parts(measurer: Measurer, batch: Batch, place: int) -> list[tuple[st
     return rendered_parts(measurer, batch.rows(measurer.layout.names, [place])[0], _EXAMPLE_CHARACTERS)
 
 
-def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> Excerpt:
+def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> RowExcerpt:
     """`kind` says what the marked part is: `lost` to the limit, an offending `token`, or nothing."""
     stop = min(stop, start + around)
     after = "" if kind == "lost" else text[stop : stop + around]
     end = "…" if stop + len(after) < len(text) else ""
     before = ("…" if start > around else "") + text[max(0, start - around) : start]
     marked, after = (text[start:stop] + end, "") if kind == "lost" else (text[start:stop], after + end)
-    return {"before": before, "marked": marked, "after": after, "kind": kind}
+    return {"before": before, "marked": marked, "after": after, "kind": kind, "sequence": None, "opening": None}
 
 
 def _folded(measurer: Measurer, text: str) -> str:
@@ -70,7 +70,7 @@ def _first_bad(ids: Ints, bounds: Bounds) -> int | None:
     return int(bad[0]) if len(bad) else None
 
 
-def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Excerpt:
+def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> RowExcerpt:
     example = measurer.build(RowBatch([values]))[0]
     excerpt = _marked_text(measurer, example, findings)
     if excerpt is None:
@@ -96,7 +96,7 @@ def _opening(measurer: TextMeasurer, values: Row, example: Example) -> str:
     return " ".join(shortened(own[place:], _OPENING) for place in dict.fromkeys((0, start)))
 
 
-def _marked_text(measurer: TextMeasurer, example: Example, findings: list[str]) -> Excerpt | None:
+def _marked_text(measurer: TextMeasurer, example: Example, findings: list[str]) -> RowExcerpt | None:
     if example.culprit:
         return _excerpt(example.culprit[0], *example.culprit[1], "token")
     kinds, bounds = measurer.builder.sequences, measurer.bounds
@@ -117,7 +117,7 @@ def _sequence_name(example: Example, kinds: Sequence[SequenceKind], index: int) 
     return f"{kinds[-1].name} {index - len(kinds) + 2}" if repeats else kinds[index].name
 
 
-def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> Excerpt | None:
+def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> RowExcerpt | None:
     """A bad id comes first, then the limit, then an unknown token."""
     engine = measurer.engine
     has_bad_id, is_long = "id-out-of-range" in findings, "too-long" in findings
@@ -133,7 +133,7 @@ def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findin
     return _quote_token(text, engine.token(int(ids[token])) or "", start, stop)
 
 
-def _quote_limit(measurer: TextMeasurer, text: str, head: str, ids: Ints, limit: int) -> Excerpt | None:
+def _quote_limit(measurer: TextMeasurer, text: str, head: str, ids: Ints, limit: int) -> RowExcerpt | None:
     """`ids` are those of `head`, the start of `text`. None if this is not the sequence that is too long."""
     room = limit - (sum(map(len, measurer.engine.frame)) if measurer.adds_special else 0)
     if len(ids) <= room:
@@ -160,7 +160,7 @@ def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, I
         size *= 2
 
 
-def _quote_token(text: str, name: str, start: int, stop: int) -> Excerpt:
+def _quote_token(text: str, name: str, start: int, stop: int) -> RowExcerpt:
     """A token's place is an estimate, which its own spelling can correct."""
     found = text.find(name, max(0, start - len(name))) if len(name) > 3 else -1
     return _excerpt(text, found, found + len(name), "token") if found >= 0 else _excerpt(text, start, stop, "token")
@@ -173,7 +173,7 @@ def _spelled(measurer: Measurer, ids: Ints) -> str:
     return "".join(f" {index}" for index in ids.tolist())
 
 
-def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> Excerpt:
+def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> RowExcerpt:
     ids = measurer.measure(RowBatch([values])).ids[0].astype(np.int64)
     start, limit = _first_bad(ids, measurer.bounds), measurer.bounds.max_length
     if start is not None:

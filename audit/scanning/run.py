@@ -16,7 +16,6 @@ from audit.pipeline.measure_all import measure_all
 from audit.plan.plan import Plan
 from audit.report import files, html
 from audit.report.results import ScanResult
-from audit.report.schema.scan import ScanRun
 from audit.runtime.report_folder import MARKER, ReportFolder
 from audit.scanning.judge_parts import judge_part, judged_together
 from audit.scanning.sampling import Samples, sample_runs, second_looks
@@ -56,7 +55,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             workers = executor.count_workers()
         if len(folder.staged()) != tally.parts:
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
-        run: ScanRun = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
+        run = {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers}
         report = scan_report(plan, dataset, tally, offenders, samples, out, run, cost)
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()

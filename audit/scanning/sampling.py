@@ -11,10 +11,10 @@ import numpy as np
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.repair.costs import is_plain
-from audit.report.schema.scan import Excerpt
+from audit.report.epoch import PACKED_TOGETHER
+from audit.report.schema.scan import RowExcerpt
 from audit.scanning.judge import Offender
 from audit.scanning.second_look import Request, Seen
-from audit.scanning.summary.batching import PACKED_TOGETHER
 from audit.scanning.summary.tally import Tally
 from audit.scanning.trial import Trial, TrialSize, lengths_in
 
@@ -74,7 +74,7 @@ def second_looks(
 
 
 class Samples(NamedTuple):
-    excerpts: dict[tuple[int, int], Excerpt]  # by piece and row
+    excerpts: dict[tuple[int, int], RowExcerpt]  # by piece and row
     example: list[tuple[str, str]] | None
     trial: Trial
 

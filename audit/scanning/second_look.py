@@ -11,7 +11,7 @@ from audit.core.errors import FileFault
 from audit.formats.registry import format_of
 from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
-from audit.report.schema.scan import Excerpt
+from audit.report.schema.scan import RowExcerpt
 from audit.scanning.quote import example_parts, quote_row
 from audit.scanning.trial import PieceTrial, Trial, TrialSize
 
@@ -27,7 +27,7 @@ class Request:
 
 
 class Seen(NamedTuple):
-    excerpts: dict[int, Excerpt]
+    excerpts: dict[int, RowExcerpt]
     example: list[tuple[str, str]] | None
     trial: Trial
 

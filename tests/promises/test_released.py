@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import polars as pl
 import pytest
@@ -13,6 +14,9 @@ import typer.main
 import audit
 from audit.api import Options
 from audit.cli.commands import app
+from audit.report.files import read_stored
+from audit.report.schema.fix import Manifest
+from audit.report.schema.scan import ScanReport
 from audit.rules.registry import RULES
 from tests.helpers import PROJECT, read_jsonl, run
 
@@ -62,6 +66,24 @@ def test_a_stored_scan_is_followed_and_a_stored_fix_replaced(stored):
     chunks = [row["body"] for row in read_jsonl("fixed/train.jsonl")[1:]]
     source = json.loads(Path("data/train.jsonl").read_text().splitlines()[1])["body"]
     assert len(chunks) > 1 and "".join(chunks) == source
+
+
+def test_what_was_stored_is_read_with_every_key_that_has_a_type(stored):
+    for name, schema in zip(DOCUMENTS, (ScanReport, Manifest), strict=True):
+        assert list(missing_keys(read_stored(str(Path(name).absolute())), schema)) == []
+
+
+def missing_keys(value, kind):
+    if is_typeddict(kind) and isinstance(value, dict):
+        yield from kind.__required_keys__ - value.keys()
+        for key, own in get_type_hints(kind).items():
+            yield from missing_keys(value.get(key), own)
+    elif get_origin(kind) in (list, dict) and value:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from missing_keys(item, get_args(kind)[-1])
+    else:
+        for choice in get_args(kind):
+            yield from missing_keys(value, choice)
 
 
 def test_no_key_or_column_is_taken_away(stored):

@@ -24,6 +24,11 @@ def shown_budget(page):
     return {cell.get_attribute("data-budget"): int(re.sub(r"\D", "", cell.inner_text())) for cell in cells}
 
 
+def assert_same_budget(shown, budget):
+    for name, value in shown.items():
+        assert value == (pytest.approx(100 * budget[name], abs=0.5) if "share" in name else budget[name]), name
+
+
 def next_command(page):
     top, below = page.locator(".command.next code").all_text_contents()
     assert top == below
@@ -59,26 +64,27 @@ def test_the_slider_stops_on_powers_of_two(browser):
 
 
 @pytest.mark.parametrize(
-    ("dataset", "options", "limit"),
-    [("chats", {"model": SMOL}, 384), ("logbook", {"model": GPT2, "reserve": 8}, 150)],
+    ("dataset", "options", "limit", "costed"),
+    [("chats", {"model": SMOL}, 384, 384), ("logbook", {"model": GPT2, "reserve": 8}, 150, 160)],
 )
-def test_the_cards_the_budget_and_the_command_follow(browser, dataset, options, limit):
+def test_the_cards_the_budget_and_the_command_follow(browser, dataset, options, limit, costed):
     path = PROJECT / "examples" / dataset
     audit.scan(path, max_length=256, **options)
     there = options | {"max_length": limit + options.get("reserve", 0), "out": None}
     with opened(browser) as page:
         before = page.inner_text("main")
         page.fill("#limit-number", str(limit))
-        page.fill("#batch-size", "5")
+        page.select_option("#batch-size", "4")
         for strategy in ("truncate", "chunk", "drop"):
             real = audit.fix(path, strategy=strategy, dry_run=True, allow_loss=True, **there).manifest
             for name, key in (("rows", "output_rows"), ("tokens", "tokens_after")):
                 low, high = shown_range(page, strategy, name)
                 assert low <= real[key] <= high
 
-        budget = audit.scan(path, batch_size=5, **there).report["budget"]
-        for name, value in shown_budget(page).items():
-            assert value == (pytest.approx(100 * budget[name], abs=1) if "share" in name else budget[name]), name
+        shown = shown_budget(page)
+        assert shown["max_length"] == costed and page.is_visible("#nearest-limit") == (costed != limit)
+        there["max_length"] += costed - limit
+        assert_same_budget(shown, audit.scan(path, batch_size=4, **there).report["budget"])
 
         page.locator("[data-strategy=truncate]").click()
         words = shlex.split(next_command(page))
@@ -87,9 +93,47 @@ def test_the_cards_the_budget_and_the_command_follow(browser, dataset, options, 
         assert done.returncode == 0 and f"none over {limit} tokens" in done.stdout
 
         page.locator("[data-strategy=chunk]").click()
-        page.fill("#batch-size", "8")
+        page.select_option("#batch-size", "8")
         page.get_by_role("button", name="Back to").click()
         assert page.inner_text("main") == before
+
+
+def test_a_large_datasets_packing_is_marked_as_an_estimate_at_other_limits(browser):
+    rows = [{"input_ids": [7] * (1 + n * 37 % 101)} for n in range(3000)]
+    there = scan_rows(rows, max_length=128, batch_size=5).report["budget"]
+    here = scan_rows(rows, max_length=100, batch_size=5).report["budget"]
+    with opened(browser) as page:
+        assert_same_budget(shown_budget(page), here)
+        assert "≈" not in page.inner_text("#budget")
+        page.fill("#limit-number", "128")
+        shown = shown_budget(page)
+        assert page.inner_text("[data-budget=packed_sequences]").startswith("≈")
+    for name in ("packed_sequences", "packed_steps"):
+        assert shown.pop(name) == pytest.approx(there[name], rel=0.02)
+    assert_same_budget(shown, there)
+
+
+def test_supervised_targets_name_the_limit_that_they_are_for(browser):
+    rows = [{"source": prose(5, n), "target": prose(n + 1, n)} for n in range(60)]
+    targets = scan_rows(rows, model=T5, max_target_length=20).examples["target_length"]
+    with opened(browser) as page:
+        for typed, costed in ((20, 20), (32, 32), (39, 40)):
+            page.fill("#target-limit-number", str(typed))
+            shown = shown_budget(page)
+            assert (shown["max_target_length"], shown["tokens_supervised"]) == (costed, targets.clip(0, costed).sum())
+            assert page.is_visible("#nearest-limit") == (typed != costed)
+        assert next_command(page).startswith("audit scan") and next_command(page).endswith("--max-target-length 39")
+
+
+def test_the_page_advises_no_drop_that_would_empty_a_split(browser):
+    write_jsonl("d/train.jsonl", [{"text": prose(9, n)} for n in range(30)])
+    write_jsonl("d/test.jsonl", [{"text": prose(50)}])
+    audit.scan("d", model=GPT2)
+    with opened(browser) as page:
+        page.fill("#limit-number", "32")
+        assert next_command(page).startswith("audit fix")
+        page.click("[data-strategy=drop]")
+        assert next_command(page).startswith("audit scan")
 
 
 def test_a_limit_at_which_all_fits_leads_to_a_scan(browser):

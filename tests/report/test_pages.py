@@ -1,6 +1,5 @@
 """The pages, in a real browser."""
 
-import json
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 
 import audit
 from audit.core.histogram import Histogram
-from audit.report import html, statistics
+from audit.report import files, html, statistics
 from tests.browser import figure, opened
 from tests.helpers import GPT2, PROJECT, SMOL, T5, prose, scan_rows, write_jsonl
 
@@ -58,16 +57,16 @@ UNUSUAL = {
     "only empty rows": ([{"text": ""}], {"column": "text=text"}),
     "no cut allowed": ([{"text": "a " * n, "marks": [0] * n} for n in range(20, 60, 5)], {"max_length": 32}),
     "targets": ([{"source": prose(50), "target": prose(50)}], {"model": T5}),
-    "in a release": None,
 }
+RELEASED = [folder.name for folder in sorted(PROJECT.glob("tests/released/format-*"))]
 
 
-@pytest.mark.parametrize("kind", UNUSUAL)
+@pytest.mark.parametrize("kind", [*UNUSUAL, *RELEASED])
 def test_the_slider_works_on_unusual_reports(browser, kind):
-    if UNUSUAL[kind]:
+    if kind in UNUSUAL:
         report = scan_rows(UNUSUAL[kind][0], **UNUSUAL[kind][1]).report
     else:
-        report = json.loads((PROJECT / "tests/released/format-1/report/report.json").read_text())
+        report = files.read_report(str(PROJECT / "tests/released" / kind / "report"))
     Path("page.html").write_text(html.scan_page(report))
     with opened(browser, "page.html") as page:
         for field in page.locator("[id$=limit-number]").all():

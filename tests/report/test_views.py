@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import audit
-from audit.report import html, markdown, terminal
+from audit.report import files, html, markdown, terminal
 from tests.helpers import GPT2, PROJECT, T5, prose
 
 GOOD = json.dumps({"text": "fine"}) + "\n" + json.dumps({"text": prose(40)}) + "\n"
@@ -72,7 +72,15 @@ def test_targets_with_nothing_to_measure(row):
 
 @pytest.mark.parametrize("stored", sorted(PROJECT.glob("tests/released/format-*")), ids=lambda folder: folder.name)
 def test_what_a_release_stored_is_still_shown(stored):
-    report = json.loads((stored / "report/report.json").read_text())
-    manifest = json.loads((stored / "fixed/.audit/manifest.json").read_text())
+    report = files.read_report(str(stored / "report"))
+    manifest = files.read_stored(str(stored / "fixed/.audit/manifest.json"))
     assert all(report["verdict"]["text"] in view for view in scan_views(report))
     assert all(terminal.fix_sentence(manifest) in view for view in fix_views(manifest))
+
+
+def test_a_report_that_lost_a_part_is_refused_in_words():
+    report = json.loads((PROJECT / "tests/released/format-1/report/report.json").read_text())
+    del report["statistics"]
+    Path("report.json").write_text(json.dumps(report))
+    with pytest.raises(audit.AuditError, match=r"report\.json has lost part"):
+        audit.fix(strategy="drop", out=".")

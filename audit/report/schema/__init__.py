@@ -1,1 +1,1 @@
-"""The types of report.json and manifest.json. A key that a stored file of format 1 may lack is `NotRequired`."""
+"""The types of report.json and manifest.json. A key that is added needs a default in report/migration.py."""

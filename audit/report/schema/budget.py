@@ -13,19 +13,16 @@ class RecommendedLimit(TypedDict):
 
 
 class BudgetBasis(TypedDict):
-    """What the page needs to work the budget out again, at another limit or batch size."""
+    """All that the cost is worked out from, at any limit and batch size."""
 
-    lengths: StoredHistogram | None  # None where they are those of the whole dataset
-    targets: StoredHistogram | None  # likewise, or where there are none
+    lengths: StoredHistogram
+    targets: StoredHistogram | None
     supervised_starts: StoredHistogram  # of each stretch of supervised tokens
     supervised_stops: StoredHistogram
     runs: list[list[int]]  # the lengths of some runs of neighbouring rows
 
 
-class Budget(TypedDict):
-    """One epoch, for a trainer that cuts each example at the limit."""
-
-    split: str | None  # None for the whole dataset
+class EpochCost(TypedDict):
     max_length: int
     batch_size: int
     examples: int
@@ -37,6 +34,10 @@ class Budget(TypedDict):
     packed_sequences: int
     steps: int
     packed_steps: int
+
+
+class Budget(EpochCost):
+    split: str | None  # None for the whole dataset
     resliced: bool  # whether the trainer concatenates and re-slices, and so loses nothing
     recommended: RecommendedLimit | None
     basis: BudgetBasis

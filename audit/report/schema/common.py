@@ -7,7 +7,7 @@ from audit.core.records import Json
 FORMAT = 1
 
 
-class Finding(TypedDict):
+class StoredFinding(TypedDict):
     rule: str
     severity: str
     count: int
@@ -19,7 +19,7 @@ class FileReason(TypedDict):
     reason: str
 
 
-class Place(TypedDict):
+class RowPlace(TypedDict):
     file: str
     row: int  # from 0
     line: int | None  # from 1, where the format has lines

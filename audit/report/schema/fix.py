@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from audit.report.schema.common import Distribution, Finding, Limits, Place, Provenance
+from audit.report.schema.common import Distribution, Limits, Provenance, RowPlace, StoredFinding
 
 
 class RowCounts(TypedDict):
@@ -19,12 +19,12 @@ class SplitCounts(RowCounts):
     split: str
 
 
-class SampleChange(Place):
+class SampleChange(RowPlace):
     action: str
     reason: str
     detail: str | None
     length: int | None
-    target_length: NotRequired[int | None]
+    target_length: int | None
     output_rows: int
     output_lengths: list[int]
     text: list[str] | None  # what was kept beside the cut, and what lies across it
@@ -38,19 +38,6 @@ class SetAside(TypedDict):
     samples: list[SampleChange]
 
 
-class BeforeAndAfter(TypedDict):
-    before: Distribution | None
-    after: Distribution | None
-    targets_before: NotRequired[Distribution | None]
-    targets_after: NotRequired[Distribution | None]
-
-
-class FixRun(TypedDict):
-    pieces: int
-    reused_measurements: int
-    reused_repairs: int
-
-
 class Manifest(RowCounts, Provenance):
     tool: str
     format: int
@@ -60,7 +47,7 @@ class Manifest(RowCounts, Provenance):
     output: str
     dry_run: bool
     limits: Limits
-    remaining_errors: list[Finding]
+    remaining_errors: list[StoredFinding]
     notes: list[str]
     tokens_before: int
     tokens_after: int
@@ -70,8 +57,8 @@ class Manifest(RowCounts, Provenance):
     set_aside: list[SetAside]
     sample_cuts: list[SampleChange]
     next_command: str | None
-    statistics: BeforeAndAfter
-    run: NotRequired[FixRun]
+    statistics: dict[str, Distribution | None]  # before, after, targets_before and targets_after
+    run: dict[str, int]  # how many pieces, and how many had saved work
     config: NotRequired[str]  # a trainer's config that trains on the output
     # A dry run has neither.
     emptied_files: NotRequired[list[str]]

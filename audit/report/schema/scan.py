@@ -1,16 +1,16 @@
 """report.json."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from audit.report.schema.budget import Budget
 from audit.report.schema.common import (
     Distribution,
     FileReason,
-    Finding,
     LengthFigures,
     Limits,
-    Place,
     Provenance,
+    RowPlace,
+    StoredFinding,
     StoredHistogram,
 )
 
@@ -40,18 +40,6 @@ class BadId(TypedDict):
     count: int
 
 
-class AnswerPositions(TypedDict):
-    """How many tokens it takes to reach an example's first supervised token, and its last."""
-
-    start: StoredHistogram
-    end: StoredHistogram
-
-
-class Fortieths(TypedDict):
-    steps: list[int]
-    counts: list[int]
-
-
 class ClassCounts(TypedDict):
     distinct: int
     total: int
@@ -64,13 +52,14 @@ class Statistics(TypedDict):
     target_tokens: int
     supervised_tokens: int | None
     answers: int
-    answer_positions: AnswerPositions | None
+    # How many tokens it takes to reach the `start` of an example's supervised tokens, and their `end`.
+    answer_positions: dict[str, StoredHistogram] | None
     largest_id: int
-    largest_id_fortieths: Fortieths
+    largest_id_fortieths: dict[str, list[int]]  # steps, and their counts
     bad_ids: list[BadId]
     splits: list[SplitFigures]
     files: list[FileFigures]
-    classes: NotRequired[ClassCounts | None]
+    classes: ClassCounts | None
 
 
 class StrategyFigures(TypedDict):
@@ -79,8 +68,13 @@ class StrategyFigures(TypedDict):
     tokens: int
     answers_lost: int
     estimate: bool
-    range: NotRequired[dict[str, list[int]]]  # the least and the most that each figure is likely to be
-    obstacle: NotRequired[str | None]  # why `fix` would refuse
+    range: dict[str, list[int]]  # the least and the most that each figure is likely to be
+    obstacle: str | None  # why `fix` would refuse
+
+
+class Silenced(TypedDict):
+    rule: str
+    count: int
 
 
 class OtherLimits(TypedDict):
@@ -92,31 +86,23 @@ class OtherLimits(TypedDict):
     high: dict[str, dict[str, list[int]]]
 
 
-class CommandParts(TypedDict):
-    """Each command's arguments, quoted for a shell, but for those that can be chosen on the page."""
-
-    scan: str
-    fix: str
-    show: str
-
-
-class Excerpt(TypedDict):
+class RowExcerpt(TypedDict):
     before: str
     marked: str
     after: str
     kind: str  # what the marked part is: `lost` to the limit, an offending `token`, or `plain` for nothing
-    sequence: NotRequired[str]  # which one it is from, where an example has several
-    opening: NotRequired[str]  # the row's first words
+    sequence: str | None  # which one it is from, where an example has several
+    opening: str | None  # the row's first words
 
 
-class OffendingRow(Place):
+class OffendingRow(RowPlace):
     length: int | None
     target_length: int | None
     max_id: int | None
     findings: list[str]
     detail: str | None
-    excerpt: Excerpt | None
-    split: NotRequired[str]
+    excerpt: RowExcerpt | None
+    split: str
 
 
 class RenderedExample(TypedDict):
@@ -142,12 +128,6 @@ class Recommendation(TypedDict):
     reason: str
 
 
-class ScanRun(TypedDict):
-    pieces: int
-    reused_pieces: int
-    workers: int
-
-
 class ScanFacts(Provenance):
     """What a scan found, before any conclusion is drawn."""
 
@@ -156,7 +136,7 @@ class ScanFacts(Provenance):
     examples_with_errors: int
     examples_with_findings: int
     limits: Limits
-    findings: list[Finding]
+    findings: list[StoredFinding]
     unreadable_files: list[FileReason]
     loader_notes: list[FileReason]
     not_checked: list[str]
@@ -164,11 +144,7 @@ class ScanFacts(Provenance):
     statistics: Statistics
     example: RenderedExample | None
     offenders: list[OffendingRow]
-
-
-class Silenced(TypedDict):
-    rule: str
-    count: int
+    fix_stops: FixStops
 
 
 class ScanReport(ScanFacts):
@@ -178,9 +154,9 @@ class ScanReport(ScanFacts):
     recommendation: Recommendation | None
     command: str | None
     next_command: str | None
-    run: ScanRun
-    silenced: NotRequired[list[Silenced]]
-    budget: NotRequired[Budget | None]
-    other_limits: NotRequired[OtherLimits | None]
-    command_parts: NotRequired[CommandParts | None]
-    fix_stops: NotRequired[FixStops]
+    run: dict[str, int]  # pieces, reused_pieces and workers
+    silenced: list[Silenced]
+    budget: Budget | None
+    other_limits: OtherLimits | None
+    # The arguments of scan, fix and show, quoted for a shell, but for those that can be chosen on the page.
+    command_parts: dict[str, str] | None

@@ -1,14 +1,17 @@
-// Choosing a limit: the sliders, and the budget, the repairs and the next command that follow them.
+// Choosing a limit: the sliders, and what follows them. audit/report/choices.py works out all that is looked up here.
 const isPowerOfTwo = (value) => Number.isInteger(Math.log2(value));
 const PULL_OF_POWERS = 0.012; // of the axis
 
-// Each power of two and three steps between, with the limits that matter here.
-function stopsOf(low, high, others) {
-  const stops = new Set(others.filter((limit) => limit && limit <= high));
-  for (let power = 1; power <= high; power *= 2) {
-    for (const quarters of [4, 5, 6, 7]) stops.add(Math.floor((power * quarters) / 4));
-  }
-  return [...stops].filter((stop) => stop >= low && stop <= high).sort((a, b) => a - b);
+// How many of a histogram's values lie above the limit, and by how much in all.
+function beyond(histogram, limit) {
+  const result = { count: 0, excess: 0 };
+  histogram.lengths.forEach((length, index) => {
+    if (length <= limit) return;
+    const count = histogram.counts[index];
+    result.count += count;
+    result.excess += Math.max((histogram.tokens?.[index] ?? length * count) - limit * count, 0);
+  });
+  return result;
 }
 
 function showFigure(element, text, aside) {
@@ -24,13 +27,13 @@ function setUpSlider(side, curves, onChange) {
   const line = chart.querySelector(".limit");
   const [low, high, log] = ["low", "high", "log"].map((name) => Number(chart.dataset[name]));
   const position = (value) => (log ? Math.log(Math.max(value, low) / low) / Math.log(high / low) : value / high);
-  const longest = curves.length.lengths.at(-1);
-  const stops = stopsOf(low, high, [curves.limit, longest]);
+  const { stops } = curves;
+  const [examples, tokens] = [beyond(curves.histogram, -1).count, beyond(curves.histogram, 0).excess];
   const presets = all("button[data-limit]", own("what-if"));
   let current;
 
   function show(id, histogram, limit, part, whole) {
-    const rounded = limit > histogram.exact_to && limit !== curves.limit && !histogram.lengths.includes(limit);
+    const rounded = limit > histogram.exact_to && limit !== curves.start && !histogram.lengths.includes(limit);
     showFigure(own(id), `${rounded ? "≈ " : ""}${number(part)}`, share(part, whole));
   }
 
@@ -56,11 +59,11 @@ function setUpSlider(side, curves, onChange) {
     current = limit;
     if (!isTyped) field.value = limit;
     drawLimit(limit);
-    const over = beyond(curves.length, limit);
-    show("fit", curves.length, limit, over.allCount - over.count, over.allCount);
-    show("tokens-lost", curves.length, limit, over.excess, over.allTokens);
+    const over = beyond(curves.histogram, limit);
+    show("fit", curves.histogram, limit, examples - over.count, examples);
+    show("tokens-lost", curves.histogram, limit, over.excess, tokens);
     for (const [id, histogram] of [["answers-cut", curves.answers?.end], ["answers-lost", curves.answers?.start]]) {
-      if (histogram) show(id, histogram, limit, beyond(histogram, limit).count, over.allCount);
+      if (histogram) show(id, histogram, limit, beyond(histogram, limit).count, examples);
     }
     own("limit-warning").textContent = warningAt(limit);
     onChange(Math.min(limit, curves.crash ?? limit));
@@ -78,152 +81,83 @@ function setUpSlider(side, curves, onChange) {
     const choices = event.key.startsWith("Page") ? stops.filter(isPowerOfTwo) : stops;
     update((direction > 0 ? choices.find((stop) => stop > current) : choices.findLast((stop) => stop < current)) ?? current);
   });
-  field.addEventListener("input", () => wholeNumberIn(field) && update(wholeNumberIn(field), true));
+  field.addEventListener("input", () => {
+    const typed = Math.floor(field.value);
+    if (typed >= 1 && Number.isSafeInteger(typed)) update(typed, true);
+  });
   field.addEventListener("change", () => update(current));
   for (const button of presets) button.addEventListener("click", () => update(Number(button.dataset.limit)));
   own("what-if").hidden = false;
-  update(Number(field.defaultValue));
+  update(curves.start);
 }
 
-function wholeNumberIn(field) {
-  const value = Math.floor(field.value);
-  return value >= 1 && Number.isSafeInteger(value) ? value : null;
-}
-
-function showBudget(figures) {
-  for (const cell of all("[data-budget]")) {
-    const [name, value] = [cell.dataset.budget, figures[cell.dataset.budget]];
-    cell.textContent = name.endsWith("_share") ? `${Math.round(100 * value)}%` : number(value);
-  }
-}
-
-// Between two stored limits, a figure lies between its values at both.
-function rangesAt(table, strategy, limit) {
-  const above = Math.min(firstAtLeast(table.limits, limit), table.limits.length - 1);
-  const below = table.limits[above] > limit ? above - 1 : above;
-  if (below < 0) return null;
-  const range = (name) => {
-    const values = [table.low, table.high].flatMap((ends) => [below, above].map((at) => ends[strategy][name][at]));
-    return [Math.min(...values), Math.max(...values)];
+// A typed limit may have no figures of its own. Those of the nearest are then shown, with the limit that they are for.
+function showEpoch(epoch, choice, start) {
+  const nearest = (rows, key, limit) =>
+    rows.reduce((best, row) => (Math.abs(row[key] - limit) < Math.abs(best[key] - limit) ? row : best), rows[0]);
+  const cost = {
+    ...nearest(epoch.costs.filter((row) => row.batch_size === choice.batch), "max_length", choice.limit),
+    ...nearest(epoch.by_target_limit, "max_target_length", choice.target),
   };
-  return Object.fromEntries(Object.keys(table.low[strategy]).map((name) => [name, range(name)]));
+  for (const cell of all("[data-budget]")) {
+    const name = cell.dataset.budget;
+    const isEstimated = epoch.packing_is_estimated && name.startsWith("packed") && cost.max_length !== start.limit;
+    cell.textContent = name.endsWith("_share") ? `${Math.round(100 * cost[name])}%` : (isEstimated ? "≈ " : "") + number(cost[name]);
+  }
+  byId("nearest-limit").hidden = cost.max_length === choice.limit && (cost.max_target_length ?? choice.target) === choice.target;
 }
 
-function shareRange(low, high, whole) {
-  return low === high ? share(low, whole) : `${Math.floor((100 * low) / whole)}–${Math.ceil((100 * high) / whole)}%`;
-}
-
-function showCard(card, ranges, wholes, note) {
-  for (const cell of all("[data-figure]", card)) {
-    const [[low, high], whole] = [ranges[cell.dataset.figure], wholes[cell.dataset.figure]];
-    showFigure(cell, number(low) + (high > low ? `–${number(high)}` : ""), whole ? shareRange(low, high, whole) : "");
-  }
-  const isExact = Object.values(ranges).every(([low, high]) => low === high);
-  card.querySelector(".basis").textContent = note ?? (isExact ? "Exact" : "A likely range, from lengths alone");
-}
-
-// Holds the choices made on the page, and shows all that depends on them.
-class Decision {
-  constructor(data) {
-    this.data = data;
-    this.start = { limit: null, target: null, batch: data.budget?.batch_size };
-    this.choice = { ...this.start, strategy: null };
-    this.cards = all("#strategies .card");
-    this.notes = this.cards.map((card) => card.querySelector(".basis").textContent);
-    this.calculate = data.budget && budgetCalculator(data.budget, data.source.length, data.target?.length);
-  }
-
-  choose(name, value) {
-    this.start[name] ??= value;
-    this.choice[name] = value;
-    this.show();
-  }
-
-  has(name) {
-    return this.choice[name] !== this.start[name];
-  }
-
-  // The figures of one strategy at the chosen limits, or null where only a new scan can tell.
-  ranges(strategy) {
-    if (this.has("target")) return null;
-    if (!this.has("limit")) return this.data.strategies[strategy];
-    return this.data.other_limits && rangesAt(this.data.other_limits, strategy, this.choice.limit);
-  }
-
-  advised() {
-    const { data } = this;
-    if (!this.has("limit") && !this.has("target")) return data.recommended;
-    const dropping = this.ranges("drop");
-    if (!dropping || dropping.examples[0] === data.wholes.examples) return null;
-    const strategy = data.other_limits.strategy;
-    return !data.obstacle && this.ranges(strategy).examples[1] > dropping.examples[0] ? strategy : "drop";
-  }
-
-  show() {
-    const { choice, data } = this;
-    const isMoved = this.has("limit") || this.has("target");
-    if (data.budget) {
-      const isStored = !isMoved && !this.has("batch");
-      showBudget(isStored ? data.budget : this.calculate(choice.limit, choice.target ?? Infinity, choice.batch));
-    }
-    const advised = this.advised();
-    const strategy = advised && (choice.strategy ?? advised);
-    this.showCards(advised, strategy, isMoved);
-    for (const part of all(".as-scanned")) part.hidden = isMoved || strategy !== advised;
-    for (const part of all(".as-chosen")) part.hidden = !isMoved;
-    for (const part of all(".chosen-limit")) part.textContent = number(choice.limit);
-    const command = isMoved || strategy !== advised ? this.command(strategy) : data.next_command;
-    for (const box of all(".command.next")) showCommand(box, command);
-  }
-
-  showCards(advised, strategy, isMoved) {
-    const fits = !advised && (!isMoved || Boolean(this.ranges("drop")));
-    byId("cards").hidden = !advised;
-    byId("nothing-to-repair").hidden = !fits;
-    byId("scan-to-see").hidden = Boolean(advised) || fits;
-    this.cards.forEach((card, index) => {
-      const name = card.dataset.strategy;
-      const isRefused = this.data.obstacle && name !== "drop";
-      if (advised) showCard(card, this.ranges(name), this.data.wholes, isMoved && !isRefused ? null : this.notes[index]);
-      card.classList.toggle("chosen", name === strategy);
-      card.querySelector(".badge").hidden = name !== advised;
-      Object.assign(card.querySelector("input"), { checked: name === strategy, hidden: false, disabled: isRefused });
-    });
-  }
-
-  command(strategy) {
-    const { choice, data } = this;
-    if (!data.command_parts) return null;
-    const given = {
-      "--max-length": this.has("limit") ? choice.limit + data.settings.reserve : data.settings.max_length,
-      "--max-target-length": this.has("target") ? choice.target : data.settings.max_target_length,
-    };
-    const words = (flags) => Object.entries(flags).map(([flag, value]) => (value ? ` ${flag} ${value}` : "")).join("");
-    const kept = strategy && this.ranges(strategy).examples;
-    if (!kept || !kept[1] || data.cannot_be_fixed) {
-      const batch = { "--batch-size": this.has("batch") ? choice.batch : data.settings.batch_size };
-      return `audit scan ${data.command_parts.scan}${words({ ...given, ...batch })}`;
-    }
-    // `fix` stops rather than set aside most of a dataset or a whole class, so that is only previewed.
-    const needed = data.keeps_every_class_from;
-    const mayLoseAClass = needed === null || (needed > choice.limit && kept[0] < data.wholes.examples);
-    const preview = mayLoseAClass || 2 * kept[0] < data.wholes.examples ? " --allow-loss --dry-run" : "";
-    return `audit fix --strategy ${strategy} ${data.command_parts.fix}${words(given)}${preview}`;
+// `repairs` is undefined where only a new scan can tell.
+function showCards(repairs, strategy) {
+  byId("cards").hidden = !repairs?.advised;
+  byId("nothing-to-repair").hidden = !repairs || Boolean(repairs.advised);
+  byId("scan-to-see").hidden = Boolean(repairs);
+  for (const card of repairs ? all("#cards .card") : []) {
+    const name = card.dataset.strategy;
+    const { figures, basis } = repairs.cards[name];
+    for (const cell of all("[data-figure]", card)) showFigure(cell, ...figures[cell.dataset.figure]);
+    card.querySelector(".basis").textContent = basis;
+    card.classList.toggle("chosen", name === strategy);
+    card.querySelector(".badge").hidden = name !== repairs.advised;
+    Object.assign(card.querySelector("input"), { checked: name === strategy, hidden: false });
   }
 }
 
-function setUpDecision(data) {
-  const decision = new Decision(data);
-  setUpSlider("", data.source, (limit) => decision.choose("limit", limit));
-  if (data.target) setUpSlider("target-", data.target, (limit) => decision.choose("target", limit));
-  for (const card of decision.cards) {
-    card.querySelector("input").addEventListener("change", () => decision.choose("strategy", card.dataset.strategy));
-  }
+function commandFor([before, after], changed, { command_parts: parts, settings }) {
+  const flags = {
+    "--max-length": changed.limit ? changed.limit + settings.reserve : settings.max_length,
+    "--max-target-length": changed.target ?? settings.max_target_length,
+    "--batch-size": before[0] === "scan" && (changed.batch ?? settings.batch_size),
+  };
+  return parts && ["audit", ...before, parts[before[0]], ...Object.entries(flags).filter(([, value]) => value).flat(), ...after].join(" ");
+}
+
+function showChoice(data, choice, start) {
+  const changed = Object.fromEntries(Object.entries(choice).filter(([name, value]) => value !== start[name]));
+  const isMoved = Boolean(changed.limit || changed.target);
+  const atLimit = changed.limit ? data.at_other_limits.findLast((own) => own.from <= choice.limit) : data.as_scanned;
+  const repairs = changed.target ? undefined : atLimit;
+  const strategy = repairs?.advised && (choice.strategy ?? repairs.advised);
+  const isAsScanned = !isMoved && strategy === repairs.advised;
+  showCards(repairs, strategy);
+  if (data.epoch) showEpoch(data.epoch, choice, start);
+  for (const part of all(".as-scanned")) part.hidden = !isAsScanned;
+  for (const part of all(".as-chosen")) part.hidden = !isMoved;
+  for (const part of all(".chosen-limit")) part.textContent = number(choice.limit);
+  const step = strategy ? repairs.cards[strategy].next : data.scan_again;
+  for (const box of all(".command.next")) showCommand(box, isAsScanned ? data.next_command : commandFor(step, changed, data));
+}
+
+function setUpChoices(data) {
   const batch = byId("batch-size");
-  if (!batch) return;
-  batch.disabled = false;
-  batch.addEventListener("input", () => wholeNumberIn(batch) && decision.choose("batch", wholeNumberIn(batch)));
-  batch.addEventListener("change", () => (batch.value = decision.choice.batch));
+  const start = { limit: data.source.start, target: data.target?.start, batch: batch && Number(batch.value) };
+  const choice = { ...start };
+  const choose = (changes) => showChoice(data, Object.assign(choice, changes), start);
+  setUpSlider("", data.source, (limit) => choose({ limit }));
+  if (data.target) setUpSlider("target-", data.target, (target) => choose({ target }));
+  for (const radio of all("#cards input")) radio.addEventListener("change", () => choose({ strategy: radio.value }));
+  batch?.addEventListener("change", () => choose({ batch: Number(batch.value) }));
+  batch?.removeAttribute("disabled");
 }
 
-if (byId("decision")) setUpDecision(JSON.parse(byId("decision").textContent));
+if (byId("choices")) setUpChoices(JSON.parse(byId("choices").textContent));

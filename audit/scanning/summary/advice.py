@@ -10,13 +10,11 @@ from audit.core.settings import Settings, as_flags
 from audit.media.registry import media_columns
 from audit.pipeline.provenance import out_flag
 from audit.plan.plan import Plan
-from audit.repair.policy import is_most
-from audit.report.schema.scan import CommandParts, FixStops, Recommendation, ScanFacts
+from audit.report.repairs import SCAN_AGAIN, next_step
+from audit.report.schema.scan import Recommendation, ScanFacts
 from audit.runtime.output_folder import MANIFEST, default_output
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
-
-_PREVIEW = ["--allow-loss", "--dry-run"]
 
 
 def advises_chunks(plan: Plan) -> bool:
@@ -24,21 +22,17 @@ def advises_chunks(plan: Plan) -> bool:
     return any(shape_of(layout).can_chunk(layout) and not shape_of(layout).why_not_chunk for layout in wordy)
 
 
-def recommendation(report: ScanFacts, plan: Plan, stops: FixStops) -> Recommendation | None:
+def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
     if not report["examples_with_errors"]:
         return None
-    if stops["sibling"]:
-        reason = f"{stops['sibling']}, and could not be kept in step. Join the two into one table, and scan that."
+    if sibling := report["fix_stops"]["sibling"]:
+        reason = f"{sibling}, and could not be kept in step. Join the two into one table, and scan that."
         return {"strategy": "drop", "reason": reason}
-    return _best_strategy(report, plan)
-
-
-def _best_strategy(report: ScanFacts, plan: Plan) -> Recommendation:
     too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
     options, tokens = report["strategies"], report["tokens"]
     if not too_long:
         return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
-    if obstacle := options["truncate"].get("obstacle"):
+    if obstacle := options["truncate"]["obstacle"]:
         return {"strategy": "drop", "reason": f"No row can be cut, since {obstacle}."}
     if advises_chunks(plan):
         ranges = (options[name]["range"]["tokens"] for name in ("chunk", "truncate", "drop"))
@@ -97,24 +91,24 @@ class Commands:
     def scan(self) -> str | None:
         return None if self._plan.in_memory else shell_command(["audit", "scan", *self._scan_words(self._settings)])
 
-    def parts(self) -> CommandParts | None:
+    def parts(self) -> dict[str, str] | None:
         if self._plan.in_memory:
             return None
         rest = replace(self._settings, max_length=None, max_target_length=None, batch_size=None)
         scan, fix = shell_command(self._scan_words(rest)), shell_command(self._fix_words(rest))
         return {"scan": scan, "fix": fix, "show": shell_command(self._out)}
 
-    def next(self, report: ScanFacts, advice: Recommendation | None, stops: FixStops, has_errors: bool) -> str | None:
+    def next(self, report: ScanFacts, advice: Recommendation | None, has_errors: bool) -> str | None:
         """Where no repair can help, it is the scan again, for once the cause is mended."""
         if advice is None:
             return self.scan() if has_errors else None
         strategy = advice["strategy"]
         if self._plan.in_memory:
             return self._python_call(strategy)
-        if report["unreadable_files"] or stops["sibling"] or _empties_a_split(report, strategy):
+        step = next_step(report, strategy, report["strategies"][strategy]["range"], report["limits"]["max_length"])
+        if step == SCAN_AGAIN:
             return self.scan()
-        preview = _PREVIEW if _may_lose_heavily(report, strategy, stops) else []
-        return shell_command(["audit", "fix", "--strategy", strategy, *self._fix_words(self._settings), *preview])
+        return shell_command(["audit", *step.before, *self._fix_words(self._settings), *step.after])
 
     def _python_call(self, strategy: str) -> str:
         usual, own = vars(Settings()), vars(replace(self._settings, fail_on="error", batch_size=None))
@@ -123,18 +117,3 @@ class Commands:
         tokenizer = self._plan.context.tokenizer
         live = ["tokenizer=tokenizer"] if tokenizer and PASSED_IN in tokenizer.source else []
         return f"audit.fix(dataset, {', '.join([*written, *live])})"
-
-
-def _may_lose_heavily(report: ScanFacts, strategy: str, stops: FixStops) -> bool:
-    """templates/limits.js does the same for a limit that is chosen on the page."""
-    examples, option, needed = report["examples"], report["strategies"][strategy], stops["keeps_every_class_from"]
-    if needed is None or is_most(examples - option["range"]["examples"][0], examples):
-        return True
-    # A class whose rows are all too long is safe only if cutting saves every row.
-    return needed > (report["limits"]["max_length"] or needed) and option["examples"] < examples
-
-
-def _empties_a_split(report: ScanFacts, strategy: str) -> bool:
-    if strategy == "drop":
-        return any(split["with_errors"] == split["examples"] for split in report["statistics"]["splits"])
-    return not report["strategies"][strategy]["rows"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,8 +12,8 @@ from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.report import statistics
-from audit.report.schema.budget import Budget, RecommendedLimit
-from audit.scanning.summary import batching
+from audit.report.epoch import Epoch
+from audit.report.schema.budget import Budget, BudgetBasis, RecommendedLimit
 from audit.scanning.summary.tally import Tally
 
 USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
@@ -42,35 +41,17 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[i
     if not lengths.total:
         return None
     limit = bounds.max_length or int(lengths.arrays()[0][-1])
-    batch_size = _batch_size(plan)
-    cut_at = None if bounds.packed else limit
-    fed = _tokens_within(lengths, cut_at)
-    packed = math.ceil(fed / limit) if bounds.packed else batching.packed_sequences(runs, lengths.count, fed, limit)
-    starts, stops = _sum_for(dataset.run_starts, split), _sum_for(dataset.run_stops, split)
-    supervised = _tokens_within(stops, cut_at) - _tokens_within(starts, cut_at) if stops.count else None
-    return {
-        "split": split,
-        "max_length": limit,
-        "batch_size": batch_size,
-        "examples": lengths.count,
-        "tokens_fed": fed,
-        "tokens_supervised": _tokens_within(targets, bounds.max_target_length) if targets.count else supervised,
-        "tokens_lost": lengths.total - fed,
-        "padding_share": batching.padding_share(lengths, limit, batch_size, grouped=False),
-        "grouped_padding_share": batching.padding_share(lengths, limit, batch_size, grouped=True),
-        "packed_sequences": packed,
-        "steps": math.ceil(lengths.count / batch_size),
-        "packed_steps": math.ceil(packed / batch_size),
-        "resliced": bounds.packed,
-        "recommended": None if bounds.packed else _recommended(lengths, bounds, settings.reserve),
-        "basis": {
-            "lengths": statistics.stored(lengths, limit) if split else None,
-            "targets": statistics.stored(targets, bounds.max_target_length) if split and targets.count else None,
-            "supervised_starts": statistics.stored(starts, limit),
-            "supervised_stops": statistics.stored(stops, limit),
-            "runs": runs,
-        },
+    basis: BudgetBasis = {
+        "lengths": statistics.stored(lengths, limit),
+        "targets": statistics.stored(targets, bounds.max_target_length) if targets.count else None,
+        "supervised_starts": statistics.stored(_sum_for(dataset.run_starts, split), limit),
+        "supervised_stops": statistics.stored(_sum_for(dataset.run_stops, split), limit),
+        "runs": runs,
     }
+    epoch = Epoch(basis, bounds.packed)
+    [cost] = epoch.costs({limit: epoch.packed_sequences(limit)}, [_batch_size(plan)], bounds.max_target_length)
+    recommended = None if bounds.packed else _recommended(lengths, bounds, settings.reserve)
+    return {"split": split, **cost, "resliced": bounds.packed, "recommended": recommended, "basis": basis}
 
 
 def _batch_size(plan: Plan) -> int:
@@ -86,19 +67,15 @@ def _sum_for(by_split: Mapping[str, Histogram], split: str | None) -> Histogram:
     return total
 
 
-def _tokens_within(lengths: Histogram, limit: int | None) -> int:
-    values, counts = lengths.arrays()
-    return lengths.total if limit is None else int((np.minimum(values, limit) * counts).sum())
-
-
 def _recommended(lengths: Histogram, bounds: Bounds, reserve: int) -> RecommendedLimit:
     """The smallest power of two that holds nearly every example, or else the most that the model allows."""
     needed = max(lengths.covering((_PERCENT_TO_HOLD,))[0] + reserve, _SMALLEST_RECOMMENDED)
     wanted = (1 << (needed - 1).bit_length()) - reserve
     limit = min(wanted, bounds.crash_length or wanted, bounds.trained_length or wanted)
+    values, counts = lengths.arrays()
     return {
         "max_length": limit + reserve,
         "examples_cut": lengths.above(limit),
-        "tokens_lost": lengths.total - _tokens_within(lengths, limit),
+        "tokens_lost": int(np.maximum(values - limit, 0) @ counts),
         "is_the_models_most": limit < wanted,
     }

@@ -14,16 +14,15 @@ from audit.plan.doubts import doubts
 from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.schema.budget import Budget
-from audit.report.schema.common import FORMAT, Finding
+from audit.report.schema.common import FORMAT, StoredFinding
 from audit.report.schema.scan import (
     BadId,
     ClassCounts,
-    Excerpt,
     OffendingRow,
     RenderedExample,
+    RowExcerpt,
     ScanFacts,
     ScanReport,
-    ScanRun,
     Statistics,
 )
 from audit.rules.base import SEVERITIES
@@ -53,7 +52,7 @@ def scan_report(
     offenders: list[Offender],
     samples: Samples,
     out: str,
-    run: ScanRun,
+    run: dict[str, int],
     budget: Budget | None,
 ) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
@@ -62,7 +61,7 @@ def scan_report(
     bad_tokens: list[BadId] = [
         {"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest
     ]
-    findings: list[Finding] = [
+    findings: list[StoredFinding] = [
         {
             "rule": rule.name,
             "severity": rule.severity_under(bounds),
@@ -95,9 +94,9 @@ def scan_report(
             _offender(offender, pieces, samples.excerpts.get((offender.piece, offender.row)), plan.settings.excerpts)
             for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
         ],
+        "fix_stops": stops.fix_stops(plan, tally, siblings),
     }
-    foreseen = stops.fix_stops(plan, tally, siblings)
-    judged, advised = verdict.verdict(facts, doubts(plan)), advice.recommendation(facts, plan, foreseen)
+    judged, advised = verdict.verdict(facts, doubts(plan)), advice.recommendation(facts, plan)
     commands = advice.Commands(plan, out)
     return {
         "tool": "audit",
@@ -106,13 +105,12 @@ def scan_report(
         **facts,
         "recommendation": advised,
         "command": commands.scan(),
-        "next_command": commands.next(facts, advised, foreseen, judged["status"] == "errors"),
+        "next_command": commands.next(facts, advised, judged["status"] == "errors"),
         "silenced": common.silenced(setup, total.silenced),
         "run": run,
         "budget": budget,
         "other_limits": strategies.other_limits(total, plan),
         "command_parts": commands.parts(),
-        "fix_stops": foreseen,
     }
 
 
@@ -151,7 +149,9 @@ def _example(pieces: list[LocatedPiece], total: Summary, parts: list[tuple[str, 
     return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in parts]}
 
 
-def _offender(offender: Offender, pieces: list[LocatedPiece], excerpt: Excerpt | None, with_text: bool) -> OffendingRow:
+def _offender(
+    offender: Offender, pieces: list[LocatedPiece], excerpt: RowExcerpt | None, with_text: bool
+) -> OffendingRow:
     names = names_in(offender.findings)
     return {
         "file": pieces[offender.piece].planned.piece.file.name,

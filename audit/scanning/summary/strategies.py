@@ -12,11 +12,13 @@ from audit.core.records import Layout
 from audit.plan.plan import Plan
 from audit.repair.costs import CUTTING, Figures, Forecast
 from audit.report.schema.scan import OtherLimits, StrategyFigures
+from audit.report.statistics import round_limits
 from audit.scanning.judge import Summary
 from audit.scanning.summary.advice import advises_chunks
 from audit.scanning.trial import Trial, TriedRow
 from audit.shapes.registry import shape_of
 
+_LEAST_FORECAST = 8  # tokens
 _STANDARD_ERRORS = 3
 _PLACE_IN_RANGE = 0.7  # With no trial, as for whole books: cuts mostly come near the limit.
 
@@ -124,18 +126,13 @@ class _Sizes(NamedTuple):
         return _Estimate(round(best), max(math.floor(best - margin), known), math.ceil(best + margin))
 
 
-def _stops(lengths: Histogram, own: int | None) -> list[int]:
-    """Each power of two and three steps between, up to where every row fits, and the limits that the page offers."""
-    offered = lengths.covering((95, 99, 100))
-    steps = (quarters << power >> 2 for power in range(3, offered[-1].bit_length() + 1) for quarters in (4, 5, 6, 7))
-    return sorted({step for step in steps if step < offered[-1]} | {limit for limit in (own, *offered) if limit})
-
-
 def other_limits(total: Summary, plan: Plan) -> OtherLimits | None:
     bounds, lengths = plan.context.bounds, total.histograms["length"]
     if bounds.packed or not lengths.total:
         return None
-    limits = _stops(lengths, bounds.max_length)
+    holding = lengths.covering((95, 99, 100))
+    steps = (limit for limit in round_limits(holding[-1]) if limit >= _LEAST_FORECAST)
+    limits = sorted({*steps, *filter(None, (bounds.max_length, *holding))})
     forecast = _forecast(total, plan)
     ranges = {name: [forecast.cutting(name, limit) for limit in limits] for name in CUTTING}
     ranges["drop"] = [(figures, figures) for figures in map(forecast.dropping, limits)]
