@@ -1,3 +1,3 @@
-from audit.cli.start import program
+from audit.cli import main
 
-program()
+main()

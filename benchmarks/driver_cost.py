@@ -4,15 +4,17 @@ Usage: driver_cost.py DATASET [PIECE_BYTES]
 """
 
 import json
+import os
 import resource
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
-from audit.cli import main
+from audit.cli.commands import app
 
 if __name__ == "__main__":
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does
     dataset, *piece_bytes = sys.argv[1:]
     if piece_bytes:
         from audit.plan import plan as planning
@@ -21,7 +23,7 @@ if __name__ == "__main__":
     sys.argv[1:] = ["scan", dataset, "--json", "--workers", "2", "--fail-on", "never"]
     with redirect_stdout(StringIO()) as printed:
         try:
-            main()
+            app()
         except SystemExit as end:
             if end.code:
                 raise

@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
-import gc
+import json
 import os
+import re
 import sys
+import webbrowser
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from audit.cli.help import Command, Program
 from audit.cli.options import with_options
-from audit.cli.status import CLEAN, FAILED, FINDINGS
+from audit.cli.status import CLEAN, FAILED, FINDINGS, scan_status
+from audit.core import storage
 from audit.core.errors import AuditError, explained_failures
+from audit.core.json_text import indented
 from audit.core.progress import Progress
 from audit.core.quoting import printable
 from audit.core.settings import FixSettings, Settings, default_out
 from audit.core.version import __version__
 
-_PANEL = "Running and reporting"
-
 Out = Annotated[
     str | None,
-    typer.Option(
-        "--out", metavar="DIR", help="The scan's report folder. Default: audit-report.", rich_help_panel=_PANEL
-    ),
+    typer.Option("--out", metavar="DIR", help="The scan's report folder. Default: audit-report."),
 ]
-Open = Annotated[bool, typer.Option("--open", help="Open the report in a browser.", rich_help_panel=_PANEL)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.", rich_help_panel=_PANEL)]
+Open = Annotated[bool, typer.Option("--open", help="Open the report in a browser.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 
 def _examples(*commands: str) -> str:
-    return "\n".join(commands)
+    """The first line tells typer to keep each command on one line, so that it can be copied."""
+    return "\n".join(["\b", "Examples:", *commands])
 
 
 app = typer.Typer(
-    cls=Program,
     help="Check a training dataset against a model before any GPU is rented, and repair it.",
     epilog=_examples("audit scan dataset/ --model openai-community/gpt2", "audit fix --strategy chunk"),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # At 80 columns, rich's tables cut the names of options short.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -64,29 +65,13 @@ def _root(
 
 
 @contextmanager
-def _making_no_garbage() -> Iterator[None]:
-    """Imports and a tokenizer's file make a million objects, and searching them for cycles would show."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@contextmanager
 def _running() -> Iterator[Progress]:
     """Gives the progress bar, and turns whatever goes wrong into a message and an exit status."""
-    bar = None
     try:
         from audit.cli.progress_bar import ProgressBar
 
-        bar = ProgressBar()
-        try:
-            with explained_failures():
-                yield bar
-        finally:
-            bar.clear()
+        with closing(ProgressBar()) as bar, explained_failures():
+            yield bar
     except Exception as error:
         if os.environ.get("AUDIT_DEBUG"):
             raise
@@ -98,21 +83,16 @@ def _running() -> Iterator[Progress]:
 
 
 def _open_page(path: str) -> None:
-    import webbrowser
-    from pathlib import Path
-
-    if "://" in path or not webbrowser.open(Path(path).absolute().as_uri()):
+    if storage.is_remote(path) or not webbrowser.open(Path(path).absolute().as_uri()):
         print(f"No browser could open {printable(path)}. Copy it to a machine that has one.", file=sys.stderr)
 
 
 def _print_json(content: Mapping[str, object]) -> None:
-    from audit.cli.json_output import print_json
-
-    print_json(content)
+    """In plain ASCII, so that no text of the data can act on a terminal, or be lost to its encoding."""
+    print(re.sub(r"[^\n -~]+", lambda found: json.dumps(found[0])[1:-1], indented(content).decode()))
 
 
 @app.command(
-    cls=Command,
     epilog=_examples(
         "audit scan dataset/ --model FacebookAI/roberta-base",
         "audit scan dataset/ --model ./checkpoint --max-length 512 --split train",
@@ -120,24 +100,28 @@ def _print_json(content: Mapping[str, object]) -> None:
 )
 @with_options(Settings)
 def scan(
-    dataset: Annotated[list[str], typer.Argument(metavar="DATASET...", help="Files, folders, globs or URLs.")],
+    dataset: Annotated[
+        list[str], typer.Argument(metavar="DATASET", help="Files, folders, globs or URLs; or a trainer's config.")
+    ],
     out: Out = None,
     as_json: AsJson = False,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print Markdown, for a CI job's summary.", rich_help_panel=_PANEL)
-    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a CI job's summary.")] = False,
     open_page: Open = False,
     **options: Any,
 ) -> None:
-    """Measure every example and write a report. Exit 0: clean; 1: findings; 2: could not do the job."""
-    with _running() as progress:
-        with _making_no_garbage():
-            from audit.plan.chosen_model import head_start
+    """Measure every example and write a report.
 
-            target = head_start(dataset, options)
-            from audit import calls
-            from audit.core import storage
-            from audit.report import terminal
+    Name the data, or the YAML config that you train with in LLaMA-Factory, axolotl or TRL. A config gives the model,
+    the datasets and the limit.
+
+    Exit status: 0 clean; 1 findings; 2 could not do the job.
+    """
+    with _running() as progress:
+        from audit.plan.chosen_model import head_start
+
+        target = head_start(dataset, options)
+        from audit import calls
+        from audit.report import terminal
 
         result = calls.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
@@ -151,14 +135,10 @@ def scan(
         )
     if open_page:
         _open_page(page)
-    failing = {"error": ("error",), "warning": ("error", "warning"), "never": ()}[result.report["settings"]["fail_on"]]
-    if result.report["unreadable_files"]:
-        raise typer.Exit(FAILED)
-    raise typer.Exit(FINDINGS if any(finding.severity in failing for finding in result.findings) else CLEAN)
+    raise typer.Exit(scan_status(result))
 
 
 @app.command(
-    cls=Command,
     epilog=_examples(
         "audit fix --strategy chunk --overlap 32",
         "audit fix dataset/ --model ./checkpoint --strategy truncate --output ready/",
@@ -167,26 +147,24 @@ def scan(
 @with_options(FixSettings, Settings, without=("fail_on",))
 def fix(
     dataset: Annotated[
-        list[str] | None, typer.Argument(metavar="[DATASET]...", help="Default: the last scan's, with its settings.")
+        list[str] | None, typer.Argument(metavar="DATASET", help="As for scan. Default: the last scan's.")
     ] = None,
     output: Annotated[
-        str | None, typer.Option("--output", metavar="DIR", help="Default: DATASET-fixed.", rich_help_panel="Repair")
+        str | None, typer.Option("--output", metavar="DIR", help="Where the copy goes. Default: DATASET-fixed.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an earlier output.", rich_help_panel="Repair")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Give the exact figures; write nothing.", rich_help_panel="Repair")
-    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Give the exact figures; write nothing.")] = False,
     out: Out = None,
     as_json: AsJson = False,
     open_page: Open = False,
     **options: Any,
 ) -> None:
-    """Write a copy of the dataset in which every example fits. Exit 0 only if it would scan without errors."""
+    """Write a copy of the dataset in which every example fits.
+
+    The exit status is 0 only if the copy would scan without errors.
+    """
     with _running() as progress:
         from audit import calls
-        from audit.core import storage
         from audit.report import terminal
 
         result = calls.fix_with(dataset or None, output, out or default_out(), options, overwrite, dry_run, progress)
@@ -203,7 +181,7 @@ def fix(
     raise typer.Exit(CLEAN if result.ok else FINDINGS)
 
 
-@app.command(cls=Command, epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
+@app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))
 def model(
     name: Annotated[str, typer.Argument(metavar="NAME|DIR", help="A hub name or a folder with config.json.")],
     revision: Annotated[str | None, typer.Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None,
@@ -223,7 +201,6 @@ def model(
 
 
 @app.command(
-    cls=Command,
     epilog=_examples("audit show train.jsonl:41", "audit show dataset/test.jsonl:0 --model ./checkpoint --ids"),
 )
 @with_options(Settings, without=("workers", "ray", "excerpts", "fail_on", "exclude", "config", "split", "batch_size"))
@@ -234,7 +211,10 @@ def show(
     out: Out = None,
     **options: Any,
 ) -> None:
-    """Show one example as the model sees it, with the last scan's settings."""
+    """Show one example as the model sees it.
+
+    The settings are those of the last scan, unless you give others.
+    """
     with _running():
         from audit import show as showing
         from audit.plan.last_scan import last_scan
@@ -246,9 +226,9 @@ def show(
     print(text)
 
 
-@app.command(cls=Command, epilog=_examples("audit rules", "audit rules answer-cut-off"))
+@app.command(epilog=_examples("audit rules", "audit rules answer-cut-off"))
 def rules(
-    rule: Annotated[str | None, typer.Argument(metavar="[RULE]", help="The rule to explain.")] = None,
+    rule: Annotated[str | None, typer.Argument(metavar="RULE", help="The rule to explain.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every rule in full, as Markdown.")] = False,
 ) -> None:
     """List the rules, or explain one."""
@@ -260,10 +240,10 @@ def rules(
     print(text)
 
 
-@app.command(cls=Command, epilog=_examples("audit diagnose train.log", "python train.py 2>&1 | audit diagnose"))
+@app.command(epilog=_examples("audit diagnose train.log", "python train.py 2>&1 | audit diagnose"))
 def diagnose(
     log: Annotated[
-        str, typer.Argument(metavar="[LOG]", help="A log file. Default: standard input.", show_default=False)
+        str, typer.Argument(metavar="LOG", help="A log file. Default: standard input.", show_default=False)
     ] = "-",
     as_json: AsJson = False,
 ) -> None:

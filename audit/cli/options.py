@@ -1,4 +1,4 @@
-"""Turns the declarations in `audit.settings` into typer options."""
+"""Turns the declarations in `audit.core.settings` into typer options."""
 
 from __future__ import annotations
 
@@ -16,14 +16,11 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 def _parameter(option: Field[Any]) -> inspect.Parameter:
     about, flag = option.metadata, flag_of(option.name)
-    names = [f"{flag}/--no-{flag[2:]}" if about["kind"] is bool else flag]
-    names += [flag_of(about["alias"])] if about["kind"] is int and "alias" in about else []
     default = f" Default: {option.default}." if isinstance(option.default, str) else ""
     declared = typer.Option(
-        *names,
+        f"{flag}/--no-{flag[2:]}" if about["kind"] is bool else flag,
         help=about["about"] + default,
         metavar=about["value"] or None,
-        rich_help_panel=about["panel"],
         show_default=False,
     )
     kind = list[str] if about["kind"] is list else about["kind"]

@@ -46,10 +46,11 @@ class ProgressBar(Progress):
         sys.stderr.flush()
 
     def note(self, text: str) -> None:
-        self.clear()
+        self.close()
         print(printable(text), file=sys.stderr)
 
-    def clear(self) -> None:
+    def close(self) -> None:
+        """Takes the bar off the screen, until there is more progress."""
         if self._on_screen:
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()

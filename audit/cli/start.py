@@ -1,68 +1,67 @@
-"""Prepares the process, runs the command line in it, and settles the exit status."""
+"""Runs the command line, and settles the exit status where a stream is full or closed, or Ctrl-C is pressed."""
 
-import atexit
-import gc
+import io
 import os
 import sys
+import time
+from typing import Any, TextIO
 
-from audit.cli.interrupts import MESSAGE, Interrupts
 from audit.cli.status import FAILED, INTERRUPTED
 
 
-def program() -> None:
-    """`main`, in a process that runs nothing else. It saves the time of taking the interpreter apart."""
-    status = None
+class _Outlet(io.BufferedWriter):
+    """Keeps a failure to write instead of raising it. Typer would exit with 1, which here means findings."""
 
-    def leave_at_once() -> None:
-        if isinstance(status, int) and status != INTERRUPTED:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(status)
+    failure: OSError | None = None
 
-    atexit.register(leave_at_once)  # The first to be registered runs last, so every clean-up still happens.
-    try:
-        main()
-    except SystemExit as request:
-        status = request.code
-        raise
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                if not (written := self.raw.write(rest)):
+                    time.sleep(0.01)  # A non-blocking pipe is full, for now.
+                rest = rest[written:]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+
+def _guarded(stream: TextIO | None, descriptor: int) -> tuple[TextIO, _Outlet]:
+    if stream is None:
+        # It was closed. Otherwise the next file to be opened would take its number, and get what libraries print.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
+        outlet, encoding = _Outlet(io.FileIO(descriptor, "w", closefd=False)), "utf-8"
+    else:
+        outlet, encoding = _Outlet(getattr(stream.buffer, "raw", stream.buffer)), stream.encoding
+    return io.TextIOWrapper(outlet, encoding, "backslashreplace", line_buffering=True), outlet
 
 
 def main() -> None:
-    interrupts = Interrupts()
-    status: int | str | None = INTERRUPTED
-    try:
-        status = _run()
-        interrupts.ignore()
-    except KeyboardInterrupt:
-        interrupts.ignore()
-    if interrupts.happened:
-        print(MESSAGE, file=sys.stderr)
-        status = INTERRUPTED
-    gc.freeze()  # Spares the interpreter a last collection of everything.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose idle threads spin.
+    sys.stdout, results = _guarded(sys.stdout, 1)
+    sys.stderr, _ = _guarded(sys.stderr, 2)
+    status = _run()
+    sys.stdout.flush()
+    if status == INTERRUPTED:
+        print("Interrupted. Finished pieces are saved: run the same command to go on.", file=sys.stderr)
+    elif results.failure:
+        status = FAILED
+        if not isinstance(results.failure, BrokenPipeError):  # A reader such as `head` leaves on purpose.
+            print(
+                f"error: Cannot write to standard output: {results.failure.strerror}. Send it somewhere else. "
+                "A report or a repaired dataset is in its folder all the same.",
+                file=sys.stderr,
+            )
     sys.exit(status)
 
 
 def _run() -> int | str | None:
-    # Nothing here uses BLAS, whose idle threads spin at start-up; and imports make no garbage worth collecting.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)
-    from audit.cli.streams import guard_streams
-
-    stdout = guard_streams()
-    from audit.cli.commands import app
-
-    status = None
     try:
+        from audit.cli.commands import app
+
         app(prog_name="audit")
     except SystemExit as request:
-        status = request.code
-    sys.stdout.flush()
-    if stdout.failure is None:
-        return status
-    if not isinstance(stdout.failure, BrokenPipeError):  # A reader such as `head` leaves on purpose.
-        print(
-            f"error: Cannot write to standard output: {stdout.failure.strerror}. Send it somewhere else. "
-            "A report or a repaired dataset is in its folder all the same.",
-            file=sys.stderr,
-        )
-    return FAILED
+        return request.code
+    except KeyboardInterrupt:  # Once typer has loaded, it gives this status itself.
+        return INTERRUPTED
+    return None

@@ -14,7 +14,7 @@ import pytest
 import audit
 from audit.api import Options
 from audit.calls import scan_with
-from audit.cli.json_output import print_json
+from audit.cli.commands import _print_json
 from audit.core.progress import Progress
 from audit.core.settings import Settings
 from audit.tokenizing.compiled import IS_FAST
@@ -169,9 +169,9 @@ def test_show_marks_answers_the_limit_and_bad_ids():
     assert "has 1 row" in run("show", "ids.jsonl:1").stderr
 
 
-def test_help_is_grouped_and_needs_no_heavy_import():
-    shown = run("fix", "--help", env={"COLUMNS": "160", "PYTHONPROFILEIMPORTTIME": "1"})
-    assert all(word in shown.stdout for word in ("Repair", "Limits", "Examples:", "--max-new-tokens"))
+def test_help_speaks_of_configs_and_needs_no_heavy_import():
+    shown = run("scan", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert all(word in shown.stdout for word in ("YAML config", "LLaMA-Factory", "Examples:"))
     assert "numpy" not in shown.stderr and "pyarrow" not in shown.stderr
 
 
@@ -242,5 +242,5 @@ def test_python_and_commands_share_the_report_folder(source, monkeypatch):
 @pytest.mark.parametrize("text", ["plain", "é \u202e\x9b\x7f\x1b 😀", "\ud800", '"\\\n'])
 def test_json_is_printed_as_python_would(text, capsys):
     content = {text: [text, 1, 0.5, None, {"empty": [], "huge": 10**30 if text == "plain" else 0}]}
-    print_json(content)
+    _print_json(content)
     assert capsys.readouterr().out == json.dumps(content, indent=2) + "\n"

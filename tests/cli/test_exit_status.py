@@ -1,5 +1,6 @@
 """Streams that cannot be written, and Ctrl-C at awkward moments."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import COMMAND, write_jsonl
+from tests.helpers import COMMAND, run, write_jsonl
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 
@@ -54,6 +55,16 @@ def test_lost_messages_do_not_change_the_status(redirection):
     assert Path("a-fixed/a.jsonl").exists()
 
 
+def test_a_pipe_that_does_not_block_gets_the_whole_result():
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    os.set_blocking(writer, False)
+    with subprocess.Popen([*COMMAND, "rules", "--markdown"], stdout=writer) as process, open(reader, "rb", 0) as pipe:
+        os.close(writer)
+        printed = b"".join(iter(lambda: pipe.read(1), b""))
+    assert process.returncode == 0 and printed.decode() == run("rules", "--markdown").stdout
+
+
 def test_a_closed_stdin_is_not_an_empty_log():
     done = redirected(["diagnose"], "<&-")
     assert done.returncode == 2 and "Name a log file" in done.stderr
@@ -63,39 +74,17 @@ INTERRUPT_AT = """
 import signal, sys
 sys.dont_write_bytecode = True
 moment = sys.argv.pop(1)
-class Finalizer:
-    def __del__(self):
-        signal.raise_signal(signal.SIGINT)
 def hook(event, about):
     if event == "import" and about[0] == moment:
         signal.raise_signal(signal.SIGINT)
-    if event == "os.mkdir" and moment == "a finalizer":
-        Finalizer()
 from audit.cli import main
 sys.addaudithook(hook)
 main()
 """
 
 
-@pytest.mark.parametrize("moment", ["audit.cli.streams", "typer", "numpy.linalg", "pyarrow.lib", "a finalizer"])
+@pytest.mark.parametrize("moment", ["typer", "numpy.linalg", "pyarrow.lib"])
 def test_ctrl_c_during_start_up(moment):
     done = subprocess.run([sys.executable, "-c", INTERRUPT_AT, moment, *SCAN], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (130, "")
     assert done.stderr.startswith("Interrupted.") and done.stderr.count("\n") == 1
-
-
-CLEANS_UP_AT_EXIT = """
-import atexit, sys
-from audit.cli.start import program
-def hook(event, about):
-    if event == "import" and about[0] == "audit.calls":
-        atexit.register(print, "cleaned up", end="")
-sys.addaudithook(hook)
-program()
-"""
-
-
-def test_the_quick_exit_comes_after_every_clean_up():
-    done = subprocess.run([sys.executable, "-c", CLEANS_UP_AT_EXIT, *SCAN], capture_output=True, text=True)
-    usual = subprocess.run([sys.executable, "-m", "audit", *SCAN], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (usual.returncode, usual.stdout + "cleaned up")
