@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import signal
 import sys
@@ -11,11 +12,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+import filelock
+
 from audit.core import storage
 from audit.core.errors import AuditError, warn
-from audit.runtime import lock
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
+_LOCK_WAIT_SECONDS = 1  # The workers of a killed run take a moment to let go.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 
 class Workspace:
@@ -35,35 +39,38 @@ class Workspace:
     def held(self) -> Iterator[Workspace]:
         if storage.is_remote(self.folder):
             self._take_over()
+            storage.remove(storage.parent(self.stage))
             yield self
-        elif lock.has_locks(self.folder):
-            with self._locked(), self._staging():
-                yield self
-        else:
-            warn(f"The file system of {self.destination} has no locks. Do not aim another run at it meanwhile.")
-            self._take_over()
-            with self._staging():
-                yield self
+            return
+        with self._locked(), self._staging():
+            yield self
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        held = lock.acquire(self._lock)
-        if held is None:
-            raise self._busy()
-        self._is_locked = True
+        """The system lets go of this lock when its process dies. A killed run would leave a soft one behind."""
+        lock = filelock.FileLock(self._lock, timeout=_LOCK_WAIT_SECONDS, fallback_to_soft=False)
         try:
-            storage.remove(storage.parent(self.stage))
+            lock.acquire()
+        except (filelock.Timeout, FileNotFoundError) as error:  # A fix that finishes removes its folder.
+            raise self._busy() from error
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            warn(f"The file system of {self.destination} has no locks. Do not aim another run at it meanwhile.")
+            self._take_over()
+        self._is_locked = lock.is_locked
+        try:
             yield
         finally:
             self._is_locked = False
-            held.release()
+            lock.release()
 
     def _take_over(self) -> None:
         storage.write_bytes(self._lock, self._owner.encode())
-        storage.remove(storage.parent(self.stage))
 
     @contextmanager
     def _staging(self) -> Iterator[None]:
+        storage.remove(storage.parent(self.stage))
         try:
             os.makedirs(self.stage)
             yield
