@@ -10,6 +10,13 @@ cd "$scratch"
 pip=(environment/bin/python -m pip --quiet)
 "${pip[@]}" wheel --no-deps --wheel-dir wheels "$project"
 
+# On Alpine every dependency must come as a wheel for musl, since there is no compiler.
+for machine in x86_64 aarch64; do
+  "${pip[@]}" install --dry-run --only-binary=:all: --target alpine --constraint "$project/constraints/fast.txt" \
+    --platform "musllinux_1_2_$machine" --platform "musllinux_1_1_$machine" wheels/*.whl
+  echo "Installs on Alpine for $machine"
+done
+
 for source in wheels/*.whl "git+file://$project"; do
   "${pip[@]}" install --constraint "$project/constraints/fast.txt" "$source"
   rm -rf dataset dataset-fixed

@@ -67,10 +67,6 @@ def _remote(url: str) -> tuple[Any, str]:
         options = {"use_listings_cache": False} if url.startswith(("s3://", "s3a://")) else {}
         system, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
-        if url.startswith(("http://", "https://")):
-            from audit.core.web_files import WebFiles
-
-            return WebFiles(), url
         extra = " Install the `s3` extra: pip install '.[s3]' in a clone." if url.startswith("s3") else ""
         raise AuditError(f"{url} needs a package that is not installed: {error}.{extra}") from error
     except ValueError as error:
@@ -79,7 +75,10 @@ def _remote(url: str) -> tuple[Any, str]:
 
 
 def forget_event_loop() -> None:
-    """For a forked child, where the thread that ran the loop is gone. fsspec does this itself from 2025.3.2 on."""
+    """For a forked child, where the thread that ran the loop is gone.
+
+    fsspec does this itself from 2025.3.2 on, but LLaMA-Factory's version of datasets allows none so new.
+    """
     if loops := sys.modules.get("fsspec.asyn"):
         loops.reset_lock()
 

@@ -2,8 +2,6 @@
 
 import random
 import re
-import subprocess
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,13 +80,6 @@ def test_a_query_is_no_glob_and_no_part_of_the_name():
     assert Path(result.output).name == "train-fixed" and digest(result.output) == digest("expected")
 
 
-def test_without_aiohttp():
-    write_parquet("a.parquet", 3, rows=30)
-    script = "import sys; sys.modules['aiohttp'] = None; import audit; print(audit.scan(sys.argv[1]).report['tokens'])"
-    with serving("download=true") as (address, _):
-        found, missing = (
-            subprocess.run([sys.executable, "-c", script, f"{address}/{name}?download=true"], capture_output=True)
-            for name in ("a.parquet", "b.parquet")
-        )
-    assert found.stdout == b"9000\n", found.stderr
-    assert b"There is nothing at" in missing.stderr
+def test_an_address_with_no_file():
+    with serving() as (address, _), pytest.raises(audit.AuditError, match="There is nothing at"):
+        audit.scan(f"{address}/b.parquet")
