@@ -36,13 +36,13 @@ def output_file(file: DataFile, settings: FixSettings) -> DataFile:
     return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.capacity.written_variant))
 
 
-class Conversion:
+class OutputForm:
     def __init__(self, file: DataFile, settings: FixSettings, measurer: Measurer) -> None:
         self._name, self._measurer = file.name, measurer
         self._in_kind = output_file(file, settings) == file
         self._to_arrow = format_of(output_file(file, settings)).capacity.is_arrow
         self._emits_ids = settings.emit == "ids"
-        self._schema: pa.Schema | None = None
+        self.schema: pa.Schema | None = None  # of the rows so far, where they go from JSON to Arrow
 
     def apply(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
         if self._emits_ids:
@@ -58,12 +58,9 @@ class Conversion:
         if not self._to_arrow:
             return raw_batch(conversion.json_lines(rows, self._name))
         # The schema is known only when every piece has been seen, so the rows wait as JSON.
-        schemas = [*filter(None, [self._schema]), conversion.infer_schema(rows, self._name)]
-        self._schema = conversion.merge_schemas(schemas, self._name)
+        schemas = [*filter(None, [self.schema]), conversion.infer_schema(rows, self._name)]
+        self.schema = conversion.merge_schemas(schemas, self._name)
         return raw_batch([json.dumps(row).encode() for row in rows])
-
-    def schema_text(self) -> str | None:
-        return None if self._schema is None else str(self._schema.serialize().hex().decode())
 
     def _ids(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
         measurer, roles = self._measurer, self._measurer.layout.columns

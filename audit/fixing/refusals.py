@@ -6,28 +6,30 @@ import os
 from collections import Counter, defaultdict
 
 from audit.core.errors import AuditError, Refusal
-from audit.core.quoting import counted, shell_command
+from audit.core.quoting import shell_command
 from audit.core.records import FileNote, sentences
-from audit.core.settings import FixSettings
-from audit.fixing.manifest import FixTally
 from audit.fixing.output import output_file
+from audit.fixing.repair import RepairedFile
+from audit.fixing.tally import RepairTally
 from audit.plan.plan import Plan
+from audit.repair.base import Reason
+from audit.repair.policy import nothing_left, refuse_heavy_loss
 from audit.shapes.registry import shape_of
 
 
-def check_settings(plan: Plan, settings: FixSettings) -> None:
+def check_settings(plan: Plan) -> None:
     limit = plan.context.bounds.max_length
     refuse_faults(plan.source.faults)
-    if settings.overlap and settings.strategy != "chunk":
+    if plan.repair.overlap and plan.repair.strategy != "chunk":
         raise AuditError("--overlap applies only to --strategy chunk. Leave it out.")
-    if limit is None and settings.strategy != "drop":
+    if limit is None and plan.repair.strategy != "drop":
         raise AuditError("The model declares no length limit, so there is nothing to cut to. Pass --max-length.")
-    if limit is not None and settings.overlap:
-        _check_overlap(plan, settings.overlap, limit)
-    for layout in plan.layouts if settings.emit == "ids" else ():
+    if limit is not None and plan.repair.overlap:
+        _check_overlap(plan, plan.repair.overlap, limit)
+    for layout in plan.layouts if plan.repair.emit == "ids" else ():
         if why := shape_of(layout).why_no_ids:
             raise AuditError(f"--emit ids writes one sequence a row, and {why}. Leave it out.")
-    names = Counter(output_file(file, settings).name for file, _ in plan.files)
+    names = Counter(output_file(file, plan.repair).name for file, _ in plan.files)
     if clashes := [name for name, count in names.items() if count > 1]:
         raise AuditError(f"Several files would be converted to {clashes[0]}. Rename one, or leave out --format.")
 
@@ -45,23 +47,23 @@ def refuse_faults(faults: list[FileNote]) -> None:
         raise Refusal(f"{causes} Nothing was written, since rows would be lost. --exclude leaves a file out.")
 
 
-def refuse_empty(plan: Plan, settings: FixSettings, tally: FixTally) -> None:
-    """A loader fails on a split with no rows, also where that split belongs to one config among several."""
-    splits: defaultdict[str, list[str]] = defaultdict(list)
-    for file, _ in plan.files:
-        splits[f"the split {file.split}"].append(file.name)
-    for what, names in {"the dataset": list(tally.file_rows), **splits, **plan.source.declared}.items():
-        read = [name for name in names if name in tally.file_rows]
-        if not read or any(tally.file_rows[name] for name in read):
-            continue
-        reasons = sum((tally.file_reasons[name] for name in read), Counter[str]())
-        causes = "; ".join(f"{counted(rows, 'row')}: {why}" for why, rows in reasons.most_common(3))
-        advice = "Mend that cause, or raise the limit" if " fit" in causes else "Mend that cause"
-        if settings.strategy == "drop" and "too-long" in reasons:
-            advice = "Use truncate or chunk, or raise the limit"
-        if what != "the dataset":
-            advice += f"; or leave it out with {shell_command(['--exclude', _pattern_for(read, plan)])}"
-        raise Refusal(f"No row of {what} would be left ({causes}). Nothing was written. {advice}.")
+def refuse_losses(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> None:
+    """A split must keep a row, also where it belongs to one config among several."""
+    read = {file.source.name: file for file in files if file.counts["rows"]}
+    parts: defaultdict[str, list[str]] = defaultdict(list, {"the dataset": list(read)})
+    for name, file in read.items():
+        parts[f"the split {file.source.split}"].append(name)
+    for part, all_names in (parts | plan.source.declared).items():
+        names = [name for name in all_names if name in read]
+        if names and not any(read[name].counts["output_rows"] for name in names):
+            way_out = (
+                f"Mend that cause; or leave it out with {shell_command(['--exclude', _pattern_for(names, plan)])}."
+            )
+            reasons = sum((read[name].reasons for name in names), Counter[Reason]())
+            raise nothing_left(part, reasons, "" if part == "the dataset" else way_out)
+    if not plan.repair.allow_loss:
+        head = plan.context.bounds.num_labels
+        refuse_heavy_loss(tally.counts["rows"], tally.reasons, tally.classes, tally.lost_classes, head)
 
 
 def _pattern_for(names: list[str], plan: Plan) -> str:

@@ -1,47 +1,125 @@
-"""Repairs one piece, and saves its output rows, the rows set aside and its part of the change log."""
+"""Repairs every piece, and saves its output rows, the rows set aside and its part of the change log."""
 
 from __future__ import annotations
 
+import hashlib
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from audit.core import storage
+from audit.core.arrays import Ints
 from audit.core.errors import AuditError, FileFault, Refusal
 from audit.core.measurements import Columns
+from audit.core.progress import Progress
 from audit.core.quoting import shell_command
 from audit.core.settings import FixSettings
+from audit.fixing.counting import check_counts
 from audit.fixing.instalments import instalments
-from audit.fixing.output import Conversion
-from audit.fixing.repair_tally import PieceTally, Repaired
-from audit.formats.base import Batch
+from audit.fixing.output import OutputForm, output_file
+from audit.fixing.tally import RepairTally, row_counts
+from audit.formats.base import Batch, DataFile, RawBatch
+from audit.formats.registry import indexes_of
 from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.pipeline.copies import with_matches
+from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.parts import part_writer, read_receipt, write_receipt
 from audit.plan.context import WorkerContext
-from audit.repair.base import RowVerdict
+from audit.plan.plan import Plan
+from audit.repair.base import Reason, RowVerdict
 from audit.repair.change_log import change_table
 from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
+from audit.rules.base import DATASET_RULES
 from audit.rules.registry import error_bits, judge
 
 ROWS, DROPPED, CHANGES = ".rows.arrow", ".dropped.arrow", ".changes.arrow"
 
 
-class RepairTask(NamedTuple):
+@dataclass
+class RepairedFile:
+    source: DataFile
+    output: DataFile
+    is_retyped: bool  # whether the columns or their types differ from the input's
+    counts: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[Reason] = field(default_factory=Counter)
+    # The start of the paths of each piece's parts, with the output rows before it. Empty if the file is to be copied.
+    parts: dict[str, int] = field(default_factory=dict)
+    schemas: list[pa.Schema] = field(default_factory=list)  # of its pieces, where rows go from JSON to Arrow
+
+
+class _RepairTask(NamedTuple):
     located: LocatedPiece
     settings: FixSettings
-    base: str  # the start of the paths of this piece's parts
-    converts: bool
-    rewrites: bool  # false if the whole file can simply be copied
+    base: str | None  # the start of the paths of this piece's parts; None if the whole file can simply be copied
 
 
-def count_errors(context: WorkerContext, located: LocatedPiece) -> int:
-    bits = error_bits(context.bounds)
-    tables = located.measurements()
-    return sum(int(np.count_nonzero(judge(columns, context.bounds) & bits)) for columns, _ in tables)
+def repair_all(
+    plan: Plan,
+    pieces: list[LocatedPiece],
+    folder: str,
+    executor: PieceExecutor,
+    progress: Progress,
+) -> tuple[RepairTally, list[RepairedFile]]:
+    files = {}
+    for source, _ in plan.files:
+        output = output_file(source, plan.repair)
+        files[source.name] = RepairedFile(source, output, is_retyped=plan.repair.emit == "ids" or output != source)
+    converted = {name for name, file in files.items() if file.is_retyped}
+    tasks = list(_tasks(plan, pieces, converted, folder, executor))
+    total = RepairTally()
+    progress.begin("Repairing", plan.size)
+    done = 0
+    repairs = executor.map_in_runs(_repair_piece, tasks, lambda task: task.located.read_from_the_top)
+    for (located, _, base), (tally, schema) in zip(tasks, repairs, strict=True):
+        total.add(tally)
+        progress.reach(done := done + located.planned.piece.weight, total.counts["rows"])
+        file = files[located.planned.piece.file.name]
+        file.parts |= {base: file.counts["output_rows"]} if base else {}
+        file.counts.update(tally.counts)
+        file.reasons.update(tally.reasons)
+        file.schemas += [pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))] if schema else []
+        file.is_retyped |= bool(tally.counts["loosened_batches"])
+    for name, measured in {own.planned.piece.file.name: own.first_row + own.rows for own in pieces}.items():
+        check_counts(name, row_counts(files[name].counts), measured)
+    return total, list(files.values())
+
+
+def _tasks(
+    plan: Plan,
+    pieces: list[LocatedPiece],
+    converted: set[str],
+    folder: str,
+    executor: PieceExecutor,
+) -> Iterator[_RepairTask]:
+    identity = repr((plan.repair, plan.context.bounds))
+    if any(rule.name in plan.repair.drop_rule for rule in DATASET_RULES):
+        with with_matches(pieces) as found:
+            pieces = list(found)
+        # What is set aside in one piece now depends on every other.
+        identity = hashlib.sha256(ascii((identity, [planned.key for planned in plan.pieces])).encode()).hexdigest()
+    unindexed = {file.name for file, _ in plan.files if not all(map(storage.exists, indexes_of(file)))}
+    changing = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
+    rewritten = converted | unindexed | changing
+    for located in pieces:
+        name = located.planned.piece.file.name
+        key = hashlib.sha256(ascii((identity, name, located.planned.key, located.first_row)).encode()).hexdigest()[:32]
+        yield _RepairTask(located, plan.repair, storage.join(folder, key) if name in rewritten else None)
+
+
+def _changes(context: WorkerContext, located: LocatedPiece) -> bool:
+    errors = (_rows_with_errors(columns, context) for columns, _ in located.measurements())
+    return bool(located.planned.layout.labelling.renamed) or any(map(len, errors))
+
+
+def _rows_with_errors(columns: Columns, context: WorkerContext) -> Ints:
+    return np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
 
 
 class _Saved:
@@ -66,52 +144,59 @@ class _Saved:
         return taken
 
 
-def repair_piece(context: WorkerContext, task: RepairTask) -> Repaired:
-    if saved := read_receipt(task.base):
-        return replace(Repaired(**saved), reused=True)
-    tally = PieceTally(task.located, context.bounds)
-    if not task.rewrites:
-        for columns, _ in task.located.measurements():
-            tally.add(columns, {}, [])
+def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTally, str | None]:
+    """Also gives the schema of rows that go from JSON to Arrow, in hexadecimal."""
+    located, settings, base = task
+    tally = RepairTally()
+    if base is None:
+        for columns, _ in located.measurements():
+            tally.add_batch(located, columns, {}, [])
             tally.add_classes(columns, {})
-        return tally.result()
+        return tally, None
+    if saved := read_receipt(base):
+        tally = RepairTally.from_json(saved["tally"])
+        tally.counts["reused_pieces"] = 1
+        return tally, saved["schema"]
 
-    measurer = context.measurer(task.located.planned.layout)
-    repairer = Repairer(measurer, task.settings)
-    conversion = Conversion(task.located.planned.piece.file, task.settings, measurer)
-    retyped = task.converts
+    file, layout = located.planned.piece.file, located.planned.layout
+    measurer = context.measurer(layout)
+    repairer, form = Repairer(measurer, settings), OutputForm(file, settings, measurer)
     with (
-        part_writer(task.base + ROWS) as write_rows,
-        part_writer(task.base + DROPPED) as write_dropped,
-        part_writer(task.base + CHANGES) as write_changes,
+        part_writer(base + ROWS) as write_rows,
+        part_writer(base + DROPPED) as write_dropped,
+        part_writer(base + CHANGES) as write_changes,
     ):
-        for batch, columns, details in _batches(task.located):
-            first = task.located.first_row + tally.counts["rows"]
+        for batch, columns, details in _batches(located):
+            first = located.first_row + tally.counts["rows"]
             try:
                 outcomes = repairer.repair(batch, _verdicts_on_errors(columns, context), columns["length"].tolist())
             except TiedColumn as tied:
-                raise _refusal(task.located.planned.piece.file.name, first + tied.row, tied) from None
+                raise _refusal(file.name, first + tied.row, tied) from None
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
             if outcomes:
-                lines = columns["line"] + task.located.first_line if "line" in columns else None
+                lines = columns["line"] + located.first_line if "line" in columns else None
                 write_changes(change_table(outcomes, first, tally.counts["output_rows"], lines, columns, details))
             edits = {row: [output.row for output in outcome.outputs] for row, outcome in outcomes.items()}
             loosened = _loosened(batch, context, task)
-            retyped |= loosened is not batch
-            for instalment in instalments(loosened, edits, copies_columns=task.settings.emit != "ids"):
-                write_rows(conversion.apply(loosened, instalment))
-            tally.add(columns, outcomes, details)
-            if label := task.located.planned.layout.columns.get("label"):
+            for instalment in instalments(loosened, edits, copies_columns=settings.emit != "ids"):
+                write_rows(form.apply(loosened, instalment))
+            tally.add_batch(located, columns, outcomes, details)
+            tally.counts.update(loosened_batches=int(loosened is not batch), odd_records=_odd_records(batch, dropped))
+            if label := layout.columns.get("label"):
                 tally.add_classes(columns, dict(zip(dropped, batch.values(label, dropped), strict=True)))
-    result = tally.result()
-    result.schema, result.retyped = conversion.schema_text(), retyped
-    write_receipt(task.base, [ROWS, DROPPED, CHANGES], vars(result))
-    return result
+    schema = None if form.schema is None else form.schema.serialize().hex().decode()
+    write_receipt(base, [ROWS, DROPPED, CHANGES], {"tally": tally.as_json(), "schema": schema})
+    return tally, schema
+
+
+def _odd_records(batch: Batch, rows: list[int]) -> int:
+    """Those that are broken or blank, and so may not be told apart among other neighbours."""
+    return sum(row in batch.faults or (isinstance(batch, RawBatch) and batch.raws[row].isspace()) for row in rows)
 
 
 def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, RowVerdict]:
-    broken = np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
+    broken = _rows_with_errors(columns, context)
     verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
     return dict(zip(broken.tolist(), verdicts, strict=True))
 
@@ -125,7 +210,7 @@ def _refusal(file: str, row: int, tied: TiedColumn) -> Refusal:
     )
 
 
-def _loosened(batch: Batch, context: WorkerContext, task: RepairTask) -> Batch:
+def _loosened(batch: Batch, context: WorkerContext, task: _RepairTask) -> Batch:
     if not isinstance(batch, ArrowBatch):
         return batch
     limits = [limit for limit in (context.bounds.max_length, context.bounds.max_target_length) if limit]
@@ -141,7 +226,3 @@ def _batches(located: LocatedPiece) -> Iterator[tuple[Batch, Columns, list[str |
                 yield batch, *saved.take(batch.size)
     except FileFault as fault:
         raise AuditError(f"{located.planned.piece.file.name} {fault}") from fault
-
-
-def schema_from_text(text: str) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text)))

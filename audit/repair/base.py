@@ -6,24 +6,53 @@ tokenizer. The driver accepts only the very rows that it measured and found soun
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from audit.core.records import Row
+from audit.rules.base import RowRule
+from audit.rules.rows import too_long
 
 Result = TypeVar("Result")
 
-ANSWER_TOO_LONG = "the answer alone does not fit; --cut-answers would shorten it"
-SPAN_TOO_LONG = "an entity, answer or word, which is never cut, does not fit"
+
+class Reason(NamedTuple):
+    """Why a row is set aside."""
+
+    words: str  # as the manifest and the change log store them
+    remedy: str = "The limit is probably too low for this data."  # said when it takes so many rows that a fix stops
+
+    @classmethod
+    def of_rules(cls, errors: tuple[RowRule, ...], is_long: bool = False) -> Reason:
+        chief = errors[0] if errors else too_long  # No higher limit would mend the others.
+        words = ", ".join(rule.name for rule in ((too_long, *errors) if is_long else errors))
+        return cls(words, chief.usual_cause or f"`audit rules {chief.name}` says what to do.")
+
+    @classmethod
+    def never_cut(cls, words: str) -> Reason:
+        return cls(words, "No cut would leave these rows right, so only a higher limit keeps them.")
+
+
+ANSWER_TOO_LONG = Reason(
+    "the answer alone does not fit; --cut-answers would shorten it",
+    "The limit is too low for these answers: raise it, or pass --cut-answers.",
+)
+SPAN_TOO_LONG = Reason("an entity, answer or word, which is never cut, does not fit")
+NO_CUT_FITS = Reason("no cut makes it fit")
 
 
 class RowVerdict(NamedTuple):
     length: int
     excess: int  # tokens over the limit; negative when there is room
-    target_excess: int
-    errors: tuple[str, ...]  # the error rules that it would break at any limit
+    target_length: int = 0
+    target_excess: int = 0
+    errors: tuple[RowRule, ...] = ()  # those that it would have at any limit
     flags: int = 0
+
+    @property
+    def limit(self) -> int:
+        return self.length - self.excess
 
     @property
     def is_short_enough(self) -> bool:
@@ -68,6 +97,7 @@ class Outcome:
     outputs: list[Output] = field(default_factory=list)
     answers_lost: int = 0
     sample: Sample | None = None
+    remedy: str = ""  # of the reason, for a row that is set aside
 
 
 def smallest_tail(limit: int) -> int:
@@ -75,25 +105,14 @@ def smallest_tail(limit: int) -> int:
     return max(2, limit // 12)
 
 
-def set_aside(reason: str) -> Outcome:
-    return Outcome("dropped", reason)
+def set_aside(reason: Reason) -> Outcome:
+    return Outcome("dropped", reason.words, remedy=reason.remedy)
 
 
 def still_broken(verdict: RowVerdict) -> Outcome:
-    return set_aside(f"{', '.join(verdict.errors)} after the cut" if verdict.errors else "no cut makes it fit")
+    errors = Reason.of_rules(verdict.errors).words
+    return set_aside(Reason(f"{errors} after the cut") if errors else NO_CUT_FITS)
 
 
 def ask(row: Row) -> Steps[RowVerdict]:
     return (yield [row])[0]
-
-
-def largest_passing(low: int, high: int, test: Callable[[int], Steps[bool]]) -> Steps[int]:
-    """The largest number up to `high` that passes, given that `low` does. Small ones are tried first."""
-    step, bounded = 1, False
-    while low < high:
-        trial = (low + high + 1) // 2 if bounded else min(low + step, high)
-        if (yield from test(trial)):
-            low, step = trial, step * 2
-        else:
-            high, bounded = trial - 1, True
-    return low

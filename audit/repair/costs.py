@@ -11,8 +11,7 @@ from audit.core.arrays import Ints, Mask
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
-from audit.rules.registry import RULES, bit_of
-from audit.rules.rows import answer_cut_off, pair_collapses, too_long
+from audit.rules.registry import ROW_RULES, bit_of
 from audit.shapes.registry import shape_of
 
 CUTTING = ("truncate", "chunk")
@@ -51,7 +50,7 @@ def answers_in(columns: Columns) -> Ints:
 
 def _is_sound(columns: Columns, errors: Ints, bounds: Bounds) -> Mask:
     """Whether a row would have no error under a limit that is high enough."""
-    of_length = sum(map(bit_of, (too_long, answer_cut_off, RULES["image-cut-off"], pair_collapses)))
+    of_length = sum(bit_of(rule) for rule in ROW_RULES if rule.is_about_length)
     sound: Mask = (errors & ~of_length == 0) & (columns["flags"] & (Flag.SAME_SIDES | Flag.UNMEASURED) == 0)
     if "target_length" in columns and bounds.max_target_length:
         sound &= columns["target_length"] <= bounds.max_target_length

@@ -1,4 +1,4 @@
-"""Chooses the repair for each row, measures what the repairs propose, and lets nothing else out."""
+"""Runs the repair of each row, measures what the repairs propose, and lets nothing else out."""
 
 from __future__ import annotations
 
@@ -13,31 +13,24 @@ from audit.core.records import Bounds, Flag, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
-from audit.repair.around_media import keep_media
-from audit.repair.base import Outcome, RowVerdict, Steps, set_aside
-from audit.repair.cutter import Cutter
+from audit.repair.base import Outcome, Reason, RowVerdict, Steps, set_aside
+from audit.repair.policy import may_be_cut, repair_of
 from audit.repair.relabel import with_new_labels
-from audit.repair.shorten import shorten
-from audit.repair.split import split
 from audit.repair.ties.guard import Guard
-from audit.repair.turns import Conversation
-from audit.repair.windows import Windows
-from audit.rules.registry import error_bits, judge, names_in
+from audit.rules.registry import error_bits, judge, rules_in
 from audit.shapes.cells import pack_json, unpack_json
-
-# A cut may happen to remove the offending token. It mends no other error.
-_CUT_MAY_MEND = frozenset({"id-out-of-range", "label-out-of-range"})
 
 
 def verdicts_of(columns: Columns, bounds: Bounds) -> list[RowVerdict]:
     unlimited = replace(bounds, max_length=None, max_target_length=None)
     errors = (judge(columns, unlimited) & error_bits(bounds)).tolist()
-    names = {bits: tuple(names_in(bits)) for bits in set(errors)}
+    rules = {bits: tuple(rules_in(bits)) for bits in set(errors)}
     lengths, targets = columns["length"], columns.get("target_length", np.zeros_like(columns["length"]))
     limits = unlimited if bounds.packed else bounds
-    excesses = (lengths - (limits.max_length or sys.maxsize), targets - (limits.max_target_length or sys.maxsize))
-    broken = map(names.__getitem__, errors)
-    return list(map(RowVerdict, lengths.tolist(), *(e.tolist() for e in excesses), broken, columns["flags"].tolist()))
+    excess = lengths - (limits.max_length or sys.maxsize)
+    target_excess = targets - (limits.max_target_length or sys.maxsize)
+    sizes = (array.tolist() for array in (lengths, excess, targets, target_excess))
+    return list(map(RowVerdict, *sizes, map(rules.__getitem__, errors), columns["flags"].tolist()))
 
 
 @dataclass
@@ -92,7 +85,6 @@ class Repairer:
     def __init__(self, measurer: Measurer, settings: FixSettings) -> None:
         self._measurer, self._settings = measurer, settings
         self._layout = measurer.layout
-        self._chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(self._layout)
 
     def repair(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         """An outcome for each row that has a verdict or a new label, whose outputs hold only the changed cells.
@@ -103,16 +95,21 @@ class Repairer:
         return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.labelling.renamed else outcomes
 
     def _cut(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
-        wanted = [row for row, verdict in verdicts.items() if self._may_be_cut(verdict)]
-        outcomes = {row: set_aside(_errors_of(verdict)) for row, verdict in verdicts.items()}
+        wanted = [row for row, verdict in verdicts.items() if may_be_cut(verdict, self._settings)]
+        outcomes = {
+            row: set_aside(Reason.of_rules(own.errors, not own.is_short_enough)) for row, own in verdicts.items()
+        }
         if not wanted:
             return outcomes
         sources = self._sources(batch, wanted)
         guard = Guard(batch, self._measurer, sources, lengths, self._settings.copy_column)
-        repairs = {row: self._steps(sources[row], verdicts[row], batch, guard.judge(row)) for row in wanted}
+        repairs = {
+            row: repair_of(sources[row], verdicts[row], guard.judge(row), batch, self._measurer, self._settings)
+            for row in wanted
+        }
         for row, outcome in sorted(drive(repairs, self._measurer).items()):
             if any(own.verdict.flags & ~verdicts[row].flags & Flag.FALSE_NEGATIVE for own in outcome.outputs):
-                outcomes[row] = set_aside("a cut would make a negative the same as the positive")
+                outcomes[row] = set_aside(Reason("a cut would make a negative the same as the positive"))
             elif outcome.outputs:
                 outcomes[row] = self._as_patches(guard.checked(row, outcome), sources[row])
             elif not verdicts[row].errors:
@@ -129,45 +126,8 @@ class Repairer:
         stored = batch.rows(self._layout.names, rows)
         return {row: unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
 
-    def _may_be_cut(self, verdict: RowVerdict) -> bool:
-        cuts = self._settings.strategy != "drop"
-        return cuts and not verdict.is_short_enough and _CUT_MAY_MEND.issuperset(verdict.errors)
-
     def _as_patches(self, outcome: Outcome, source: Row) -> Outcome:
         for index, output in enumerate(outcome.outputs):
             changed = {name: value for name, value in output.row.items() if value is not source[name]}
             outcome.outputs[index] = output._replace(row=pack_json(changed, self._layout))
         return outcome
-
-    def _steps(self, row: Row, verdict: RowVerdict, batch: Batch, judge: str | None) -> Steps[Outcome]:
-        measurer, settings = self._measurer, self._settings
-        options = settings.side, settings.overlap, settings.cut_answers
-        if measurer.builder is None or measurer.engine is None:
-            windows = Windows(self._layout, measurer.bounds, measurer.engine, self._chunks, *options)
-            return (yield from windows.repair(row, verdict))
-        if why := measurer.builder.why_not_cut(row):
-            return set_aside(why)
-        cutter = Cutter(measurer.builder, measurer.engine, batch, measurer.bounds.max_length or 0, *options)
-        cutter = replace(cutter, placeholder_pattern=measurer.placeholder_pattern)
-        dialogue = measurer.builder.dialogue(row)
-        if dialogue is None:
-            outcome = (yield from split(cutter, row, verdict)) if self._chunks else None
-            return outcome or self._instead_of_chunks((yield from shorten(cutter, row, verdict)))
-        if (turn := measurer.last_turn_with_media(row, dialogue.column)) is not None:
-            is_judged = bool(dialogue.judge or judge)
-            return self._instead_of_chunks((yield from keep_media(cutter, row, verdict, dialogue, turn, is_judged)))
-        conversation = Conversation(row, dialogue, cutter)
-        if dialogue.is_prompt:
-            return self._instead_of_chunks((yield from conversation.shorten_prompt(verdict)))
-        if judge := dialogue.judge or judge:
-            return (yield from conversation.keep_judged_answer(judge))
-        return (yield from conversation.chunk() if self._chunks else conversation.truncate())
-
-    def _instead_of_chunks(self, outcome: Outcome) -> Outcome:
-        if self._settings.strategy == "chunk" and outcome.outputs:
-            outcome.reason += " (truncated, because this example cannot be chunked)"
-        return outcome
-
-
-def _errors_of(verdict: RowVerdict) -> str:
-    return ", ".join(verdict.errors if verdict.is_short_enough else ("too-long", *verdict.errors))

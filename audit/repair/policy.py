@@ -1,21 +1,90 @@
-"""How much a fix may set aside before it stops. A scan's advice goes by the same tests."""
+"""Which repair a row gets, and which losses stop a fix. A scan's advice goes by the same tests."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
+from audit.core.errors import Refusal
+from audit.core.quoting import counted, share
+from audit.core.records import Row
+from audit.core.settings import FixSettings
+from audit.formats.base import Batch
+from audit.measure.base import Measurer
 from audit.measure.labels import class_key
+from audit.repair.base import Outcome, Reason, RowVerdict, Steps, set_aside
+from audit.repair.cutter import Cutter
+from audit.repair.shorten import shorten
+from audit.repair.split import split
+from audit.repair.turns import Conversation
+from audit.repair.windows import Windows
+from audit.shapes.dialogue import Dialogue
 
 # Below these, a loss is a few stray rows, whatever its share.
 _FEWEST_FOR_MOST = 8
 _FEWEST_FOR_A_CLASS = 3
+_WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
+
+
+def may_be_cut(verdict: RowVerdict, settings: FixSettings) -> bool:
+    """Any other row with an error is set aside."""
+    cuts = settings.strategy != "drop"
+    return cuts and not verdict.is_short_enough and all(rule.cut_may_mend for rule in verdict.errors)
+
+
+def repair_of(
+    row: Row, verdict: RowVerdict, judge: str | None, batch: Batch, measurer: Measurer, settings: FixSettings
+) -> Steps[Outcome]:
+    """For a row that may be cut. `judge` is another column that seems to judge its last answer."""
+    chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(measurer.layout)
+    options = settings.side, settings.overlap, settings.cut_answers
+    if measurer.builder is None or measurer.engine is None:
+        windows = Windows(measurer.layout, measurer.bounds, measurer.engine, chunks, *options)
+        return (yield from windows.repair(row, verdict))
+    if why := measurer.builder.why_not_cut(row):
+        return set_aside(Reason.never_cut(why))
+    cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, *options, measurer.placeholder_pattern)
+    dialogue = measurer.builder.dialogue(row)
+    if dialogue is None:
+        outcome = (yield from split(cutter, row, verdict)) if chunks else None
+        return outcome or _instead_of_chunks((yield from shorten(cutter, row, verdict)), settings)
+    judge = dialogue.judge or judge
+    if (turn := measurer.last_turn_with_media(row, dialogue.column)) is not None:
+        return _instead_of_chunks((yield from _keep_media(cutter, row, verdict, dialogue, turn, judge)), settings)
+    conversation = Conversation(row, dialogue, cutter)
+    if dialogue.is_prompt:
+        return _instead_of_chunks((yield from conversation.shorten_prompt(verdict)), settings)
+    if judge:
+        return (yield from conversation.keep_judged_answer(judge))
+    return (yield from conversation.chunk() if chunks else conversation.truncate())
+
+
+def _keep_media(
+    cutter: Cutter, row: Row, verdict: RowVerdict, dialogue: Dialogue, last_shown: int, judge: str | None
+) -> Steps[Outcome]:
+    """Every image stays. Any later turn may speak of one, so only the exchanges after `last_shown` can be left out."""
+    ends = [mark for mark in dialogue.marks[1:] if mark > last_shown]
+    if dialogue.is_prompt or judge or not ends:
+        outcome = yield from shorten(cutter, row, verdict, may_cut_answers=not judge)
+    else:
+        outcome = yield from Conversation(row, replace(dialogue, marks=[dialogue.marks[0], *ends]), cutter).keep_start()
+    if not outcome.outputs:
+        outcome.reason = f"beside its images, which are never cut, {outcome.reason}"
+    return outcome
+
+
+def _instead_of_chunks(outcome: Outcome, settings: FixSettings) -> Outcome:
+    if settings.strategy == "chunk" and outcome.outputs:
+        outcome.reason += " (truncated, because this example cannot be chunked)"
+    return outcome
 
 
 def is_most(lost: int, rows: int) -> bool:
     return lost >= _FEWEST_FOR_MOST and 2 * lost > rows
 
 
-def counts_from_one(rows_by_class: Mapping[int, int], head: int | None) -> bool:
+def _counts_from_one(rows_by_class: Mapping[int, int], head: int | None) -> bool:
     return bool(head) and rows_by_class.keys() == {class_key(label) for label in range(1, (head or 0) + 1)}
 
 
@@ -23,5 +92,40 @@ def classes_to_keep(rows_by_class: Mapping[int, int], head: int | None) -> set[i
     """The keys of the classes that a fix will not lose whole."""
     if head == 1 or len(rows_by_class) < 2:  # One output is regression.
         return set()
-    fewest = 1 if counts_from_one(rows_by_class, head) else _FEWEST_FOR_A_CLASS
+    fewest = 1 if _counts_from_one(rows_by_class, head) else _FEWEST_FOR_A_CLASS
     return {key for key, rows in rows_by_class.items() if rows >= fewest}
+
+
+def nothing_left(part: str, reasons: Counter[Reason], way_out: str) -> Refusal:
+    """A loader fails on a dataset or a split with no rows, so not even --allow-loss goes on."""
+    commonest = reasons.most_common(3)
+    causes = "; ".join(f"{counted(rows, 'row')}: {reason.words}" for reason, rows in commonest)
+    remedy = commonest[0][0].remedy
+    return Refusal(f"No row of {part} would be left ({causes}). {remedy} Nothing was written. {way_out}".rstrip())
+
+
+def refuse_heavy_loss(
+    rows: int, reasons: Counter[Reason], classes: Counter[int], lost_classes: Mapping[int, str], head: int | None
+) -> None:
+    """Stops a fix that would set aside so much that the cause is more likely a setting than the rows.
+
+    `classes` has the rows of each class, and `lost_classes` the name of each that would keep none.
+    """
+    if not reasons:
+        return
+    commonest = reasons.most_common(1)[0][0]
+    cause = f"The commonest reason is: {commonest.words}. {commonest.remedy} {_WAY_ON}"
+    to_keep = classes_to_keep(classes, head)
+    lost = [key for key, _ in classes.most_common() if key in to_keep and key in lost_classes]
+    if head and lost and _counts_from_one(classes, head):
+        raise Refusal(
+            f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
+            f"would be set aside. Subtract 1 from each label, as with --remap-labels 1=0 "
+            f"--remap-labels 2=1 and so on. {_WAY_ON}"
+        )
+    if lost:
+        name, size = lost_classes[lost[0]], counted(classes[lost[0]], "row")
+        raise Refusal(f"Every row of the class {name} would be set aside ({size}). {cause}")
+    if is_most(dropped := reasons.total(), rows):
+        size = f"{dropped:,} of {counted(rows, 'row')} ({share(dropped, rows)})"
+        raise Refusal(f"Most of the dataset would be set aside: {size}. {cause}")

@@ -24,7 +24,7 @@ def with_new_labels(
         changes = dict.fromkeys(str(item) for item in items if remapped(item, names) is not item)
         if not changes:
             continue
-        sound = Output({}, RowVerdict(lengths[row], 0, 0, ()), [])
+        sound = Output({}, RowVerdict(lengths[row], 0), [])
         outcome = outcomes.setdefault(row, Outcome("relabelled", "", [sound]))
         for output in outcome.outputs:
             label = unpack_json(stored | output.row, layout)[column]

@@ -8,9 +8,11 @@ from collections import Counter
 from audit.core.records import Row, Span
 from audit.repair.base import (
     ANSWER_TOO_LONG,
+    NO_CUT_FITS,
     SPAN_TOO_LONG,
     Outcome,
     Output,
+    Reason,
     RowVerdict,
     Steps,
     ask,
@@ -24,7 +26,9 @@ from audit.shapes.builder import Cut, Loss, Passage
 
 _LEAST_TOKENS = 4  # A shortened prompt or answer keeps at least this many.
 _MOST_ATTEMPTS = 40
-_FIXED_TOO_LONG = "what is never cut does not fit: special tokens, the template's own text, tools and tool calls"
+_FIXED_TOO_LONG = Reason(
+    "what is never cut does not fit: special tokens, the template's own text, tools and tool calls"
+)
 
 
 def shorten(cutter: Cutter, row: Row, verdict: RowVerdict, may_cut_answers: bool = True) -> Steps[Outcome]:
@@ -39,13 +43,13 @@ def shorten(cutter: Cutter, row: Row, verdict: RowVerdict, may_cut_answers: bool
     return outcome or set_aside(_why_not(passages, verdict, bool(answers) and not cutter.cut_answers))
 
 
-def _why_not(passages: list[TokenizedPassage], verdict: RowVerdict, spared_answers: bool) -> str:
+def _why_not(passages: list[TokenizedPassage], verdict: RowVerdict, spared_answers: bool) -> Reason:
     spare = sum(max(tokens.count - _LEAST_TOKENS, 0) for passage, tokens in passages if passage.role != "target")
     if verdict.excess > spare:
         return _FIXED_TOO_LONG
     if any(passage.whole for passage, _ in passages):
         return SPAN_TOO_LONG
-    return ANSWER_TOO_LONG if spared_answers else "no cut makes it fit"
+    return ANSWER_TOO_LONG if spared_answers else NO_CUT_FITS
 
 
 def _level(cutter: Cutter, row: Row, verdict: RowVerdict, passages: list[TokenizedPassage]) -> Steps[Outcome | None]:

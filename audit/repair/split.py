@@ -11,6 +11,7 @@ from audit.repair.base import (
     SPAN_TOO_LONG,
     Outcome,
     Output,
+    Reason,
     RowVerdict,
     Steps,
     ask,
@@ -21,9 +22,11 @@ from audit.repair.base import (
 from audit.repair.boundaries import first_boundary
 from audit.repair.cutter import Cutter, kept_part, sample_of
 from audit.repair.tokenized import FILL, TokenizedText
+from audit.rules.rows import empty_example
 from audit.shapes.builder import Cut
 
 _MOST_TRIES = 40
+_CHARACTER_TOO_LONG = Reason("a single character is longer than the limit")
 
 
 class _Chunk(NamedTuple):
@@ -80,7 +83,7 @@ class _Splitter:
             plan = self._plan(aim, ahead)
             if plan[0][1] > aim.ceiling:
                 is_a_span = self._tokens.around(aim.ceiling)[1] > aim.ceiling
-                return set_aside(SPAN_TOO_LONG if is_a_span else "a single character is longer than the limit")
+                return set_aside(SPAN_TOO_LONG if is_a_span else _CHARACTER_TOO_LONG)
             rows = list(map(self._candidate, plan))
             for index, chunk in enumerate(map(_Chunk, plan, rows, (yield rows))):
                 aim = self._fresh(chunk.span[0]) if index else aim
@@ -160,4 +163,4 @@ class _Splitter:
 
 
 def _is_empty(verdict: RowVerdict) -> bool:
-    return verdict.errors == ("empty-example",)
+    return verdict.errors == (empty_example,)

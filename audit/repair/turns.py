@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from audit.core.quoting import counted
 from audit.core.records import Row, Span
-from audit.repair.base import Kept, Outcome, Output, RowVerdict, Sample, Steps, ask, largest_passing, set_aside
+from audit.repair.base import Kept, Outcome, Output, Reason, RowVerdict, Sample, Steps, ask, set_aside
 from audit.repair.cutter import SAMPLE_CHARACTERS, Cutter
 from audit.repair.shorten import shorten
 from audit.shapes.dialogue import Dialogue
 
-_NO_ANSWER = "no exchange ends on an answer"
+_NO_ANSWER = Reason.never_cut("no exchange ends on an answer")
 
 
 class Conversation:
@@ -55,13 +57,13 @@ class Conversation:
         """The column `judge` speaks of the last answer, which therefore stays last and whole."""
         last = self._count - 1
         if last < 0 or self._marks[-1] < len(self._dialogue.turns):
-            return set_aside(f"{judge} seems to judge the last turn, which is not an answer")
+            return set_aside(Reason.never_cut(f"{judge} seems to judge the last turn, which is not an answer"))
         if (yield from self._fits(last, last + 1)):
             outcome = self._outcome("truncated", [self._take((yield from self._backward(last)))], [])
         elif (shortened := (yield from self._shortened(last, cut_answers=False))).outputs:
             outcome = self._outcome("truncated", shortened.outputs, [shortened])
         else:
-            return set_aside(f"the last answer, which {judge} seems to judge, does not fit whole")
+            return set_aside(Reason(f"the last answer, which {judge} seems to judge, does not fit whole"))
         if self._dialogue.judge:  # The earlier answers were only its context.
             outcome.answers_lost = 0
         outcome.reason += f"; kept the last answer, which {judge} seems to judge"
@@ -71,12 +73,8 @@ class Conversation:
         """The first exchange, shortened if need be, and as many more as fit whole."""
         if (yield from self._fits(0, 1)):
             return self._outcome("truncated", [self._take((yield from self._forward(0, 1)))], [])
-        window = self._windows[0, 1]
-        outcome = yield from shorten(self._cutter, window.row, window.verdict)
-        if not outcome.outputs:
-            return outcome
-        outcome.outputs[0].kept[:0] = self._take((0, 1)).kept
-        return self._outcome("truncated", outcome.outputs, [outcome])
+        outcome = yield from self._shortened_whole(0, cut_answers=True)
+        return self._outcome("truncated", outcome.outputs, [outcome]) if outcome.outputs else outcome
 
     def shorten_prompt(self, verdict: RowVerdict) -> Steps[Outcome]:
         """The answer replies to the last turn, so a prompt's oldest exchanges go first, and then its content."""
@@ -115,10 +113,10 @@ class Conversation:
         return (yield from self._window(first, stop)).verdict.ok
 
     def _forward(self, first: int, stop: int) -> Steps[tuple[int, int]]:
-        return first, (yield from largest_passing(stop, self._count, lambda end: self._fits(first, end)))
+        return first, (yield from _largest_passing(stop, self._count, lambda end: self._fits(first, end)))
 
     def _backward(self, index: int) -> Steps[tuple[int, int]]:
-        earlier = yield from largest_passing(0, index, lambda more: self._fits(index - more, index + 1))
+        earlier = yield from _largest_passing(0, index, lambda more: self._fits(index - more, index + 1))
         return index - earlier, index + 1
 
     def _repeated(self, index: int) -> Steps[int]:
@@ -129,16 +127,21 @@ class Conversation:
             verdict = (yield from self._window(index - more, index + 1)).verdict
             return verdict.ok and verdict.length - alone <= self._cutter.overlap
 
-        return (yield from largest_passing(0, index if self._cutter.overlap else 0, within))
+        return (yield from _largest_passing(0, index if self._cutter.overlap else 0, within))
 
     def _shortened(self, index: int, cut_answers: bool) -> Steps[Outcome]:
         window = yield from self._window(index, index + 1)
         if window.verdict.is_short_enough:
-            return set_aside(", ".join(window.verdict.errors))
+            return set_aside(Reason.of_rules(window.verdict.errors))
+        outcome = yield from self._shortened_whole(index, cut_answers)
+        return outcome if outcome.outputs else (yield from self._with_fewer_calls(index)) or outcome
+
+    def _shortened_whole(self, index: int, cut_answers: bool) -> Steps[Outcome]:
+        """An exchange that was measured, with less text and all of its turns."""
+        window = self._windows[index, index + 1]
         outcome = yield from shorten(self._cutter, window.row, window.verdict, cut_answers)
-        if not outcome.outputs:
-            return (yield from self._with_fewer_calls(index)) or outcome
-        outcome.outputs[0].kept[:0] = self._take((index, index + 1)).kept
+        if outcome.outputs:
+            outcome.outputs[0].kept[:0] = self._take((index, index + 1)).kept
         return outcome
 
     def _with_fewer_calls(self, index: int) -> Steps[Outcome | None]:
@@ -155,7 +158,7 @@ class Conversation:
         # At least one call stays, or the answer would rest on nothing.
         if len(steps) < 3 or not (yield from fits(1)):
             return None
-        count = yield from largest_passing(1, len(steps) - 2, fits)
+        count = yield from _largest_passing(1, len(steps) - 2, fits)
         self._kept_turns.update(range(first, steps[0]), range(steps[-1 - count], stop))
         return Outcome("truncated", "", [tried[count]])
 
@@ -188,3 +191,15 @@ class Conversation:
     def _around(self, index: int) -> tuple[str, str]:
         before, after = (f"{turn.speaker}: {turn.words}" for turn in self._dialogue.turns[index - 1 : index + 1])
         return f"{before[-SAMPLE_CHARACTERS:]}\n", after[:SAMPLE_CHARACTERS]
+
+
+def _largest_passing(low: int, high: int, test: Callable[[int], Steps[bool]]) -> Steps[int]:
+    """The largest number up to `high` that passes, given that `low` does. Small ones are tried first."""
+    step, bounded = 1, False
+    while low < high:
+        trial = (low + high + 1) // 2 if bounded else min(low + step, high)
+        if (yield from test(trial)):
+            low, step = trial, step * 2
+        else:
+            high, bounded = trial - 1, True
+    return low

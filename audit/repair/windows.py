@@ -13,6 +13,7 @@ from audit.repair.base import (
     Kept,
     Outcome,
     Output,
+    Reason,
     RowVerdict,
     Steps,
     set_aside,
@@ -22,6 +23,7 @@ from audit.repair.base import (
 from audit.tokenizing.engine import Engine
 
 _WINDOWS_AT_ONCE = 512
+_NOTHING_SUPERVISED = Reason("no supervised token is left after the cut", "Raise the limit, or try the other --side.")
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,15 @@ class Windows:
         if cuts_target and not self.cut_answers:
             return set_aside(ANSWER_TOO_LONG)
         if verdict.target_excess > 0:
-            row = self._with_target_cut(row)
+            row = self._with_target_cut(row, verdict.target_length - verdict.target_excess)
         column = self.layout.columns["input_ids"]
-        ids, limit = row[column], self.bounds.max_length or len(row[column])
+        ids, limit = row[column], verdict.limit
         first, stop = self._without_padding(row) if len(ids) > limit else (0, len(ids))
         before, after = self._frame(ids[first:stop])
         added = self._missing_terminator(ids)
         room = limit - before - after - len(added) - len(self._missing_opener(ids))
         if room <= self.overlap:
-            return set_aside("the limit leaves no room between the framing tokens")
+            return set_aside(Reason("the limit leaves no room between the framing tokens"))
         head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
 
         spans = self._spans(body, room, limit)
@@ -75,7 +77,7 @@ class Windows:
     def _outcome(self, row: Row, body: Span, spans: list[Span], outputs: list[Output], cuts_target: bool) -> Outcome:
         column = self.layout.columns["input_ids"]
         if not outputs:
-            return set_aside("no supervised token is left after the cut")
+            return set_aside(_NOTHING_SUPERVISED)
         if len(spans) > 1:
             idle = len(spans) - len(outputs)
             note = f"; set aside {counted(idle, 'window')} with nothing supervised" if idle else ""
@@ -181,8 +183,8 @@ class Windows:
             window[column] = [end - begin for begin, end in pairwise([0, *inside, size])]
         return window
 
-    def _with_target_cut(self, row: Row) -> Row:
-        roles, most = self.layout.columns, self.bounds.max_target_length or 0
+    def _with_target_cut(self, row: Row, most: int) -> Row:
+        roles = self.layout.columns
         cut = dict(row)
         if column := roles.get("decoder_input_ids"):
             cut[column] = row[column][:most]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from audit.core.arrays import Mask
+from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
-from audit.core.records import Bounds, FileNote
+from audit.core.records import Bounds, FileNote, Flag
 from audit.model.limits import ModelFacts
 from audit.tokenizing.spec import TokenizerSpec
 
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 SEVERITIES = ("error", "warning", "note")
+# The rows of a batch that break a rule. None where it does not apply to these columns or bounds.
+RowCheck: TypeAlias = Callable[[Columns, Bounds], Mask | None]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,17 @@ class SetupFacts:
     token_name: Callable[[int], str | None] = str
 
 
+class DatasetFigures(NamedTuple):
+    """What a rule about rows may word its finding from."""
+
+    broken: int  # the rows that break it
+    bounds: Bounds
+    counts: Mapping[str, int]
+    histograms: Mapping[str, Histogram]  # by measured column
+    bad_ids: list[tuple[int, str | None]]  # the commonest outside the embedding, each with its token
+    classes: Collection[str]
+
+
 @dataclass(frozen=True)
 class Problem:
     message: str
@@ -53,13 +69,18 @@ class Rule:
     happens: str  # in training
     why: str
     advice: str
+    leaves_unchecked: str = ""  # what a finding shows was not looked at, so that the data cannot be called ready
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowRule(Rule):
-    # None where the rule does not apply to these columns or bounds.
-    check: Callable[[Columns, Bounds], Mask | None]
+    check: RowCheck
+    message: Callable[[DatasetFigures], str | None] | None = None  # where the figures say more than the title
+    usual_cause: str = ""  # with its remedy, when so many rows break it that a fix stops
+    is_about_length: bool = False  # a high enough limit would mend it
+    cut_may_mend: bool = False  # a cut may happen to remove what breaks it
     harmless_when_packed: bool = False
+    detail_quotes_text: bool = False  # a row's detail comes from others' code, and may hold the row's words
 
     def severity_under(self, bounds: Bounds) -> str:
         if self.name in bounds.dropped_rules:
@@ -91,11 +112,9 @@ DATASET_RULES: list[DatasetRule] = []  # each is in ROW_RULES too
 SETUP_RULES: list[SetupRule] = []
 
 
-def row_rule(
-    harmless_when_packed: bool = False, **text: str
-) -> Callable[[Callable[[Columns, Bounds], Mask | None]], RowRule]:
-    def register(check: Callable[[Columns, Bounds], Mask | None]) -> RowRule:
-        rule = RowRule(**text, check=check, harmless_when_packed=harmless_when_packed)
+def row_rule(**about: Any) -> Callable[[RowCheck], RowRule]:
+    def register(check: RowCheck) -> RowRule:
+        rule = RowRule(**about, check=check)
         RULES[rule.name] = rule
         ROW_RULES.append(rule)
         return rule
@@ -103,7 +122,22 @@ def row_rule(
     return register
 
 
-def dataset_rule(**text: str) -> Callable[[Callable[[pl.DataFrame], pl.Series]], DatasetRule]:
+def flagged(rows: Columns, flags: int) -> Mask:
+    return rows["flags"] & flags > 0
+
+
+def above(rows: Columns, column: str, most: int | None) -> Mask:
+    if most is None or column not in rows:
+        return np.zeros(len(rows["flags"]), bool)
+    return (rows[column] > most) & ~flagged(rows, Flag.UNMEASURED)
+
+
+def flag_rule(flag: int, **about: Any) -> RowRule:
+    """A rule that is broken wherever measuring raised this flag."""
+    return row_rule(**about)(lambda rows, bounds: flagged(rows, flag))
+
+
+def dataset_rule(**text: Any) -> Callable[[Callable[[pl.DataFrame], pl.Series]], DatasetRule]:
     def was_found(rows: Columns, bounds: Bounds) -> Mask | None:
         return rows[text["name"]] > 0 if text["name"] in rows else None
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag
-from audit.rules.base import row_rule
+from audit.rules.base import above, flag_rule, row_rule
 
-
-@row_rule(
+flag_rule(
+    Flag.MEDIA_MISMATCH,
     name="media-mismatch",
     severity="error",
     title="placeholders and images differ in number",
@@ -16,21 +16,19 @@ from audit.rules.base import row_rule
     why="The messages have more or fewer image parts and `<image>` marks than the row has images, or the chat "
     "template leaves an image out.",
     advice="Give each image exactly one placeholder. `audit fix` sets these rows aside.",
+    usual_cause="The wrong column was probably read for the images: check --column images=NAME.",
 )
-def media_mismatch(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.MEDIA_MISMATCH > 0
 
-
-@row_rule(
+flag_rule(
+    Flag.BROKEN_MEDIA,
     name="unreadable-media",
     severity="error",
     title="an image or recording is missing or broken",
     happens="The loader raises when it reaches this row, which may be hours into the run.",
     why="The file is not there, is cut short or is of another kind, or the processor refuses its size.",
     advice="Restore the file, or say where relative paths start with `--media-dir`. `audit fix` sets these rows aside.",
+    usual_cause="The paths probably start from another folder: check --media-dir.",
 )
-def unreadable_media(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.BROKEN_MEDIA > 0
 
 
 @row_rule(
@@ -43,33 +41,30 @@ def unreadable_media(rows: Columns, bounds: Bounds) -> Mask:
     why="An image's tokens end past the limit.",
     advice="`audit fix` shortens the text, and sets a row aside if its images alone do not fit. To keep those, raise "
     "`--max-length` or lower the resolution in the processor's settings.",
+    is_about_length=True,
 )
-def image_cut_off(rows: Columns, bounds: Bounds) -> Mask | None:
-    if "media_end" not in rows or bounds.max_length is None:
-        return None
-    is_cut: Mask = (rows["media_end"] > bounds.max_length) & (rows["flags"] & Flag.UNMEASURED == 0)
-    return is_cut
+def image_cut_off(rows: Columns, bounds: Bounds) -> Mask:
+    return above(rows, "media_end", bounds.max_length)
 
 
-@row_rule(
+flag_rule(
+    Flag.LONG_RECORDING,
     name="audio-too-long",
     severity="error",
     title="a recording longer than the model's window",
     happens="The feature extractor keeps the start without a word, so the model learns to write what it did not hear.",
     why="The recording lasts longer than the model's window, which is 30 seconds for Whisper.",
     advice="Split the recording and its transcript at the same places. `audit fix` sets these rows aside.",
+    usual_cause="Split the recordings and their transcripts at the same places.",
 )
-def audio_too_long(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.LONG_RECORDING > 0
 
-
-@row_rule(
+flag_rule(
+    Flag.SHORT_RECORDING,
     name="audio-too-short",
     severity="error",
     title="a recording too short for its transcript",
     happens="The CTC loss is infinite. Under `ctc_zero_infinity` it is 0, and the row teaches nothing.",
     why="The recording gives fewer frames than its transcript needs: one a token, and one between repeated tokens.",
     advice="Check that the transcript belongs to this recording. `audit fix` sets these rows aside.",
+    usual_cause="Split the recordings and their transcripts at the same places.",
 )
-def audio_too_short(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.SHORT_RECORDING > 0

@@ -18,7 +18,7 @@ from audit.rules import rows, setup, tasks, teaching, media  # noqa: F401
 from audit.rules import dataset  # noqa: F401
 
 # isort: on
-from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, Rule
+from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, RowRule, Rule
 
 __all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge", "names_in"]
 
@@ -49,5 +49,9 @@ def error_bits(bounds: Bounds) -> int:
     return sum(1 << index for index, rule in enumerate(ROW_RULES) if rule.severity_under(bounds) == "error")
 
 
+def rules_in(findings: int) -> list[RowRule]:
+    return [rule for index, rule in enumerate(ROW_RULES) if findings >> index & 1]
+
+
 def names_in(findings: int) -> list[str]:
-    return [rule.name for index, rule in enumerate(ROW_RULES) if findings >> index & 1]
+    return [rule.name for rule in rules_in(findings)]

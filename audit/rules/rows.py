@@ -6,23 +6,38 @@ import numpy as np
 
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
+from audit.core.quoting import listed
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Bounds, Flag
-from audit.rules.base import row_rule
-
-
-def _flagged(rows: Columns, flags: int) -> Mask:
-    return rows["flags"] & flags > 0
-
-
-def _above(rows: Columns, column: str, most: int | None) -> Mask:
-    if most is None or column not in rows:
-        return np.zeros(len(rows["flags"]), bool)
-    return (rows[column] > most) & ~_flagged(rows, Flag.UNMEASURED)
+from audit.measure.labels import is_name
+from audit.rules.base import DatasetFigures, above, flag_rule, flagged, row_rule
 
 
 def _outside(rows: Columns, smallest: str, largest: str, table_rows: int | None) -> Mask:
-    beyond = _above(rows, largest, table_rows and table_rows - 1)
-    return beyond | ((rows[smallest] < 0) & ~_flagged(rows, Flag.UNMEASURED)) if smallest in rows else beyond
+    beyond = above(rows, largest, table_rows and table_rows - 1)
+    return beyond | ((rows[smallest] < 0) & ~flagged(rows, Flag.UNMEASURED)) if smallest in rows else beyond
+
+
+def _how_long(found: DatasetFigures) -> str:
+    bounds, lengths, targets = found.bounds, found.histograms["length"], found.histograms["target_length"]
+    limit = bounds.max_length
+    over, parts = lengths.above(limit), []
+    if over and bounds.packed:
+        harmless = f"longer than {limit:,} tokens, which is harmless when the trainer packs and re-slices."
+        return f"{harmless} {bounds.at_limit}".rstrip()
+    if over:
+        crashing = lengths.above(bounds.crash_length)
+        if crashing:
+            some = f"{crashing:,} " if crashing < over or targets.count else ""
+            parts.append(f"{some}past the hard limit of {bounds.crash_length:,} tokens, which is a crash")
+        if rest := over - crashing:
+            kind = "cut by the trainer at" if bounds.cut_by_trainer else "beyond the trained context of"
+            kind = kind if bounds.cuts_ends else "over the limit of"
+            parts.append(f"{f'{rest:,} ' if crashing or targets.count else ''}{kind} {limit:,} tokens")
+        parts.append(f"the longest has {int(lengths.arrays()[0][-1]):,}")
+    if long_targets := targets.above(bounds.max_target_length):
+        crash = ", which is a crash" if bounds.max_target_length == bounds.target_crash_length else ""
+        parts.append(f"{long_targets:,} with a target over {bounds.max_target_length:,} tokens{crash}")
+    return f"{'; '.join(parts)}. {bounds.at_limit}".rstrip()
 
 
 @row_rule(
@@ -37,9 +52,19 @@ def _outside(rows: Columns, smallest: str, largest: str, table_rows: int | None)
     advice="Run `audit fix` with a strategy, or raise `--max-length` (for a target, `--max-target-length`) if the "
     "model allows it. If the trainer concatenates and re-slices examples, as Megatron and nanoGPT do, pass "
     "`--packed`.",
+    usual_cause="Raise --max-length, or use --strategy truncate or chunk.",
+    message=_how_long,
+    is_about_length=True,
 )
 def too_long(rows: Columns, bounds: Bounds) -> Mask:
-    return _above(rows, "length", bounds.max_length) | _above(rows, "target_length", bounds.max_target_length)
+    return above(rows, "length", bounds.max_length) | above(rows, "target_length", bounds.max_target_length)
+
+
+def _which_ids(found: DatasetFigures) -> str:
+    names = [f"{token} = {index}" if token else str(index) for index, token in found.bad_ids]
+    rows = found.bounds.embedding_rows
+    table = f"the embedding's {rows:,} rows" if rows else "any embedding"
+    return f"ids outside {table}: {listed(names[:5])}{' and others' if names[5:] else ''}."
 
 
 @row_rule(
@@ -52,34 +77,41 @@ def too_long(rows: Columns, bounds: Bounds) -> Mask:
     "another tokenizer made the ids.",
     advice="If your script calls `resize_token_embeddings`, pass the new size as `--vocab-size`. Otherwise "
     "tokenize again with the model's tokenizer. `audit fix` sets these rows aside; it never clamps an id.",
+    usual_cause="Another tokenizer probably made the ids, or tokens were added: check --model and --vocab-size.",
+    message=_which_ids,
+    cut_may_mend=True,
 )
 def id_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
     target_rows = bounds.target_embedding_rows or bounds.embedding_rows
     return _outside(rows, "min_id", "max_id", bounds.embedding_rows) | _outside(rows, "", "target_max_id", target_rows)
 
 
-@row_rule(
+unreadable_row = flag_rule(
+    Flag.UNREADABLE,
     name="unreadable-row",
     severity="error",
     title="cannot be read",
     happens="The loader or the tokenizer raises, often only when it reaches this row.",
     why="The row is not valid JSON or CSV, has the wrong type or encoding, or holds a lone surrogate.",
     advice="Mend the row at the line given. `audit fix` sets it aside with its bytes intact.",
+    usual_cause="The files are probably read wrongly: check --column, --encoding and --delimiter.",
 )
-def unreadable_row(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.UNREADABLE)
 
-
-@row_rule(
+empty_example = flag_rule(
+    Flag.EMPTY,
     name="empty-example",
     severity="error",
     title="empty",
     happens="A null makes the tokenizer raise. An example with no tokens gives a loss of NaN, or a crash.",
     why="A column that the example needs is null or missing, or the example has no tokens of its own.",
     advice="Fill in or remove the row. `audit fix` sets it aside.",
+    usual_cause="The wrong column was probably measured: check --column.",
 )
-def empty_example(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.EMPTY)
+
+
+def _answers_lost_whole(found: DatasetFigures) -> str | None:
+    whole = found.bounds.cuts_ends and found.histograms["answer_start"].above(found.bounds.max_length)
+    return f"{answer_cut_off.title}; {whole:,} would keep no supervised token at all." if whole else None
 
 
 @row_rule(
@@ -92,11 +124,13 @@ def empty_example(rows: Columns, bounds: Bounds) -> Mask:
     why="Supervised tokens lie past the limit. They are counted after the causal shift.",
     advice="`audit fix` shortens prompts and keeps answers whole; for stored ids, use `chunk` or `--side left`. "
     "Or raise `--max-length`, or for a target `--max-target-length`.",
+    message=_answers_lost_whole,
+    is_about_length=True,
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     needed = "answer_end" if bounds.cuts_ends else "answers_need"
-    past = _above(rows, needed, bounds.max_length) | _above(rows, "span_end", bounds.max_length)
-    return past | _above(rows, "target_length", bounds.max_target_length)
+    past = above(rows, needed, bounds.max_length) | above(rows, "span_end", bounds.max_length)
+    return past | above(rows, "target_length", bounds.max_target_length)
 
 
 @row_rule(
@@ -106,12 +140,20 @@ def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     happens="The row costs compute and teaches nothing. A batch of such rows gives a loss of NaN.",
     why="Every label is -100, the conversation has no assistant turn, or the answer is empty.",
     advice="Add the answer, or let `audit fix` set the row aside. For prompts to generate from, pass `--shape prompt`.",
+    usual_cause="If these are prompts to generate from, pass --shape prompt.",
 )
 def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
     if "supervised_tokens" not in rows:
-        return (rows["length"] == 1) & ~_flagged(rows, Flag.EMPTY) if bounds.writes_labels and bounds.causal else None
-    nothing = (rows["supervised_tokens"] == 0) | _flagged(rows, Flag.EMPTY_ANSWER)
-    return np.asarray(nothing & ~_flagged(rows, Flag.UNMEASURED | Flag.EMPTY | Flag.RAGGED))
+        return (rows["length"] == 1) & ~flagged(rows, Flag.EMPTY) if bounds.writes_labels and bounds.causal else None
+    nothing = (rows["supervised_tokens"] == 0) | flagged(rows, Flag.EMPTY_ANSWER)
+    return np.asarray(nothing & ~flagged(rows, Flag.UNMEASURED | Flag.EMPTY | Flag.RAGGED))
+
+
+def _how_alike(found: DatasetFigures) -> str:
+    same = found.counts["same_sides"]
+    if 0 < same < found.broken:
+        return f"the rival texts are the same in {same:,}, and differ only past the limit in {found.broken - same:,}."
+    return "the rival texts are the same." if same else "the rival texts differ only past the limit."
 
 
 @row_rule(
@@ -122,14 +164,17 @@ def no_supervised_tokens(rows: Columns, bounds: Bounds) -> Mask | None:
     why="Chosen and rejected, or the right choice and another, have the same tokens or differ only past the limit; "
     "or a positive and a negative differ only past it.",
     advice="`audit fix` shortens what they share so that the difference fits, and sets identical pairs aside.",
+    message=_how_alike,
+    is_about_length=True,
 )
 def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
     limit = bounds.max_length if bounds.cuts_ends and not bounds.packed else None
-    when_cut = _above(rows, "divergence", limit and limit - 1)
-    return (_flagged(rows, Flag.SAME_SIDES) | when_cut) & ~_flagged(rows, Flag.EMPTY)
+    when_cut = above(rows, "divergence", limit and limit - 1)
+    return (flagged(rows, Flag.SAME_SIDES) | when_cut) & ~flagged(rows, Flag.EMPTY)
 
 
-@row_rule(
+flag_rule(
+    Flag.TEMPLATE_ERROR,
     name="template-error",
     severity="error",
     title="the chat template raises",
@@ -137,9 +182,9 @@ def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
     why="The template refuses the row: roles that do not alternate, a system turn, a message with no content, "
     "or content parts where it expects a string.",
     advice="Mend the row, or pass a template that accepts it with `--chat-template`. `audit fix` sets it aside.",
+    usual_cause="The chat template probably does not suit these rows: pass the trainer's with --chat-template.",
+    detail_quotes_text=True,
 )
-def template_error(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.TEMPLATE_ERROR)
 
 
 @row_rule(
@@ -150,9 +195,21 @@ def template_error(rows: Columns, bounds: Bounds) -> Mask:
     why="The trainer that was named does not read these columns, roles or types, or its own code refused the row. "
     "axolotl also drops all of a `completion` document that lies past 64 times the limit.",
     advice="Each row's detail names the cause. Mend the config or the columns; `audit fix` sets single rows aside.",
+    usual_cause="The config or the columns probably do not suit the trainer: `audit scan` names the cause.",
+    detail_quotes_text=True,
 )
 def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.REJECTED | Flag.MISREAD) | _above(rows, "length", bounds.longest_kept)
+    return flagged(rows, Flag.REJECTED | Flag.MISREAD) | above(rows, "length", bounds.longest_kept)
+
+
+def _which_classes(found: DatasetFigures) -> str | None:
+    classes, head, title = found.classes, found.bounds.num_labels, label_out_of_range.title
+    if not head or head == 1:
+        return None
+    if len(classes) == head and set(classes) == set(map(str, range(1, head + 1))):
+        return f"{title}. The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed."
+    names = sum(map(is_name, classes))
+    return f"{title}. There are {names:,} names for a head of {head:,}." if names > head else None
 
 
 @row_rule(
@@ -165,6 +222,9 @@ def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
     "and this row has one of the rarest; a multi-hot list has the wrong width; or a score is NaN.",
     advice="Number the classes from 0, and pass the head's real size as `--num-labels`. `audit fix` sets these "
     "rows aside.",
+    usual_cause="Check --num-labels, and that the classes are numbered from 0.",
+    message=_which_classes,
+    cut_may_mend=True,
 )
 def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
     vocabulary = bounds.output_rows or bounds.target_embedding_rows or bounds.embedding_rows
@@ -176,8 +236,8 @@ def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
         wrong |= _outside(rows, "class_label", "class_label", bounds.num_labels) & ~exempt
     if "label_width" in rows and (bounds.num_labels or not bounds.causal):
         widths = bounds.num_labels or rows["usual_label_width"]
-        wrong |= (rows["label_width"] != widths) & ~_flagged(rows, Flag.UNMEASURED)
-    return wrong | _flagged(rows, Flag.BAD_LABEL)
+        wrong |= (rows["label_width"] != widths) & ~flagged(rows, Flag.UNMEASURED)
+    return wrong | flagged(rows, Flag.BAD_LABEL)
 
 
 @row_rule(
@@ -191,7 +251,7 @@ def label_out_of_range(rows: Columns, bounds: Bounds) -> Mask:
 def position_out_of_range(rows: Columns, bounds: Bounds) -> Mask | None:
     if not bounds.position_rows:
         return None
-    return _above(rows, "max_position", bounds.position_rows - 1) & (rows["length"] <= (bounds.crash_length or 0))
+    return above(rows, "max_position", bounds.position_rows - 1) & (rows["length"] <= (bounds.crash_length or 0))
 
 
 @row_rule(
@@ -217,10 +277,11 @@ def type_id_out_of_range(rows: Columns, bounds: Bounds) -> Mask | None:
     "`--model`.",
 )
 def ragged_columns(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.RAGGED) & ~_flagged(rows, Flag.EMPTY)
+    return flagged(rows, Flag.RAGGED) & ~flagged(rows, Flag.EMPTY)
 
 
-@row_rule(
+flag_rule(
+    Flag.DROPS_CONTENT,
     name="template-drops-content",
     severity="warning",
     title="the chat template leaves content out",
@@ -228,11 +289,9 @@ def ragged_columns(rows: Columns, bounds: Bounds) -> Mask:
     why="The template ignores the row's tools, a tool call or a message's role, or strips an answer's reasoning.",
     advice="Pass a template that supports them with `--chat-template`, and train with the same one.",
 )
-def template_drops_content(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.DROPS_CONTENT)
 
-
-@row_rule(
+flag_rule(
+    Flag.DOUBLE_BOS,
     name="double-bos",
     severity="warning",
     title="two BOS tokens",
@@ -240,11 +299,9 @@ def template_drops_content(rows: Columns, bounds: Bounds) -> Mask:
     why="The text already begins with BOS, and the tokenizer adds another.",
     advice="Remove BOS from the text, or tokenize with `add_special_tokens=False`.",
 )
-def double_bos(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.DOUBLE_BOS)
 
-
-@row_rule(
+special_token_in_text = flag_rule(
+    Flag.SPECIAL_IN_TEXT,
     name="special-token-in-text",
     severity="warning",
     title="a special token inside the text",
@@ -253,11 +310,9 @@ def double_bos(rows: Columns, bounds: Bounds) -> Mask:
     advice="If you formatted the text yourself, this is expected. Otherwise remove the token, or set "
     "`split_special_tokens` in the tokenizer.",
 )
-def special_token_in_text(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.SPECIAL_IN_TEXT)
 
-
-@row_rule(
+unknown_tokens = flag_rule(
+    Flag.UNKNOWN_TOKENS,
     name="unknown-tokens",
     severity="warning",
     title="characters outside the vocabulary",
@@ -265,11 +320,9 @@ def special_token_in_text(rows: Columns, bounds: Bounds) -> Mask:
     why="The tokenizer has no token for some of the text.",
     advice="Replace those characters, add tokens for them, or choose a model whose vocabulary covers them.",
 )
-def unknown_tokens(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.UNKNOWN_TOKENS)
 
-
-@row_rule(
+flag_rule(
+    Flag.FOREIGN_IDS,
     name="foreign-token-ids",
     severity="warning",
     title="stored ids disagree with the stored text",
@@ -277,11 +330,9 @@ def unknown_tokens(rows: Columns, bounds: Bounds) -> Mask:
     why="The ids do not begin like the row's text under this tokenizer, and do not decode to words of it.",
     advice="Tokenize the text again with the model's tokenizer.",
 )
-def foreign_token_ids(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.FOREIGN_IDS)
 
-
-@row_rule(
+not_measured = flag_rule(
+    Flag.MEDIA,
     name="not-measured",
     severity="warning",
     title="images or audio were not counted",
@@ -290,6 +341,5 @@ def foreign_token_ids(rows: Columns, bounds: Bounds) -> Mask:
     "Video is not counted, nor is audio inside a chat.",
     advice="The row's detail names what is missing: usually `--python`, `--media-dir` or the `media` extra. Otherwise "
     "pass the most tokens that a row's media can take as `--reserve`.",
+    leaves_unchecked="images and audio",
 )
-def not_measured(rows: Columns, bounds: Bounds) -> Mask:
-    return _flagged(rows, Flag.MEDIA)

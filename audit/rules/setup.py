@@ -149,6 +149,7 @@ def loader_mismatch(setup: SetupFacts) -> Problem | None:
     happens="If the trainer reads it, its examples are unchecked, and `audit fix` copies them unrepaired.",
     why="The file is an archive, or has another format that is not read.",
     advice="Unpack or convert the file, or leave it out with `--exclude`.",
+    leaves_unchecked="some files",
 )
 def skipped_data(setup: SetupFacts) -> Problem | None:
     return _about_files(setup.unread, ": ")

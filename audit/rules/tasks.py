@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from audit.core.arrays import Mask
-from audit.core.measurements import Columns
 from audit.core.quoting import listed
-from audit.core.records import Bounds, Flag
-from audit.rules.base import Problem, SetupFacts, row_rule, setup_rule
+from audit.core.records import Flag
+from audit.rules.base import Problem, SetupFacts, flag_rule, setup_rule
 
-
-@row_rule(
+flag_rule(
+    Flag.MISPLACED_SPAN,
     name="misplaced-span",
     severity="error",
     title="a span outside its text, or not at the words it names",
@@ -19,11 +17,9 @@ from audit.rules.base import Problem, SetupFacts, row_rule, setup_rule
     advice="Work out the positions again from the text as it is stored. `audit fix` sets these rows aside; it never "
     "guesses where a span belongs.",
 )
-def misplaced_span(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.MISPLACED_SPAN > 0
 
-
-@row_rule(
+flag_rule(
+    Flag.WORD_WITHOUT_TOKEN,
     name="word-without-token",
     severity="warning",
     title="a tagged word gives no token",
@@ -32,11 +28,9 @@ def misplaced_span(rows: Columns, bounds: Bounds) -> Mask:
     why="The word is empty, or holds only spaces or control characters, which the tokenizer removes.",
     advice="Remove the word with its tag, or replace it with the unknown token.",
 )
-def word_without_token(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.WORD_WITHOUT_TOKEN > 0
 
-
-@row_rule(
+flag_rule(
+    Flag.FALSE_NEGATIVE,
     name="positive-equals-negative",
     severity="warning",
     title="a negative is the positive",
@@ -44,8 +38,6 @@ def word_without_token(rows: Columns, bounds: Bounds) -> Mask:
     why="The two have the same tokens. Mining for hard negatives often finds the positive itself.",
     advice="Replace or remove that negative.",
 )
-def positive_equals_negative(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.FALSE_NEGATIVE > 0
 
 
 @setup_rule(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import NEVER, Bounds, Flag
-from audit.rules.base import row_rule
+from audit.rules.base import flag_rule, row_rule
 
 
 @row_rule(
@@ -29,7 +29,8 @@ def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     return never_stops
 
 
-@row_rule(
+flag_rule(
+    Flag.MALFORMED_CHAT,
     name="malformed-chat",
     severity="warning",
     title="the conversation is malformed",
@@ -39,11 +40,9 @@ def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     advice="Mend the message that the detail names, or set these rows aside with "
     "`audit fix --strategy drop --drop-rule malformed-chat`.",
 )
-def malformed_chat(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.MALFORMED_CHAT > 0
 
-
-@row_rule(
+flag_rule(
+    Flag.SHIFTED_LABELS,
     name="shifted-labels",
     severity="error",
     title="the labels are already shifted",
@@ -52,8 +51,6 @@ def malformed_chat(rows: Columns, bounds: Bounds) -> Mask:
     advice="Store `labels` as a copy of `input_ids`, with -100 where there is no loss. If your own training loop "
     "does not shift, pass `--ignore shifted-labels`.",
 )
-def shifted_labels(rows: Columns, bounds: Bounds) -> Mask:
-    return rows["flags"] & Flag.SHIFTED_LABELS > 0
 
 
 @row_rule(

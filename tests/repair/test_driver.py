@@ -10,7 +10,7 @@ from tests.helpers import GPT2, prose, write_jsonl
 
 
 def unmeasured(row):
-    return Outcome("truncated", "", [Output({"text": "short"}, RowVerdict(1, -1, -1, ()), [])])
+    return Outcome("truncated", "", [Output({"text": "short"}, RowVerdict(1, -1), [])])
     yield
 
 

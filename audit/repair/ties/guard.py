@@ -11,7 +11,7 @@ from audit.core.errors import RowFault
 from audit.core.records import EVERY_ITEM, Row
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
-from audit.repair.base import Outcome, set_aside
+from audit.repair.base import Outcome, Reason, set_aside
 from audit.repair.ties.evidence import Evidence, Tie, decoded
 from audit.repair.ties.judgements import judging_column
 from audit.repair.ties.parallel import parallel_ties
@@ -53,12 +53,12 @@ class Guard:
         source, evidence = self._sources[row], self._evidence.get(row)
         before = placeholders(source) if self._layout.unused.media else None
         if self._layout.unused.media and any(placeholders(own.row) != before for own in outcome.outputs):
-            return set_aside("a cut would part its images or audio from their placeholders")
+            return set_aside(Reason.never_cut("a cut would part its images or audio from their placeholders"))
         if evidence is None:
             return outcome
         # A recording with a placeholder is a part of the prompt, and only an answer could transcribe it.
         if (column := recording_column(evidence)) and (outcome.answers_lost or not placeholders(source)):
-            return set_aside(f"a cut would part its words from the recording in {column}")
+            return set_aside(Reason.never_cut(f"a cut would part its words from the recording in {column}"))
         self.refuse_if_tied(row)
         return outcome
 

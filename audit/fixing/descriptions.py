@@ -1,0 +1,82 @@
+"""Carries the files that are not data into the output, and brings those that describe the data in line with it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import defaultdict
+
+import pyarrow as pa
+
+from audit.core import storage
+from audit.fixing.output import output_file
+from audit.formats.discovery import side_files
+from audit.formats.discovery.selection import card_of_selection
+from audit.formats.registry import format_of
+from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.formats.tables.class_names import with_class_names
+from audit.plan.plan import Plan
+
+
+def write_descriptions(
+    plan: Plan,
+    names: dict[str, str | None],
+    schemas: dict[str, pa.Schema],
+    rewrote: bool,
+    stage: str,
+) -> None:
+    """`names` has each input file's name in the output, and `schemas` the new schema of each whose types changed."""
+    identity = ascii((plan.repair, plan.context.bounds, [planned.key for planned in plan.pieces]))
+    outcome = side_files.Outcome(
+        names,
+        {os.path.dirname(name): schema for name, schema in schemas.items()},
+        hashlib.sha256(identity.encode()).hexdigest(),
+        same_values=plan.repair.emit == "rows",
+        all_text=any(format_of(file).capacity.holds_only_text for file, _ in plan.files),
+    )
+    differs = any((rewrote, plan.settings.exclude, plan.source.unselected))
+    _carry_side_files(plan, outcome if differs else None, stage)
+    if outcome.same_values:
+        _keep_class_names(plan, names, stage)
+
+
+def _carry_side_files(plan: Plan, outcome: side_files.Outcome | None, stage: str) -> None:
+    """Without an `outcome` the data is as it was, and so are its descriptions."""
+    unpacked = plan.repair.format not in (None, "arrow")
+    needs_a_card = "dataset_dict.json" in plan.source.side_files and "README.md" not in plan.source.side_files
+    if outcome and unpacked and needs_a_card:
+        splits: defaultdict[str, list[str]] = defaultdict(list)
+        for file, _ in plan.files:
+            splits[file.split] += filter(None, [outcome.names[file.name]])
+        storage.write_bytes(storage.join(stage, "README.md"), side_files.card_for(splits))
+    for name in plan.source.side_files:
+        source, target = storage.join(plan.source.root, name), storage.join(stage, name)
+        if storage.basename(name) in side_files.SAVED_TO_DISK and unpacked:
+            continue  # Beside another format, a loader would refuse the folder or take these for data.
+        if storage.basename(name) in side_files.DESCRIPTIONS and outcome:
+            content = storage.read_bytes(source)
+            content = card_of_selection(content, plan.source) if name == "README.md" else content
+            storage.write_bytes(target, side_files.updated(name, content, outcome))
+        elif not storage.exists(target):
+            storage.copy(source, target)
+
+
+def _keep_class_names(plan: Plan, names: dict[str, str | None], stage: str) -> None:
+    """Arrow keeps the names of classes in its schema. For a format that has none, they go into the card."""
+    schemas: dict[tuple[str, str], pa.Schema] = {}
+    for planned in plan.pieces:
+        file = planned.piece.file
+        loses_them = (
+            format_of(file).capacity.is_arrow and not format_of(output_file(file, plan.repair)).capacity.is_arrow
+        )
+        if loses_them and (group := (os.path.dirname(file.name), file.split)) not in schemas:
+            sample = format_of(file).sample(planned.piece)
+            schemas |= {group: sample.table.schema} if isinstance(sample, ArrowBatch) else {}
+    by_file = {
+        new: schema
+        for file, _ in plan.files
+        if (new := names[file.name]) and (schema := schemas.get((os.path.dirname(file.name), file.split)))
+    }
+    readme = storage.join(stage, "README.md")
+    if by_file and (card := with_class_names(storage.read_bytes(readme) if storage.exists(readme) else b"", by_file)):
+        storage.write_bytes(readme, card)
