@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
-from audit.formats.base import (
-    Batch,
-    BinFormat,
-    Capacity,
-    Claim,
-    DataFile,
-    Format,
-    Piece,
-    ReadOptions,
-    byte_pieces,
-    corrupt,
-)
+from audit.formats.base import BinFormat, Claim, DataFile, ReadOptions, corrupt
 from audit.formats.discovery.foreign import HEAD_BYTES, refuse_other_content
 from audit.formats.ids.id_width import check_width
-from audit.formats.ids.stored_ids import IdStream, chosen_eos, write_documents
+from audit.formats.ids.stored_ids import IdRunFormat, chosen_eos
 
 
-class BareIds(Format):
+class BareIds(IdRunFormat):
     name = "bin"
     claim = Claim(endings=(".bin",))
-    capacity = Capacity(holds_lists=False)
 
     def __init__(self, unless: Sequence[BinFormat] = ()) -> None:
         """Any bytes can be read as ids, so the formats in `unless` are asked first."""
@@ -56,17 +43,6 @@ class BareIds(Format):
         if file.size % np.dtype(options.dtype).itemsize:
             raise corrupt(f"{options.dtype} ids", f"it has {file.size:,} bytes")
         return file
-
-    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        return byte_pieces(file, piece_bytes)
-
-    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        return IdStream(piece.file).documents(piece)
-
-    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
-        with storage.open_write(target) as stream:
-            write_documents(file, batches, stream)
-        return [target]
 
     def describe(self, file: DataFile) -> str:
         return f"bare {file.dialect.dtype} ids, each document ending with id {file.dialect.eos_id}"

@@ -7,7 +7,7 @@ import numpy as np
 from audit.core.arrays import Ints
 from audit.core.errors import FileFault
 from audit.formats.base import DataFile
-from audit.formats.ids.stored_ids import IdStream
+from audit.formats.ids.stored_ids import IdRun
 
 _SAMPLE_IDS = 1 << 15
 _FEWEST_IDS = 4
@@ -18,7 +18,7 @@ _USUAL_TYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64"}
 
 def check_width(file: DataFile) -> None:
     """Looks at the start, the middle and the end, since files are often joined and padded."""
-    stream, given = IdStream(file), file.dialect.dtype
+    stream, given = IdRun(file), file.dialect.dtype
     for start in sorted({0, stream.length // 2, max(stream.length - _SAMPLE_IDS, 0)}):
         check_sample(stream.ids(start - start % 8, _SAMPLE_IDS))
     if given == "uint8" and (file.dialect.eos_id or 0) > 255:

@@ -7,24 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib import format as npy
 
 from audit.core import storage
 from audit.core.arrays import Ints, offsets_of
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import (
-    Batch,
-    BinFormat,
-    Capacity,
-    Claim,
-    DataFile,
-    Indexed,
-    Loading,
-    Piece,
-    ReadOptions,
-)
-from audit.formats.ids.stored_ids import count_up_to, read_array, stamped_with
+from audit.formats.base import Batch, BinFormat, Capacity, Claim, DataFile, Indexed, Loading, Piece, ReadOptions
+from audit.formats.ids.stored_ids import count_up_to, read_array, read_npy_header, stamped_with
 from audit.formats.text.json_lines import JsonLines
 from audit.formats.text.json_rows import JsonBatch
 
@@ -74,11 +63,9 @@ class InternEvo(JsonLines, BinFormat, Indexed):
         path = file.path + ".meta"
         try:
             with storage.open_read(path, reads_ahead=False) as stream:
-                is_first_version = npy.read_magic(stream) == (1, 0)
-                read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                shape, by_column, dtype = read_header(stream)
+                shape, by_column, dtype = read_npy_header(stream)
                 start = stream.tell()
-        except Exception as error:  # NumPy's header parser raises many kinds.
+        except FileFault as error:
             raise self._stale() from error
         is_a_table = len(shape) == 2 and shape[1] == 2 and dtype.kind in "iu"
         if not is_a_table or not 0 <= 2 * shape[0] * dtype.itemsize <= storage.stat(path).size - start:

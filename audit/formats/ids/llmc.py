@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault, Refusal
-from audit.formats.base import (
-    Batch,
-    BinFormat,
-    Capacity,
-    DataFile,
-    Piece,
-    ReadOptions,
-    byte_pieces,
-    corrupt,
-)
-from audit.formats.ids.stored_ids import WINDOW_IDS, IdStream, chosen_eos, write_documents
+from audit.formats.base import BinFormat, DataFile, ReadOptions, corrupt
+from audit.formats.ids.stored_ids import WINDOW_IDS, IdRun, IdRunFormat, chosen_eos
 
 _HEADER_BYTES = 1024
 _FIELDS = struct.Struct("<iii")  # magic, version, ids
@@ -36,9 +25,8 @@ class _Version(NamedTuple):
 _VERSIONS = {20240520: _Version(1, "uint16", 50256), 20240801: _Version(7, "uint32", 128000)}
 
 
-class LlmcShard(BinFormat):
+class LlmcShard(IdRunFormat, BinFormat):
     name = "llmc"
-    capacity = Capacity(holds_lists=False)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return int.from_bytes(head[:4], "little") in _VERSIONS
@@ -57,22 +45,11 @@ class LlmcShard(BinFormat):
         file = file._replace(format=self.name, dialect=file.dialect._replace(prefix=header, dtype=version.dtype))
         return file._replace(dialect=file.dialect._replace(opening_id=_opening_id(file, version, options)))
 
-    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        return byte_pieces(file, piece_bytes)
-
-    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        return IdStream(piece.file).documents(piece)
-
-    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+    def header(self, file: DataFile, count: int) -> bytes:
+        if count >= 2**31:
+            raise Refusal(f"{file.name} would hold more ids than its header can count. Split the shard first.")
         magic, number, _ = _FIELDS.unpack_from(file.dialect.prefix)
-        with storage.open_write(target) as stream:
-            stream.write(file.dialect.prefix)
-            count = write_documents(file, batches, stream)
-            if count >= 2**31:
-                raise Refusal(f"{file.name} would hold more ids than its header can count. Split the shard first.")
-            stream.seek(0)
-            stream.write(_FIELDS.pack(magic, number, count))
-        return [target]
+        return _FIELDS.pack(magic, number, count) + file.dialect.prefix[_FIELDS.size :]
 
     def describe(self, file: DataFile) -> str:
         return f"llm.c shard, {file.dialect.dtype}, each document starting with id {file.dialect.opening_id}"
@@ -86,7 +63,7 @@ def _opening_id(file: DataFile, version: _Version, options: ReadOptions) -> int:
         eos = chosen_eos(options)
     except AuditError:
         eos = None
-    ids = IdStream(file).ids(0, WINDOW_IDS)
+    ids = IdRun(file).ids(0, WINDOW_IDS)
     if eos is None or version.opening_id in ids[:1]:
         return version.opening_id
     return version.opening_id if np.count_nonzero(ids == version.opening_id) > np.count_nonzero(ids == eos) else eos

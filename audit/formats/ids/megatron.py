@@ -23,9 +23,8 @@ from audit.formats.base import (
     Piece,
     ReadOptions,
     corrupt,
-    even_ranges,
 )
-from audit.formats.ids.stored_ids import WINDOW_IDS, count_up_to, id_batch, read_array, stamped_with
+from audit.formats.ids.stored_ids import WINDOW_IDS, count_up_to, id_batch, read_array, row_pieces, stamped_with
 from audit.formats.tables.arrow_rows import ArrowBatch
 
 _INDEX_HEADER = struct.Struct("<9sQBQQ")  # magic, version, id type, sequences, document indices
@@ -95,8 +94,7 @@ class Megatron(BinFormat, Indexed):
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         count, _ = self._counts(file)
-        ranges = even_ranges(count, file.size // piece_bytes) if count else []
-        return [Piece(file, start, stop, file.size * (stop - start) // count) for start, stop in ranges]
+        return row_pieces(file, count, piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         file, width = piece.file, np.dtype(piece.file.dialect.dtype).itemsize

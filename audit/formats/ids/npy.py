@@ -5,8 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,34 +19,30 @@ from audit.formats.base import (
     ROW_TOO_LARGE,
     Batch,
     BinFormat,
-    Capacity,
     Claim,
     DataFile,
     Piece,
     ReadOptions,
-    byte_pieces,
     corrupt,
-    even_ranges,
 )
 from audit.formats.ids.bare_ids import BareIds
-from audit.formats.ids.stored_ids import WINDOW_IDS, IdStream, chosen_eos, id_batch, read_array, write_documents
+from audit.formats.ids.stored_ids import (
+    WINDOW_IDS,
+    IdRunFormat,
+    chosen_eos,
+    id_batch,
+    read_array,
+    read_npy_header,
+    row_pieces,
+)
 from audit.formats.tables.arrow_rows import ArrowBatch
 
 _MAGIC = b"\x93NUMPY"
 _NOT_IDS = re.compile(r"(?<![a-z])((label|mask|position|offset)s?|targets|lengths|weights|type_ids)(?![a-z])")
 
 
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
-    """The array's shape, whether it is stored by columns, and its type."""
-    try:
-        is_short = npy.read_magic(stream) == (1, 0)
-        return npy.read_array_header_1_0(stream) if is_short else npy.read_array_header_2_0(stream)
-    except Exception as error:  # NumPy's header parser raises many kinds.
-        raise corrupt("NumPy data", error) from error
-
-
 def _shape(file: DataFile) -> tuple[int, ...]:
-    return _read_header(io.BytesIO(file.dialect.prefix))[0]
+    return read_npy_header(io.BytesIO(file.dialect.prefix))[0]
 
 
 def _header(file: DataFile, shape: tuple[int, ...]) -> bytes:
@@ -73,10 +68,9 @@ def _check_array(file: DataFile, shape: tuple[int, ...], by_columns: bool, dtype
         raise FileFault(ROW_TOO_LARGE)
 
 
-class Npy(BinFormat):
+class Npy(IdRunFormat, BinFormat):
     name = "npy"
     claim = Claim(endings=(".npy",), signatures=(_MAGIC,), is_auxiliary=True)
-    capacity = Capacity(holds_lists=False)
 
     def recognises(self, file: DataFile, head: bytes) -> bool:
         return head.startswith(_MAGIC)
@@ -87,12 +81,11 @@ class Npy(BinFormat):
                 f"has {found[1]!r} in its name, so it belongs to the ids in another file, and arrays are read singly. "
                 "Store them as columns of one Parquet file; or, if it holds ids, rename it."
             )
-        with storage.open_read(file.path) as stream:
-            head = stream.read(1 << 14)
+        head = storage.read_bytes(file.path, 1 << 14)
         if not head.startswith(_MAGIC):
             return BareIds().probe(file, options)  # OLMo and Dolma give bare ids this ending.
         header = io.BytesIO(head)
-        shape, by_columns, dtype = _read_header(header)
+        shape, by_columns, dtype = read_npy_header(header)
         file = file._replace(dialect=file.dialect._replace(prefix=head[: header.tell()], dtype=dtype.name))
         _check_array(file, shape, by_columns, dtype)
         if len(shape) == 2:
@@ -101,15 +94,14 @@ class Npy(BinFormat):
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         if file.dialect.variant != "rows":
-            return byte_pieces(file, piece_bytes)
+            return super().split(file, piece_bytes)
         rows, width = _shape(file)
-        ranges = even_ranges(rows, file.size // piece_bytes) if rows * width else []
-        return [Piece(file, start, stop, file.size * (stop - start) // rows) for start, stop in ranges]
+        return row_pieces(file, rows if width else 0, piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         file = piece.file
         if file.dialect.variant != "rows":
-            yield from IdStream(file).documents(piece)
+            yield from super().read(piece, columns)
             return
         width, dtype = _shape(file)[1], file.dialect.dtype
         step = max(1, min(WINDOW_IDS // width, 16 * BATCH_ROWS))
@@ -118,33 +110,32 @@ class Npy(BinFormat):
             offset = len(file.dialect.prefix) + start * width * np.dtype(dtype).itemsize
             yield id_batch(read_array(file.path, dtype, offset, rows * width), np.arange(rows + 1) * width)
 
+    def header(self, file: DataFile, count: int) -> bytes:
+        return _header(file, (count,))
+
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        if file.dialect.variant != "rows":
+            return super().write(file, batches, target)
+        # Padding is not added, since without a mask it would be trained on.
+        widths: set[int] = set()
+        rows = 0
         with storage.open_write(target) as stream:
             stream.write(_header(file, _shape(file)))
-            in_rows = file.dialect.variant == "rows"
-            shape = _write_rows(file, batches, stream) if in_rows else (write_documents(file, batches, stream),)
+            for table in batches:
+                ids = ArrowBatch(table).id_lists("input_ids")
+                widths.update(np.unique(ids.lengths).tolist())
+                if len(widths) > 1:
+                    raise Refusal(
+                        f"The rows of {file.name} would have from {min(widths):,} to {max(widths):,} ids, and an "
+                        "array's rows are all of one length. Pass --format parquet."
+                    )
+                stream.write(ids.values.tobytes())
+                rows += len(ids)
             stream.seek(0)
-            stream.write(_header(file, shape))
+            stream.write(_header(file, (rows, max(widths, default=0))))
         return [target]
 
     def describe(self, file: DataFile) -> str:
         if file.dialect.variant == "rows":
             return f"NumPy, rows of {_shape(file)[1]:,} {file.dialect.dtype} ids"
         return f"NumPy, {file.dialect.dtype} ids, each document ending with id {file.dialect.eos_id}"
-
-
-def _write_rows(file: DataFile, batches: Iterable[pa.RecordBatch], stream: IO[bytes]) -> tuple[int, int]:
-    """Returns the shape. Padding is not added, since without a mask it would be trained on."""
-    widths: set[int] = set()
-    rows = 0
-    for table in batches:
-        ids = ArrowBatch(table).id_lists("input_ids")
-        widths.update(np.unique(ids.lengths).tolist())
-        if len(widths) > 1:
-            raise Refusal(
-                f"The rows of {file.name} would have from {min(widths):,} to {max(widths):,} ids, and an array's "
-                "rows are all of one length. Pass --format parquet."
-            )
-        stream.write(ids.values.tobytes())
-        rows += len(ids)
-    return rows, max(widths, default=0)

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 
 from audit.core import storage
 from audit.core.arrays import Ints, number_array
 from audit.core.errors import FileFault, Refusal
-from audit.formats.base import MAX_ROW_BYTES, Batch, DataFile, Piece, ReadOptions
+from audit.formats.base import (
+    MAX_ROW_BYTES,
+    Batch,
+    Capacity,
+    DataFile,
+    Format,
+    Piece,
+    ReadOptions,
+    byte_pieces,
+    corrupt,
+    even_ranges,
+)
 from audit.formats.tables.arrow_rows import ArrowBatch
 
 WINDOW_IDS = 1 << 20
@@ -29,6 +41,22 @@ def read_array(path: str, dtype: str, offset: int, count: int) -> Ints:
     if len(content) < size:
         raise FileFault("is shorter than it was when the run began, or than its index says.")
     return np.frombuffer(content, dtype)
+
+
+def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    """The array's shape, whether it is stored by columns, and its type."""
+    try:
+        is_short = npy.read_magic(stream) == (1, 0)
+        return npy.read_array_header_1_0(stream) if is_short else npy.read_array_header_2_0(stream)
+    except Exception as error:  # NumPy's header parser raises many kinds.
+        raise corrupt("NumPy data", error) from error
+
+
+def row_pieces(file: DataFile, rows: int, piece_bytes: int) -> list[Piece]:
+    """For a file in which any row can be sought."""
+    file = file._replace(listed_rows=rows)
+    ranges = even_ranges(rows, file.size // piece_bytes) if rows else []
+    return [Piece(file, start, stop, file.size * (stop - start) // rows) for start, stop in ranges]
 
 
 def count_up_to(value: int, count: int, read: Callable[[int, int], Ints]) -> int:
@@ -55,7 +83,7 @@ def chosen_eos(options: ReadOptions) -> int | None:
     return options.model_eos_id() if options.eos_id is None and options.model_eos_id else options.eos_id
 
 
-class IdStream:
+class IdRun:
     """The ids after a file's header. One id ends each document (`eos_id`) or starts it (`opening_id`)."""
 
     def __init__(self, file: DataFile) -> None:
@@ -104,17 +132,35 @@ class IdStream:
             window *= 2
 
 
-def write_documents(file: DataFile, batches: Iterable[pa.RecordBatch], stream: IO[bytes]) -> int:
-    """Returns the number of ids written."""
-    opening, count = file.dialect.opening_id, 0
-    for table in batches:
-        ids = ArrowBatch(table).id_lists("input_ids")
-        # Only a file's first document may have begun in the file before.
-        if opening is not None and (ids.at(0)[0 if count else 1 :] != opening).any():
-            raise Refusal(
-                f"A chunk in {file.name} would not start with id {opening}, so it would read back as part of the "
-                "document before it. Use --strategy truncate or drop."
-            )
-        stream.write(ids.values.astype(file.dialect.dtype, copy=False).tobytes())
-        count += len(ids.values)
-    return count
+class IdRunFormat(Format):
+    """A header, which may be empty, and then one long run of ids."""
+
+    capacity = Capacity(holds_lists=False)
+
+    def header(self, file: DataFile, count: int) -> bytes:
+        """For so many ids. It has one length for any number."""
+        return b""
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return byte_pieces(file, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        return IdRun(piece.file).documents(piece)
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        opening, count = file.dialect.opening_id, 0
+        with storage.open_write(target) as stream:
+            stream.write(self.header(file, 0))
+            for table in batches:
+                ids = ArrowBatch(table).id_lists("input_ids")
+                # Only a file's first document may have begun in the file before.
+                if opening is not None and (ids.at(0)[0 if count else 1 :] != opening).any():
+                    raise Refusal(
+                        f"A chunk in {file.name} would not start with id {opening}, so it would read back as part of "
+                        "the document before it. Use --strategy truncate or drop."
+                    )
+                stream.write(ids.values.astype(file.dialect.dtype, copy=False).tobytes())
+                count += len(ids.values)
+            stream.seek(0)
+            stream.write(self.header(file, count))
+        return [target]

@@ -31,9 +31,9 @@ from audit.formats.base import (
     Piece,
     ReadOptions,
     corrupt,
-    even_ranges,
 )
 from audit.formats.ids.id_width import check_sample
+from audit.formats.ids.stored_ids import row_pieces
 from audit.formats.tables.cells import BlockReader, in_batches
 from audit.formats.tables.mds_cells import MdsBatch, columns_in
 
@@ -47,6 +47,11 @@ def _take(reader: BlockReader, size: int) -> bytes:
     if len(data) < size:
         raise corrupt("MDS data", "it ends before its last sample")
     return data
+
+
+def _with_compression(file: DataFile) -> DataFile:
+    """A plain shard starts with a count, which could be mistaken for the mark of a compressor."""
+    return file._replace(dialect=Dialect(None if file.name.endswith(".mds") else streams.compression_of(file)))
 
 
 def _open(file: DataFile) -> tuple[Ints, bytes, BlockReader]:
@@ -95,8 +100,7 @@ class Mds(Indexed):
         return None if name.endswith(".mds") else name.rpartition(".")[0]
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        # A plain shard starts with a count, which could be mistaken for the mark of a compressor.
-        file = file._replace(dialect=Dialect(None if file.name.endswith(".mds") else streams.compression_of(file)))
+        file = _with_compression(file)
         offsets, config, _ = _open(file)
         try:
             columns = columns_in(config)
@@ -115,8 +119,7 @@ class Mds(Indexed):
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         count = len(_open(file)[0]) - 1
-        ranges = even_ranges(count, 1 if file.dialect.compression else file.size // piece_bytes) if count else []
-        return [Piece(file, start, stop, file.size * (stop - start) // count) for start, stop in ranges]
+        return row_pieces(file, count, file.size if file.dialect.compression else piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         offsets, _, reader = _open(piece.file)
@@ -164,7 +167,7 @@ class Mds(Indexed):
 
 def _index_entry(path: str) -> Json:
     stored = DataFile(path, storage.basename(path), storage.stat(path).size, None, Mds.name)
-    file = stored._replace(dialect=Dialect(None if path.endswith(".mds") else streams.compression_of(stored)))
+    file = _with_compression(stored)
     offsets, config, _ = _open(file)
     entry: Json = json.loads(config)
     algorithms = entry.get("hashes") or []

@@ -136,6 +136,7 @@ class Parquet(Format):
                 file = file._replace(dialect=Dialect(variant=_CODECS.get(codec, codec.lower()), dtype=stamps))
             # Repeated text is stored once, so the size on disk can say little about the work.
             sizes = [(group.num_rows, max(group.total_byte_size, group.num_rows * 16)) for group in groups]
+        file = file._replace(listed_rows=sum(rows for rows, _ in sizes))
         # A row group is read from its top, so each piece of one would fetch it again.
         return group_pieces(file, sizes, piece_bytes, most=1 if storage.is_remote(file.path) else None)
 
