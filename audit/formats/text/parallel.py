@@ -67,18 +67,12 @@ def _lines(side: DataFile, file: DataFile) -> Iterator[bytes]:
 
 
 def _joined_lines(file: DataFile) -> Iterator[bytes]:
-    """The sides' lines for each row, with LF between them. Blank lines at the very end are no rows."""
-    blank_rows: list[bytes] = []
+    """The sides' lines for each row, with LF between them. A side may end in blank lines that the others lack."""
     for lines in zip_longest(*(_lines(side, file) for side in file.sides)):
-        raw = b"\n".join(line or b"" for line in lines)
-        if raw.isspace():
-            blank_rows.append(raw)
-        elif None in lines:
+        if None not in lines:
+            yield b"\n".join(lines)
+        elif any(line and line.strip() for line in lines):
             raise _out_of_step(file)
-        else:
-            yield from blank_rows
-            yield raw
-            blank_rows = []
 
 
 def _out_of_step(file: DataFile) -> FileFault:
@@ -149,7 +143,7 @@ class ParallelText(Format):
         # Saved work must not outlive a change to any side, or to how it is read.
         stamps = [(side.name, side.stamp, side.dialect) for side in sides]
         stamp = ascii(stamps) if all(side.stamp for side in sides) else None
-        notes = tuple(f"{side.name}: {note}" for side in sides for note in side.loader_notes)
+        notes = tuple(f"as for {side.name}, {note}" for side in sides for note in side.loader_notes)
         return file._replace(sides=tuple(sides), stamp=stamp, loader_notes=notes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:

@@ -58,6 +58,17 @@ def test_a_dropped_line_leaves_every_side(en, de, encoding, newline):
     assert read(f"fixed/.audit/dropped/{de}", encoding, newline) == [DE[2], DE[5]]
 
 
+def test_each_side_has_an_encoding_of_its_own():
+    russian = [f"{n} Это предложение, и оно очень хорошее." for n in range(12)]
+    write("data/train.en", EN)
+    write("data/train.ru", russian, "cp1251")
+    options = OPTIONS | {"column": ["source=en", "target=ru"], "max_target_length": 64}
+    audit.fix("data", strategy="drop", output="fixed", **options)
+    assert read("fixed/train.ru", "cp1251") == without(russian, 2)
+    audit.fix("data", strategy="drop", output="converted", format="jsonl", **options)
+    assert [row["ru"] for row in read_jsonl("converted/train.jsonl")] == without(russian, 2)
+
+
 def test_each_split_is_cut_or_copied_with_all_its_sides(pair):
     write("data/train.de", DE, newline="\r\n")
     write("data/valid.en", EN[:2])
@@ -77,7 +88,14 @@ def test_an_empty_line_is_an_example_and_no_shift(pair, side, row):
     assert (read("fixed/train.en"), read("fixed/train.de")) == (without(EN, 2, 5, row), without(DE, 2, 5, row))
 
 
-def test_blank_lines_at_the_end_are_no_rows(pair):
+def test_a_line_that_is_blank_on_every_side_is_set_aside():
+    write("data/train.en", [EN[0], "", EN[1]])
+    write("data/train.de", [DE[0], "", DE[1]])
+    assert fix_checked("data", "drop", **OPTIONS).dropped == 1
+    assert (read("fixed/train.de"), read("fixed/.audit/dropped/train.de")) == (DE[:2], [""])
+
+
+def test_more_blank_lines_at_the_end_of_one_side_are_no_rows(pair):
     write("data/train.de", [*DE, "", ""])
     assert audit.scan("data", **OPTIONS).report["examples"] == 12
 
