@@ -30,7 +30,8 @@ from audit.tokenizing import compiled
 from audit.tokenizing.shortcuts.second_engine import SecondEngine
 
 _LONG_SCAN_SECONDS = 10
-FAST_ENGINE_HINT = (
+_EXTRA_HINT = "With this tokenizer, the `fast` extra makes a scan quicker: pip install '.[fast]' in a clone."
+_ENVIRONMENT_HINT = (
     f"This environment has tokenizers {compiled.VERSION}. For a scan several times as fast, install audit in an "
     "environment of its own, which gets tokenizers 1.x, and pass --python with this one's interpreter."
 )
@@ -60,9 +61,13 @@ class MeasuredDataset:
             self.bad_ids = Counter(dict(self.bad_ids.most_common(5_000)))
 
 
-def _has_a_slow_engine(setup: SetupFacts) -> bool:
-    has_second = setup.tokenizer and isinstance(setup.tokenizer.shortcut, SecondEngine) and find_spec("gigatoken")
-    return setup.tokenizes and not compiled.IS_FAST and not has_second
+def _faster_engine_hint(setup: SetupFacts) -> str | None:
+    if not setup.tokenizes:
+        return None
+    shortcut = setup.tokenizer and setup.tokenizer.shortcut
+    if isinstance(shortcut, SecondEngine) and shortcut.worth(compiled.IS_FAST):
+        return None if find_spec("gigatoken") else _EXTRA_HINT
+    return None if compiled.IS_FAST else _ENVIRONMENT_HINT
 
 
 def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> MeasuredDataset:
@@ -88,15 +93,15 @@ class _Measured(NamedTuple):
 def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> Iterator[_Measured]:
     """Every piece, in order."""
     progress.begin("Measuring", plan.size)
-    hint_at = time.monotonic() + _LONG_SCAN_SECONDS if _has_a_slow_engine(plan.setup) else None
+    hint, hint_at = _faster_engine_hint(plan.setup), time.monotonic() + _LONG_SCAN_SECONDS
     done = examples = 0
 
     def report(position: int = 0) -> None:
-        nonlocal hint_at
+        nonlocal hint
         progress.reach(done + position, examples)
-        if hint_at and time.monotonic() > hint_at:
-            hint_at = None
-            progress.note(FAST_ENGINE_HINT)
+        if hint and time.monotonic() > hint_at:
+            progress.note(hint)
+            hint = None
 
     listening = read_listener.set(report if len(plan.pieces) == len(plan.files) else None)
     try:

@@ -219,12 +219,17 @@ def test_the_next_command_works_a_second_time():
         assert follow(run("scan", "d", "--max-length", 16)).returncode == 0
 
 
-def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_the_fast_one(monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "has_extra", "remedy"), [(BERT, True, "tokenizers 1.x"), (GPT2, False, "[fast]"), (GPT2, True, None)]
+)
+def test_a_long_scan_on_the_slow_engine_says_once_how_to_get_a_fast_one(model, has_extra, remedy, monkeypatch):
     monkeypatch.setattr("audit.pipeline.measure_all._LONG_SCAN_SECONDS", -1)
+    if not has_extra:
+        monkeypatch.setitem(sys.modules, "gigatoken", None)
     notes = []
     progress = type("Listener", (Progress,), {"note": lambda _, text: notes.append(text)})()
-    scan_with(write_jsonl("a.jsonl", ROWS), None, {"model": BERT}, progress)
-    assert ["tokenizers 1.x" in note for note in notes] == ([] if IS_FAST else [True])
+    scan_with(write_jsonl("a.jsonl", ROWS), None, {"model": model}, progress)
+    assert [remedy in note for note in notes] == ([True] if remedy and not IS_FAST else [])
 
 
 @pytest.mark.parametrize("source", ["variable", "file"])
