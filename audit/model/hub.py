@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import TypeVar
 
 from audit.core.errors import AuditError
 
@@ -19,10 +14,7 @@ COMMIT = re.compile("[0-9a-f]{40}")
 _GLANCE_SECONDS = 2
 _TIMEOUT_SECONDS = 5
 _PAUSES_SECONDS = (1, 2, 4, 8)
-_LONGEST_PAUSE_SECONDS = 30
 _BUSY = (429, 500, 502, 503, 504)
-
-_Answer = TypeVar("_Answer")
 
 
 class HubError(AuditError):
@@ -40,108 +32,84 @@ class Listing:
 
 
 def glance(name: str, revision: str) -> Listing:
-    """One short request with no retry, for when a whole copy is at hand.
-
-    It goes through urllib, since importing the hub's own client would add half a second to every scan.
-    """
-    import ssl
-    import urllib.request
+    """One short request, for when a whole copy is at hand. Loading the hub's client adds 0.25 s to a scan."""
+    from ssl import SSLError
+    from urllib.error import HTTPError
     from urllib.parse import quote
+    from urllib.request import urlopen
 
     from huggingface_hub import constants
 
     if constants.HF_HUB_OFFLINE:
         raise HubError(_unreachable(name, "HF_HUB_OFFLINE is set"))
+    address = f"{constants.ENDPOINT}/api/models/{name}/revision/{quote(revision, safe='')}"
     try:
-        request = urllib.request.Request(f"{constants.ENDPOINT}/api/models/{name}/revision/{quote(revision, safe='')}")
-        if token := _token():
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        with urllib.request.urlopen(request, timeout=_GLANCE_SECONDS) as response:
+        with urlopen(address, timeout=_GLANCE_SECONDS) as response:
             answer = json.load(response)
         return Listing(answer["sha"], tuple(file["rfilename"] for file in answer["siblings"]))
     except Exception as error:
-        if isinstance(getattr(error, "reason", None), ssl.SSLError):
-            return list_files(name, revision)  # The hub's client brings certificates that some Pythons lack.
+        if isinstance(error, HTTPError) or isinstance(getattr(error, "reason", None), SSLError):
+            # The client has the user's token, and certificates that some Pythons lack.
+            return list_files(name, revision, pauses=())
         raise HubError(_unreachable(name, type(error).__name__)) from error
 
 
-def _token() -> str | None:
-    from huggingface_hub import constants
+def list_files(name: str, revision: str, pauses: Sequence[int] = _PAUSES_SECONDS) -> Listing:
+    """Asks again after each of `pauses` while the hub is busy. The client does that only for downloads."""
+    from huggingface_hub import model_info
 
-    if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
-        return None
-    with suppress(OSError):
-        return (os.environ.get("HF_TOKEN") or Path(constants.HF_TOKEN_PATH).read_text()).strip()
-    return None
-
-
-def list_files(name: str, revision: str) -> Listing:
-    from huggingface_hub import HfApi
-
-    def request() -> Listing:
-        info = HfApi().model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
+    try:
+        info = model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
         return Listing(info.sha or "", tuple(file.rfilename for file in info.siblings or ()))
-
-    return _patiently(name, revision, request)
+    except Exception as error:
+        if _status(error) not in _BUSY or not pauses:
+            raise HubError(_advice(name, revision, error)) from error
+    time.sleep(pauses[0])
+    return list_files(name, revision, pauses[1:])
 
 
 def download(name: str, commit: str, files: list[str]) -> None:
-    """Into the hub's cache."""
+    """Into the hub's cache. `snapshot_download` would wait for ever on a hub that does not answer."""
     from huggingface_hub import hf_hub_download, utils
 
     bars_were_on = not utils.are_progress_bars_disabled()  # type: ignore[attr-defined]
     utils.disable_progress_bars()  # type: ignore[attr-defined]
     try:
         for file in files:
-            _patiently(name, commit, partial(hf_hub_download, name, file, revision=commit))
+            hf_hub_download(name, file, revision=commit)
+    except Exception as error:
+        raise HubError(_advice(name, commit, error)) from error
     finally:
         if bars_were_on:
             utils.enable_progress_bars()  # type: ignore[attr-defined]
 
 
-def _patiently(name: str, revision: str, request: Callable[[], _Answer]) -> _Answer:
-    """Asks again while the hub says that it is busy."""
-    pauses = iter(_PAUSES_SECONDS)
-    while True:
-        try:
-            return request()
-        except Exception as error:
-            status, headers = _response(error)
-            pause = next(pauses, None) if status in _BUSY else None
-            if pause is None:
-                raise HubError(_advice(name, revision, error)) from error
-            asked = headers.get("retry-after", "")
-            time.sleep(min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdecimal() else pause)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def _response(error: Exception) -> tuple[int | None, dict[str, str]]:
-    """The HTTP status and headers behind an error."""
-    for cause in _causes(error):
-        if (response := getattr(cause, "response", None)) is not None:
-            return response.status_code, {key.lower(): value for key, value in response.headers.items()}
-    return None, {}
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error, or behind its cause."""
+    if error is None:
+        return None
+    response = getattr(error, "response", None)
+    return _status(error.__cause__) if response is None else int(response.status_code)
 
 
 def _advice(name: str, revision: str, error: Exception) -> str:
-    status, headers = _response(error)
+    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+
+    status = _status(error)
     log_in = "run `hf auth login`, or set HF_TOKEN"
-    refused = f"{name} is not a folder here, and the hub refused it (HTTP {status})."
-    if headers.get("x-error-code") == "RevisionNotFound":
+    if isinstance(error, RevisionNotFoundError):
         return f"{name} has no revision {revision} on the hub. Name one of its branches, tags or commits."
-    if headers.get("x-error-code") == "GatedRepo":
+    if isinstance(error, GatedRepoError):
         return f"{name} is gated (HTTP {status}). Accept its terms on its hub page, and then {log_in}."
     if status in (401, 403, 404):
         spelling = "the spelling" if revision == "main" else f"the spelling and the revision {revision}"
-        return f"{refused} Check {spelling}; for a gated or private model, {log_in}."
+        return (
+            f"{name} is not a folder here, and the hub refused it (HTTP {status}). "
+            f"Check {spelling}; for a gated or private model, {log_in}."
+        )
     if status in _BUSY:
         return (
-            f"The hub is busy (HTTP {status}), and still refused {name} after {len(_PAUSES_SECONDS) + 1} tries. "
+            f"The hub is busy (HTTP {status}), and kept refusing {name}. "
             f"Try again later; for a higher rate limit, {log_in}."
         )
     return _unreachable(name, type(error).__name__)

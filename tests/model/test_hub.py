@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 _LOOK_UP = """
-import json, sys
+import json, sys, time
+time.sleep = lambda seconds: None
 from audit.core.errors import AuditError
 from audit.model.files import locate
 from audit.model.limits import read_facts
@@ -33,6 +34,8 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.revisions, self.requests, self.refusals, self.token = {}, [], [], None
+        self.is_gated, self.answers = False, threading.Event()
+        self.answers.set()
 
     def publish(self, files, revision="main", name="org/model"):
         commit = hashlib.sha1(json.dumps(files).encode()).hexdigest()
@@ -54,6 +57,9 @@ class Handler(BaseHTTPRequestHandler):
         hub, parts = self.server, [unquote(part) for part in urlsplit(self.path).path.split("/")[1:]]
         hub.requests.append(self.path)
         is_listing = parts[0] == "api"
+        hub.answers.wait()
+        if hub.is_gated and not is_listing:
+            return self.answer(403, {"X-Error-Code": "GatedRepo"})
         if hub.refusals and hub.refusals[0][0] in self.path:
             return self.answer(hub.refusals.pop(0)[1], {"Retry-After": "0"})
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
@@ -85,6 +91,7 @@ def hub():
     with Hub() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
+        server.answers.set()
         server.shutdown()
 
 
@@ -176,3 +183,21 @@ def test_a_private_model_needs_a_login(hub):
     assert hub.look_up(env={"HF_TOKEN": hub.token})["length"] == 16
     hub.publish(model(32))
     assert hub.look_up(env={"HF_TOKEN": hub.token})["length"] == 32
+
+
+def test_a_gated_model_lists_its_files_and_refuses_them(hub):
+    hub.publish(model(16))
+    hub.is_gated = True
+    assert "is gated (HTTP 403). Accept its terms" in hub.look_up()["error"]
+
+
+def test_a_hub_that_never_answers_is_given_up(hub):
+    hub.publish(model(16))
+    hub.look_up()
+    hub.answers.clear()
+    assert hub.look_up()["length"] == 16
+    assert "the hub cannot be reached (ReadTimeout)" in hub.look_up("org/other")["error"]
+
+
+def test_offline_with_no_copy(hub):
+    assert "is not in the local cache" in hub.look_up(env=OFFLINE)["error"] and not hub.requests
