@@ -4,10 +4,13 @@ import gzip
 import json
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import audit
 from audit.formats.base import Piece
+from audit.formats.tables.parquet import Parquet
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_lines import JsonLines
 from audit.formats.text.json_rows import JsonBatch
@@ -57,3 +60,10 @@ def test_a_text_format_that_gives_no_evidence(monkeypatch):
     batch = lambda piece: JsonBatch(LINES.splitlines()[:9], piece.file.dialect)  # noqa: E731
     monkeypatch.setattr(JsonLines, "read", lambda self, piece, columns: iter([batch(piece)]))
     assert_refused("a.jsonl")
+
+
+def test_a_table_that_gives_fewer_rows_than_it_lists(monkeypatch):
+    pq.write_table(pa.Table.from_pylist(ROWS), "a.parquet")
+    read = Parquet.read
+    monkeypatch.setattr(Parquet, "read", lambda self, piece, columns: read(self, piece._replace(stop=150), columns))
+    assert_refused("a.parquet")
