@@ -42,11 +42,7 @@ class _Assembled(NamedTuple):
 
 
 def assemble(
-    plan: Plan,
-    files: list[RepairedFile],
-    stage: str,
-    executor: PieceExecutor,
-    progress: Progress,
+    plan: Plan, files: list[RepairedFile], stage: str, executor: PieceExecutor, progress: Progress
 ) -> dict[str, str | None]:
     """Returns each input file's name in the output, or None where no row of it is left."""
     shared = _shared_schemas(files)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections import defaultdict
 
 import pyarrow as pa
 
 from audit.core import storage
+from audit.core.code_digest import digest_of
 from audit.fixing.output import output_file
 from audit.formats.discovery import side_files
 from audit.formats.discovery.selection import card_of_selection
@@ -19,18 +19,13 @@ from audit.plan.plan import Plan
 
 
 def write_descriptions(
-    plan: Plan,
-    names: dict[str, str | None],
-    schemas: dict[str, pa.Schema],
-    rewrote: bool,
-    stage: str,
+    plan: Plan, names: dict[str, str | None], schemas: dict[str, pa.Schema], rewrote: bool, stage: str
 ) -> None:
     """`names` has each input file's name in the output, and `schemas` the new schema of each whose types changed."""
-    identity = ascii((plan.repair, plan.context.bounds, [planned.key for planned in plan.pieces]))
     outcome = side_files.Outcome(
         names,
         {os.path.dirname(name): schema for name, schema in schemas.items()},
-        hashlib.sha256(identity.encode()).hexdigest(),
+        digest_of((plan.repair, plan.context.bounds, [planned.key for planned in plan.pieces])),
         same_values=plan.repair.emit == "rows",
         all_text=any(format_of(file).capacity.holds_only_text for file, _ in plan.files),
     )

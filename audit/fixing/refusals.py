@@ -25,20 +25,18 @@ def check_settings(plan: Plan) -> None:
     if limit is None and plan.repair.strategy != "drop":
         raise AuditError("The model declares no length limit, so there is nothing to cut to. Pass --max-length.")
     if limit is not None and plan.repair.overlap:
-        _check_overlap(plan, plan.repair.overlap, limit)
+        engine = plan.context.engine
+        room = limit - (sum(map(len, engine.frame)) if engine else 0) - plan.context.add_eos
+        if plan.repair.overlap >= room:
+            raise AuditError(
+                f"--overlap {plan.repair.overlap:,} leaves no room in a chunk of {room:,} tokens. Lower it."
+            )
     for layout in plan.layouts if plan.repair.emit == "ids" else ():
         if why := shape_of(layout).why_no_ids:
             raise AuditError(f"--emit ids writes one sequence a row, and {why}. Leave it out.")
     names = Counter(output_file(file, plan.repair).name for file, _ in plan.files)
     if clashes := [name for name, count in names.items() if count > 1]:
         raise AuditError(f"Several files would be converted to {clashes[0]}. Rename one, or leave out --format.")
-
-
-def _check_overlap(plan: Plan, overlap: int, limit: int) -> None:
-    engine = plan.context.engine
-    room = limit - (sum(map(len, engine.frame)) if engine else 0) - plan.context.add_eos
-    if overlap >= room:
-        raise AuditError(f"--overlap {overlap:,} leaves no room in a chunk of {room:,} tokens. Lower it.")
 
 
 def refuse_faults(faults: list[FileNote]) -> None:
@@ -56,9 +54,8 @@ def refuse_losses(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> 
     for part, all_names in (parts | plan.source.declared).items():
         names = [name for name in all_names if name in read]
         if names and not any(read[name].counts["output_rows"] for name in names):
-            way_out = (
-                f"Mend that cause; or leave it out with {shell_command(['--exclude', _pattern_for(names, plan)])}."
-            )
+            leave_out = shell_command(["--exclude", _pattern_for(names, plan)])
+            way_out = f"Mend that cause; or leave it out with {leave_out}."
             reasons = sum((read[name].reasons for name in names), Counter[Reason]())
             raise nothing_left(part, reasons, "" if part == "the dataset" else way_out)
     if not plan.repair.allow_loss:

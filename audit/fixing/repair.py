@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.arrays import Ints
+from audit.core.code_digest import digest_of
 from audit.core.errors import AuditError, FileFault, Refusal
 from audit.core.measurements import Columns
 from audit.core.progress import Progress
@@ -61,11 +61,7 @@ class _RepairTask(NamedTuple):
 
 
 def repair_all(
-    plan: Plan,
-    pieces: list[LocatedPiece],
-    folder: str,
-    executor: PieceExecutor,
-    progress: Progress,
+    plan: Plan, pieces: list[LocatedPiece], folder: str, executor: PieceExecutor, progress: Progress
 ) -> tuple[RepairTally, list[RepairedFile]]:
     files = {}
     for source, _ in plan.files:
@@ -92,24 +88,20 @@ def repair_all(
 
 
 def _tasks(
-    plan: Plan,
-    pieces: list[LocatedPiece],
-    converted: set[str],
-    folder: str,
-    executor: PieceExecutor,
+    plan: Plan, pieces: list[LocatedPiece], converted: set[str], folder: str, executor: PieceExecutor
 ) -> Iterator[_RepairTask]:
     identity = repr((plan.repair, plan.context.bounds))
     if any(rule.name in plan.repair.drop_rule for rule in DATASET_RULES):
         with with_matches(pieces) as found:
             pieces = list(found)
         # What is set aside in one piece now depends on every other.
-        identity = hashlib.sha256(ascii((identity, [planned.key for planned in plan.pieces])).encode()).hexdigest()
+        identity = digest_of((identity, [planned.key for planned in plan.pieces]))
     unindexed = {file.name for file, _ in plan.files if not all(map(storage.exists, indexes_of(file)))}
     changing = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
     rewritten = converted | unindexed | changing
     for located in pieces:
         name = located.planned.piece.file.name
-        key = hashlib.sha256(ascii((identity, name, located.planned.key, located.first_row)).encode()).hexdigest()[:32]
+        key = digest_of((identity, name, located.planned.key, located.first_row))
         yield _RepairTask(located, plan.repair, storage.join(folder, key) if name in rewritten else None)
 
 
@@ -120,28 +112,6 @@ def _changes(context: WorkerContext, located: LocatedPiece) -> bool:
 
 def _rows_with_errors(columns: Columns, context: WorkerContext) -> Ints:
     return np.flatnonzero(judge(columns, context.bounds) & error_bits(context.bounds))
-
-
-class _Saved:
-    """Hands out the saved measurements in step with the batches."""
-
-    def __init__(self, located: LocatedPiece) -> None:
-        self._tables = located.measurements()
-        self._columns: Columns = {"flags": np.zeros(0)}
-        self._details: list[str | None] = []
-
-    def take(self, size: int) -> tuple[Columns, list[str | None]]:
-        while len(self._details) < size:
-            columns, details = next(self._tables, ({}, None))
-            if details is None:
-                raise AuditError("A file changed while it was being repaired. Run the command again.")
-            waiting = self._columns if self._details else {}
-            self._columns = {k: np.concatenate([waiting[k], v]) if waiting else v for k, v in columns.items()}
-            self._details += [None] * len(details) if details.null_count == len(details) else details.to_pylist()
-        taken = {name: values[:size] for name, values in self._columns.items()}, self._details[:size]
-        self._columns = {name: values[size:] for name, values in self._columns.items()}
-        del self._details[:size]
-        return taken
 
 
 def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTally, str | None]:
@@ -219,10 +189,20 @@ def _loosened(batch: Batch, context: WorkerContext, task: _RepairTask) -> Batch:
 
 
 def _batches(located: LocatedPiece) -> Iterator[tuple[Batch, Columns, list[str | None]]]:
-    saved = _Saved(located)
+    """Each batch with its saved measurements, which come in tables of another size."""
+    tables = located.measurements()
+    columns: Columns = {}
+    details: list[str | None] = []
     try:
-        for batch in located.planned.batches(whole_rows=True):
-            if batch.size:
-                yield batch, *saved.take(batch.size)
+        for batch in (batch for batch in located.planned.batches(whole_rows=True) if batch.size):
+            while len(details) < batch.size:
+                more, texts = next(tables, ({}, None))
+                if texts is None:
+                    raise FileFault("has more rows than when it was measured. Run the command again.")
+                columns = {name: np.append(columns[name], own) if details else own for name, own in more.items()}
+                details += [None] * len(texts) if texts.null_count == len(texts) else texts.to_pylist()
+            yield batch, {name: own[: batch.size] for name, own in columns.items()}, details[: batch.size]
+            columns = {name: own[batch.size :] for name, own in columns.items()}
+            del details[: batch.size]
     except FileFault as fault:
         raise AuditError(f"{located.planned.piece.file.name} {fault}") from fault

@@ -42,14 +42,7 @@ def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: 
     return _run(plan, folder, output, out, dry_run, progress)
 
 
-def _run(
-    plan: Plan,
-    folder: OutputFolder,
-    output: str,
-    out: str | None,
-    dry_run: bool,
-    progress: Progress,
-) -> Manifest:
+def _run(plan: Plan, folder: OutputFolder, output: str, out: str | None, dry_run: bool, progress: Progress) -> Manifest:
     watch = InputWatch(plan, side_files=True)
     with folder.held(), watch.explaining_failures():
         folder.recover()
@@ -62,11 +55,12 @@ def _run(
                 tally, repaired = repair_all(plan, dataset.pieces, folder.repairs, executor, progress)
                 refuse_losses(plan, tally, repaired)
                 siblings = _siblings(plan, repaired)
-                for sibling in siblings if not dry_run else ():
-                    sibling.write(folder.stage)
                 media = media_to_carry(dataset.pieces, plan.source.root, output)
-                names = None if dry_run else assemble(plan, repaired, folder.stage, executor, progress)
-                carry({} if dry_run else media, folder.stage)
+                if not dry_run:
+                    for sibling in siblings:
+                        sibling.write(folder.stage)
+                    names = assemble(plan, repaired, folder.stage, executor, progress)
+                    carry(media, folder.stage)
         except Refusal:
             folder.discard()
             raise
@@ -77,7 +71,7 @@ def _run(
             "reused_measurements": dataset.reused,
             "reused_repairs": tally.counts["reused_pieces"],
         }
-        if names is None:
+        if dry_run:
             watch.check()
             folder.discard()
             return manifest
@@ -98,10 +92,8 @@ def _run(
 
 def _adopt_measurements(plan: Plan, report: ReportFolder, folder: OutputFolder, executor: PieceExecutor) -> None:
     """A fix does not lock the report folder, so another scan may replace what is saved there."""
-    keys = (planned.key for planned in plan.pieces)
-    list(
-        executor.map(adopt, ((storage.join(report.measures, key), storage.join(folder.measures, key)) for key in keys))
-    )
+    tasks = ((storage.join(report.measures, own.key), storage.join(folder.measures, own.key)) for own in plan.pieces)
+    list(executor.map(adopt, tasks))
 
 
 def _siblings(plan: Plan, files: list[RepairedFile]) -> list[InStep]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from audit.core.records import Row, Span
+from audit.core.settings import FixSettings
 from audit.formats.base import Batch
 from audit.repair.base import Kept, Sample
 from audit.repair.tokenized import TokenizedText
@@ -30,9 +31,7 @@ class Cutter:
     engine: Engine
     batch: Batch  # whose format says how a cell reads back
     limit: int
-    side: str = "right"
-    overlap: int = 0
-    cut_answers: bool = False
+    settings: FixSettings
     placeholder_pattern: re.Pattern[str] | None = None
 
     def passages(self, row: Row) -> list[TokenizedPassage]:

@@ -38,13 +38,12 @@ def repair_of(
 ) -> Steps[Outcome]:
     """For a row that may be cut. `judge` is another column that seems to judge its last answer."""
     chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(measurer.layout)
-    options = settings.side, settings.overlap, settings.cut_answers
     if measurer.builder is None or measurer.engine is None:
-        windows = Windows(measurer.layout, measurer.bounds, measurer.engine, chunks, *options)
+        windows = Windows(measurer.layout, measurer.bounds, measurer.engine, chunks, settings)
         return (yield from windows.repair(row, verdict))
     if why := measurer.builder.why_not_cut(row):
         return set_aside(Reason.never_cut(why))
-    cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, *options, measurer.placeholder_pattern)
+    cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, settings, measurer.placeholder_pattern)
     dialogue = measurer.builder.dialogue(row)
     if dialogue is None:
         outcome = (yield from split(cutter, row, verdict)) if chunks else None

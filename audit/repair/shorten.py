@@ -38,9 +38,9 @@ def shorten(cutter: Cutter, row: Row, verdict: RowVerdict, may_cut_answers: bool
     outcome = None
     if verdict.target_excess <= 0:
         outcome = yield from _level(cutter, row, verdict, context)
-    if outcome is None and answers and cutter.cut_answers and may_cut_answers:
+    if outcome is None and answers and cutter.settings.cut_answers and may_cut_answers:
         outcome = yield from _level(cutter, row, verdict, context + answers)
-    return outcome or set_aside(_why_not(passages, verdict, bool(answers) and not cutter.cut_answers))
+    return outcome or set_aside(_why_not(passages, verdict, bool(answers) and not cutter.settings.cut_answers))
 
 
 def _why_not(passages: list[TokenizedPassage], verdict: RowVerdict, spared_answers: bool) -> Reason:
@@ -116,7 +116,7 @@ def _kept_span(cutter: Cutter, own: TokenizedPassage, cap: int) -> Span:
     is_context, text = own.passage.role == "context", own.passage.text
     if own.passage.anchor:
         return own.tokens.window(own.passage.anchor, cap)
-    if is_context and cutter.side == "left":
+    if is_context and cutter.settings.side == "left":
         return own.tokens.tail(cap)
     start, stop = own.tokens.head(cap)
     # A prompt that ended with a space or newline keeps one, so that the answer is not glued to it.

@@ -51,7 +51,7 @@ def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None
         return None
     passage, tokens = max(passages, key=lambda own: own.tokens.count)
     budget = tokens.count - verdict.excess
-    if budget <= cutter.overlap or (len(passages) > 1 and budget * 3 < cutter.limit):
+    if budget <= cutter.settings.overlap or (len(passages) > 1 and budget * 3 < cutter.limit):
         return None
     chunks = yield from _Splitter(cutter, tokens, budget, lambda span: cutter.cut(row, [Cut(passage, span)])).run()
     if isinstance(chunks, Outcome):
@@ -69,7 +69,7 @@ class _Splitter:
     """Plans many chunks from the estimate, has them measured together, and plans again from the first misfit."""
 
     def __init__(self, cutter: Cutter, tokens: TokenizedText, budget: int, candidate: Callable[[Span], Row]) -> None:
-        self._tokens, self._limit, self._overlap = tokens, cutter.limit, cutter.overlap
+        self._tokens, self._limit, self._overlap = tokens, cutter.limit, cutter.settings.overlap
         self._budget, self._candidate = budget, candidate
         self._size = len(tokens.text)
         # A cut can change the tokens beside it. A little slack saves most second tries.
@@ -147,7 +147,7 @@ class _Splitter:
         again = aim._replace(tries=aim.tries + 1)
         if verdict.excess > 0:
             return again._replace(budget=max(1, estimate * self._budget // real), ceiling=stop - 1)
-        if _is_empty(verdict) and not is_last and aim.tries < _MOST_TRIES:
+        if verdict.errors == (empty_example,) and not is_last and aim.tries < _MOST_TRIES:
             return again._replace(budget=max(aim.budget * 2, 2))
         if verdict.ok and real + 1 < estimate:
             return again._replace(budget=estimate * self._budget // max(real, 1))
@@ -155,12 +155,8 @@ class _Splitter:
 
     def _last_resort(self, done: list[_Chunk], broken: _Chunk) -> Steps[list[_Chunk] | Outcome]:
         """Where the text ends with characters that give no tokens, they join the chunk before them."""
-        if not (_is_empty(broken.verdict) and broken.span[1] == self._size and done):
+        if not (broken.verdict.errors == (empty_example,) and broken.span[1] == self._size and done):
             return still_broken(broken.verdict)
         span = done[-1].span[0], self._size
         verdict = yield from ask(row := self._candidate(span))
         return [*done[:-1], _Chunk(span, row, verdict)] if verdict.ok else still_broken(verdict)
-
-
-def _is_empty(verdict: RowVerdict) -> bool:
-    return verdict.errors == (empty_example,)

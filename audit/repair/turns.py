@@ -24,14 +24,14 @@ class Conversation:
         self._kept_turns: set[int] = set()
 
     def truncate(self) -> Steps[Outcome]:
-        from_the_end = self._cutter.side == "left"
+        from_the_end = self._cutter.settings.side == "left"
         order = range(self._count)[:: -1 if from_the_end else 1]
         for index in order:
             if (yield from self._fits(index, index + 1)):
                 widest = self._backward(index) if from_the_end else self._forward(index, index + 1)
                 return self._outcome("truncated", [self._take((yield from widest))], [])
         failure = set_aside(_NO_ANSWER)
-        for cut_answers in (False, True)[: 1 + self._cutter.cut_answers]:
+        for cut_answers in (False, True)[: 1 + self._cutter.settings.cut_answers]:
             for index in order:
                 if (failure := (yield from self._shortened(index, cut_answers))).outputs:
                     return self._outcome("truncated", failure.outputs, [failure])
@@ -125,9 +125,9 @@ class Conversation:
 
         def within(more: int) -> Steps[bool]:
             verdict = (yield from self._window(index - more, index + 1)).verdict
-            return verdict.ok and verdict.length - alone <= self._cutter.overlap
+            return verdict.ok and verdict.length - alone <= self._cutter.settings.overlap
 
-        return (yield from _largest_passing(0, index if self._cutter.overlap else 0, within))
+        return (yield from _largest_passing(0, index if self._cutter.settings.overlap else 0, within))
 
     def _shortened(self, index: int, cut_answers: bool) -> Steps[Outcome]:
         window = yield from self._window(index, index + 1)

@@ -8,6 +8,7 @@ from typing import Any
 
 from audit.core.quoting import counted
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Bounds, Layout, Row, Span
+from audit.core.settings import FixSettings
 from audit.repair.base import (
     ANSWER_TOO_LONG,
     Kept,
@@ -32,13 +33,11 @@ class Windows:
     bounds: Bounds
     engine: Engine | None
     chunk: bool
-    side: str
-    overlap: int
-    cut_answers: bool
+    settings: FixSettings
 
     def repair(self, row: Row, verdict: RowVerdict) -> Steps[Outcome]:
         cuts_target = verdict.target_excess > self._target_padding(row)
-        if cuts_target and not self.cut_answers:
+        if cuts_target and not self.settings.cut_answers:
             return set_aside(ANSWER_TOO_LONG)
         if verdict.target_excess > 0:
             row = self._with_target_cut(row, verdict.target_length - verdict.target_excess)
@@ -46,9 +45,8 @@ class Windows:
         ids, limit = row[column], verdict.limit
         first, stop = self._without_padding(row) if len(ids) > limit else (0, len(ids))
         before, after = self._frame(ids[first:stop])
-        added = self._missing_terminator(ids)
-        room = limit - before - after - len(added) - len(self._missing_opener(ids))
-        if room <= self.overlap:
+        room = limit - before - after - sum(map(len, self._missing_marks(ids)))
+        if room <= self.settings.overlap:
             return set_aside(Reason("the limit leaves no room between the framing tokens"))
         head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
 
@@ -57,22 +55,18 @@ class Windows:
         outputs = []
         for at in range(0, len(useful), _WINDOWS_AT_ONCE):
             group = useful[at : at + _WINDOWS_AT_ONCE]
-            rows = [self._window(row, (head, span, tail), added) for span in group]
+            rows = [self._window(row, (head, span, tail)) for span in group]
             for span, window, measured in zip(group, rows, (yield rows), strict=True):
                 if not measured.ok:
                     return still_broken(measured)
                 outputs.append(Output(window, measured, [Kept(column, "tokens", *span)]))
         return self._outcome(row, body, spans, outputs, cuts_target)
 
-    def _missing_terminator(self, ids: list[int]) -> list[int]:
-        """The last document of a bare file may lack it, and each of its chunks will need one."""
-        closing = self.layout.stream.terminator
-        return [closing] if closing is not None and ids[-1] != closing else []
-
-    def _missing_opener(self, ids: list[int]) -> list[int]:
-        """A shard's first document may have begun in the shard before."""
-        opening = self.layout.stream.opener
-        return [opening] if opening is not None and ids[0] != opening else []
+    def _missing_marks(self, ids: list[int]) -> tuple[list[int], list[int]]:
+        """A shard's first document may lack the id that opens one, and its last the terminator. Each chunk needs it."""
+        opening, closing = self.layout.stream.opener, self.layout.stream.terminator
+        before = [opening] if opening is not None and ids[0] != opening else []
+        return before, [closing] if closing is not None and ids[-1] != closing else []
 
     def _outcome(self, row: Row, body: Span, spans: list[Span], outputs: list[Output], cuts_target: bool) -> Outcome:
         column = self.layout.columns["input_ids"]
@@ -90,15 +84,17 @@ class Windows:
     def _spans(self, body: Span, room: int, limit: int) -> list[Span]:
         start, stop = body
         if not self.chunk or stop - start <= room:
-            keeps_start = self.side == "right" or self._answer_columns  # The question comes first.
+            keeps_start = self.settings.side == "right" or self._answer_columns  # The question comes first.
             return [(start, min(stop, start + room)) if keeps_start else (max(start, stop - room), stop)]
         spans: list[Span] = []
         while start + room < stop:
             end = start + room
-            if (earlier := stop - smallest_tail(limit)) < end and earlier - start > max(self.overlap, room // 2):
+            if (earlier := stop - smallest_tail(limit)) < end and earlier - start > max(
+                self.settings.overlap, room // 2
+            ):
                 end = earlier
             spans.append((start, end))
-            start = end - self.overlap
+            start = end - self.settings.overlap
         return [*spans, (start, stop)]
 
     def _without_padding(self, row: Row) -> Span:
@@ -159,7 +155,7 @@ class Windows:
         masks = [row[roles[role]][part] for role in ("completion_mask", "assistant_masks") if role in roles]
         return any(map(all, zip(*masks, strict=True))) if masks else True
 
-    def _window(self, row: Row, parts: tuple[Span, ...], added: list[int]) -> Row:
+    def _window(self, row: Row, parts: tuple[Span, ...]) -> Row:
         roles = self.layout.columns
         window = dict(row)
         for column in (roles["input_ids"], *self.layout.parallel):
@@ -167,7 +163,8 @@ class Windows:
             for start, stop in parts:
                 values += row[column][start:stop]
             window[column] = values
-        window[roles["input_ids"]] = self._missing_opener(row[roles["input_ids"]]) + window[roles["input_ids"]] + added
+        opening, closing = self._missing_marks(row[roles["input_ids"]])
+        window[roles["input_ids"]] = opening + window[roles["input_ids"]] + closing
         if column := roles.get("position_ids", ""):
             # Positions count from the row's own first one again, and keep the resets of a packed row.
             origin = row[column][parts[0][0]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -110,16 +110,34 @@ RULES: dict[str, Rule] = {}
 ROW_RULES: list[RowRule] = []
 DATASET_RULES: list[DatasetRule] = []  # each is in ROW_RULES too
 SETUP_RULES: list[SetupRule] = []
+_Kind = TypeVar("_Kind", bound=Rule)
+
+
+def _listed(rule: _Kind, *lists: list[Any]) -> _Kind:
+    RULES[rule.name] = rule
+    for rules in lists:
+        rules.append(rule)
+    return rule
 
 
 def row_rule(**about: Any) -> Callable[[RowCheck], RowRule]:
-    def register(check: RowCheck) -> RowRule:
-        rule = RowRule(**about, check=check)
-        RULES[rule.name] = rule
-        ROW_RULES.append(rule)
-        return rule
+    return lambda check: _listed(RowRule(**about, check=check), ROW_RULES)
 
-    return register
+
+def flag_rule(flag: int, **about: Any) -> RowRule:
+    """A rule that is broken wherever measuring raised this flag."""
+    return row_rule(**about)(lambda rows, bounds: flagged(rows, flag))
+
+
+def dataset_rule(**about: Any) -> Callable[[Callable[[pl.DataFrame], pl.Series]], DatasetRule]:
+    def was_found(rows: Columns, bounds: Bounds) -> Mask | None:
+        return rows[about["name"]] > 0 if about["name"] in rows else None
+
+    return lambda find: _listed(DatasetRule(**about, check=was_found, find=find), ROW_RULES, DATASET_RULES)
+
+
+def setup_rule(**about: Any) -> Callable[[Callable[[SetupFacts], Problem | None]], SetupRule]:
+    return lambda check: _listed(SetupRule(**about, check=check), SETUP_RULES)
 
 
 def flagged(rows: Columns, flags: int) -> Mask:
@@ -130,32 +148,3 @@ def above(rows: Columns, column: str, most: int | None) -> Mask:
     if most is None or column not in rows:
         return np.zeros(len(rows["flags"]), bool)
     return (rows[column] > most) & ~flagged(rows, Flag.UNMEASURED)
-
-
-def flag_rule(flag: int, **about: Any) -> RowRule:
-    """A rule that is broken wherever measuring raised this flag."""
-    return row_rule(**about)(lambda rows, bounds: flagged(rows, flag))
-
-
-def dataset_rule(**text: Any) -> Callable[[Callable[[pl.DataFrame], pl.Series]], DatasetRule]:
-    def was_found(rows: Columns, bounds: Bounds) -> Mask | None:
-        return rows[text["name"]] > 0 if text["name"] in rows else None
-
-    def register(find: Callable[[pl.DataFrame], pl.Series]) -> DatasetRule:
-        rule = DatasetRule(**text, check=was_found, find=find, harmless_when_packed=False)
-        RULES[rule.name] = rule
-        ROW_RULES.append(rule)
-        DATASET_RULES.append(rule)
-        return rule
-
-    return register
-
-
-def setup_rule(**text: str) -> Callable[[Callable[[SetupFacts], Problem | None]], SetupRule]:
-    def register(check: Callable[[SetupFacts], Problem | None]) -> SetupRule:
-        rule = SetupRule(**text, check=check)
-        RULES[rule.name] = rule
-        SETUP_RULES.append(rule)
-        return rule
-
-    return register

@@ -14,13 +14,13 @@ from audit.core.records import Bounds
 
 # isort: off
 # Importing a file of rules registers them, and they are listed in this order.
-from audit.rules import rows, setup, tasks, teaching, media  # noqa: F401
+from audit.rules import rows, content, setup, tasks, teaching, media  # noqa: F401
 from audit.rules import dataset  # noqa: F401
 
 # isort: on
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, RowRule, Rule
 
-__all__ = ["ROW_RULES", "RULES", "SETUP_RULES", "bit_of", "error_bits", "judge", "names_in"]
+__all__ = ["ROW_RULES", "RULES", "SETUP_RULES"]  # whole only once this module has been imported
 
 
 def bit_of(rule: Rule) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import NEVER, Bounds, Flag
-from audit.rules.base import flag_rule, row_rule
+from audit.rules.base import flag_rule, flagged, row_rule
 
 
 @row_rule(
@@ -24,9 +24,8 @@ def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     if "first_stop" not in rows:
         return None
     cuts = bounds.cut_by_trainer and bounds.cuts_ends and not bounds.packed
-    is_sound = rows["flags"] & (Flag.UNMEASURED | Flag.RAGGED | Flag.EMPTY_ANSWER | Flag.SHIFTED_LABELS) == 0
-    never_stops: Mask = is_sound & (rows["first_stop"] >= ((cuts and bounds.max_length) or NEVER))
-    return never_stops
+    is_sound = ~flagged(rows, Flag.UNMEASURED | Flag.RAGGED | Flag.EMPTY_ANSWER | Flag.SHIFTED_LABELS)
+    return is_sound & (rows["first_stop"] >= ((cuts and bounds.max_length) or NEVER))
 
 
 flag_rule(

@@ -10,8 +10,9 @@ from audit.plan.doubts import UNSEEN, doubts
 from audit.plan.plan import Plan
 from audit.report.schema.scan import BadId, ScanFacts, Verdict
 from audit.rules.base import DatasetFigures, RowRule
+from audit.rules.content import not_measured
 from audit.rules.registry import RULES
-from audit.rules.rows import not_measured, too_long
+from audit.rules.rows import too_long
 from audit.scanning.judge import Summary
 from audit.shapes.registry import shape_of
 
