@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from audit.report.schema.common import Distribution, StoredHistogram
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(NamedTuple):
     low: int  # holds the lengths above `low`, up to and with `high`
     high: int
-    count: int
-    left: float  # this and the next two in percent
-    width: float
-    height: float
+    examples: int
+    height: float  # in percent
     over: bool
 
 
@@ -39,7 +35,7 @@ class Axis(NamedTuple):
         """In percent."""
         if self.log:
             return 100 * math.log(max(value, self.low) / self.low) / math.log(self.high / self.low)
-        return 100 * value / self.high
+        return 100 * max(value, 0) / self.high
 
     def edges(self, bars: int, limit: int | None) -> list[int]:
         """About `bars` steps, one of which ends exactly at the limit."""
@@ -63,41 +59,25 @@ class Axis(NamedTuple):
         return [(self.position(value), f"{value:,}") for value in values if self.position(value) < 90]
 
 
-class Chart(NamedTuple):
-    axis: Axis
-    bars: list[Bar]
-    limit: int | None
-    log_counts: bool
-
-    @property
-    def tallest(self) -> int:
-        return max((bar.count for bar in self.bars), default=0)
+def has_log_heights(counts: list[int]) -> bool:
+    """Whether the smallest bar would otherwise vanish."""
+    return any(counts) and max(counts) > 200 * min(filter(None, counts))
 
 
-def heights(counts: list[int]) -> tuple[list[float], bool]:
-    """Percentages of the tallest bar, on a log scale if the smallest would otherwise vanish."""
-    tallest = max(counts, default=0) or 1
-    log = tallest > 200 * min(filter(None, counts), default=tallest)
-    return [100 * (math.log1p(count) / math.log1p(tallest) if log else count / tallest) for count in counts], log
+def heights(counts: list[int]) -> list[float]:
+    """Percentages of the tallest bar."""
+    sizes = list(map(math.log1p if has_log_heights(counts) else float, counts))
+    tallest = max(sizes, default=0) or 1
+    return [100 * size / tallest for size in sizes]
 
 
-def chart(histogram: StoredHistogram, axis: Axis, limit: int | None, bars: int) -> Chart:
-    edges = axis.edges(bars, limit)
+def bars(histogram: StoredHistogram, axis: Axis, limit: int | None, about: int) -> list[Bar]:
+    if not histogram["lengths"]:
+        return []
+    edges = axis.edges(about, limit)
     running = [0, *accumulate(histogram["counts"])]
     within = [0, *(running[bisect_right(histogram["lengths"], edge)] for edge in edges[1:])]
     counts = [after - before for before, after in pairwise(within)]
-    tall, log_counts = heights(counts)
-    shown = [
-        Bar(
-            low if index else min(low, histogram["lengths"][0] - 1),
-            high,
-            count,
-            axis.position(low),
-            axis.position(high) - axis.position(low),
-            height,
-            limit is not None and low >= limit,
-        )
-        for index, ((low, high), count, height) in enumerate(zip(pairwise(edges), counts, tall, strict=True))
-        if histogram["lengths"]
-    ]
-    return Chart(axis, shown, limit, log_counts)
+    are_over = [limit is not None and low >= limit for low in edges]
+    edges[0] = min(edges[0], histogram["lengths"][0] - 1)  # The first bar takes the rows that lie before the axis.
+    return list(map(Bar, edges, edges[1:], counts, heights(counts), are_over))

@@ -14,10 +14,19 @@ from audit.core.histogram import Histogram
 from audit.report.schema.budget import BudgetBasis, EpochCost
 from audit.report.schema.common import StoredHistogram
 
-PACKED_TOGETHER = 1000  # TRL packs each run of so many rows by itself.
+_PACKED_TOGETHER = 1000  # TRL packs each run of so many rows by itself.
+_MOST_RUNS = 16
 _MOST_SORTED_BATCHES = 50  # transformers sorts by length within so many batches.
 _SIMULATED_ROWS = 40_000
 _MOST_EPOCHS = 200
+
+
+def sampled_runs(rows: int) -> list[range]:
+    """Evenly spaced runs of neighbouring rows, since how well rows pack depends on their order."""
+    count = math.ceil(rows / _PACKED_TOGETHER)
+    taken = min(count, _MOST_RUNS)
+    starts = ((2 * run + 1) * count // (2 * taken) * _PACKED_TOGETHER for run in range(taken))
+    return [range(start, start + _PACKED_TOGETHER) for start in starts]
 
 
 class _Lengths:

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import marshal
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
 
 from audit.core import storage
 from audit.core.quoting import counted, printable, shortened
+from audit.core.remembered import remembered
 from audit.report import charts, repairs, terminal
-from audit.report.budget import limit_advice
 from audit.report.choices import choices
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
 from audit.rules.registry import RULES
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 MOST_BYTES = 3_000_000
 _FOLDER = Path(__file__).with_name("templates")
@@ -47,32 +47,37 @@ def _direction(text: str) -> str:
     return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
 
 
+def _prose(text: str) -> Markup:
+    """The rules' own text, whose backticks mark code."""
+    parts = text.split("`")
+    return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
+
+
+class _RememberingLoader(jinja2.FileSystemLoader):
+    """Compiling the templates would be a twentieth of a scan of 80 MB."""
+
+    def load(self, environment: jinja2.Environment, name: str, globals: Any = None) -> jinja2.Template:
+        source = self.get_source(environment, name)[0]
+        code = remembered([jinja2.__version__, name, source], lambda: marshal.dumps(environment.compile(source, name)))
+        return environment.template_class.from_code(environment, marshal.loads(code), globals)
+
+
 @cache
-def _environment() -> Environment:
-    from jinja2 import Environment, StrictUndefined
-    from markupsafe import Markup
-
-    from audit.report.template_loader import RememberingLoader
-
-    def prose(text: str) -> Markup:
-        """The rules' own text, whose backticks mark code."""
-        parts = text.split("`")
-        return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(parts))
-
-    environment = Environment(
-        loader=RememberingLoader(_FOLDER),
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=_RememberingLoader(_FOLDER),
         autoescape=True,
         finalize=_shown,
         trim_blocks=True,
         lstrip_blocks=True,
-        undefined=StrictUndefined,
+        undefined=jinja2.StrictUndefined,
         optimized=False,
         auto_reload=False,
     )
     script = "\n".join((_FOLDER / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment.filters.update(
         n=lambda number: "–" if number is None else f"{number:,}",
-        prose=prose,
+        prose=_prose,
         short_name=storage.basename,
         direction=_direction,
     )
@@ -82,19 +87,18 @@ def _environment() -> Environment:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         rules=RULES,
         counted=counted,
-        chart=charts.chart,
+        bars_of=charts.bars,
+        has_log_heights=charts.has_log_heights,
         axis_for=charts.Axis.covering,
         shape_words=terminal.shape_words,
         place=terminal.place,
-        limit_advice=limit_advice,
+        limit_advice=terminal.limit_advice,
     )
     return environment
 
 
-def load_templates(until: Callable[[], bool] = lambda: False) -> None:
+def load_templates() -> None:
     for name in ("base.html", "parts.html", "choose.html", "scan.html"):
-        if until():
-            return
         _environment().get_template(name)
 
 
@@ -113,7 +117,7 @@ def scan_page(report: ScanReport) -> str:
     fortieths = statistics["largest_id_fortieths"]
     steps = dict(zip(fortieths["steps"], fortieths["counts"], strict=True))
     counts = [steps.get(step, 0) for step in range(41)]
-    id_bars = list(zip(counts, charts.heights(counts)[0], strict=True))
+    id_bars = list(zip(counts, charts.heights(counts), strict=True))
     files = sorted(statistics["files"], key=lambda file: -file["with_errors"])
     return _page(
         "scan.html",

@@ -6,9 +6,8 @@ import html
 import re
 
 from audit.core.quoting import printable
-from audit.report.budget import budget_sentences
 from audit.report.schema.scan import ScanReport
-from audit.report.terminal import place, shape_words
+from audit.report.terminal import budget_sentences, place, shape_words
 from audit.rules.registry import RULES
 
 _ROWS_SHOWN = 10

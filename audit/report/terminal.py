@@ -7,9 +7,9 @@ import shutil
 import textwrap
 from typing import IO, NamedTuple
 
-from audit.core.quoting import counted, printable, shortened
-from audit.report.budget import budget_sentences
-from audit.report.charts import Axis, chart
+from audit.core.quoting import counted, printable, share, shortened
+from audit.report import charts
+from audit.report.schema.budget import Budget
 from audit.report.schema.common import Distribution, RowPlace, ShapeInUse, StoredFinding
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import OffendingRow, ScanReport
@@ -50,6 +50,35 @@ def place(row: RowPlace) -> str:
     return f"{row['file']}:{row['row']}" + (f" (line {row['line']})" if row["line"] else "")
 
 
+def budget_sentences(budget: Budget) -> list[tuple[str, str]]:
+    """Each with its label."""
+    fed, lost, supervised = budget["tokens_fed"], budget["tokens_lost"], budget["tokens_supervised"]
+    epoch = f"{counted(fed, 'token')} fed" + (f" from {budget['split']}" if budget["split"] else "")
+    epoch += f", {supervised:,} supervised" if supervised is not None else ""
+    epoch += f", {lost:,} lost to the limit ({share(lost, fed + lost)})" if lost else ", none lost"
+    packed = f"{counted(budget['packed_steps'], 'step')} packed into {counted(budget['packed_sequences'], 'sequence')}"
+    shuffled, grouped = budget["padding_share"], budget["grouped_padding_share"]
+    padded = f"{counted(budget['steps'], 'step')} with {shuffled:.0%} padding ({grouped:.0%} if grouped by length), or "
+    batches = f"of {budget['batch_size']:,}: {'' if budget['resliced'] else padded}{packed}"
+    advice = limit_advice(budget)
+    return [("Epoch", epoch), ("Batches", batches), *([("Advice", advice)] if advice else [])]
+
+
+def limit_advice(budget: Budget) -> str | None:
+    if not (advised := budget["recommended"]):
+        return None
+    limit = f"Use --max-length {advised['max_length']}"
+    limit += ", the most that the model allows: it" if advised["is_the_models_most"] else ": it"
+    of_split = f" of {budget['split']}" if budget["split"] else ""
+    if not advised["examples_cut"]:
+        return f"{limit} holds every example{of_split}."
+    cut, lost = advised["examples_cut"], advised["tokens_lost"]
+    return (
+        f"{limit} cuts {counted(cut, 'example')}{of_split} ({share(cut, budget['examples'])}) and loses "
+        f"{counted(lost, 'token')} ({share(lost, budget['tokens_fed'] + budget['tokens_lost'])})."
+    )
+
+
 def _limit_lines(result: ScanReport | Manifest, style: Style) -> list[str]:
     limits, how = result["limits"], result["limits"]["explanation"]
     size = f"{limits['max_length']:,} tokens" if limits["max_length"] else "none"
@@ -61,17 +90,17 @@ def _limit_lines(result: ScanReport | Manifest, style: Style) -> list[str]:
 
 
 def _histogram(lengths: Distribution, limit: int | None, style: Style) -> list[str]:
-    bars = chart(lengths["histogram"], Axis.covering(lengths, limit), limit, 7).bars
-    filled = [index for index, bar in enumerate(bars) if bar.count]
+    bars = charts.bars(lengths["histogram"], charts.Axis.covering(lengths, limit), limit, 7)
+    filled = [index for index, bar in enumerate(bars) if bar.examples]
     bars = bars[filled[0] : filled[-1] + 1]
-    tallest, digits = max(bar.count for bar in bars), len(f"{bars[-1].high:,}")
+    tallest, digits = max(bar.examples for bar in bars), len(f"{bars[-1].high:,}")
     lines = []
     for index, bar in enumerate(bars):
         if bar.over and (index == 0 or not bars[index - 1].over):
             lines.append(style(f"  {'':>{2 * digits + 1}} {f' limit {limit:,} ':-^{_BAR_WIDTH}}", "dim"))
-        blocks = "█" * round(_BAR_WIDTH * bar.count / tallest) or ("▏" if bar.count else "")
+        blocks = "█" * round(_BAR_WIDTH * bar.examples / tallest) or ("▏" if bar.examples else "")
         span = f"{bar.low + 1:,}-{min(bar.high, lengths['max']):,}"
-        lines.append(f"  {span:>{2 * digits + 1}} {style(blocks, 'over' if bar.over else '')} {bar.count:,}")
+        lines.append(f"  {span:>{2 * digits + 1}} {style(blocks, 'over' if bar.over else '')} {bar.examples:,}")
     return lines
 
 

@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from audit.core.arrays import Ints, number_array, offsets_of, string_array
+from audit.core import storage
+from audit.core.arrays import run_starts
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
-from audit.core.records import Bounds, Flag
+from audit.core.records import Bounds
+from audit.formats.streams import KeptOpen
 from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
 from audit.repair.costs import needs_a_cut
 from audit.rules.base import DATASET_RULES
-from audit.rules.registry import bit_of, error_bits, judge
+from audit.rules.registry import bit_of
 from audit.rules.rows import too_long
-from audit.scanning.judge import Summary, examples_table, examples_writer, summary_of
+from audit.scanning.judge import EXAMPLES_SCHEMA, JudgedRows, Summary
 
 MOST_ROWS_TOGETHER = 16_000
 _MOST_SAVED_TOGETHER = 16  # Each is read in turn, perhaps from a remote store.
@@ -39,12 +42,11 @@ class PieceFigures(NamedTuple):
     lengths: Histogram
 
 
-class _Table(NamedTuple):
-    piece: int
-    first_row: int
-    first_line: int
-    columns: Columns
-    details: pa.Array
+class PartTask(NamedTuple):
+    pieces: Numbered
+    target: str
+    listed_enough: frozenset[str]  # the rules for which the report has enough rows of this split
+    runs: dict[int, range]  # the rows whose lengths are wanted for packing, counted from this part's first
 
 
 def judged_together(pieces: Iterable[LocatedPiece]) -> Iterator[Numbered]:
@@ -69,70 +71,68 @@ def _are_alike(one: LocatedPiece, other: LocatedPiece) -> bool:
     return first.layout == second.layout and first.piece.file.split == second.piece.file.split
 
 
-def judge_part(
-    context: WorkerContext, task: tuple[Numbered, str, frozenset[str]]
-) -> tuple[Summary, list[PieceFigures]]:
-    """`task` ends with the part's path, and the rules for which the report already has enough rows to list."""
-    numbered, target, listed_enough = task
-    (first, located), bounds = numbered[0], context.bounds
-    names, name_of_piece = _file_names(numbered)
+def judge_part(context: WorkerContext, task: PartTask) -> tuple[Summary, list[PieceFigures]]:
+    planned, bounds = task.pieces[0][1].planned, context.bounds
+    # Each name once, as Parquet needs a dictionary to be.
+    files = list(dict.fromkeys(located.planned.piece.file.name for _, located in task.pieces))
     summary, figures = Summary(), []
-    with examples_writer(target) as write:
-        for tables in _to_join(numbered):
-            columns, details = _joined(tables)
-            findings = judge(columns, bounds)
-            files = pa.DictionaryArray.from_arrays(number_array(name_of_piece[columns["piece"] - first]), names)
-            write(examples_table(files, located.planned.piece.file.split, columns, findings, details))
-            summary.add(summary_of(columns, findings, details, bounds, located.planned.layout, listed_enough))
-            figures += _figures(tables, columns, findings, bounds)
+    with (
+        storage.open_write(task.target) as stream,
+        pq.ParquetWriter(
+            KeptOpen(stream),
+            EXAMPLES_SCHEMA,
+            store_schema=False,  # So the dictionary columns read back as plain strings.
+            use_dictionary=["file", "split", "findings.list.element"],
+            write_statistics=False,
+        ) as writer,
+    ):
+        for columns, details in _joined_tables(task.pieces, files):
+            rows, done = (
+                JudgedRows(columns, details, files, planned.piece.file.split, bounds),
+                summary.counts["examples"],
+            )
+            for number, run in task.runs.items():
+                own = slice(max(run.start - done, 0), max(run.stop - done, 0))
+                summary.runs[number] += columns["length"][own][rows.measured[own]].tolist()
+            writer.write_batch(rows.table())
+            summary.add(rows.summary(planned.layout, task.listed_enough))
+            figures += _by_piece(rows, bounds)
     return summary, figures
 
 
-def _file_names(numbered: Numbered) -> tuple[pa.Array, Ints]:
-    """Each name once, as Parquet needs a dictionary to be; and the place of each piece's name among them."""
-    places: dict[str, int] = {}
-    own = [places.setdefault(piece.planned.piece.file.name, len(places)) for _, piece in numbered]
-    return string_array(list(places)), np.array(own, np.int32)
-
-
-def _to_join(numbered: Numbered) -> Iterator[list[_Table]]:
-    """A piece that is alone may be of any size, so its tables come one at a time."""
-    tables = (table for number, located in numbered for table in _tables_of(number, located))
-    if len(numbered) == 1:
-        return ([table] for table in tables)
+def _joined_tables(pieces: Numbered, files: list[str]) -> Iterator[tuple[Columns, pa.Array]]:
+    tables = _placed_tables(pieces, {name: place for place, name in enumerate(files)})
+    if len(pieces) == 1:  # It may be of any size, so its tables come one at a time.
+        yield from tables
+        return
+    # Only a piece that has a match has the columns of the rules about the whole dataset.
     of_matches = {rule.name for rule in DATASET_RULES}
-    return (list(own) for _, own in groupby(tables, lambda table: table.columns.keys() - of_matches))
-
-
-def _tables_of(number: int, located: LocatedPiece) -> Iterator[_Table]:
-    row = located.first_row
-    for columns, details in located.measurements():
-        yield _Table(number, row, located.first_line, columns, details)
-        row += len(details)
-
-
-def _joined(tables: list[_Table]) -> tuple[Columns, pa.Array]:
-    """With each row's place in the dataset."""
-    pieces, first_rows, first_lines, parts, details = zip(*tables, strict=True)
-    sizes = list(map(len, details))
-    columns: Columns = parts[0]
-    if len(parts) > 1:  # Only a piece that has a match has the columns of the rules about the whole dataset.
+    for _, alike in groupby(tables, lambda table: table[0].keys() - of_matches):
+        parts, details = zip(*alike, strict=True)
         columns = {
             name: np.concatenate([own[name] if name in own else np.zeros_like(own["flags"]) for own in parts])
             for name in set().union(*parts)
         }
-    columns["piece"] = np.repeat(pieces, sizes)
-    columns["row"] = np.arange(sum(sizes)) + np.repeat(np.array(first_rows) - offsets_of(sizes)[:-1], sizes)
-    if "line" in columns:
-        columns["line"] = columns["line"] + np.repeat(first_lines, sizes)
-    return columns, pa.concat_arrays(details)
+        yield columns, pa.concat_arrays(details)
 
 
-def _figures(tables: list[_Table], columns: Columns, findings: Ints, bounds: Bounds) -> list[PieceFigures]:
-    sizes = [len(table.details) for table in tables]
-    starts, errors = offsets_of(sizes)[:-1], findings & error_bits(bounds)
-    kinds = errors != 0, findings & bit_of(too_long) != 0, needs_a_cut(columns, errors, bounds)
-    with_errors, long, to_cut = (np.add.reduceat(rows, starts, dtype=np.int64).tolist() for rows in kinds)
-    measured = columns["flags"] & Flag.UNMEASURED == 0
-    lengths = Histogram.of_each(columns["length"][measured], np.add.reduceat(measured, starts, dtype=np.int64))
-    return list(map(PieceFigures, (table.piece for table in tables), sizes, with_errors, long, to_cut, lengths))
+def _placed_tables(pieces: Numbered, files: dict[str, int]) -> Iterator[tuple[Columns, pa.Array]]:
+    """The saved measurements, with each row's place in the dataset."""
+    for number, located in pieces:
+        row, file = located.first_row, files[located.planned.piece.file.name]
+        for columns, details in located.measurements():
+            size = len(details)
+            places = {"piece": np.full(size, number), "file": np.full(size, file), "row": np.arange(row, row + size)}
+            if "line" in columns:
+                places["line"] = columns["line"] + located.first_line
+            yield columns | places, details
+            row += size
+
+
+def _by_piece(rows: JudgedRows, bounds: Bounds) -> list[PieceFigures]:
+    columns, starts = rows.columns, run_starts(rows.columns["piece"])
+    kinds = rows.errors != 0, rows.findings & bit_of(too_long) != 0, needs_a_cut(columns, rows.errors, bounds)
+    counts = (np.add.reduceat(own, starts, dtype=np.int64).tolist() for own in (np.ones_like(rows.measured), *kinds))
+    sizes = np.add.reduceat(rows.measured, starts, dtype=np.int64)
+    lengths = Histogram.of_each(columns["length"][rows.measured], sizes)
+    return list(map(PieceFigures, columns["piece"][starts].tolist(), *counts, lengths))

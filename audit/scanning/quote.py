@@ -18,7 +18,6 @@ from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.pipeline.annotations import annotations_of
 from audit.report.schema.scan import RowExcerpt
-from audit.rules.registry import names_in
 from audit.shapes.builder import Example, SequenceKind, Text
 from audit.shapes.cells import unpack_json
 from audit.shapes.dialogue import SYSTEM_ROLES
@@ -34,18 +33,14 @@ _EXAMPLE_CHARACTERS = 1600
 _REPEATED_MARKER = re.compile(r"(<[^<>]{1,40}>|\[IMG\])\1{3,}+")
 
 
-def quote_row(measurer: Measurer, batch: Batch, place: int, findings: int) -> RowExcerpt:
+def quote_row(measurer: Measurer, batch: Batch, place: int, findings: list[str]) -> RowExcerpt:
     if place in batch.faults:
         raw = batch.raws[place][: 2 * _AROUND] if isinstance(batch, RawBatch) else b""
         return _excerpt(raw.decode(errors="backslashreplace"), 0, 0, "plain", 2 * _AROUND)
     values = batch.rows(measurer.layout.names, [place])[0]
     if isinstance(measurer, TextMeasurer):
-        return _quote_text(measurer, values, names_in(findings))
-    return _quote_ids(measurer, values, names_in(findings))
-
-
-def example_parts(measurer: Measurer, batch: Batch, place: int) -> list[tuple[str, str]]:
-    return rendered_parts(measurer, batch.rows(measurer.layout.names, [place])[0], _EXAMPLE_CHARACTERS)
+        return _quote_text(measurer, values, findings)
+    return _quote_ids(measurer, values, findings)
 
 
 def _excerpt(text: str, start: int, stop: int, kind: str, around: int = _AROUND) -> RowExcerpt:
@@ -189,12 +184,13 @@ def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> RowExcer
     return _excerpt(before + marked + after, len(before), len(before + marked), kind)
 
 
-def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str, str]]:
+def example_parts(measurer: Measurer, batch: Batch, place: int) -> list[list[str]]:
     """The example as the model reads it, in stretches that are `plain`, `supervised` or a `heading`."""
+    values = batch.rows(measurer.layout.names, [place])[0]
     measurements = measurer.measure(RowBatch([values]))
     parts = []
     for sequence in measurements.sequences[:_MOST_SEQUENCES]:
-        ids = sequence.ids[0][: most + int(np.sum(measurements.columns.get("media_tokens", 0)))]
+        ids = sequence.ids[0][: _EXAMPLE_CHARACTERS + int(np.sum(measurements.columns.get("media_tokens", 0)))]
         learned = sequence.supervised_mask()[: len(ids)] & (sequence.runs is not None or sequence.is_target)
         edges = [0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(ids)]
         stretches = [
@@ -202,17 +198,17 @@ def rendered_parts(measurer: Measurer, values: Row, most: int) -> list[tuple[str
             for start, stop in pairwise(edges)
             if start < stop
         ]
-        parts += [("heading", sequence.name)] if len(measurements.sequences) > 1 else []
-        parts += _clipped(stretches, most, len(ids) < len(sequence.ids[0]))
+        parts += [["heading", sequence.name]] if len(measurements.sequences) > 1 else []
+        parts += _clipped(stretches, len(ids) < len(sequence.ids[0]))
     if media := measurer.describe_media(values):
-        parts += [("heading", "media"), ("plain", "\n".join(media[:20]))]
-    return parts + _clipped(annotations_of(measurer, values), most, False)
+        parts += [["heading", "media"], ["plain", "\n".join(media[:20])]]
+    return parts + _clipped(annotations_of(measurer, values), False)
 
 
-def _clipped(parts: list[tuple[str, str]], most: int, incomplete: bool) -> list[tuple[str, str]]:
-    kept = []
+def _clipped(parts: list[tuple[str, str]], incomplete: bool) -> list[list[str]]:
+    kept, most = [], _EXAMPLE_CHARACTERS
     for kind, text in parts:
-        kept.append((kind, text[:most]))
+        kept.append([kind, text[:most]])
         if (most := most - len(text)) <= 0:
             break
-    return [*kept, ("plain", " …")] if incomplete or most < 0 else kept
+    return [*kept, ["plain", " …"]] if incomplete or most < 0 else kept

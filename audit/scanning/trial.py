@@ -1,9 +1,10 @@
-"""Samples of a measured piece: the lengths of neighbouring rows, and a real repair of a few long ones."""
+"""A real repair of a few long rows, from which a scan tells what repairing them all would keep."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,36 +13,23 @@ import numpy as np
 
 from audit.core.arrays import Ints
 from audit.core.measurements import Columns
-from audit.core.records import Flag
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
 from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
 from audit.repair.base import Outcome
-from audit.repair.costs import CUTTING, Figures, answers_in, needs_a_cut
+from audit.repair.costs import CUTTING, Figures, answers_in, is_plain, needs_a_cut
+from audit.repair.driver import Repairer, verdicts_of
+from audit.repair.ties.guard import TiedColumn
 from audit.rules.registry import error_bits, judge
+from audit.scanning.summary.tally import Tally
 
 _ROWS_REACHED = 50_000  # A compressed file is one piece however large, and reading it all again would show.
-
-
-def _tables(located: LocatedPiece, stop: int) -> Iterator[Columns]:
-    for columns, _ in located.measurements():
-        yield columns
-        if (stop := stop - len(columns["flags"])) <= 0:
-            return
-
-
-def lengths_in(_: WorkerContext, task: tuple[LocatedPiece, list[range]]) -> list[list[int]]:
-    """For each range of the piece's rows, the lengths of those that were measured."""
-    located, ranges = task
-    found: list[list[int]] = [[] for _ in ranges]
-    first = 0
-    for columns in _tables(located, ranges[-1].stop):
-        for lengths, rows in zip(found, ranges, strict=True):
-            own = slice(max(rows.start - first, 0), max(rows.stop - first, 0))
-            lengths += columns["length"][own][columns["flags"][own] & Flag.UNMEASURED == 0].tolist()
-        first += len(columns["flags"])
-    return found
+# The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.
+_TRIAL, _PLAIN_TRIAL = (100, 80_000), (16, 20_000)
+_TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
+_MOST_EXAMINED = 1000  # long rows of a small dataset, for a column that forbids cuts
+_REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
 
 
 class TriedRow(NamedTuple):
@@ -55,14 +43,10 @@ class Trial:
     rows: dict[str, list[TriedRow]] = field(default_factory=lambda: {name: [] for name in CUTTING})  # by strategy
     obstacle: str | None = None  # why `fix` would refuse to cut
 
-    @classmethod
-    def joined(cls, trials: Iterable[Trial]) -> Trial:
-        whole = cls()
-        for trial in trials:
-            for name, rows in trial.rows.items():
-                whole.rows[name] += rows
-            whole.obstacle = whole.obstacle or trial.obstacle
-        return whole
+    def add(self, other: Trial) -> None:
+        for name, rows in other.rows.items():
+            self.rows[name] += rows
+        self.obstacle = self.obstacle or other.obstacle
 
 
 class TrialSize(NamedTuple):
@@ -71,15 +55,33 @@ class TrialSize(NamedTuple):
     more: int  # rows of which only the other columns are examined
 
 
+def trial_sizes(pieces: Sequence[LocatedPiece], tally: Tally) -> dict[int, TrialSize]:
+    """By piece, how many of the rows that need a cut are repaired."""
+    counts, long_rows = tally.total.counts, tally.rows_to_cut
+    if not (total := counts["cut.rows"]):
+        return {}
+    most_rows, most_tokens = _PLAIN_TRIAL if all(is_plain(piece.planned.layout) for piece in pieces) else _TRIAL
+    allowed = int(max(most_tokens, tally.total.histograms["length"].total * _TRIED_TOKENS_SHARE))
+    if total <= 2 * most_rows and counts["cut.tokens"] <= 2 * allowed:  # Exact figures are worth a little more.
+        most_rows, allowed = total, counts["cut.tokens"]
+    rows = max(min(total, most_rows, allowed * total // counts["cut.tokens"]), 1)
+    size = sum(piece.planned.piece.weight for piece in pieces)
+    draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
+    drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
+    more = _MOST_EXAMINED // len(drawn) if size <= _REREAD_BYTES else 0
+    return {piece: TrialSize(times * rows // draws, allowed, more) for piece, times in drawn.items()}
+
+
 class PieceTrial:
     """Chooses its rows from the saved measurements, and is then shown the piece's batches."""
 
-    def __init__(self, context: WorkerContext, located: LocatedPiece, size: TrialSize | None) -> None:
+    def __init__(self, context: WorkerContext, located: LocatedPiece, size: TrialSize) -> None:
         self._context, self._located = context, located
-        self.rows: list[int] = []  # within the file
-        if size is None:
-            return
-        tables = list(_tables(located, _ROWS_REACHED))
+        tables = []
+        for table, _ in located.measurements():
+            tables.append(table)
+            if sum(len(own["flags"]) for own in tables) >= _ROWS_REACHED:
+                break
         self._columns = columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
         errors = judge(columns, context.bounds) & error_bits(context.bounds)
         candidates = np.flatnonzero(needs_a_cut(columns, errors, context.bounds) & (columns["length"] <= size.longest))
@@ -87,11 +89,9 @@ class PieceTrial:
         # A column that forbids cuts may be filled in only a few rows, so more are examined than repaired.
         others = np.delete(candidates, np.searchsorted(candidates, self._tried))
         self._examined = np.sort(np.concatenate([self._tried, others[: size.more]]))
-        self.rows = (self._examined + located.first_row).tolist()
+        self.rows: list[int] = (self._examined + located.first_row).tolist()  # within the file
 
     def of_batch(self, batch: Batch, first_row: int) -> Trial:
-        if not self.rows:
-            return Trial()
         start = first_row - self._located.first_row
         stop = start + batch.size
         tried, examined = (rows[(rows >= start) & (rows < stop)] - start for rows in (self._tried, self._examined))
@@ -119,10 +119,6 @@ def _spread(rows: Ints, columns: Columns, most: int) -> Ints:
 def _try_batch(
     context: WorkerContext, located: LocatedPiece, batch: Batch, columns: Columns, places: Ints, examined: Ints
 ) -> Trial:
-    # A scan that finds nothing to cut need not wait for these.
-    from audit.repair.driver import Repairer, verdicts_of
-    from audit.repair.ties.guard import TiedColumn
-
     measurer = context.measurer(located.planned.layout)
     picked = {name: values[places] for name, values in columns.items()}
     verdicts = dict(zip(places.tolist(), verdicts_of(picked, context.bounds), strict=True))

@@ -15,17 +15,14 @@ from audit.report.schema.common import (
 )
 
 
-class PartFigures(TypedDict):
+class SplitFigures(TypedDict):
+    split: str
     examples: int
     tokens: int
     with_errors: int
     too_long: int
     length: LengthFigures | None
     histogram: StoredHistogram | None
-
-
-class SplitFigures(PartFigures):
-    split: str
 
 
 class FileFigures(SplitFigures):

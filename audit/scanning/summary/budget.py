@@ -8,7 +8,6 @@ import numpy as np
 
 from audit.core.histogram import Histogram
 from audit.core.records import Bounds
-from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.report import statistics
@@ -17,26 +16,14 @@ from audit.report.schema.budget import Budget, BudgetBasis, RecommendedLimit
 from audit.scanning.summary.tally import Tally
 
 USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
-_TRAINING = "train"
 _PERCENT_TO_HOLD = 99
 _SMALLEST_RECOMMENDED = 16
 
 
-def _costed_split(tally: Tally) -> str | None:
-    """The training split, if there are several and one is so named. None stands for all."""
-    return _TRAINING if _TRAINING in tally.splits and len(tally.splits) > 1 else None
-
-
-def costed_pieces(dataset: MeasuredDataset, tally: Tally) -> list[LocatedPiece]:
-    split = _costed_split(tally)
-    return [piece for piece in dataset.pieces if split in (None, piece.planned.piece.file.split)]
-
-
-def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[int]]) -> Budget | None:
-    """`runs` holds the lengths of neighbouring rows in the costed pieces."""
-    split = _costed_split(tally)
-    histograms = (tally.splits[split] if split else tally.total).histograms
-    lengths, targets = histograms["length"], histograms["target_length"]
+def budget(plan: Plan, dataset: MeasuredDataset, tally: Tally) -> Budget | None:
+    split = tally.costed_split
+    costed = tally.splits[split] if split else tally.total
+    lengths, targets = costed.histograms["length"], costed.histograms["target_length"]
     bounds, settings = plan.context.bounds, plan.settings
     if not lengths.total:
         return None
@@ -46,7 +33,7 @@ def budget(dataset: MeasuredDataset, tally: Tally, plan: Plan, runs: list[list[i
         "targets": statistics.stored(targets, bounds.max_target_length) if targets.count else None,
         "supervised_starts": statistics.stored(_sum_for(dataset.run_starts, split), limit),
         "supervised_stops": statistics.stored(_sum_for(dataset.run_stops, split), limit),
-        "runs": runs,
+        "runs": list(costed.runs.values()),
     }
     epoch = Epoch(basis, bounds.packed)
     [cost] = epoch.costs({limit: epoch.packed_sequences(limit)}, [_batch_size(plan)], bounds.max_target_length)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from itertools import chain, zip_longest
 
 from audit.pipeline import provenance as common
-from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MOST_COUNTED
 from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.doubts import doubts
@@ -15,48 +13,22 @@ from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.schema.budget import Budget
 from audit.report.schema.common import FORMAT, StoredFinding
-from audit.report.schema.scan import (
-    BadId,
-    ClassCounts,
-    OffendingRow,
-    RenderedExample,
-    RowExcerpt,
-    ScanFacts,
-    ScanReport,
-    Statistics,
-)
+from audit.report.schema.scan import BadId, ClassCounts, OffendingRow, ScanFacts, ScanReport, Statistics
 from audit.rules.base import SEVERITIES
 from audit.rules.registry import ROW_RULES, error_bits, names_in
-from audit.scanning.judge import Offender, Summary
-from audit.scanning.sampling import Samples
+from audit.scanning.second_look import Seen
 from audit.scanning.summary import advice, stops, strategies, verdict
 from audit.scanning.summary.tally import Tally
 
-MOST_OFFENDERS = 500
 _MOST_BAD_IDS = 50
 _MOST_CLASSES = 200
 
 
-def listed_offenders(tally: Tally) -> list[Offender]:
-    """The longest rows, then the first rows of each rule in each split in turn, so that none is crowded out."""
-    splits = tally.splits.values()
-    by_rule = [split.first[rule.name] for split in splits for rule in ROW_RULES if rule.name in split.first]
-    in_turn = filter(None, chain.from_iterable(zip_longest(*by_rule)))
-    return list(dict.fromkeys([*tally.total.longest, *in_turn]))[:MOST_OFFENDERS]
-
-
 def scan_report(
-    plan: Plan,
-    dataset: MeasuredDataset,
-    tally: Tally,
-    offenders: list[Offender],
-    samples: Samples,
-    out: str,
-    run: dict[str, int],
-    budget: Budget | None,
+    plan: Plan, dataset: MeasuredDataset, tally: Tally, seen: Seen, budget: Budget | None, out: str, workers: int
 ) -> ScanReport:
     total, bounds = tally.total, plan.context.bounds
-    setup, pieces, classes = dataset.setup, dataset.pieces, dataset.census.classes
+    setup, classes = dataset.setup, dataset.census.classes
     commonest = sorted(dataset.bad_ids.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BAD_IDS]
     bad_tokens: list[BadId] = [
         {"id": index, "token": setup.token_name(index), "count": count} for index, count in commonest
@@ -75,7 +47,7 @@ def scan_report(
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
     siblings = stops.sibling_stops(plan, tally)
-    trial = replace(samples.trial, obstacle=samples.trial.obstacle or siblings.of_cuts)
+    trial = replace(seen.trial, obstacle=seen.trial.obstacle or siblings.of_cuts)
     facts: ScanFacts = {
         "examples": total.counts["examples"],
         "tokens": total.histograms["length"].total,
@@ -89,11 +61,8 @@ def scan_report(
         **common.provenance(plan),
         "strategies": strategies.strategies(total, trial, plan),
         "statistics": _statistics(tally, plan, bad_tokens, classes),
-        "example": _example(pieces, total, samples.example),
-        "offenders": [
-            _offender(offender, pieces, samples.excerpts.get((offender.piece, offender.row)), plan.settings.excerpts)
-            for offender in sorted(offenders, key=lambda row: (not row.findings & error_bits(bounds), row[:2]))
-        ],
+        "example": seen.example,
+        "offenders": _offenders(tally, seen, plan),
         "fix_stops": stops.fix_stops(plan, tally, siblings),
     }
     judged, advised = verdict.verdict(facts, doubts(plan)), advice.recommendation(facts, plan)
@@ -107,7 +76,7 @@ def scan_report(
         "command": commands.scan(),
         "next_command": commands.next(facts, advised, judged["status"] == "errors"),
         "silenced": common.silenced(setup, total.silenced),
-        "run": run,
+        "run": {"pieces": len(plan.pieces), "reused_pieces": dataset.reused, "workers": workers},
         "budget": budget,
         "other_limits": strategies.other_limits(total, plan),
         "command_parts": commands.parts(),
@@ -129,7 +98,7 @@ def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId], classes: Coun
         "largest_id": total.largest_id,
         "largest_id_fortieths": {"steps": steps.tolist(), "counts": counts.tolist()},
         "bad_ids": bad_tokens,
-        "splits": [{"split": name, **tally.of_split(name)} for name in tally.splits],
+        "splits": list(map(tally.of_split, tally.splits)),
         "files": tally.files,
         "classes": _class_counts(classes) if plan.settings.excerpts else None,
     }
@@ -142,26 +111,13 @@ def _class_counts(classes: Counter[str]) -> ClassCounts | None:
     return {"distinct": len(classes), "total": classes.total(), "commonest": dict(commonest)}
 
 
-def _example(pieces: list[LocatedPiece], total: Summary, parts: list[tuple[str, str]] | None) -> RenderedExample | None:
-    if parts is None or total.example is None:
-        return None
-    piece, row = total.example
-    return {"file": pieces[piece].planned.piece.file.name, "row": row, "parts": [list(part) for part in parts]}
-
-
-def _offender(
-    offender: Offender, pieces: list[LocatedPiece], excerpt: RowExcerpt | None, with_text: bool
-) -> OffendingRow:
-    names = names_in(offender.findings)
-    return {
-        "file": pieces[offender.piece].planned.piece.file.name,
-        "split": pieces[offender.piece].planned.piece.file.split,
-        "row": offender.row,
-        "line": offender.line,
-        "length": offender.length,
-        "target_length": offender.target_length,
-        "max_id": offender.max_id,
-        "findings": names,
-        "detail": offender.detail if with_text or {"template-error", "trainer-rejects"}.isdisjoint(names) else None,
-        "excerpt": excerpt,
-    }
+def _offenders(tally: Tally, seen: Seen, plan: Plan) -> list[OffendingRow]:
+    """In the dataset's order, those with errors first."""
+    errors = set(names_in(error_bits(plan.context.bounds)))
+    in_order = sorted(tally.offenders(), key=lambda own: (own.piece, own.listed["row"]))
+    rows = sorted((own.listed for own in in_order), key=lambda row: errors.isdisjoint(row["findings"]))
+    for row in rows:
+        row["excerpt"] = seen.excerpts.get((row["file"], row["row"]))
+        if not plan.settings.excerpts and {"template-error", "trainer-rejects"}.intersection(row["findings"]):
+            row["detail"] = None  # These quote the row.
+    return rows
