@@ -23,8 +23,9 @@ _TOOLS = re.compile(r"(?<![a-z])(vocab|dict|codes|model)(?![a-z])")  # one for e
 def _column(name: str) -> str:
     """A side's ending. Empty for a file that cannot be a side."""
     stem, ending = split_ending(name)
-    is_other = format_claiming(ending) or why_skipped(stem) or _TOOLS.search(storage.basename(stem))
-    if is_other or not ending[1:2].isalpha() or not may_hold_examples(stem + ending):
+    if not may_hold_examples(stem + ending) or not ending[1:2].isalpha():
+        return ""
+    if format_claiming(ending) or why_skipped(stem) or _TOOLS.search(storage.basename(stem)):
         return ""
     return name[len(stem) + 1 : len(stem) + len(ending)]
 

@@ -126,15 +126,18 @@ def _unmeasured_sibling(
     # A file that is carried along unread needs only the right length. Others may be there by chance.
     if not (standing == "carried" and rows > 2) and not _belong_together(file, own, other, rows):
         return None
+    is_a_pair = _are_a_pair_by_name_alone(file, own, other, rows)
     if other.array_length is not None:
         entries, is_as_long = other.array_length, other.array_length == rows
+    elif not is_a_pair and other.goes_on_past(2 * rows + 1):
+        return None
     elif (header := other.header_for(rows)) is not None:
         return Sibling(other, standing, header)
     elif other.text:
         # Blank lines are no rows, and so leave no trace that the sibling could follow.
         entries, is_as_long = other.counts.all, format_of(file).claim.is_prose and other.is_as_long_as(own)
     else:  # Its entries cannot be counted.
-        entries, is_as_long = rows, _are_a_pair_by_name_alone(file, own, other, rows)
+        entries, is_as_long = rows, is_a_pair
     if is_as_long:
         return Sibling(other, standing, None)
     return Sibling(other, standing, None, entries) if _must_be_as_long(file, own, other, rows, entries) else None

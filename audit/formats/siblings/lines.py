@@ -70,6 +70,13 @@ class LineFile:
             return LineCounts()
         return LineCounts(number, filled, last_filled)
 
+    def goes_on_past(self, count: int) -> bool:
+        """Without reading it all, since a file that merely lies beside the data may be huge."""
+        try:
+            return any(line.strip() for line in islice(self.lines(), count, count + _SAMPLE_LINES))
+        except FileFault:
+            return False
+
     def is_as_long_as(self, other: LineFile) -> bool:
         return 0 < max(self.counts.last_filled, other.counts.last_filled) <= min(self.counts.all, other.counts.all)
 
