@@ -91,23 +91,22 @@ class _ParallelBatch(RawBatch):
         self._sides = dict(zip(file.dialect.header, file.sides, strict=True))
         self.lines_read = lines_before + len(raws)
         self.lines = np.arange(lines_before, self.lines_read, dtype=np.int64) + 1
-        for row in range(self.size):
-            self.parsed.append({column: self._cell(row, column, line) for column, line in self._lines(row).items()})
+        self.parsed = [self._cells(row, raw) for row, raw in enumerate(raws)]
 
-    def _lines(self, row: int) -> dict[str, bytes]:
-        return dict(zip(self._sides, self.raws[row].split(b"\n"), strict=True))
-
-    def _cell(self, row: int, column: str, line: bytes) -> str:
+    def _cells(self, row: int, raw: bytes) -> Row:
         try:
-            text = line.decode()
+            cells = dict(zip(self._sides, map(self.tidy, raw.decode().split("\n")), strict=True))
         except UnicodeDecodeError as error:
-            side = self._sides[column]
+            *before, start = raw[: error.start].split(b"\n")
+            side = list(self._sides.values())[len(before)]
             self.faults[row] = (
-                f"in {side.name}, the byte at offset {error.start} is not {side.dialect.encoding or 'UTF-8'}; "
+                f"in {side.name}, the byte at offset {len(start)} is not {side.dialect.encoding or 'UTF-8'}; "
                 "if the whole file has another encoding, name it with --encoding"
             )
-            return ""
-        return text.strip() if column == LABEL_COLUMN else self.tidy(text)
+            return {}
+        if LABEL_COLUMN in cells:
+            cells[LABEL_COLUMN] = cells[LABEL_COLUMN].strip()
+        return cells
 
     def tidy(self, text: str) -> str:
         return "" if text.isspace() else text.rstrip("\r")
@@ -115,7 +114,7 @@ class _ParallelBatch(RawBatch):
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         raws = []
         for patch in patches:
-            lines = self._lines(row)
+            lines = dict(zip(self._sides, self.raws[row].split(b"\n"), strict=True))
             for column, value in patch.items():
                 if "\n" in str(value):
                     raise Refusal(f"{self._sides[column].name} cannot hold a line break. Pass --format jsonl.")

@@ -118,7 +118,9 @@ def test_sides_of_different_lengths_are_a_fault(lines):
 def test_a_fault_names_its_side(pair):
     Path("data/train.de").write_bytes("\n".join(RU).encode().replace("7 д".encode(), b"7 \xd0"))
     result = audit.scan("data", **OPTIONS)
-    assert rows_with(result, "unreadable-row") == [7] and "in train.de" in result.examples["detail"][7]
+    assert (
+        rows_with(result, "unreadable-row") == [7] and "train.de, the byte at offset 2" in result.examples["detail"][7]
+    )
     Path("data/train.de").write_bytes(gzip.compress("\n".join(DE).encode())[:-20])
     with pytest.raises(audit.AuditError, match=r"train\.en goes with train\.de, which is corrupt"):
         audit.scan("data", **OPTIONS)
