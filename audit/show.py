@@ -16,10 +16,9 @@ from audit.core.records import Bounds, Flag
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import Batch, RowBatch
 from audit.pipeline.annotations import annotations_of
-from audit.plan.configured import data_root
+from audit.plan.configured import data_root, settings_for
 from audit.plan.context import PlannedPiece
-from audit.plan.doubts import doubts
-from audit.plan.plan import Plan, make_plan
+from audit.plan.plan import Extras, Plan, make_plan
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style
 from audit.rules.registry import ROW_RULES, bit_of, judge
@@ -43,7 +42,7 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
     where = f"{name}:{number}" + (f" (line {line})" if line else "")
     lines = style.labelled("Example", f"{where}, read as {measurer.shape.description}")
     lines += style.labelled("Model", (plan.model_name or "none") + (", as a stand-in" if plan.setup.stand_in else ""))
-    for doubt in doubts(plan).values():
+    for doubt in plan.doubts.values():
         lines += style.labelled("warning", doubt, "warning")
     lines += _finding_lines(measurements, bounds, style)
     for description in measurer.describe_media(single.parsed[0]) if not single.faults else ():
@@ -95,10 +94,11 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
     path = storage.absolute(name)
     last = last if last and is_same_model(last, given.get("model")) else None
     if last:
-        root = data_root(last["dataset"], resolve(given, last)[0])
+        settings, _ = settings_for(last["dataset"], given, last)
+        root = data_root(last["dataset"], settings)
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
         if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
-            return make_plan(last["dataset"], resolve(given, last)[0], only=lambda file: file.path == found)
+            return make_plan(last["dataset"], settings, extras=Extras(only=found))
         # Another file shares the model and its limits, but need not share the columns.
         last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
     if storage.is_folder(path):

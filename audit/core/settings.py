@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeAlias
 
@@ -134,12 +134,17 @@ def default_out() -> str:
     return os.environ.get("AUDIT_OUT") or str(_file_table()[0].get("out", DEFAULT_OUT))
 
 
-def resolve(given: Mapping[str, Any], last_scan: Mapping[str, Any] | None = None) -> tuple[Settings, FixSettings]:
+def resolve(
+    given: Mapping[str, Any], last_scan: Mapping[str, Any] | None = None, never_ambient: Collection[str] = ()
+) -> tuple[Settings, FixSettings]:
     """Arguments win over variables and the file. So does the last scan, unless those have changed since."""
-    values = around = ambient()
-    if last_scan:
-        changed = {name: value for name, value in around.items() if last_scan["ambient_settings"].get(name) != value}
-        values = around | {name: value for name, value in last_scan["settings"].items() if name in OPTIONS} | changed
+    values = {name: value for name, value in ambient().items() if name not in never_ambient}
+    scanned, ambient_then = (last_scan["settings"], last_scan["ambient_settings"]) if last_scan else ({}, {})
+    for name, value in scanned.items():
+        then = ambient_then.get(name)
+        has_changed = name in values and values[name] != then
+        if name in OPTIONS and not has_changed and not (name in never_ambient and value == then):
+            values[name] = value
     values = _checked_all(values)
     values |= _checked_all(given)
     shared = {option.name: values.pop(option.name) for option in fields(Settings) if option.name in values}

@@ -12,7 +12,6 @@ from audit.fixing.repair import RepairedFile
 from audit.fixing.tally import RepairTally, row_counts
 from audit.formats.registry import format_of
 from audit.pipeline import provenance as common
-from audit.plan.doubts import doubts
 from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.schema.common import FORMAT
@@ -74,7 +73,7 @@ def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[st
     notes = [
         (plan.setup.stand_in, f"No model was named, so {plan.model_name} was used as a stand-in."),
         *((True, f"{note.file} was carried over unchecked: {note.reason}.") for note in plan.setup.unread[:3]),
-        *((True, doubt) for doubt in doubts(plan).values()),
+        *((True, doubt) for doubt in plan.doubts.values()),
         *_notes_on_cuts(plan, tally),
         (
             left_out := sorted(plan.source.unselected),

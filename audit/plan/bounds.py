@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import Bounds, Layout
 from audit.core.settings import FixSettings
 from audit.plan.chosen_model import ChosenModel
+from audit.plan.model_habits import stop_ids, untrained_ids
 from audit.rules.base import RowRule
 from audit.rules.registry import RULES, checked_names
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
-from audit.trainers.base import RequestedLength
+from audit.trainers.base import AtLimit, Reading, RequestedLength
+from audit.trainers.session import Session
 
 
 class _Lengths(NamedTuple):
@@ -23,13 +24,23 @@ class _Lengths(NamedTuple):
     explanation: str
 
 
-def work_out_bounds(
-    model: ChosenModel, tokenizer: TokenizerSpec | None, requested: RequestedLength, has_target: bool
+def requested_length(reading: Reading, layouts: list[Layout]) -> RequestedLength:
+    is_spared = reading.limit.spares_prompts and not _learns(layouts)
+    return reading.limit._replace(tokens=None) if is_spared else reading.limit
+
+
+def _learns(layouts: list[Layout]) -> bool:
+    return any(shape_of(layout).learns_its_tokens for layout in layouts)
+
+
+def settle_bounds(
+    model: ChosenModel, reading: Reading, session: Session, layouts: list[Layout], repair: FixSettings
 ) -> tuple[Bounds, dict[str, str]]:
-    """The bounds, and how each was worked out."""
+    """The run's one `Bounds`, and how each limit was worked out."""
     settings, facts, limits = model.settings, model.facts, model.facts.limits
     how = {"max_length": "no config.json", "embedding_rows": "no config.json"} | limits.explanation
-    lengths = _lengths(model, tokenizer, requested, how["max_length"])
+    requested = requested_length(reading, layouts)
+    lengths = _lengths(model, session.tokenizer, requested, how["max_length"])
     usable = _less_reserve(lengths, settings.reserve)
     how["max_length"] = usable.explanation
 
@@ -39,11 +50,47 @@ def work_out_bounds(
         target = min(asked, target_crash or asked)
         if target == asked:
             how["max_target_length"] = f"--max-target-length {asked:,}"
-    elif target is None and has_target and not facts.encoder_decoder:
+    elif target is None and not facts.encoder_decoder and any(shape_of(layout).has_target for layout in layouts):
         target = usable.limit
+
+    rows = settings.vocab_size or (limits.embedding_rows and session.embedding_rows(limits.embedding_rows))
     if settings.vocab_size:
         how["embedding_rows"] = "--vocab-size"
-    return _bounds(model, usable, target, target_crash, bool(requested.tokens), lengths.trained), how
+    elif rows != limits.embedding_rows:
+        how["embedding_rows"] = f"{reading.trainer.title} resizes it for the added tokens"
+
+    is_cut = bool(requested.tokens) or facts.crash_length not in (None, lengths.trained)
+    at_limit = reading.at_limit if is_cut and usable.limit else AtLimit()
+    num_labels = settings.num_labels or facts.num_labels
+    generates = facts.causal and not num_labels and not model.stand_in
+    dropped = _rules_to_drop(repair)
+    bounds = Bounds(
+        max_length=usable.limit,
+        max_target_length=target,
+        crash_length=usable.crash,
+        trained_length=usable.trained,
+        target_crash_length=target_crash,
+        embedding_rows=rows,
+        target_embedding_rows=facts.target_embedding_rows and (settings.vocab_size or facts.target_embedding_rows),
+        type_rows=facts.type_rows,
+        position_rows=usable.crash and facts.position_rows,
+        num_labels=num_labels,
+        labels_are_classes=facts.labels_are_classes or bool(settings.num_labels),
+        causal=facts.causal,
+        packed=settings.packed,
+        writes_labels=repair.emit == "ids" and _learns(layouts),
+        cut_by_trainer=is_cut,
+        at_limit=at_limit.sentence,
+        cuts_ends=at_limit.cuts_ends,
+        longest_kept=at_limit.most_slices and usable.limit and at_limit.most_slices * usable.limit,
+        stop_ids=stop_ids(model, session.tokenizer) if generates else (),
+        output_rows=facts.output_rows if generates and rows == limits.embedding_rows else None,
+        untrained_ids=(*session.untrained_ids, *untrained_ids(model, session.tokenizer)),
+        # To ask for a rule's rows to be set aside outweighs a setting that silences it.
+        ignored_rules=tuple(name for name in checked_names(settings.ignore, "--ignore") if name not in dropped),
+        dropped_rules=dropped,
+    )
+    return bounds, how
 
 
 def _lengths(model: ChosenModel, tokenizer: TokenizerSpec | None, requested: RequestedLength, how: str) -> _Lengths:
@@ -71,40 +118,9 @@ def _less_reserve(lengths: _Lengths, reserve: int) -> _Lengths:
     return _Lengths(limit - reserve, crash and crash - reserve, trained and trained - reserve, how)
 
 
-def _bounds(
-    model: ChosenModel,
-    usable: _Lengths,
-    target: int | None,
-    target_crash: int | None,
-    was_asked: bool,
-    trained: int | None,
-) -> Bounds:
-    settings, facts = model.settings, model.facts
-    return Bounds(
-        max_length=usable.limit,
-        max_target_length=target,
-        crash_length=usable.crash,
-        trained_length=usable.trained,
-        target_crash_length=target_crash,
-        embedding_rows=settings.vocab_size or facts.limits.embedding_rows,
-        target_embedding_rows=facts.target_embedding_rows and (settings.vocab_size or facts.target_embedding_rows),
-        type_rows=facts.type_rows,
-        position_rows=usable.crash and facts.position_rows,
-        num_labels=settings.num_labels or facts.num_labels,
-        labels_are_classes=facts.labels_are_classes or bool(settings.num_labels),
-        causal=facts.causal,
-        ignored_rules=checked_names(settings.ignore, "--ignore"),
-        packed=settings.packed,
-        cut_by_trainer=was_asked or (facts.crash_length is not None and trained != facts.crash_length),
-    )
-
-
-def for_the_output(bounds: Bounds, repair: FixSettings, layouts: list[Layout]) -> Bounds:
+def _rules_to_drop(repair: FixSettings) -> tuple[str, ...]:
     dropped = checked_names(repair.drop_rule, "--drop-rule")
     for name in dropped:
         if not isinstance(RULES[name], RowRule):
             raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
-    learns = any(shape_of(layout).learns_its_tokens for layout in layouts)
-    # To ask for a rule's rows to be set aside outweighs a setting that silences it.
-    ignored = tuple(name for name in bounds.ignored_rules if name not in dropped)
-    return replace(bounds, writes_labels=repair.emit == "ids" and learns, dropped_rules=dropped, ignored_rules=ignored)
+    return dropped

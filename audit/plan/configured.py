@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed, shell_command
 from audit.core.records import FileNote
-from audit.core.settings import Settings, ambient, as_flags, as_json, flag_of
+from audit.core.settings import FixSettings, Settings, as_flags, flag_of, resolve
 from audit.formats.base import DataFile
 from audit.formats.discovery.finding import Source, discover, is_pattern, root_of
 from audit.trainers.base import Reading, Trainer, read_run
@@ -24,32 +25,36 @@ _THE_CONFIGS_ALONE = ("tokenizer", "shape", "column", "template", "chat_template
 
 def reading_and_source(paths: Sequence[str], settings: Settings) -> tuple[Reading, Source]:
     config = read_config(paths[0]) if len(paths) == 1 else None
-    own = _without_ambient(settings) if config else settings
-    if not (config and (trainer := trainer_of(config, own.trainer))):
+    if not (config and (trainer := trainer_of(config, settings.trainer))):
         return read_run(trainer_named(settings.trainer), settings), discover(paths, settings.exclude)
-    if given := [name for name in _THE_CONFIGS_ALONE if getattr(own, name)]:
+    if given := [name for name in _THE_CONFIGS_ALONE if getattr(settings, name)]:
         raise AuditError(f"{config.name} decides how rows become examples. Leave out {flag_of(given[0])}.")
     try:
-        return _read(trainer, own, config)
+        return _read(trainer, settings, config)
     except AuditError as error:
         # A config that is named from elsewhere is most likely run from its own folder.
         try:
-            return _read(trainer, own, replace(config, folder=os.path.dirname(config.path)))
+            return _read(trainer, settings, replace(config, folder=os.path.dirname(config.path)))
         except AuditError:
             raise error from None
 
 
+def is_config(paths: Sequence[str], settings: Settings) -> bool:
+    config = read_config(paths[0]) if len(paths) == 1 else None
+    return bool(config and trainer_of(config, settings.trainer))
+
+
 def data_root(paths: Sequence[str], settings: Settings) -> str:
     """The folder that a report's file names are relative to."""
-    may_be_config = len(paths) == 1 and read_config(paths[0])
-    return reading_and_source(paths, settings)[1].root if may_be_config else root_of(paths)
+    return reading_and_source(paths, settings)[1].root if is_config(paths, settings) else root_of(paths)
 
 
-def _without_ambient(settings: Settings) -> Settings:
+def settings_for(
+    paths: Sequence[str], given: Mapping[str, Any], last_scan: Mapping[str, Any] | None = None
+) -> tuple[Settings, FixSettings]:
     """A config says more about its run than a settings file or a variable does."""
-    around, values, usual = ambient(), as_json(settings), Settings()
-    names = [name for name in (*_OVERRIDES, *_THE_CONFIGS_ALONE) if name in around and around[name] == values[name]]
-    return replace(settings, **{name: getattr(usual, name) for name in names})
+    usual = resolve(given, last_scan)
+    return resolve(given, last_scan, (*_OVERRIDES, *_THE_CONFIGS_ALONE)) if is_config(paths, usual[0]) else usual
 
 
 def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[Reading, Source]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from audit.core.quoting import listed
-from audit.plan.plan import Plan
+from audit.core.records import Layout
+from audit.rules.base import SetupFacts
 from audit.rules.registry import RULES
 
 UNSEEN = (
@@ -12,19 +13,19 @@ UNSEEN = (
 )
 
 
-def doubts(plan: Plan) -> dict[str, str]:
+def doubts_about(setup: SetupFacts, layouts: list[Layout]) -> dict[str, str]:
     """What keeps a result with no errors from meaning "ready": a few words for each, and a sentence with the remedy."""
-    bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
-    found = dict(plan.doubts)
-    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for layout in plan.layouts)
+    bounds, tokenizer = setup.bounds, setup.tokenizer
+    found = dict(doubt for layout in layouts for doubt in layout.trainer.doubts)
+    is_ctc = all(layout.media_setup and layout.media_setup.limits_the_length for layout in layouts)
     if bounds.max_length is None and not is_ctc:
         found["lengths"] = "Lengths: the model declares no limit. Pass --max-length."
     if bounds.embedding_rows is None:
         found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
-    if tokenizer and tokenizer.known_difference and plan.setup.tokenizes:
+    if tokenizer and tokenizer.known_difference and setup.tokenizes:
         found["the trainer's exact ids"] = tokenizer.known_difference
     if errors := [name for name in bounds.ignored_rules if RULES[name].severity == "error"]:
         found["the silenced errors"] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
-    if plan.setup.model.caveat:
-        found["the model's latest files"] = plan.setup.model.caveat
+    if setup.model.caveat:
+        found["the model's latest files"] = setup.model.caveat
     return found

@@ -21,10 +21,9 @@ from audit.core.settings import (
     resolve,
 )
 from audit.formats.discovery.finding import base_folder, is_pattern
+from audit.plan.configured import is_config, settings_for
 from audit.report.files import read_report
 from audit.report.schema.scan import ScanReport
-from audit.trainers.config import read_config
-from audit.trainers.registry import trainer_of
 
 
 class _NotGiven(str):
@@ -55,27 +54,19 @@ def settings_for_fix(
     """A fix follows the last scan if it names no dataset, or names data that the scan covered and no other model."""
     last = last_scan(out or default_out(), required=paths is None) if out or paths is None else None
     if not last or (paths and not (_covers(last, paths) and is_same_model(last, given.get("model")))):
-        return paths or [], *resolve(given)
+        return paths or [], *settings_for(paths or [], given)
     dataset, scan = paths or last["dataset"], f"the scan in {os.fspath(out or default_out())}"
     scanned = dict(last["settings"])
     # The limit is written into the config that trains on the output, so only this very call may change it.
-    if (
-        _is_config(dataset, scanned.get("trainer"))
-        and (limit := scanned.pop("max_length"))
-        and not given.get("max_length")
-    ):
+    limit = scanned.pop("max_length") if is_config(dataset, resolve(given, last)[0]) else None
+    if limit and not given.get("max_length"):
         warn(f"The config's own limit applies, and not the --max-length {limit} of {scan}.")
-    settings, repair = resolve(given, {**last, "settings": scanned})
-    unaided = replace(resolve(given)[0], fail_on=settings.fail_on)
+    settings, repair = settings_for(dataset, given, {**last, "settings": scanned})
+    unaided = replace(settings_for(dataset, given)[0], fail_on=settings.fail_on)
     named = [] if paths else [storage.relative_to_here(path) for path in dataset]
     if taken := [*named, *as_flags(settings, unlike=unaided)]:
         warn(f"Taken from {scan}: {shell_command(taken)}")
     return dataset, settings, repair
-
-
-def _is_config(paths: Sequence[str], trainer: str | None) -> bool:
-    config = read_config(paths[0]) if len(paths) == 1 else None
-    return bool(config and trainer_of(config, trainer))
 
 
 def _covers(last: ScanReport, paths: Sequence[str]) -> bool:

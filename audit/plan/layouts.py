@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
-from audit.core.records import IdStream, Layout
+from audit.core.records import FileNote, IdStream, Layout
 from audit.formats.base import DataFile, Dialect
 from audit.formats.discovery.finding import Source
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
+from audit.media.recordings import hearing_of
+from audit.plan.chosen_model import ChosenModel
+from audit.shapes.detection.detect import parse_columns
 from audit.shapes.detection.header import NoShape, Request, locate
-from audit.shapes.registry import SHAPES
+from audit.shapes.registry import SHAPES, shape_named
 from audit.trainers.base import Reading
 
 # For a dataset in which no row can be read: stored ids need no tokenizer to report that.
@@ -25,7 +28,33 @@ class LaidOut(NamedTuple):
     layout: Layout
 
 
+def distinct_layouts(laid_out: list[LaidOut]) -> list[Layout]:
+    """Files that are alike share one object, though two objects may still be equal."""
+    return list({id(layout): layout for _, layout in laid_out}.values())
+
+
+def request_of(model: ChosenModel) -> Request:
+    """What the settings and the model say of how rows become examples."""
+    settings, facts = model.settings, model.facts
+    if settings.shape:
+        shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
+    has_head = bool(settings.num_labels or facts.num_labels)
+    return Request(
+        settings.shape,
+        parse_columns(settings.column),
+        settings.template,
+        facts.encoder_decoder,
+        has_head or not (facts.causal or facts.encoder_decoder),
+        has_head=has_head,
+        embeds=bool(model.files and model.files.path("sentence_bert_config.json")),
+        model_type=facts.model_type,
+        hears=bool(model.files and hearing_of(model.files)),
+    )
+
+
 def lay_out(inspections: list[Inspection], request: Request, source: Source, reading: Reading) -> list[LaidOut]:
+    source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
+    inspections = [found for found in inspections if not found.fault]
     detector = _Detector(inspections, request, reading)
     layouts: dict[str, Layout] = {}
     strays: dict[str, str] = {}  # lone JSON objects, each with why it is not rows

@@ -13,7 +13,7 @@ from audit.core.errors import AuditError
 from audit.core.settings import Settings, resolve
 from audit.model.limits import ModelFacts
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.plan import Plan, make_plan
+from audit.plan.plan import Extras, Plan, make_plan
 from audit.plan.python_data import stream_doubts
 from audit.tokenizing.tokenizer import live_tokenizer
 from audit.trainers.base import read_run
@@ -55,7 +55,7 @@ def plan_for_trainer(trainer: Any, given: Mapping[str, Any], stream_rows: int, s
     )
     model = inner_model(trainer.model)
     chosen = ChosenModel(settings, _tokenizer(trainer), model.name_or_path or type(model).__name__, None, facts)
-    return make_plan([scratch], settings, model=chosen, reading=reading)
+    return make_plan([scratch], settings, extras=Extras(model=chosen, reading=reading, in_memory=True))
 
 
 def _reader(trainer: Any, facts: ModelFacts) -> BatchReader:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from audit.pipeline import provenance as common
 from audit.pipeline.measure import MOST_COUNTED
 from audit.pipeline.measure_all import MeasuredDataset
-from audit.plan.doubts import doubts
 from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.schema.budget import Budget
@@ -65,7 +64,7 @@ def scan_report(
         "offenders": _offenders(tally, seen, plan),
         "fix_stops": stops.fix_stops(plan, tally, siblings),
     }
-    judged, advised = verdict.verdict(facts, doubts(plan)), advice.recommendation(facts, plan)
+    judged, advised = verdict.verdict(facts, plan.doubts), advice.recommendation(facts, plan)
     commands = advice.Commands(plan, out)
     return {
         "tool": "audit",

@@ -6,7 +6,7 @@ from collections import Counter
 
 from audit.core.quoting import counted, listed, share
 from audit.core.records import Bounds
-from audit.plan.doubts import UNSEEN, doubts
+from audit.plan.doubts import UNSEEN
 from audit.plan.plan import Plan
 from audit.report.schema.scan import BadId, ScanFacts, Verdict
 from audit.rules.base import DatasetFigures, RowRule
@@ -34,7 +34,7 @@ def not_checked(plan: Plan, total: Summary) -> list[str]:
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [
         (plan.setup.stand_in, f"Your own model: {plan.model_name} stood in for it. Pass --model."),
-        *((True, note) for note in (*doubts(plan).values(), *plan.notes)),
+        *((True, note) for note in (*plan.doubts.values(), *plan.notes)),
         (has_labels and not bounds.num_labels, "Large class labels: the head's size is unknown. Pass --num-labels."),
         (
             plan.setup.model.encoder_decoder and not total.histograms["target_length"].count,
