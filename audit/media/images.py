@@ -10,12 +10,12 @@ from typing import IO, Any
 
 from audit.core.media import ProcessorSpec, Size
 from audit.core.settings import Settings
+from audit.environment.interpreters import find_environment
 from audit.media.base import processor_settings
 from audit.media.faults import Broken, MediaFault, Unchecked, cause_of, library
 from audit.media.placement import ChatMedium
 from audit.media.processor import CHILD_SOURCE, Processor
 from audit.model.files import CONFIG_FILES, PROCESSOR_FILES, TOKENIZER_FILES, ModelFiles
-from audit.tokenizing.environment import find_environment
 
 # Past these, decoding the image or handing its like to the processor could take gigabytes.
 _MOST_PIXELS = 50_000_000

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
-import threading
-import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,47 +11,11 @@ from pathlib import Path
 from audit.core import storage
 from audit.core.media import ProcessorSpec, Size
 from audit.core.records import Json
+from audit.environment.child import Child, ChildFault
 from audit.media.faults import Broken, NotSetUp
 
 CHILD_SOURCE = Path(__file__).with_name("processor_child.py")
 _SIZES_A_REQUEST = 256
-_TIMEOUT_SECONDS = 900
-
-
-class _Child:
-    def __init__(self, spec: ProcessorSpec) -> None:
-        trust = "trust" if spec.trust_remote_code else "distrust"
-        self._process = subprocess.Popen(
-            [spec.python, "-c", CHILD_SOURCE.read_text(), spec.folder, trust],
-            cwd=os.sep,  # So that no file in the user's working folder shadows an import.
-            env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        # If this process dies first, the child sees its input end, and leaves.
-        weakref.finalize(self, _end, self._process, os.getpid())
-
-    def reply(self, request: object = None) -> Json:
-        process = self._process
-        assert process.stdin and process.stdout
-        watchdog = threading.Timer(_TIMEOUT_SECONDS, process.kill)
-        watchdog.start()
-        try:
-            if request is not None:
-                print(json.dumps(request), file=process.stdin, flush=True)
-            return dict(json.loads(process.stdout.readline()))
-        except (OSError, ValueError):
-            return {"failure": "its process ended without an answer"}
-        finally:
-            watchdog.cancel()
-
-
-def _end(process: subprocess.Popen[str], owner: int) -> None:
-    if os.getpid() == owner:
-        process.kill()
-        process.communicate()
 
 
 class Processor:
@@ -65,7 +26,7 @@ class Processor:
         self._saved = storage.cache_folder() / "processors" / spec.digest
         self._loaded: set[Path] = set()
         self._answers: dict[Size, Json] = {}
-        self._child: _Child | None = None
+        self._child: Child | None = None
         self._failure: str | None = None
         self._about: Json = {}
 
@@ -95,21 +56,18 @@ class Processor:
         return str(self._answers[size]["text"])
 
     def _ask(self, sizes: list[Size]) -> None:
+        spec, about = self._spec, self._about
         try:
             if self._child is None:
-                self._child = _Child(self._spec)
-                about = self._child.reply()
-            else:
-                about = self._about
-            reply = about if "failure" in about else self._child.reply(sizes)
-        except OSError as error:
-            reply = {"failure": str(error)}
-        if "failure" in reply:
-            self._failure = " ".join(reply["failure"].split())[:300]
+                self._child = Child(spec.python, {"OMP_NUM_THREADS": "1"})
+                about = self._child.load("audit.media.processor_child:load", spec.folder, spec.trust_remote_code)
+            answers = self._child.call("answer", list(map(tuple, sizes)))
+        except (ChildFault, OSError) as error:
+            self._failure = str(error)[:300]
             return
         # Thousands of sizes share a few answers.
         groups: dict[str, list[Size]] = {}
-        for size, answer in zip(sizes, reply["answers"], strict=True):
+        for size, answer in zip(sizes, answers, strict=True):
             groups.setdefault(json.dumps(answer), []).append(size)
         record = {"about": about, "groups": [(json.loads(answer), own) for answer, own in groups.items()]}
         self._take_in(record)

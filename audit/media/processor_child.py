@@ -1,15 +1,11 @@
 """Asks a model's processor what text it puts in place of an image of each size.
 
-This file's source runs inside the training environment, so it imports nothing from this package. It writes one line
-of JSON about the processor, and then answers each line of sizes with one line.
+This file runs inside the training environment, so it imports nothing from this package.
 """
 
 from __future__ import annotations
 
 import importlib
-import json
-import os
-import sys
 from bisect import bisect_left, insort
 from collections import defaultdict
 from typing import Any
@@ -25,6 +21,9 @@ class Expander:
         self.placeholder = _placeholder(processor)
         # For each count that the processor predicts: the aspect ratios that it was really given, with the results.
         self._asked: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+
+    def description(self) -> dict[str, object]:
+        return {"placeholder": self.placeholder, "expands_each_alone": self.expands_each_alone()}
 
     def ask(self, sizes: list[tuple[int, int]]) -> str:
         """The processor's own pass, on blank images side by side."""
@@ -110,21 +109,7 @@ def _placeholder(processor: Any) -> str:
     return next((token for token in tokens if token in shown), tokens[0])
 
 
-def _serve(folder: str, trust: bool) -> None:
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
-    try:
-        import transformers
+def load(folder: str, trust: bool) -> Expander:
+    import transformers
 
-        expander = Expander(transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust))
-        about = {"placeholder": expander.placeholder, "expands_each_alone": expander.expands_each_alone()}
-        print(json.dumps(about), file=replies, flush=True)
-        for line in sys.stdin:
-            sizes = [(width, height) for width, height in json.loads(line)]
-            print(json.dumps({"answers": expander.answer(sizes)}), file=replies, flush=True)
-    except Exception as error:
-        print(json.dumps({"failure": f"{type(error).__name__}: {error}"}), file=replies, flush=True)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1], sys.argv[2] == "trust")
+    return Expander(transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust))

@@ -1,13 +1,12 @@
 """Describes a live transformers tokenizer.
 
-This file's source also runs inside the training environment, so it imports nothing from this package.
+This file also runs inside the training environment, so it imports nothing from this package.
 """
 
 from __future__ import annotations
 
 import fnmatch
 import gc
-import json
 import sys
 from typing import Any, TypedDict
 
@@ -38,21 +37,21 @@ def describe(tokenizer: Any) -> Description:
     }
 
 
-def _load(name: str, folder: str, trust: bool) -> Any:
-    import transformers
-    from transformers.models.auto import tokenization_auto
+class TokenizerProbe:
+    """Loads a folder's tokenizer in a `Child`, as if the `hidden` packages were not installed."""
 
-    # AutoTokenizer knows a few hub models by a name, which their folder does not show.
-    patterns = getattr(tokenization_auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", ())
-    if any(fnmatch.fnmatch(name.lower(), pattern) for pattern in patterns):
-        return transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+    def __init__(self, name: str, folder: str, trust: bool, hidden: list[str]) -> None:
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+        gc.disable()
+        import transformers
+        from transformers.models.auto import tokenization_auto
 
+        # AutoTokenizer knows a few hub models by a name, which their folder does not show.
+        patterns = getattr(tokenization_auto, "MODEL_IDS_TO_TOKENIZERS_BACKEND", ())
+        if any(fnmatch.fnmatch(name.lower(), pattern) for pattern in patterns):
+            self._tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        else:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
 
-if __name__ == "__main__":
-    name, folder, output, trust, *hidden = sys.argv[1:]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()
-    with open(output, "w", encoding="utf-8") as stream:
-        json.dump(describe(_load(name, folder, trust == "trust")), stream)
-    gc.freeze()  # Spares the interpreter a last collection of everything.
+    def description(self) -> Description:
+        return describe(self._tokenizer)

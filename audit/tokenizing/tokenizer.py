@@ -10,10 +10,11 @@ import orjson
 
 from audit.core.errors import AuditError
 from audit.core.remembered import remembered
+from audit.environment.interpreters import find_environment
 from audit.model.config import Config
 from audit.model.files import TIKTOKEN_NAMES, ModelFiles, contents_of
 from audit.tokenizing import probe
-from audit.tokenizing.environment import ask, find_environment
+from audit.tokenizing.environment import ask
 from audit.tokenizing.native.conversion import checked
 from audit.tokenizing.native.pieces import from_sentencepiece
 from audit.tokenizing.native.ranks import from_tekken, from_tiktoken_file, from_tiktoken_name

@@ -10,6 +10,7 @@ from typing import ClassVar
 from audit.core.errors import FileFault
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout, UnusedColumns
+from audit.environment.interpreters import Environment, find_environment
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
@@ -24,7 +25,7 @@ from audit.tokenizing.spec import TokenizerSpec
 from audit.tokenizing.tokenizer import described_tokenizer
 from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layout
-from audit.trainers.child import Children, Installation, Launch, find_installation
+from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.session import ModelParts, Session, Toolkit
 from audit.trainers.spelling import RespeltBuilder
@@ -78,11 +79,12 @@ class AskedSession(Session):
 
 class AskedTrainer(Trainer):
     appends_eos = True
+    preparation: ClassVar[str]  # `module:Class`, as inside/rows.py describes it
     tested_version: ClassVar[str]
     variables: ClassVar[dict[str, str]] = {}  # for its process
 
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
-        """What its file in inside/ is given: `values` and `datasets`, at least."""
+        """What its preparation is given: `values` and `datasets`, at least."""
         raise NotImplementedError
 
     def resize_step(self, reading: Reading) -> int:
@@ -105,7 +107,9 @@ class AskedTrainer(Trainer):
             )
             return AskedSession(tokenizer, model.templates_for(tokenizer), doubts={ESTIMATES: why})
         setup = self.setup(reading, reading.config)
-        found = None if ESTIMATES in reading.doubts else find_installation(self.name, reading.settings.python)
+        found = (
+            None if ESTIMATES in reading.doubts else find_environment(reading.settings.python, self.name, may_lack=True)
+        )
         if found:
             session = self._asking(reading, setup | {"folder": reading.config.folder}, found, processes)
         else:
@@ -125,12 +129,12 @@ class AskedTrainer(Trainer):
             spellings={dataset.name: dataset.spelling for dataset in reading.datasets},
         )
 
-    def _asking(self, reading: Reading, setup: Json, found: Installation, processes: int) -> AskedSession:
+    def _asking(self, reading: Reading, setup: Json, found: Environment, processes: int) -> AskedSession:
         installed, trusts = f"{self.title} {found.version}", reading.settings.trust_remote_code
         distrusts = bool(setup["values"].get("trust_remote_code")) and not trusts
         values = setup["values"] | ({"trust_remote_code": False} if distrusts else {})
         setup = setup | {"values": values, "trusts_code": trusts}
-        launch = Launch(installed, found.python, f"ask_{self.name}.py", self.variables, setup, self.tested_version)
+        launch = Launch(installed, found.python, self.preparation, self.variables, setup, self.tested_version)
         children = Children(launch, processes)
         told = children.description()
 
@@ -150,7 +154,7 @@ class AskedTrainer(Trainer):
         return AskedSession(
             tokenizer=own and described_tokenizer(own, f"{own['class_name']}, as {installed} loads it"),
             chat_templates={},
-            fingerprint=ascii((installed, told["digest"], found.libraries)),
+            fingerprint=ascii((installed, told["digest"], found.transformers, found.tokenizers)),
             doubts=doubts,
             notes=tuple(notes),
             title=self.title,

@@ -18,7 +18,7 @@ from audit.measure.stored import runs_of
 from audit.shapes.builder import Builder, Loss
 from audit.shapes.cells import pack_json, unpack_json
 from audit.tokenizing.engine import Engine
-from audit.trainers.child import Children
+from audit.trainers.children import Children
 
 UNKNOWN_FORM = "known to the trainer alone"  # a layout's variant: it is read as text, and may still have labels
 _ROWS_A_REQUEST = 128  # Few enough that a long silence means a hang.

@@ -41,6 +41,7 @@ class Axolotl(AskedTrainer):
     name = "axolotl"
     title = "axolotl"
     log_mark = r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))"
+    preparation = "audit.trainers.inside.ask_axolotl:AxolotlPreparation"
     tested_version = "0.19.0"
     model_key = "base_model"
     limit_key = "sequence_len"

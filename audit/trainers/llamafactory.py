@@ -51,6 +51,7 @@ class LlamaFactory(AskedTrainer):
     name = "llamafactory"
     title = "LLaMA-Factory"
     log_mark = r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))"
+    preparation = "audit.trainers.inside.ask_llamafactory:LlamaFactoryPreparation"
     tested_version = "0.9.5"
     model_key = "model_name_or_path"
     limit_key = "cutoff_len"

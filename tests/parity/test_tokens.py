@@ -74,8 +74,8 @@ def test_the_answer_is_cached_until_a_file_changes(monkeypatch):
 
     copy_model(GPT2, "model", tokenizer_config={"padding_side": "left"})
     write_jsonl("a.jsonl", [{"text": "x <new>"}])
-    loads, original = [], environment._run
-    monkeypatch.setattr(environment, "_run", lambda *given: (len(given) > 2 and loads.append(1)) or original(*given))
+    loads, original = [], environment._described
+    monkeypatch.setattr(environment, "_described", lambda *given: loads.append(1) or original(*given))
     monkeypatch.delenv("AUDIT_PYTHON")
     reports = [audit.scan("a.jsonl", model="model").report for _ in range(2)]
     assert len(loads) == 1 and "of transformers" in reports[1]["model"]["tokenizer"]

@@ -208,10 +208,8 @@ def test_moved_functions_are_a_clear_error(empty_trainer):
     ("fault", "words"), [("crash", "status 9, after printing: out of luck"), ("hang", "no answer")]
 )
 def test_a_crash_or_hang_is_a_clear_error_and_the_scan_resumes(empty_trainer, monkeypatch, fault, words):
-    Path("inside").mkdir()
-    Path("inside/ask_llamafactory.py").write_text(FAULTY)
-    Path("inside/serve.py").symlink_to(Path(audit.__file__).parent / "trainers/inside/serve.py")
-    monkeypatch.setattr("audit.trainers.child._INSIDE", Path("inside").absolute())
+    Path("site/faulty.py").write_text(FAULTY)
+    monkeypatch.setattr("audit.trainers.llamafactory.LlamaFactory.preparation", "faulty:Preparation")
     monkeypatch.setenv("TOKENIZER", str(Path(model_folder(SMOL), "tokenizer.json")))
     rows = [
         {"instruction": prose(2000, row), "input": "", "output": "last" if row == 79 else "so"} for row in range(80)

@@ -1,1 +1,1 @@
-"""What runs in a trainer's own interpreter. These files import nothing from this package."""
+"""What runs in a trainer's own interpreter. The file of each trainer imports nothing from this package."""

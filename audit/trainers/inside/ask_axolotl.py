@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""Rows to ids, by axolotl's own functions. serve.py describes the protocol."""
+"""Rows to ids, by axolotl's own functions. rows.py describes the interface."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Row = dict[str, Any]
 Encoder = Callable[[Row], "Row | str"]
 
 
-class Preparation:
+class AxolotlPreparation:
     def __init__(self, setup: dict[str, Any]) -> None:
         self._trusts_code = setup["trusts_code"]
         package = os.path.dirname(os.path.dirname(inspect.getfile(prompt_strategies)))

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""Rows to ids, by LLaMA-Factory's own functions. serve.py describes the protocol."""
+"""Rows to ids, by LLaMA-Factory's own functions. rows.py describes the interface."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _arguments(kind: Any, values: dict[str, Any]) -> Any:
     return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind) if field.name in values})
 
 
-class Preparation:
+class LlamaFactoryPreparation:
     def __init__(self, setup: dict[str, Any]) -> None:
         values = setup["values"] | {"cutoff_len": _NO_LIMIT, "packing": False, "neat_packing": False, "val_size": 0}
         model, self._data = _arguments(ModelArguments, values), _arguments(DataArguments, values)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from audit.trainers import child
+from audit.trainers import children as pool
 
 
 class Reference:
@@ -35,16 +35,16 @@ class Reference:
 @pytest.fixture(scope="module")
 def theirs(request, tmp_path_factory):
     """Also makes the module's scans share one child, into which each loads its own config."""
-    reference, children, start = Reference(request.module.TRAINER, tmp_path_factory.mktemp("cache")), [], child.Child
+    reference, children, start = Reference(request.module.TRAINER, tmp_path_factory.mktemp("cache")), [], pool.Child
 
-    def shared_child(launch):
+    def shared_child(*how):
         if not children:
-            children.append(own := start(launch))
+            children.append(own := start(*how))
             request.addfinalizer(own.close)
             own.close = lambda: None
         return children[0]
 
     with reference.process, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(child, "Child", shared_child)
+        patch.setattr(pool, "Child", shared_child)
         patch.setattr("audit.plan.plan._MOST_TRAINER_PROCESSES", 1)
         yield reference
