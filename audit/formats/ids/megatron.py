@@ -94,7 +94,7 @@ class Megatron(BinFormat, Indexed):
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         count, _ = self._counts(file)
-        return row_pieces(file._replace(listed_rows=count), count, piece_bytes)
+        return row_pieces(file, count, piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         file, width = piece.file, np.dtype(piece.file.dialect.dtype).itemsize

@@ -96,7 +96,7 @@ class Npy(IdRunFormat, BinFormat):
         if file.dialect.variant != "rows":
             return super().split(file, piece_bytes)
         rows, width = _shape(file)
-        return row_pieces(file._replace(listed_rows=rows), rows if width else 0, piece_bytes)
+        return row_pieces(file, rows if width else 0, piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         file = piece.file

@@ -119,9 +119,7 @@ class Mds(Indexed):
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
         count = len(_open(file)[0]) - 1
-        return row_pieces(
-            file._replace(listed_rows=count), count, file.size if file.dialect.compression else piece_bytes
-        )
+        return row_pieces(file, count, file.size if file.dialect.compression else piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         offsets, _, reader = _open(piece.file)
