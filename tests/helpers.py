@@ -142,14 +142,14 @@ def fix_checked(dataset, strategy, output="fixed", **options):
     options = {"model": GPT2} | options
     shared = {name: value for name, value in options.items() if name not in _FIX_ONLY}
     before = audit.scan(dataset, out=None, **shared)
-    result = audit.fix(dataset, strategy=strategy, output=output, overwrite=True, **options)
+    result = audit.fix(dataset, strategy=strategy, output=output, overwrite=True, out=None, **options)
     assert result.kept + result.changed + result.dropped == before.report["examples"]
     assert result.changed + result.dropped == before.report["examples_with_errors"] == len(result.changes)
     after = audit.scan(output, out=None, **shared)
     assert after.ok, after
     assert after.report["examples"] == result.manifest["output_rows"]
     assert after.report["tokens"] == result.manifest["tokens_after"]
-    again = audit.fix(output, strategy=strategy, output=f"{output}-again", overwrite=True, **options)
+    again = audit.fix(output, strategy=strategy, output=f"{output}-again", overwrite=True, out=None, **options)
     assert (again.changed, again.dropped) == (0, 0)
     assert digest(f"{output}-again") == digest(output)
     return result
