@@ -73,7 +73,7 @@ def test_a_published_sentencepiece_model():
 
 def test_a_scan_and_a_fix_with_sentencepiece():
     theirs = train(model_type="bpe", **AS_WRITTEN)
-    result = scan_rows([{"text": "a </s>"}], tokenizer="tokenizer.model", add_eos=True)
+    result = scan_rows([{"text": "a </s>"}], tokenizer="tokenizer.model", add_eos=True, out=None)
     assert result.examples["length"].to_list() == [len(theirs.encode("a </s>", add_eos=True))]
     _, rows = fix_rows([{"text": prose(200)}], "chunk", tokenizer="tokenizer.model", max_length=32)
     assert len(rows) > 1 and max(len(theirs.encode(row["text"])) for row in rows) <= 32

@@ -1,6 +1,6 @@
 """Every shortcut gives the ids of the tokenizers library, or is not used.
 
-CURRENT_TOKENIZERS may name a folder with qwen3, llama3_1, gemma3 and gptoss in it, and TEST_DATA one of real text.
+CURRENT_TOKENIZERS names a folder that fetch_current.sh has filled, and TEST_DATA may name one of real text.
 """
 
 import copy
@@ -56,9 +56,11 @@ BITS = [
 @cache
 def spec_of(name):
     if name in CURRENT:
-        if not os.environ.get("CURRENT_TOKENIZERS"):
-            pytest.skip("CURRENT_TOKENIZERS is not set")
-        name = str(Path(os.environ["CURRENT_TOKENIZERS"], name))
+        folder = os.environ.get("CURRENT_TOKENIZERS")
+        if not folder or not Path(folder, name, "tokenizer.json").exists():
+            give_up = pytest.fail if os.environ.get("TESTS_REQUIRE_TOOLS") else pytest.skip
+            give_up(f"CURRENT_TOKENIZERS names no folder with {name}: fill one with tests/tokenizing/fetch_current.sh")
+        name = str(Path(folder, name))
     return load_tokenizer(locate(name, True), "none", False)
 
 
