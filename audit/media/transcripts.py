@@ -12,6 +12,7 @@ from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Json
 from audit.model.files import ModelFiles
+from audit.tokenizing import steps
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
@@ -23,21 +24,14 @@ _CTC_CLASS = "Wav2Vec2CTCTokenizer"
 def with_language(spec: TokenizerSpec, language: str) -> TokenizerSpec:
     """As `set_prefix_tokens(language, task="transcribe")` leaves Whisper's tokenizer."""
     backend = orjson.loads(spec.backend)
-    ids = {token["content"]: token["id"] for token in backend.get("added_tokens") or ()}
+    ids = steps.added_ids(backend)
     if not ids.keys() >= {_START, _NO_TIMESTAMPS, _END, "<|transcribe|>"}:
         raise AuditError("--language sets Whisper's prefix, and this tokenizer has none. Leave it out.")
     codes = sorted(found[1] for token in ids if (found := _LANGUAGE_TOKEN.fullmatch(token)))
     if language.lower() not in codes:
         raise AuditError(f"--language takes one of the codes {listed(codes, len(codes))}; not {language!r}.")
-    prefix = [_START, f"<|{language.lower()}|>", "<|transcribe|>", _NO_TIMESTAMPS]
-    start, end = ([{"SpecialToken": {"id": name, "type_id": 0}} for name in names] for names in (prefix, [_END]))
-    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
-    backend["post_processor"] = {
-        "type": "TemplateProcessing",
-        "single": [*start, first, *end],
-        "pair": [*start, first, second, *end],
-        "special_tokens": {name: {"id": name, "ids": [ids[name]], "tokens": [name]} for name in (*prefix, _END)},
-    }
+    prefix = f"{_START} <|{language.lower()}|> <|transcribe|> {_NO_TIMESTAMPS}"
+    backend["post_processor"] = steps.template(f"{prefix} $A {_END}", f"{prefix} $A $B {_END}", {}, ids)
     digest = hashlib.sha256(f"{spec.digest} {prefix}".encode()).hexdigest()
     return replace(spec, backend=orjson.dumps(backend), digest=digest)
 
@@ -87,17 +81,10 @@ def _spelling(token: object) -> str | None:
 
 def _character_backend(ids: Json, special: dict[str, str], replacements: dict[str, str]) -> Json:
     stripping = {"single_word": False, "lstrip": True, "rstrip": True, "normalized": False}
-    steps = [{"type": "Replace", "pattern": {"String": old}, "content": new} for old, new in replacements.items()]
-    return {
-        "version": "1.0",
-        "added_tokens": [
-            {"id": index, "content": name, "special": name in special.values(), **stripping}
-            for name, index in ids.items()
-            if len(name) > 1
-        ],
-        "normalizer": {"type": "Sequence", "normalizers": steps},
-        "pre_tokenizer": None,
-        "post_processor": None,
-        "decoder": {"type": "Fuse"},
-        "model": {"type": "BPE", "vocab": ids, "merges": [], "unk_token": special.get("unk_token"), "fuse_unk": False},
-    }
+    long_names = (name for name in ids if len(name) > 1)
+    return steps.tokenizer_json(
+        {"type": "BPE", "vocab": ids, "merges": [], "unk_token": special.get("unk_token"), "fuse_unk": False},
+        [{"id": ids[name], "content": name, "special": name in special.values(), **stripping} for name in long_names],
+        normalizer={"type": "Sequence", "normalizers": [steps.replace(old, new) for old, new in replacements.items()]},
+        decoder={"type": "Fuse"},
+    )

@@ -12,10 +12,7 @@ from audit.core.records import Json
 from audit.model.config import Config
 from audit.tokenizing import steps
 
-QWEN2_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_QWEN3_5_WORDS = QWEN2_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_QWEN3_5_WORDS = steps.QWEN2_WORDS.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _NFC = {"type": "NFC"}
 _PLAIN_BPE = {
     "unk_token": None,
@@ -34,7 +31,6 @@ class Materials(NamedTuple):
     stored: Json  # tokenizer.json
     config: Config  # tokenizer_config.json
     special: Mapping[str, str]  # "eos_token" and so on
-    ids: Mapping[str, int]  # of the added tokens
 
     def prefix_space(self, default: bool = False) -> bool:
         return self.config.flag("add_prefix_space") if self.config.has("add_prefix_space") else default
@@ -42,7 +38,7 @@ class Materials(NamedTuple):
     def frame(self, single: str, pair: str) -> Json:
         """A post-processor, from templates in which a role such as eos stands for its token."""
         roles = {role.removesuffix("_token"): name for role, name in self.special.items()}
-        return steps.template(single, pair, roles, self.ids)
+        return steps.template(single, pair, roles, steps.added_ids(self.stored))
 
 
 class TokenizerClass(NamedTuple):
@@ -72,7 +68,7 @@ def _roberta(given: Materials) -> Json:
 
 def _roberta_frame(given: Materials) -> Json:
     ends = {role: given.special[f"{role}_token"] for role in ("sep", "cls")}
-    tokens = {role: [name, given.ids[name]] for role, name in ends.items()}
+    tokens = {role: [name, steps.added_ids(given.stored)[name]] for role, name in ends.items()}
     return {"type": "RobertaProcessing", **tokens, "trim_offsets": True, "add_prefix_space": False}
 
 
@@ -83,7 +79,7 @@ def _whisper(given: Materials) -> Json:
     return _gpt2(given) | {"post_processor": given.frame(f"{start} $A eos", f"{start} $A $B:1 eos:1")}
 
 
-def _qwen2(given: Materials, words: str = QWEN2_WORDS) -> Json:
+def _qwen2(given: Materials, words: str = steps.QWEN2_WORDS) -> Json:
     splitter = steps.in_turn(steps.split_into(words), steps.byte_level(given.prefix_space(), split=False))
     return {"model": _PLAIN_BPE, "normalizer": _NFC, "pre_tokenizer": splitter}
 
@@ -102,12 +98,7 @@ def _gemma(given: Materials) -> Json:
     return {
         "model": _BPE_WITH_BYTES | {"unk_token": given.special["unk_token"]},
         "normalizer": steps.replace(" ", "▁"),
-        "pre_tokenizer": {
-            "type": "Split",
-            "pattern": {"String": " "},
-            "behavior": "MergedWithPrevious",
-            "invert": False,
-        },
+        "pre_tokenizer": steps.GEMMA_SPLIT,
     }
 
 

@@ -20,19 +20,16 @@ Text: TypeAlias = str | tuple[str, str]
 
 VERSION: str = tokenizers.__version__
 IS_FAST: bool = hasattr(tokenizers.Tokenizer, "compile")
-POOL_SURVIVES_A_FORK = IS_FAST  # 1.x notices a fork, and encodes serially in the child.
-
-
 _SLICES_A_THREAD = 4  # Texts differ in length, so equal slices are not equal work.
 _FEWEST_TO_SHARE = 8_000  # characters in a batch
 
-_helpers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("helpers", default=None)
-_thread_count: ContextVar[int] = ContextVar("thread_count", default=1)
+# How many threads encode, and their pool unless they are the library's own.
+_threads: ContextVar[tuple[int, ThreadPoolExecutor | None]] = ContextVar("threads", default=(1, None))
 
 
 def encoding_thread_count() -> int:
     """How many threads of this process can be encoding at once."""
-    return _thread_count.get()
+    return _threads.get()[0]
 
 
 @contextmanager
@@ -42,15 +39,13 @@ def encoding_threads(count: int, forked: bool = False) -> Iterator[None]:
     The library's pool belongs to the process, and a fork copies it without its threads. On 0.2x a child that uses
     it waits for ever, and the calling program may itself be such a child, so there it is never used.
     """
-    own_pool = POOL_SURVIVES_A_FORK and not forked
+    own_pool = IS_FAST and not forked  # 1.x notices a fork, and encodes serially in the child.
     with _own_threads(count if own_pool else 1), ThreadPoolExecutor(count) as pool:
-        before = _helpers.set(None if own_pool or count == 1 else (pool, count))
-        count_before = _thread_count.set(count)
+        before = _threads.set((count, None if own_pool or count == 1 else pool))
         try:
             yield
         finally:
-            _thread_count.reset(count_before)
-            _helpers.reset(before)
+            _threads.reset(before)
 
 
 @contextmanager
@@ -90,10 +85,9 @@ class Compiled:
             ) from error
 
     def encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
-        helpers = _helpers.get()
-        if helpers is None or len(texts) == 1 or sum(map(_characters, texts)) < _FEWEST_TO_SHARE:
+        count, pool = _threads.get()
+        if pool is None or len(texts) == 1 or sum(map(_characters, texts)) < _FEWEST_TO_SHARE:
             return self._encode(texts, special)
-        pool, count = helpers
         step = math.ceil(len(texts) / (count * _SLICES_A_THREAD))
         slices = pool.map(lambda start: self._encode(texts[start : start + step], special), range(0, len(texts), step))
         return list(chain.from_iterable(slices))

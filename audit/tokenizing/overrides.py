@@ -45,7 +45,8 @@ def apply_overrides(backend: Json, files: ModelFiles) -> Traits:
     all_special = [*named.values(), *added_tokens.unnamed_tokens(config)]
     added_tokens.add_tokens(backend, config, files.config("added_tokens.json"), all_special, bool(rebuilt))
     if rebuilt:
-        _rebuild(backend, rebuilt, config, special)
+        parts = rebuilt.build(Materials(backend, config, special))
+        backend.update(parts, model=backend["model"] | parts["model"])
     elif name != AS_STORED:
         _apply_switches(backend, config)
     inputs = config.texts("model_input_names")
@@ -60,11 +61,11 @@ def apply_overrides(backend: Json, files: ModelFiles) -> Traits:
 
 
 def _class_name(backend: Json, config: Config, files: ModelFiles) -> str | None:
-    """The class that AutoTokenizer picks. None if no file says, as for a bare tokenizer.json."""
+    """The class that AutoTokenizer picks, or words for it. None if no file says, as for a bare tokenizer.json."""
     model = files.config("config.json")
     declared = config.text("tokenizer_class") or model.text("tokenizer_class")
     kind = _model_type(model)
-    usual = registered.CLASS_OF_TYPE.get(kind)
+    usual = f"for {kind}" if kind in registered.OTHER_TYPES else registered.CLASS_OF_TYPE.get(kind)
     if any(fnmatch.fnmatch(files.name.lower(), pattern) for pattern in registered.STORED_BY_NAME):
         return AS_STORED
     if not declared:
@@ -96,14 +97,8 @@ def _difference(name: str | None, rebuilt: TokenizerClass | None, config: Config
 
 
 def _customary_tokens(backend: Json) -> dict[str, str]:
-    added = {token["content"] for token in backend.get("added_tokens") or ()}
+    added = steps.added_ids(backend)
     return {role: name for role, names in _CUSTOMARY.items() for name in reversed(names) if name in added}
-
-
-def _rebuild(backend: Json, rebuilt: TokenizerClass, config: Config, special: dict[str, str]) -> None:
-    ids = {token["content"]: token["id"] for token in backend["added_tokens"]}
-    parts = rebuilt.build(Materials(backend, config, special, ids))
-    backend.update(parts, model=backend["model"] | parts["model"])
 
 
 def _apply_switches(backend: Json, config: Config) -> None:

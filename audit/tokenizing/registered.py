@@ -3,86 +3,28 @@
 AS_STORED = "TokenizersBackend"  # the class that loads tokenizer.json as it stands
 
 _TYPES_OF_CLASS = {
-    "AlbertTokenizer": "albert yoso",
     "BartTokenizer": "florence2",
-    "BarthezTokenizer": "barthez",
-    "BartphoTokenizer": "bartpho",
-    "BertGenerationTokenizer": "bert-generation",
-    "BertJapaneseTokenizer": "bert-japanese",
     "BertTokenizer": """
         align bark bert blip bros chinese_clip convbert distilbert electra ernie flava git grounding-dino
         layoutlm megatron-bert mm-grounding-dino nezha nomic_bert qdqbert realm retribert squeezebert tvp vilt
         visual_bert
     """,
-    "BertweetTokenizer": "bertweet",
-    "BigBirdTokenizer": "big_bird",
-    "BioGptTokenizer": "biogpt",
-    "BlenderbotSmallTokenizer": "blenderbot-small",
-    "BlenderbotTokenizer": "blenderbot",
-    "ByT5Tokenizer": "byt5",
-    "CLIPTokenizer": "aimv2 clip clipseg groupvit omdet-turbo oneformer owlv2 owlvit sam3 sam3_video xclip",
-    "CTRLTokenizer": "ctrl",
-    "CamembertTokenizer": "camembert",
-    "CanineTokenizer": "canine",
-    "ClvpTokenizer": "clvp",
-    "CodeLlamaTokenizer": "code_llama",
     "CohereTokenizer": "aya_vision cohere cohere2",
-    "CpmAntTokenizer": "cpmant",
-    "CpmTokenizer": "cpm",
-    "DPRQuestionEncoderTokenizer": "dpr",
-    "DebertaTokenizer": "deberta",
-    "DebertaV2Tokenizer": "deberta-v2",
-    "DiaTokenizer": "dia",
-    "ErgoTokenizer": "ergo",
-    "EsmTokenizer": "esm",
-    "EsmcTokenizer": "esmc esmfold2",
-    "FNetTokenizer": "fnet",
-    "FSMTTokenizer": "fsmt",
-    "FlaubertTokenizer": "flaubert",
-    "FunnelTokenizer": "funnel",
     "GPT2Tokenizer": """
         blip-2 codegen dbrx emu3 gpt2 gpt_neo gptj hyperclovax_vision_v2 instructblip instructblipvideo jais2
         opt phi starcoder2
     """,
-    "GPTNeoXJapaneseTokenizer": "gpt_neox_japanese",
     "GPTNeoXTokenizer": "falcon_mamba gpt_neox mamba mamba2 mpt olmo olmoe rwkv xlstm",
-    "GPTSw3Tokenizer": "gpt-sw3",
     "GemmaTokenizer": """
         diffusion_gemma gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma shieldgemma2
         t5gemma zaya
     """,
-    "HerbertTokenizer": "herbert",
     "LEDTokenizer": "led",
-    "LasrTokenizer": "lasr_ctc lasr_encoder",
-    "LayoutLMv2Tokenizer": "layoutlmv2",
-    "LayoutLMv3Tokenizer": "layoutlmv3",
-    "LayoutXLMTokenizer": "layoutxlm",
     "LlamaTokenizer": "idefics idefics2",
-    "LukeTokenizer": "luke",
     "LxmertTokenizer": "lxmert",
-    "M2M100Tokenizer": "m2m_100",
-    "MBart50Tokenizer": "mbart50",
-    "MBartTokenizer": "mbart",
-    "MLukeTokenizer": "mluke",
     "MPNetTokenizer": "mpnet",
-    "MarianTokenizer": "marian",
-    "MarkupLMTokenizer": "markuplm",
-    "MgpstrTokenizer": "mgp-str",
     "MobileBertTokenizer": "mobilebert",
     "MvpTokenizer": "mvp",
-    "MyT5Tokenizer": "myt5",
-    "NllbTokenizer": "nllb nllb-moe",
-    "NougatTokenizer": "nougat pp_formulanet",
-    "OpenAIGPTTokenizer": "openai-gpt",
-    "PLBartTokenizer": "plbart",
-    "ParakeetTokenizer": """
-        granite_speech5_ctc nemotron3_5_asr nemotron_asr_streaming omniasr_ctc parakeet_ctc parakeet_rnnt
-        parakeet_tdt
-    """,
-    "PegasusTokenizer": "pegasus",
-    "PerceiverTokenizer": "perceiver",
-    "PhobertTokenizer": "phobert",
-    "ProphetNetTokenizer": "prophetnet",
     "Qwen2Tokenizer": """
         audioflamingo3 colqwen2 cosmos3_omni dots3_note fun_asr_nano hunyuan_vl internvl lighton_ocr
         llava_onevision1_5 moss_transcribe_diarize ovis2 qianfan_ocr qwen2 qwen2_5_omni qwen2_5_vl qwen2_audio
@@ -91,23 +33,10 @@ _TYPES_OF_CLASS = {
     "Qwen3_5Tokenizer": """
         qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen4 qwen4_exp qwen4_moe qwen4_moe_text qwen4_text
     """,
-    "RagTokenizer": "rag",
-    "ReformerTokenizer": "reformer",
-    "RemBertTokenizer": "rembert",
-    "RoCBertTokenizer": "roc_bert",
-    "RoFormerTokenizer": "roformer",
     "RobertaTokenizer": """
         bart bridgetower clap data2vec-text ibert lilt longformer mega mra roberta roberta-prelayernorm
     """,
-    "SeamlessM4TTokenizer": "seamless_m4t seamless_m4t_v2",
-    "Siglip2Tokenizer": "siglip2",
-    "SiglipTokenizer": "siglip",
-    "Speech2TextTokenizer": "speech_to_text",
-    "SpeechT5Tokenizer": "speecht5",
-    "SplinterTokenizer": "splinter",
     "T5Tokenizer": "mt5 musicgen musicgen_melody switch_transformers t5",
-    "TapasTokenizer": "tapas",
-    "Tipsv2Tokenizer": "tipsv2",
     AS_STORED: """
         EvollaModel arctic aria beam bigbird_pegasus canary chatlm cohere_asr ernie4_5 ernie4_5_moe flex_olmo
         fuyu glm glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe glm_image glmasr got_ocr2 gpt_bigcode
@@ -119,18 +48,25 @@ _TYPES_OF_CLASS = {
         persimmon phi3 phi3_v phimoe pix2struct pixtral pocket_tts smolvlm stablelm step3_vl umt5 vipllava
         voxtral voxtral_realtime xlm-roberta-xl
     """,
-    "UdopTokenizer": "udop",
-    "VideoPrismTokenizer": "videoprism",
-    "VitsTokenizer": "vits",
-    "Wav2Vec2CTCTokenizer": "data2vec-audio hubert unispeech unispeech-sat wav2vec2 wav2vec2-bert wav2vec2-conformer",
-    "Wav2Vec2PhonemeCTCTokenizer": "wav2vec2_phoneme",
     "WhisperTokenizer": "whisper",
-    "XGLMTokenizer": "xglm",
     "XLMRobertaTokenizer": "gte jina_embeddings_v3 metaclip_2 trocr xlm-roberta xmod",
-    "XLMTokenizer": "xlm",
-    "XLNetTokenizer": "xlnet",
 }
 CLASS_OF_TYPE = {kind: name for name, kinds in _TYPES_OF_CLASS.items() for kind in kinds.split()}
+
+# These types have a class too, but none that classes.py builds.
+_OTHERS = """
+    aimv2 albert barthez bartpho bert-generation bert-japanese bertweet big_bird biogpt blenderbot
+    blenderbot-small byt5 camembert canine clip clipseg clvp code_llama cpm cpmant ctrl data2vec-audio deberta
+    deberta-v2 dia dpr ergo esm esmc esmfold2 flaubert fnet fsmt funnel gpt-sw3 gpt_neox_japanese
+    granite_speech5_ctc groupvit herbert hubert lasr_ctc lasr_encoder layoutlmv2 layoutlmv3 layoutxlm luke
+    m2m_100 marian markuplm mbart mbart50 mgp-str mluke myt5 nemotron3_5_asr nemotron_asr_streaming nllb
+    nllb-moe nougat omdet-turbo omniasr_ctc oneformer openai-gpt owlv2 owlvit parakeet_ctc parakeet_rnnt
+    parakeet_tdt pegasus perceiver phobert plbart pp_formulanet prophetnet rag reformer rembert roc_bert
+    roformer sam3 sam3_video seamless_m4t seamless_m4t_v2 siglip siglip2 speech_to_text speecht5 splinter tapas
+    tipsv2 udop unispeech unispeech-sat videoprism vits wav2vec2 wav2vec2-bert wav2vec2-conformer
+    wav2vec2_phoneme xclip xglm xlm xlnet yoso
+"""
+OTHER_TYPES = frozenset(_OTHERS.split())
 
 # For these types the registered class overrules the one that the model's own files name.
 _OVERRULED = """

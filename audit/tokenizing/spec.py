@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from dataclasses import dataclass, field
 
 import orjson
@@ -12,40 +13,34 @@ from audit.tokenizing.ascii_normalizer import AsciiNormalizer
 from audit.tokenizing.shortcuts.base import Shortcut
 from audit.tokenizing.shortcuts.second_engine import SecondEngine
 from audit.tokenizing.shortcuts.words import WordByWord
-from audit.tokenizing.steps import is_byte_level, vocabulary
-
-
-@dataclass(frozen=True)
-class TokenizerSpec:
-    backend: bytes = field(repr=False)  # tokenizer.json, without truncation or padding
-    digest: str
-    source: str  # how it was loaded, in words for the report
-    size: int
-    special_tokens: dict[str, str]  # as a chat template sees them: "eos_token" and so on
-    special_ids: dict[str, int]  # by role: "eos" and so on
-    control_tokens: dict[str, int]  # special tokens that do not belong in ordinary text
-    unknown_id: int | None
-    byte_level: bool
-    ascii_normalizer: AsciiNormalizer | None
-    chat_templates: dict[str, str]
-    model_max_length: int | None
-    split_special_tokens: bool
-    feeds_type_ids: bool
-    known_difference: str | None = None  # why transformers may give other ids, and the remedy, in one sentence
-    added_tokens: tuple[str, ...] = field(default=(), repr=False)
-    shortcut: Shortcut | None = None
+from audit.tokenizing.steps import added_ids, is_byte_level, vocabulary
 
 
 @dataclass(frozen=True)
 class Traits:
     """What tokenizer.json does not say of a tokenizer."""
 
-    special_tokens: dict[str, str] = field(default_factory=dict)
+    special_tokens: dict[str, str] = field(default_factory=dict)  # as a chat template sees them: "eos_token" and so on
     chat_templates: dict[str, str] = field(default_factory=dict)
     model_max_length: int | None = None
     split_special_tokens: bool = False
     feeds_type_ids: bool = False
-    known_difference: str | None = None
+    known_difference: str | None = None  # why transformers may give other ids, and the remedy, in one sentence
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerSpec(Traits):
+    backend: bytes = field(repr=False)  # tokenizer.json, without truncation or padding
+    digest: str
+    source: str  # how it was loaded, in words for the report
+    size: int
+    special_ids: dict[str, int]  # by role: "eos" and so on
+    control_tokens: dict[str, int]  # special tokens that do not belong in ordinary text
+    unknown_id: int | None
+    byte_level: bool
+    ascii_normalizer: AsciiNormalizer | None
+    added_tokens: tuple[str, ...] = field(repr=False)
+    shortcut: Shortcut | None
 
 
 def templates_by_name(stored: object) -> dict[str, str]:
@@ -64,40 +59,24 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
     if model.get("dropout"):
         model["dropout"] = None
     special = traits.special_tokens
-    ids = _ids_of(backend, {*special.values(), model.get("unk_token")} - {None})
+    learnt, added = vocabulary(backend), added_ids(backend)
+    ids = ChainMap(added, learnt)
     unknown = None if model.get("byte_fallback") else model.get("unk_id", ids.get(model.get("unk_token")))
     serialised = orjson.dumps(backend)
     return TokenizerSpec(
+        **vars(traits),
         backend=serialised,
         digest=xxh3_128_hexdigest(serialised, seed=traits.split_special_tokens),
         source=source,
-        size=_size(backend),
-        special_tokens=special,
+        size=max([*learnt.values(), *added.values()], default=-1) + 1,
         special_ids={role.removesuffix("_token"): ids[name] for role, name in special.items() if name in ids},
         control_tokens=_control_tokens(backend, special, unknown),
         unknown_id=unknown,
         byte_level=is_byte_level(backend),
         ascii_normalizer=AsciiNormalizer.of(backend),
-        chat_templates=traits.chat_templates,
-        model_max_length=traits.model_max_length,
-        split_special_tokens=traits.split_special_tokens,
-        feeds_type_ids=traits.feeds_type_ids,
-        known_difference=traits.known_difference,
-        added_tokens=tuple(token["content"] for token in backend.get("added_tokens") or ()),
+        added_tokens=tuple(added),
         shortcut=None if traits.split_special_tokens else SecondEngine.of(backend) or WordByWord.of(backend),
     )
-
-
-def _ids_of(backend: Json, names: set[str]) -> dict[str, int]:
-    """Going through the whole vocabulary takes time, so it is done only if the added tokens lack one of the names."""
-    added = {token["content"]: token["id"] for token in backend.get("added_tokens") or ()}
-    return added if added.keys() >= names else vocabulary(backend) | added
-
-
-def _size(backend: Json) -> int:
-    vocab = backend["model"].get("vocab", ())
-    largest: int = max(vocab.values(), default=-1) if isinstance(vocab, dict) else len(vocab) - 1
-    return max([largest, *(int(token["id"]) for token in backend.get("added_tokens") or ())]) + 1
 
 
 def _control_tokens(backend: Json, special: dict[str, str], unknown: int | None) -> dict[str, int]:

@@ -8,6 +8,16 @@ import orjson
 
 from audit.core.records import Json
 
+# The patterns by which several families split a text into words.
+_CONTRACTIONS, _LEAD, _SPACES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORDS = f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?"
+QWEN2_WORDS = "|".join([_CONTRACTIONS, _LEAD + r"\p{L}+", r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", _SPACES])
+LLAMA3_WORDS = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+O200K_WORDS = "|".join([_CASED_WORDS, r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", _SPACES])
+
+GEMMA_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+
 
 def byte_level(prefix_space: bool = False, split: bool = True) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": split}
@@ -45,6 +55,15 @@ def _part(word: str, roles: Mapping[str, str]) -> Json:
     if name in ("$A", "$B"):
         return {"Sequence": {"id": name[1], "type_id": type_id}}
     return {"SpecialToken": {"id": roles.get(name, name), "type_id": type_id}}
+
+
+def tokenizer_json(model: Json, added: list[Json], **parts: Json | None) -> Json:
+    empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    return {"version": "1.0", "added_tokens": added, **empty, **parts, "model": model}
+
+
+def added_ids(backend: Json) -> dict[str, int]:
+    return {token["content"]: token["id"] for token in backend.get("added_tokens") or ()}
 
 
 def vocabulary(backend: Json) -> dict[str, int]:

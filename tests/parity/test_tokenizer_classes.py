@@ -95,6 +95,7 @@ def test_the_registered_classes_are_those_of_transformers():
         for kind, name in tokenization_auto.TOKENIZER_MAPPING_NAMES.items()
         if name
     }
-    assert theirs == registered.CLASS_OF_TYPE
+    built = {kind: name for kind, name in theirs.items() if name in (*CLASSES, registered.AS_STORED)}
+    assert (built, theirs.keys() - built.keys()) == (registered.CLASS_OF_TYPE, registered.OTHER_TYPES)
     assert tokenization_auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS == registered.OVERRULED_TYPES
     assert tuple(tokenization_auto.MODEL_IDS_TO_TOKENIZERS_BACKEND) == registered.STORED_BY_NAME

@@ -63,6 +63,11 @@ def test_a_tokenizer_that_cannot_be_rebuilt_says_so(changes, remedy):
     assert remedy in load_tokenizer(locate("model", True), "none", False).known_difference
 
 
+def test_a_model_type_whose_class_is_not_rebuilt_says_so():
+    copy_model(GPT2, "model", {"model_type": "clip"}, {"tokenizer_class": None})
+    assert "from its class for clip, so" in load_tokenizer(locate("model", True), "none", False).known_difference
+
+
 def test_the_tokenizers_own_limit_is_read_like_the_models():
     copy_model(GPT2, "quoted", tokenizer_config={"model_max_length": "77"})
     assert load_tokenizer(locate("quoted", True), "none", False).model_max_length == 77

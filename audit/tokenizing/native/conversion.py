@@ -57,10 +57,8 @@ def unwritable(token: str) -> str:
     return f"{token}\ufdd0"
 
 
-def tokenizer_json(model: Json, special: Mapping[str, int], **parts: Json | None) -> Json:
-    added = [{"id": index, **entry(name, special=True)} for name, index in special.items()]
-    empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
-    return {"version": "1.0", "added_tokens": added, **empty, **parts, "model": model}
+def special_entries(ids: Mapping[str, int]) -> list[Json]:
+    return [{"id": index, **entry(name, special=True)} for name, index in ids.items()]
 
 
 def merges_by_rank(ranks: Mapping[str, float]) -> list[list[str]]:

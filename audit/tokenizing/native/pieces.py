@@ -9,7 +9,7 @@ from typing import Any
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.tokenizing import steps
-from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, tokenizer_json, unwritable
+from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, special_entries, unwritable
 from audit.tokenizing.spec import Traits
 
 # The numbers that the file's schema gives to kinds of piece and of model.
@@ -30,9 +30,9 @@ def from_sentencepiece(content: bytes, name: str) -> ConvertedTokenizer:
     roles = {"bos": processor.bos_id(), "eos": processor.eos_id(), "pad": processor.pad_id(), "unk": processor.unk_id()}
     named = {f"{role}_token": index for role, index in roles.items() if index >= 0}
     symbols = [piece.piece for piece in proto.pieces if piece.type == _USER_DEFINED]
-    backend = tokenizer_json(
+    backend = steps.tokenizer_json(
         _model(proto, tokens, roles["unk"], bool(symbols), name),
-        {tokens[index]: index for index in sorted(named.values())},
+        special_entries({tokens[index]: index for index in sorted(named.values())}),
         normalizer=_normalizer(proto.normalizer_spec),
         pre_tokenizer=_kept_whole(symbols),
         decoder={"type": "Sequence", "decoders": [steps.replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]},

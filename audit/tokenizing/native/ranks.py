@@ -11,20 +11,12 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.tokenizing import steps
-from audit.tokenizing.classes import QWEN2_WORDS
-from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, tokenizer_json, unwritable
+from audit.tokenizing.native.conversion import ConvertedTokenizer, merges_by_rank, need, special_entries, unwritable
 from audit.tokenizing.spec import Traits
 
 _END = "<|endoftext|>"
 _GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_LLAMA3_WORDS = QWEN2_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
-_CL100K_WORDS = _LLAMA3_WORDS.replace(r"|\s*[\r\n]+|", r"|\s+$|\s*[\r\n]|")
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-_O200K_WORDS = (
-    f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}|"
-    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+_CL100K_WORDS = steps.LLAMA3_WORDS.replace(r"|\s*[\r\n]+|", r"|\s+$|\s*[\r\n]|")
 # A byte-level vocabulary spells each byte that does not print with a character from U+0100 on.
 _UNPRINTED = [*range(33), *range(127, 161), 173]
 _SPELLING = {byte: 256 + place for place, byte in enumerate(_UNPRINTED)}
@@ -41,9 +33,9 @@ FAMILIES = {
     50256: _Family(_GPT2_WORDS, _END, 50256),
     50280: _Family(_GPT2_WORDS, _END, 50256),
     100256: _Family(_CL100K_WORDS, _END, 100257),
-    128000: _Family(_LLAMA3_WORDS, "<|end_of_text|>", 128001),
-    151643: _Family(QWEN2_WORDS, _END, 151643),
-    199998: _Family(_O200K_WORDS, _END, 199999),
+    128000: _Family(steps.LLAMA3_WORDS, "<|end_of_text|>", 128001),
+    151643: _Family(steps.QWEN2_WORDS, _END, 151643),
+    199998: _Family(steps.O200K_WORDS, _END, 199999),
 }
 
 
@@ -114,9 +106,9 @@ def _backend(ranks: Mapping[bytes, int], words: str, special: Mapping[str, int])
     vocab |= {unwritable(f"<unused {index}>"): index for index in range(max(taken)) if index not in taken}
     # In tokenizers' dialect, $ ends any line, and a + after {1,3} repeats it.
     words = words.replace("$|", r"\z|").replace("{1,3}+", "{1,3}")
-    return tokenizer_json(
+    return steps.tokenizer_json(
         {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges},
-        special,
+        special_entries(special),
         pre_tokenizer=steps.in_turn(steps.split_into(words), steps.byte_level(split=False)),
         decoder=steps.byte_level(),
     )

@@ -12,23 +12,10 @@ from dataclasses import dataclass
 
 from audit.core.quoting import any_of
 from audit.core.records import Json
+from audit.tokenizing import steps
 from audit.tokenizing.shortcuts.base import Encoder, Reference
 
-_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CASED_WORDS = f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?"
-PATTERNS = {
-    "Qwen": "|".join([_CONTRACTIONS, _LEAD + r"\p{L}+", r"\p{N}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", _SPACES]),
-    "Llama 3": "|".join([_CONTRACTIONS, _LEAD + r"\p{L}+", r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", _SPACES]),
-    "gpt-oss": "|".join([_CASED_WORDS, r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n/]*", _SPACES]),
-}
-_SPLITS = [
-    {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    for pattern in PATTERNS.values()
-]
-_GEMMA_NORMALIZER = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-_GEMMA_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+PATTERNS = {"Qwen": steps.QWEN2_WORDS, "Llama 3": steps.LLAMA3_WORDS, "gpt-oss": steps.O200K_WORDS}
 _BYTES = frozenset(map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)]))  # as a vocabulary spells them
 _MOST_AVOIDED_TOKENS = 20
 
@@ -89,14 +76,14 @@ def _is_usual_byte_level(backend: Json) -> bool:
         return False
     if last.get("use_regex", True):
         return not splits
-    return len(splits) == 1 and splits[0] in _SPLITS
+    return len(splits) == 1 and splits[0] in map(steps.split_into, PATTERNS.values())
 
 
 def _is_like_gemma(backend: Json) -> bool:
     model = backend["model"]
     return (
-        backend.get("normalizer") == _GEMMA_NORMALIZER
-        and backend.get("pre_tokenizer") in (None, _GEMMA_SPLIT)
+        backend.get("normalizer") == steps.replace(" ", "▁")
+        and backend.get("pre_tokenizer") in (None, steps.GEMMA_SPLIT)
         and not model.get("ignore_merges")
         and all(f"<0x{byte:02X}>" in model["vocab"] for byte in range(256))
     )
