@@ -15,6 +15,7 @@ from audit.core.quoting import counted, printable
 from audit.core.records import Bounds, Flag
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import Batch, RowBatch
+from audit.formats.discovery.sides import with_other_sides
 from audit.pipeline.annotations import annotations_of
 from audit.plan.configured import data_root, settings_for
 from audit.plan.context import PlannedPiece
@@ -97,7 +98,8 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
         settings, _ = settings_for(last["dataset"], given, last)
         root = data_root(last["dataset"], settings)
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
-        if found := next((own for own in (path, storage.join(root, name)) if own in known), None):
+        meant = [*with_other_sides(path), *with_other_sides(storage.join(root, name))]
+        if found := next((own for own in meant if own in known), None):
             return make_plan(last["dataset"], settings, extras=Extras(only=found))
         # Another file shares the model and its limits, but need not share the columns.
         last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}

@@ -22,7 +22,7 @@ def write_descriptions(
     plan: Plan, names: dict[str, str | None], schemas: dict[str, pa.Schema], rewrote: bool, stage: str
 ) -> None:
     """`names` has each input file's name in the output, and `schemas` the new schema of each whose types changed."""
-    outcome = side_files.Outcome(
+    outcome = side_files.RepairedData(
         names,
         {os.path.dirname(name): schema for name, schema in schemas.items()},
         digest_of((plan.repair, plan.context.bounds, [planned.key for planned in plan.pieces])),
@@ -35,7 +35,7 @@ def write_descriptions(
         _keep_class_names(plan, names, stage)
 
 
-def _carry_side_files(plan: Plan, outcome: side_files.Outcome | None, stage: str) -> None:
+def _carry_side_files(plan: Plan, outcome: side_files.RepairedData | None, stage: str) -> None:
     """Without an `outcome` the data is as it was, and so are its descriptions."""
     unpacked = plan.repair.format not in (None, "arrow")
     needs_a_card = "dataset_dict.json" in plan.source.side_files and "README.md" not in plan.source.side_files

@@ -14,7 +14,7 @@ from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Edits, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, DataFile, Dialect, RowBatch, patched, raw_batch
-from audit.formats.discovery.finding import split_ending
+from audit.formats.discovery.not_data import split_ending
 from audit.formats.registry import format_named, format_of
 from audit.formats.tables import conversion
 from audit.formats.tables.arrow_rows import ArrowBatch

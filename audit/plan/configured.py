@@ -13,7 +13,8 @@ from audit.core.quoting import listed, shell_command
 from audit.core.records import FileNote
 from audit.core.settings import FixSettings, Settings, as_flags, flag_of, resolve
 from audit.formats.base import DataFile
-from audit.formats.discovery.finding import Source, discover, is_pattern, root_of
+from audit.formats.discovery.finding import discover, is_pattern, root_of
+from audit.formats.discovery.source import Source
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, Written, read_config
 from audit.trainers.registry import trainer_named, trainer_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import FileNote, IdStream, Layout
 from audit.formats.base import DataFile, Dialect
-from audit.formats.discovery.finding import Source
 from audit.formats.discovery.inspection import Inspection
+from audit.formats.discovery.source import Source
 from audit.formats.registry import format_of
 from audit.media.recordings import hearing_of
 from audit.plan.chosen_model import ChosenModel

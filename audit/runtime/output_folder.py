@@ -10,15 +10,9 @@ from contextlib import suppress
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.discovery.finding import (
-    PUBLISHING,
-    READ_ONLY_STORES,
-    Source,
-    base_folder,
-    is_pattern,
-    split_ending,
-    work_folder_of,
-)
+from audit.formats.discovery.finding import PUBLISHING, READ_ONLY_STORES, base_folder, is_pattern, work_folder_of
+from audit.formats.discovery.not_data import split_ending
+from audit.formats.discovery.source import Source
 from audit.runtime.workspace import Workspace, exchange, names_below, uninterrupted
 
 MANIFEST = ".audit/manifest.json"

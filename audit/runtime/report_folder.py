@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.discovery.finding import PUBLISHING, WORK_FOLDER, is_report, work_folder_of
+from audit.formats.discovery.finding import PUBLISHING, WORK_FOLDER, work_folder_of
+from audit.formats.discovery.sorting import is_report
 from audit.runtime.workspace import Workspace, exchange, uninterrupted
 
 MARKER = "report.json"

@@ -11,13 +11,11 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import FileNote
-from audit.formats.discovery.not_data import split_ending, trainer_cache, why_skipped
+from audit.formats.discovery.not_data import trainer_cache, why_skipped
 from audit.formats.discovery.sides import with_other_sides
-from audit.formats.discovery.sorting import Sorter, is_report
+from audit.formats.discovery.sorting import Sorter
 from audit.formats.discovery.source import Source
 from audit.formats.registry import INDEXED, known_endings
-
-__all__ = ["Source", "is_report", "split_ending"]
 
 WORK_FOLDER = ".audit-work"
 PUBLISHING = "publishing"  # in a work folder, while its result is being moved into place

@@ -25,7 +25,7 @@ _PATH = re.compile(r"[\w./-]*\w")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RepairedData:
     """What `fix` did to the data, as far as descriptions care."""
 
     names: dict[str, str | None]  # each input file's name in the output; None if no row of it is left
@@ -49,11 +49,11 @@ def _features(schema: pa.Schema) -> Json:
     return dict(Features.from_arrow_schema(schema).to_dict())
 
 
-def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
+def updated(name: str, content: bytes, repaired: RepairedData) -> bytes:
     """A loader checks the recorded row counts, and keys its caches on the fingerprint."""
     folder, base = os.path.split(name)
     if base == "README.md":
-        return _updated_card(content, outcome)
+        return _updated_card(content, repaired)
     try:
         about = json.loads(content)
     except ValueError:
@@ -61,27 +61,27 @@ def updated(name: str, content: bytes, outcome: Outcome) -> bytes:
     if not isinstance(about, dict):
         return content
     if base == "state.json" and "_data_files" in about:
-        _update_state(about, name, outcome)
+        _update_state(about, name, repaired)
     elif base == "dataset_dict.json":
-        left = {os.path.dirname(file) for file in outcome.names}
+        left = {os.path.dirname(file) for file in repaired.names}
         about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
     elif base == "dataset_info.json":
         _forget_sizes(about)
-        if folder in outcome.schemas:
-            about["features"] = _features(outcome.schemas[folder])
+        if folder in repaired.schemas:
+            about["features"] = _features(repaired.schemas[folder])
     elif base == "dataset_infos.json":
         for info in about.values():
-            _update_info(info, outcome)
+            _update_info(info, repaired)
     return json.dumps(about, indent=2).encode()
 
 
-def _update_state(state: Json, name: str, outcome: Outcome) -> None:
+def _update_state(state: Json, name: str, repaired: RepairedData) -> None:
     folder = os.path.dirname(name)
-    kept = [outcome.names.get(os.path.join(folder, item["filename"])) for item in state["_data_files"]]
+    kept = [repaired.names.get(os.path.join(folder, item["filename"])) for item in state["_data_files"]]
     state["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
-    state["_fingerprint"] = hashlib.sha256(f"{outcome.identity} {name}".encode()).hexdigest()[:16]
-    if folder in outcome.schemas and state.get("_format_columns"):
-        state["_format_columns"] = outcome.schemas[folder].names
+    state["_fingerprint"] = hashlib.sha256(f"{repaired.identity} {name}".encode()).hexdigest()[:16]
+    if folder in repaired.schemas and state.get("_format_columns"):
+        state["_format_columns"] = repaired.schemas[folder].names
 
 
 def _forget_sizes(info: Json) -> None:
@@ -89,17 +89,17 @@ def _forget_sizes(info: Json) -> None:
         info.pop(key, None)
 
 
-def _update_info(info: Any, outcome: Outcome) -> None:
+def _update_info(info: Any, repaired: RepairedData) -> None:
     """The features are kept where they still hold, since only they have the names of the classes."""
     if not isinstance(info, dict):
         return
     _forget_sizes(info)
-    if not outcome.schemas or "features" not in info:
+    if not repaired.schemas or "features" not in info:
         return
     features = info["features"]
-    if not outcome.same_values or (outcome.all_text and not isinstance(features, list)):
+    if not repaired.same_values or (repaired.all_text and not isinstance(features, list)):
         del info["features"]
-    elif outcome.all_text:
+    elif repaired.all_text:
         info["features"] = list(map(_as_text, features))
     else:
         info["features"] = without_lengths(features)
@@ -120,15 +120,15 @@ def without_lengths(node: Any) -> Any:
     return {key: without_lengths(value) for key, value in node.items() if key != "length" or type(value) is not int}
 
 
-def _updated_card(content: bytes, outcome: Outcome) -> bytes:
+def _updated_card(content: bytes, repaired: RepairedData) -> bytes:
     card, body = parse_card(content) or ({}, content.decode(errors="surrogateescape"))
     before = repr((card, body))
     infos = card.get("dataset_info")
     for info in infos if isinstance(infos, list) else [infos]:
-        _update_info(info, outcome)
-    renamed = {old: new for old, new in outcome.names.items() if new not in (old, None)}
+        _update_info(info, repaired)
+    renamed = {old: new for old, new in repaired.names.items() if new not in (old, None)}
     if "configs" in card:
-        card["configs"] = _renamed(card["configs"], outcome.names)
+        card["configs"] = _renamed(card["configs"], repaired.names)
     for config in card["configs"] if renamed and isinstance(card.get("configs"), list) else ():
         for key in set(config if isinstance(config, dict) else ()) & _READER_OPTIONS:
             del config[key]

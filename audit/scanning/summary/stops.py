@@ -27,6 +27,8 @@ def sibling_stops(plan: Plan, tally: Tally) -> SiblingStops:
     for name in changing:
         for sibling in finder.siblings_of(name):
             why = f"{sibling.file.name} seems to have an entry for each row of {name}"
+            if (entries := sibling.unequal_length) is not None:
+                why = f"{sibling.file.name} is named as a pair with {name} but has another length ({entries:,})"
             if not sibling.can_be_rewritten:
                 return SiblingStops(why, why)
             if not sibling.outlives_a_cut:

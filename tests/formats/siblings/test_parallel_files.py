@@ -173,9 +173,9 @@ def test_a_second_side_that_changes_during_a_fix_stops_it(pair, monkeypatch):
         audit.fix("data", strategy="drop", output="fixed", **OPTIONS)
 
 
-def test_show_prints_both_sides(pair):
+def test_show_prints_both_sides_under_the_name_of_either(pair):
     audit.scan("data", out="audit-report", **OPTIONS)
-    shown = run("show", "train.en:3").stdout
+    shown = run("show", "train.de:3").stdout
     assert "house" in shown and "Haus" in shown
 
 
