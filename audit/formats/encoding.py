@@ -58,10 +58,10 @@ def detected(blocks: Iterable[bytes], patience: int | None = None) -> str:
 def shows_utf8(block: bytes) -> bool:
     """Whether it has characters beyond ASCII, and all are UTF-8. Its ends may lie within one."""
     inner = block.strip(_HIGH_BYTES)
-    return not inner.isascii() and _is_utf8(inner)
+    return not inner.isascii() and is_utf8(inner)
 
 
-def _is_utf8(content: bytes) -> bool:
+def is_utf8(content: bytes) -> bool:
     try:
         content.decode()
     except UnicodeDecodeError:
@@ -72,7 +72,7 @@ def _is_utf8(content: bytes) -> bool:
 def _is_damaged_utf8(sample: bytes) -> bool:
     """chardet would name some other encoding, in which the sound rows are garbled. Chance makes few runs valid."""
     runs = _RUN.findall(sample)
-    valid = sum(map(len, filter(_is_utf8, runs)))
+    valid = sum(map(len, filter(is_utf8, runs)))
     return valid * 10 >= sum(map(len, runs)) or all(map(_DAMAGE.fullmatch, runs))
 
 

@@ -6,6 +6,7 @@ Every place is counted in that content. A file's size on disk says nothing of wh
 from __future__ import annotations
 
 import codecs
+import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -214,6 +215,11 @@ def placed_lines(piece: Piece) -> Iterator[tuple[int, list[bytes]]]:
         for first in range(0, len(lines), BATCH_ROWS):
             yield start, (run := lines[first : first + BATCH_ROWS])
             start += sum(map(len, run)) + len(run)
+
+
+def with_ends(block: bytes, newline: bytes) -> list[bytes]:
+    """The lines of a block, each with its end."""
+    return io.BytesIO(block).readlines() if newline == b"\n" else block.splitlines(keepends=True)
 
 
 def line_blocks(piece: Piece) -> Iterator[tuple[int, bytes]]:

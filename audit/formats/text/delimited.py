@@ -6,11 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from audit.core.errors import AuditError, FileFault
 from audit.core.quoting import counted
@@ -29,8 +28,10 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.formats.encoding import is_utf8
+from audit.formats.tables.cells import in_batches
 from audit.formats.text.base import TextFormat
-from audit.formats.text.delimited_records import Record, RecordReader, Records, record_pieces, records_in
+from audit.formats.text.delimited_records import BARE, Record, record_pieces, records_in
 
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_ROWS = 10
@@ -41,11 +42,12 @@ _LONGEST_NULL_WORD = max(map(len, _NULL_WORDS))
 _PADDED_NUMBER = re.compile(r"0\d+")
 
 
-def _never_quotes(lines: list[bytes], newline: bytes, width: int) -> bool:
+def _never_quotes(lines: list[bytes], dialect: Dialect) -> bool:
     """Whether a TSV file has quote marks that open no cell, and no cell that needed its quotes."""
-    records = list(records_in(lines, "\t", newline, width))
-    escapes = (re.search(b'[\n\r].|""', r.raw) or r.raw.count(b"\t") >= len(r.cells) for r in records if not r.bare)
-    return any(record.bare for record in records) and not any(escapes)
+    records = list(records_in(lines, dialect))
+    quoted = (record for record in records if not record.is_bare)
+    needs_quotes = any(b'""' in own.raw or re.search("[\t\n\r]", "".join(own.cells)) for own in quoted)
+    return any(record.is_bare for record in records) and not needs_quotes
 
 
 def _filled_width(cells: Sequence[str]) -> int:
@@ -65,9 +67,11 @@ def _title_rows(records: list[Record]) -> int:
     return 0
 
 
-def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[float, Record | None]:
+def _find_header(lines: list[bytes], delimiter: str) -> tuple[float, Record | None]:
     """The header under this delimiter, and the share of the rows below it that have as many cells."""
-    records = [r for r in islice(records_in(lines, delimiter, newline), 200) if _filled_width(r.cells)]
+    records = list(
+        islice((own for own in records_in(lines, Dialect(delimiter=delimiter)) if _filled_width(own.cells)), 200)
+    )
     if not records:
         return 0.0, None
     index = _title_rows(records)
@@ -84,63 +88,58 @@ def _find_header(lines: list[bytes], delimiter: str, newline: bytes) -> tuple[fl
 class _DelimitedBatch(RawBatch):
     risky_starts = "=+-@"  # A spreadsheet runs such a cell as a formula.
 
-    def __init__(self, records: Records, dialect: Dialect, lines_read: int) -> None:
-        super().__init__(records.raws, dialect)
-        self._records, self.lines_read = records, lines_read
-        self.lines = np.array(records.lines, np.int64)
-        self._columns = dict(zip(dialect.header, records.columns, strict=True))
+    def __init__(self, records: list[Record], dialect: Dialect) -> None:
+        filled = [record for record in records if len(record.cells) > 1 or record.raw.strip(b" \r\n")]
+        lines, raws, cells, are_bare, faults = zip(*filled, strict=True) if filled else ((), (), (), (), ())
+        super().__init__(list(raws), dialect)
+        self._records, self.lines = filled, np.array(lines, np.int64)
+        self.lines_read = records[-1].line + records[-1].raw.count(dialect.newline) - 1
+        content = b"".join(raws)
+        if any(faults) or set(map(len, cells)) != {len(dialect.header)} or not is_utf8(content):
+            cells = tuple(self._checked_cells(row) for row in range(self.size))
+        self._columns = dict(zip(dialect.header, zip(*cells, strict=True), strict=False))
         del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
-        for row, record in records.irregular.items():
-            for name, cell in self._parse(row, record).items():
-                self._columns[name][row] = cell
-        bare = self.raws if dialect.variant == "bare" else [own.raw for own in records.irregular.values() if own.bare]
-        if b'"' in b"".join(bare):
+        if b'"' in b"".join(compress(raws, are_bare)):
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
         for name, column in self._columns.items():
-            cells = list(filter(None, column))
+            texts = list(filter(None, column))
             # Hashing long cells is slow. A batch that is full of rows has few.
-            short = cells if self.size == BATCH_ROWS else [cell for cell in cells if len(cell) <= _LONGEST_NULL_WORD]
+            short = texts if self.size == BATCH_ROWS else [cell for cell in texts if len(cell) <= _LONGEST_NULL_WORD]
             if words := sorted(_NULL_WORDS.intersection(short)):
                 self.loader_notes.add(f"load_dataset turns the word {words[0]} in column {name} into None")
-            if all(map(str.isdigit, cells)) and any(map(_PADDED_NUMBER.fullmatch, cells)):
+            if all(map(str.isdigit, texts)) and any(map(_PADDED_NUMBER.fullmatch, texts)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
 
     @cached_property
     def parsed(self) -> list[Row]:  # type: ignore[override]
-        rows: list[Row] = [{} for _ in range(self.size)]
-        for name, column in self._columns.items():
-            for row, cell in zip(rows, column, strict=True):
-                if cell is not None:
-                    row[name] = cell
-        return rows
+        rows = enumerate(self._records)
+        return [{} if row in self.faults else dict(zip(self._columns, own.cells, strict=False)) for row, own in rows]
 
     def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
         cells = self._columns.get(column) or [None] * self.size
         return list(cells) if rows is None else [cells[row] for row in rows]
 
     def column_names(self) -> list[str]:
-        return [name for name, cells in self._columns.items() if any(cell is not None for cell in cells)]
+        return list(self._columns) if self.size > len(self.faults) else []
 
-    def _parse(self, row: int, record: Record) -> Row:
-        header, cells = self.dialect.header, record.cells
+    def _checked_cells(self, row: int) -> Sequence[str | None]:
+        record, width = self._records[row], len(self.dialect.header)
         if record.fault:
             self.faults[row] = record.fault
-        elif len(cells) != len(header) and not _filled_width(cells) <= len(header) <= len(cells):
-            self.faults[row] = f"the row has {counted(len(cells), 'cell')} and the header has {len(header)}"
-        elif not record.raw.isascii() and streams.decode(self, row, record.raw) is not None:
-            cells = [cell.encode("latin-1").decode() for cell in cells]
-        return {} if row in self.faults else dict(zip(header, cells, strict=False))
+        elif not _filled_width(record.cells) <= width <= len(record.cells):
+            self.faults[row] = f"the row has {counted(len(record.cells), 'cell')} and the header has {width}"
+        else:
+            streams.decode(self, row, record.raw)
+        return [None] * width if row in self.faults else record.cells[:width]
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
-        raw, delimiter = self.raws[row], self.dialect.delimiter.encode()
-        irregular = self._records.irregular.get(row)
-        is_bare = irregular.bare if irregular else self.dialect.variant == "bare"
-        body = raw.removesuffix(b"\r")
+        _, raw, old_cells, is_bare, _ = self._records[row]
+        delimiter = self.dialect.delimiter.encode()
         stored, position = [], 0
-        for cell in irregular.cells if irregular else self.parsed[row].values():
-            quoted = not is_bare and body.startswith(b'"', position)
-            size = len(cell.encode("latin-1" if irregular else "utf-8")) + (cell.count('"') + 2 if quoted else 0)
-            stored.append(body[position : position + size])
+        for cell in old_cells:
+            quoted = not is_bare and raw.startswith(b'"', position)
+            size = len(cell.encode()) + (cell.count('"') + 2 if quoted else 0)
+            stored.append(raw[position : position + size])
             position += size + 1
         results = []
         for patch in patches:
@@ -153,7 +152,7 @@ class _DelimitedBatch(RawBatch):
                 if not is_bare and (needs_quotes or stored[index].startswith(b'"')):
                     data = b'"' + data.replace(b'"', b'""') + b'"'
                 cells[index] = data
-            results.append(delimiter.join(cells) + raw[len(body) :])
+            results.append(delimiter.join(cells) + raw[position - 1 :])
         return results
 
 
@@ -165,13 +164,14 @@ class Delimited(TextFormat):
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
         newline = file.dialect.newline
-        lines = head.split(newline)
+        lines = streams.with_ends(head + newline, newline)
         usual = self.usual_delimiter
         candidates = usual + _DELIMITERS.replace(usual, "")
-        if declared := re.fullmatch(rb"sep=([\t -~])\r?", lines[0]):
-            candidates, lines[0] = declared[1].decode(), b""
+        declared = re.match(rb"sep=([\t -~])[\r\n]", head)
+        candidates = declared[1].decode() if declared else candidates
         candidates = _named_delimiter(options.delimiter) if options.delimiter else candidates
-        found = {delimiter: _find_header(lines, delimiter, newline) for delimiter in candidates}
+        table = [newline, *lines[1:]] if declared else lines
+        found = {delimiter: _find_header(table, delimiter) for delimiter in candidates}
         delimiter = max(found, key=lambda candidate: found[candidate][0])
         header = found[delimiter][1]
         if header is None:
@@ -179,17 +179,17 @@ class Delimited(TextFormat):
         if header.fault:
             raise FileFault(f"has no readable header: on line {header.line}, {header.fault}. Mend that line.")
 
-        above = head.split(newline)[: header.line - 1]
+        above = lines[: header.line - 1]
         notes = list(file.loader_notes)
         if delimiter != usual:
             notes.append(f"its cells are separated by {delimiter!r}: pass load_dataset sep={delimiter!r}")
         if any(line.strip() for line in above):
             notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
-        prefix = newline.join([*above, header.raw, b""])
+        prefix = b"".join([*above, header.raw])
         dialect = file.dialect._replace(delimiter=delimiter, header=_names(header.cells), prefix=prefix)
         whole_lines = lines[header.line - 1 : -1 if len(head) > BATCH_BYTES // 2 else None]
-        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, newline, len(dialect.header)):
-            dialect = dialect._replace(variant="bare")
+        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, dialect):
+            dialect = dialect._replace(variant=BARE)
         return file._replace(dialect=dialect, loader_notes=tuple(notes))
 
     def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
@@ -200,15 +200,13 @@ class Delimited(TextFormat):
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
-        above = 0 if piece.start else dialect.prefix.count(dialect.newline)
-        reader = RecordReader((block for _, block in streams.line_blocks(piece)), dialect, above)
-        yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
-        while reader.has_more():
-            yield _DelimitedBatch(reader.next_batch(), dialect, reader.lines_read)
-
-    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
-        streams.write_lines(file.dialect, batches, target)
-        return [target]
+        lines = chain.from_iterable(
+            streams.with_ends(block, dialect.newline) for _, block in streams.line_blocks(piece)
+        )
+        above = 0 if piece.start else len(streams.with_ends(dialect.prefix, dialect.newline))
+        records = records_in(islice(lines, above, None), dialect, above + 1)
+        for own in in_batches(records, lambda record: len(record.raw)):
+            yield _DelimitedBatch(own, dialect)
 
     def conversion_note(self, file: DataFile) -> str:
         return "CSV cells are text, so every converted column is text, numbers too."
@@ -244,7 +242,7 @@ def _names(cells: list[str]) -> tuple[str, ...]:
     """Unnamed and repeated columns get the names that pandas gives them."""
     names: list[str] = []
     for index, cell in enumerate(cells[: _filled_width(cells)]):
-        name = cell.encode("latin-1").decode(errors="replace")
+        name = cell.encode(errors="surrogateescape").decode(errors="replace")
         name = base = name or f"Unnamed: {index}"
         repeats = 0
         while name in names:

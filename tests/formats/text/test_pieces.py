@@ -23,7 +23,6 @@ from audit.formats.discovery.finding import discover
 from audit.formats.discovery.inspection import inspect
 from audit.formats.registry import format_of
 from audit.formats.tables import parquet
-from audit.formats.text.delimited_records import RecordReader
 from audit.formats.text.json_scanner import Scanner
 from tests.formats.test_fuzz import mutated
 from tests.helpers import GPT2, digest, prose
@@ -106,7 +105,6 @@ def test_pieces_give_the_rows_of_the_whole_file(name, monkeypatch):
         split += len(pieces) > 3
         with monkeypatch.context() as patch:
             patch.setattr(Scanner, "whole_rows", lambda scanner: ([], []))
-            patch.setattr(RecordReader, "_add_sound_records", lambda reader, records: False)
             expected = read([Piece(pieces[0].file, 0, TO_THE_END, 0)])
         assert read(pieces) == expected
         assert sum(piece.weight for piece in pieces) == Path(name).stat().st_size
