@@ -41,7 +41,8 @@ class Measurer(ABC):
         if "rejected" in self.layout.columns:
             teaching.compare_sides(measurements)
         if "label" in self.layout.columns:
-            measure_labels(batch, measurements, self.layout, self.shape.label_is_class)
+            labels = self._cells(batch, self.layout.columns["label"])
+            measure_labels(labels, measurements, self.layout.labelling, self.shape.label_is_class)
         for column in (*self.layout.unused.media, *(() if self.reads_media else media_columns(self.layout))):
             measurements.flag(batch.filled(column), Flag.MEDIA)
         for where, why in self.layout.trainer.objections:

@@ -16,28 +16,22 @@ import numpy as np
 from audit.core.errors import Refusal
 from audit.core.measurements import Measurements
 from audit.core.quoting import shortened
-from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Flag, Layout
-from audit.formats.base import Batch
-from audit.shapes.cells import unpack_json
+from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Flag, Labelling
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
-def measure_labels(batch: Batch, measurements: Measurements, layout: Layout, is_class: bool) -> None:
-    column = layout.columns["label"]
-    labels = batch.values(column)
-    if column in layout.json_columns:
-        labels = [unpack_json({column: label}, layout)[column] for label in labels]
-    if names := dict(layout.labelling.renamed):
+def measure_labels(labels: list[Any], measurements: Measurements, labelling: Labelling, is_class: bool) -> None:
+    if names := dict(labelling.renamed):
         labels = [remapped(label, names) for label in labels]
-    measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, batch.size)
-    measurements.classes.update(_class_counts(labels, layout))
+    measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, len(labels))
+    measurements.classes.update(_class_counts(labels, labelling))
     if not is_class:
         return
-    measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, batch.size)
-    if layout.labelling.width:
+    measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, len(labels))
+    if labelling.width:
         measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
-        measurements.columns["usual_label_width"] = np.full(batch.size, layout.labelling.width)
+        measurements.columns["usual_label_width"] = np.full(len(labels), labelling.width)
     if not {float, list}.isdisjoint(map(type, labels)):
         faults = {row: fault for row, label in enumerate(labels) if (fault := _not_finite(label))}
         measurements.fault(faults, Flag.BAD_LABEL)
@@ -75,8 +69,8 @@ def _items(label: Any) -> list[Any]:
     return label if isinstance(label, list) else [label]
 
 
-def _class_counts(labels: list[Any], layout: Layout) -> Counter[str]:
-    if layout.labelling.width:  # A value for each class: 1 says that it applies.
+def _class_counts(labels: list[Any], labelling: Labelling) -> Counter[str]:
+    if labelling.width:  # A value for each class: 1 says that it applies.
         return Counter(str(at) for label in labels for at, value in enumerate(_items(label)) if value == 1)
     items = chain.from_iterable(map(_items, labels))
     counts = Counter(item for item in items if isinstance(item, int | str) and item != IGNORED_LABEL)
