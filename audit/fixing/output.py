@@ -20,6 +20,7 @@ from audit.formats.tables import conversion
 from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
+from audit.repair.base import Outcome, Reason, set_aside
 from audit.shapes.cells import unpack_json
 
 _FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
@@ -43,6 +44,13 @@ class OutputForm:
         self._to_arrow = format_of(output_file(file, settings)).capacity.is_arrow
         self._emits_ids = settings.emit == "ids"
         self.schema: pa.Schema | None = None  # of the rows so far, where they go from JSON to Arrow
+
+    def unwritable(self, batch: Batch, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+        """Sets aside each row whose repair its own format cannot hold."""
+        remedy = "Raise the limit, or pass --format jsonl to write the words and tags alone."
+        repaired = {row: [own.row for own in outcome.outputs] for row, outcome in outcomes.items() if outcome.outputs}
+        reasons = {row: batch.why_not_written(row, patches) for row, patches in repaired.items() if self._in_kind}
+        return {row: set_aside(Reason(why, remedy)) for row, why in reasons.items() if why}
 
     def apply(self, batch: Batch, edits: Edits) -> pa.RecordBatch:
         if self._emits_ids:

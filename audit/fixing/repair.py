@@ -142,6 +142,7 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
                 outcomes = repairer.repair(batch, _verdicts_on_errors(columns, context), columns["length"].tolist())
             except TiedColumn as tied:
                 raise _refusal(file.name, first + tied.row, tied) from None
+            outcomes |= form.unwritable(batch, outcomes)
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
             if outcomes:

@@ -131,6 +131,10 @@ class Batch(ABC):
         """`text` as it would read back from this format."""
         return text
 
+    def why_not_written(self, row: int, patches: list[Row]) -> str | None:
+        """Why this format cannot hold the row with these changes, each of which makes a row."""
+        return None
+
     def rows(self, columns: Sequence[str], rows: Sequence[int] | None = None) -> list[Row]:
         cells = zip(*(self.values(column, rows) for column in columns), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]

@@ -11,6 +11,7 @@ from audit.formats.tables.mds import Mds
 from audit.formats.tables.parquet import Parquet
 from audit.formats.tables.webdataset import WebDataset
 from audit.formats.text.conll import Conll
+from audit.formats.text.conllu import Conllu
 from audit.formats.text.delimited import Csv, Tsv
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_lines import JsonLines
@@ -35,6 +36,7 @@ FORMATS: list[Format] = [
     PlainText(),
     ParallelText(),
     Conll(),
+    Conllu(),
     Squad(),
     Mds(),
     WebDataset(),

@@ -24,7 +24,7 @@ from audit.shapes.detection.header import Found, Header
 from audit.shapes.detection.roles import Role, plain_name
 from audit.tokenizing.engine import Engine
 
-WORDS = Role("words", ("tokens", "words", "text", "sentence"), ("texts",))
+WORDS = Role("words", ("tokens", "words", "text", "sentence", "form"), ("texts",))
 _ONLY_FOR_WORDS = ("ner_tags", "ner", "ner_labels", "pos_tags", "upos", "chunk_tags", "slots")
 TAGS = Role("label", (*_ONLY_FOR_WORDS[:3], "tags", "labels", "label", *_ONLY_FOR_WORDS[3:], "pos"), ("ids", "texts"))
 _SENTENCE = Role("sentence", ("text", "sentence", "full_text"), ("text",))  # the words again, in one string

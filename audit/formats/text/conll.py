@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from audit.core.quoting import counted
 from audit.core.records import Row
 from audit.formats import streams
 from audit.formats.base import (
-    BATCH_BYTES,
-    BATCH_ROWS,
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Batch,
@@ -28,6 +26,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.formats.tables.cells import in_batches
 from audit.formats.text.base import TextFormat
 
 _ENTITY_TAG = re.compile(rb"O|[BIELMSU]([-_]\S+)?")
@@ -39,39 +38,43 @@ def _fields(line: bytes, delimiter: str) -> list[bytes]:
     return line.rstrip(b"\r\t ").split(b"\t") if delimiter == "\t" else line.split()
 
 
-def _is_markup(line: bytes, opens_sentence: bool) -> bool:
-    """A blank line, the start of a document, or a comment. `#` may also be a word."""
-    if not line.strip() or line.startswith(b"-DOCSTART-"):
-        return True
-    is_comment = opens_sentence and line.startswith(b"#") and (b"=" in line or line.startswith(b"#\thttp"))
-    return is_comment or (opens_sentence and line.startswith(b"# ") and not _ENTITY_TAG.fullmatch(line.split()[-1]))
+@dataclass
+class Sentence:
+    before: list[bytes] = field(default_factory=list)
+    words: list[bytes] = field(default_factory=list)
+    after: list[bytes] = field(default_factory=list)
+    line: int = 0  # of its first word
 
 
-class _Sentences(RawBatch):
+class SentenceBatch(RawBatch):
     """A row's bytes include the markup before its words, and the blank line after them."""
 
-    def __init__(self, sentences: list[_Sentence], dialect: Dialect, lines_read: int) -> None:
+    def __init__(self, sentences: list[Sentence], dialect: Dialect) -> None:
         newline = dialect.newline
         super().__init__([newline.join([*own.before, *own.words, *own.after, b""]) for own in sentences], dialect)
-        self._sentences = sentences
-        self.lines, self.lines_read = np.array([own.line for own in sentences], np.int64), lines_read
-        self.parsed = [self._parse(row, sentence) for row, sentence in enumerate(sentences)]
+        self.sentences = sentences
+        self.lines = np.array([own.line for own in sentences], np.int64)
+        self.parsed = [self._checked(row) for row in range(self.size)]
 
-    def _parse(self, row: int, sentence: _Sentence) -> Row:
+    def cells(self, row: int) -> list[list[str]]:
+        return [list(map(bytes.decode, _fields(line, self.dialect.delimiter))) for line in self.sentences[row].words]
+
+    def _checked(self, row: int) -> Row:
         if streams.decode(self, row, self.raws[row]) is None:
             return {}
-        names = self.dialect.header
-        lines = [_fields(line, self.dialect.delimiter) for line in sentence.words]
-        for number, fields in enumerate(lines, sentence.line):
-            if len(fields) != len(names):
-                self.faults[row] = f"line {number:,} has {counted(len(fields), 'column')}, not {len(names)}"
+        lines, first, width = self.cells(row), self.sentences[row].line, len(self.dialect.header)
+        for number, cells in enumerate(lines, first):
+            if len(cells) != width:
+                self.faults[row] = f"line {number:,} has {counted(len(cells), 'column')}, not {width}"
                 return {}
-        columns = zip(names, zip(*lines, strict=True), strict=True)
-        return {name: [field.decode() for field in fields] for name, fields in columns}
+        return self.parse(row, lines)
+
+    def parse(self, row: int, lines: list[list[str]]) -> Row:
+        return dict(zip(self.dialect.header, map(list, zip(*lines, strict=True)), strict=True))
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         """A cut keeps a run of the words, so their lines are written as they stood."""
-        sentence, whole, newline = self._sentences[row], self.parsed[row], self.dialect.newline
+        sentence, whole, newline = self.sentences[row], self.parsed[row], self.dialect.newline
         blank = b"\r" if sentence.words[0].endswith(b"\r") else b""
         raws, start = [], -1
         for number, patch in enumerate(patches):
@@ -87,28 +90,20 @@ class _Sentences(RawBatch):
         return raws
 
 
-class _Sentence:
-    def __init__(self) -> None:
-        self.before: list[bytes] = []
-        self.words: list[bytes] = []
-        self.after: list[bytes] = []
-        self.line = 0  # of its first word
-
-
-def _sentences(lines: Iterator[bytes]) -> Iterator[_Sentence]:
+def _sentences(lines: Iterable[bytes], is_markup: Callable[[bytes, bool], bool]) -> Iterator[Sentence]:
     """Each is held back until the next has a word, so that the file's last one takes all that follows it."""
-    done, current, size = None, _Sentence(), 0
+    done, current, size = None, Sentence(), 0
     for number, line in enumerate(lines, 1):
         if (size := size + len(line) + 1) > MAX_ROW_BYTES:
             raise FileFault(ROW_TOO_LARGE)
-        if not _is_markup(line, not current.words):
+        if not is_markup(line, not current.words):
             if not current.words:
                 current.line = number
                 yield from filter(None, [done])
                 done = None
             current.words.append(line)
         elif current.words:
-            done, current, size = current, _Sentence(), 0
+            done, current, size = current, Sentence(), 0
             (current.before if line.strip() else done.after).append(line)
         else:
             current.before.append(line)
@@ -128,15 +123,24 @@ def _column_names(rows: list[list[bytes]]) -> tuple[str, ...]:
 
 class Conll(TextFormat, Disguised):
     name = "conll"
-    hides_in = ("text", "tsv")
+    hides_in: tuple[str, ...] = ("text", "tsv")
     claim = Claim(endings=(".conll", ".conll03", ".iob", ".iob2", ".bio", ".bmes"))
     capacity = Capacity(holds_lists=False, rewrites_labels=False)
+    batch_type = SentenceBatch
 
-    def _sampled(self, file: DataFile, options: ReadOptions) -> tuple[DataFile, list[_Sentence], list[list[bytes]]]:
+    @staticmethod
+    def is_markup(line: bytes, opens_sentence: bool) -> bool:
+        """A blank line, the start of a document, or a comment. `#` may also be a word."""
+        if not line.strip() or line.startswith(b"-DOCSTART-"):
+            return True
+        is_comment = opens_sentence and line.startswith(b"#") and (b"=" in line or line.startswith(b"#\thttp"))
+        return is_comment or (opens_sentence and line.startswith(b"# ") and not _ENTITY_TAG.fullmatch(line.split()[-1]))
+
+    def _sampled(self, file: DataFile, options: ReadOptions) -> tuple[DataFile, list[Sentence], list[list[bytes]]]:
         """The file with its delimiter, its first sentences, and those of their lines that have the usual width."""
         file, head = streams.sniff(file, options)
         lines = head.split(file.dialect.newline, _SAMPLE_LINES)
-        sentences = list(_sentences(iter(lines[:-1] if len(lines) > _SAMPLE_LINES else lines)))
+        sentences = list(_sentences(lines[:_SAMPLE_LINES], self.is_markup))
         words = [line for sentence in sentences for line in sentence.words]
         delimiter = "\t" if 2 * sum(b"\t" in line for line in words) > len(words) else " "
         rows = [_fields(line, delimiter) for line in words]
@@ -160,15 +164,9 @@ class Conll(TextFormat, Disguised):
         return file._replace(dialect=file.dialect._replace(header=_column_names(rows) if rows else ()))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        waiting: list[_Sentence] = []
-        size = last_line = 0
-        for sentence in _sentences(chain.from_iterable(streams.read_lines(piece))):
-            waiting.append(sentence)
-            size, last_line = size + sum(map(len, sentence.words)), sentence.line + len(sentence.words)
-            if size >= BATCH_BYTES or len(waiting) == BATCH_ROWS:
-                yield _Sentences(waiting, piece.file.dialect, last_line)
-                waiting, size = [], 0
-        yield _Sentences(waiting, piece.file.dialect, last_line)
+        sentences = _sentences(streams.lines_of(piece.file), self.is_markup)
+        for own in in_batches(sentences, lambda sentence: sum(map(len, sentence.words))):
+            yield self.batch_type(own, piece.file.dialect)
 
     def title(self, file: DataFile) -> str:
         return f"CoNLL, {counted(len(file.dialect.header), 'column')}"

@@ -28,6 +28,7 @@ def parse_columns(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         role, equals, name = pair.partition("=")
         role, name = (role.strip(), name) if equals else ("text", pair)
+        role = "label" if role == "tags" else role  # what a word's labels are usually called
         if role not in known:
             raise AuditError(f"--column {pair}: there is no role {role}. The roles are {', '.join(known)}.")
         roles[role] = name

@@ -58,6 +58,7 @@ FILES = {
     "line.txt": "\n".join,
     "paragraph.txt": "\n\n".join,
     "words.conll": lambda texts: sentences(texts, "{1} O\n"),
+    "words.conllu": lambda texts: sentences(texts, "{0}\t{1}\t_\tNOUN" + "\t_" * 6 + "\n"),
 }
 
 
