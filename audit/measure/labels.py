@@ -89,6 +89,8 @@ def _not_finite(label: Any) -> str | None:
 
 
 def _names_in(label: Any) -> str | None:
+    if isinstance(label, str):
+        return _as_json((label,))
     return _as_json(tuple(dict.fromkeys(item for item in _items(label) if isinstance(item, str))))
 
 
