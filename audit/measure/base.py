@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from audit.core.arrays import Ragged, outside
 from audit.core.measurements import Measurements
+from audit.core.quoting import any_of
 from audit.core.records import Bounds, Flag, Layout, Row
 from audit.formats.base import Batch, ragged_from_lists
 from audit.measure import teaching
@@ -74,6 +76,12 @@ class Measurer(ABC):
     def describe_media(self, row: Row) -> list[str]:
         """A line about each image or recording that the model is fed."""
         return []
+
+    @cached_property
+    def control_pattern(self) -> re.Pattern[str]:
+        """Finds the control tokens that a row's own words would be encoded as."""
+        spec = self.engine.spec if self.engine else None
+        return re.compile(any_of(spec.control_tokens if spec and not spec.split_special_tokens else []))
 
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:

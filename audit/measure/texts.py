@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from audit.core.arrays import Ints, Ragged, offsets_of
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.measurements import Measurements, Runs, SequenceIds
-from audit.core.quoting import any_of
 from audit.core.records import Bounds, Flag, Layout, Row
 from audit.formats.base import Batch
 from audit.measure.answers import answer_runs
@@ -129,11 +127,6 @@ class TextMeasurer(Measurer):
         if spec.unknown_id is not None:
             kinds[spec.unknown_id] = _UNKNOWN
         return kinds
-
-    @cached_property
-    def control_pattern(self) -> re.Pattern[str]:
-        tokens = [] if self.engine.spec.split_special_tokens else self.engine.spec.control_tokens
-        return re.compile(any_of(tokens))
 
     def _review_first(self, measurements: Measurements) -> None:
         ids = measurements.ids

@@ -150,9 +150,6 @@ class Builder(ABC):
         """A copy of `row` that keeps only these parts. A shape whose other columns follow a cut moves them here."""
         return cells.without(row, (removal for passage, kept in cuts for removal in passage.outside([kept])))
 
-    def review(self, measurements: Measurements) -> None:  # noqa: B027
-        """Adds the figures and flags that only this shape has, once a batch is encoded."""
-
     def encode_first(self, examples: list[Example], engine: Engine) -> SequenceIds | None:
         """The first sequence, where it is not simply the first text encoded."""
         return None

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from functools import cached_property
-
 import numpy as np
 
 from audit.core.arrays import Ragged
 from audit.core.errors import RowFault
 from audit.core.measurements import Measurements, SequenceIds
-from audit.core.quoting import any_of
 from audit.core.records import IGNORED_LABEL, Bounds, Flag, Json, Layout, Row
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
@@ -50,7 +46,6 @@ class AskedMeasurer(Measurer):
         if (unknown := self.engine.spec.unknown_id) is not None and unknown not in self._special_ids:
             ids = measurements.ids
             measurements.flag(ids.rows_of(np.flatnonzero(ids.values == unknown)), Flag.UNKNOWN_TOKENS)
-        self.builder.review(measurements)
         self._flag_own_words(measurements, rows)
         rejected = {row: f"{self._title} {own['rejected']}" for row, own in enumerate(answers) if "rejected" in own}
         measurements.fault(rejected, Flag.REJECTED)
@@ -94,13 +89,8 @@ class AskedMeasurer(Measurer):
                 measurements.fault({index: example.detail}, flags)
             if not example.own_text.strip():
                 measurements.flag(index, Flag.EMPTY)
-            elif self._control_pattern.search(example.own_text):
+            elif self.control_pattern.search(example.own_text):
                 measurements.flag(index, Flag.SPECIAL_IN_TEXT)
-
-    @cached_property
-    def _control_pattern(self) -> re.Pattern[str]:
-        spec = self.engine.spec
-        return re.compile(any_of([] if spec.split_special_tokens else spec.control_tokens))
 
 
 def _part(answers: list[Json], sequence: int, part: int) -> Ragged:

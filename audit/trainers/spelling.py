@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from audit.core.measurements import Measurements
 from audit.core.records import Message, Row, Span
 from audit.shapes import cells
 from audit.shapes.builder import Builder, Example, Passage
@@ -49,9 +48,6 @@ class RespeltBuilder(Builder):
 
     def build(self, row: Row) -> Example:
         return self._inner.build(self._usual(row))
-
-    def review(self, measurements: Measurements) -> None:
-        self._inner.review(measurements)
 
     def passages(self, row: Row) -> list[Passage]:
         return [
