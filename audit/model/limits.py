@@ -67,7 +67,7 @@ class _Parts(NamedTuple):
         return cls(config, _text_model(encoder) if encoder else writer, writer, kind, encoder_decoder)
 
 
-class _Rows(NamedTuple):
+class _TableSizes(NamedTuple):
     """The sizes of the token tables. Weights know better than the config."""
 
     input: int | None
@@ -75,7 +75,7 @@ class _Rows(NamedTuple):
     output: int | None = None
 
     @classmethod
-    def of(cls, files: ModelFiles, parts: _Parts) -> _Rows:
+    def of(cls, files: ModelFiles, parts: _Parts) -> _TableSizes:
         declared = _declared_rows(parts.reader, parts.kind)
         stored = token_tables(files, declared.input, parts.encoder_decoder)
         return _stored_rows(stored, _target_embedding_rows(parts)) if stored else declared
@@ -88,7 +88,7 @@ def read_facts(files: ModelFiles) -> ModelFacts:
     heads = " ".join(parts.outer.texts("architectures"))
     tags_tokens = "TokenClassification" in heads
     is_encoder = parts.reader.text("model_type") in families.ENCODERS and not parts.reader.flag("is_decoder")
-    rows = _Rows.of(files, parts)
+    rows = _TableSizes.of(files, parts)
     return ModelFacts(
         _limits(files, parts, length, rows),
         model_type=parts.kind or None,
@@ -106,7 +106,7 @@ def read_facts(files: ModelFiles) -> ModelFacts:
     )
 
 
-def _limits(files: ModelFiles, parts: _Parts, model_length: Length, rows: _Rows) -> ModelLimits:
+def _limits(files: ModelFiles, parts: _Parts, model_length: Length, rows: _TableSizes) -> ModelLimits:
     length = cut_by_sentence_transformers(model_length, files.config("sentence_bert_config.json"))
     limits = ModelLimits(
         max_length=length.tokens,
@@ -139,23 +139,25 @@ def _text_model(config: Config) -> Config:
     return config
 
 
-def _declared_rows(config: Config, outer_type: str) -> _Rows:
+def _declared_rows(config: Config, outer_type: str) -> _TableSizes:
     key = next((key for key in ("src_vocab_size", "padded_vocab_size") if config.has(key)), "vocab_size")
     size = config.whole(key) or left_out(config).whole(key)
     if size is None:
-        return _Rows(None, "config.json declares no vocab_size")
+        return _TableSizes(None, "config.json declares no vocab_size")
     if outer_type in ("mllama", "mllama_text_model"):
-        return _Rows(size + 8, f"vocab_size {size:,} + 8 rows for image tokens = {size + 8:,}", output=size)
+        return _TableSizes(size + 8, f"vocab_size {size:,} + 8 rows for image tokens = {size + 8:,}", output=size)
     if outer_type == "cpmant":
         prompts = (config.whole("prompt_types") or 32) * (config.whole("prompt_length") or 32)
-        return _Rows(size + prompts, f"vocab_size {size:,} + {prompts:,} prompt rows = {size + prompts:,}")
-    return _Rows(size, f"{key} in config.json" if config.has(key) else f"the default {key} of the text model's class")
+        return _TableSizes(size + prompts, f"vocab_size {size:,} + {prompts:,} prompt rows = {size + prompts:,}")
+    return _TableSizes(
+        size, f"{key} in config.json" if config.has(key) else f"the default {key} of the text model's class"
+    )
 
 
-def _stored_rows(tables: TokenTables, target_rows: int | None) -> _Rows:
+def _stored_rows(tables: TokenTables, target_rows: int | None) -> _TableSizes:
     table, output = tables
     fewer = output.rows if output and output.rows < (target_rows or table.rows) else None
-    return _Rows(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
+    return _TableSizes(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
 
 
 def _target_embedding_rows(parts: _Parts) -> int | None:

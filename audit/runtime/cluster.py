@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,23 +20,17 @@ _RETRIES = 3
 _TASKS_AHEAD = 4
 _CONNECT_SECONDS = 5
 _RECOUNT_SECONDS = 1
-_MOST_RUNS = 2
-
-# In a worker: the contexts of its latest runs, so that it compiles a run's tokenizer once and not for each task.
-_contexts: dict[str, Any] = {}
 
 
-def _context_of(run: str, reference: Any) -> Any:
+@lru_cache(maxsize=2)
+def _context_at(reference: Any) -> Any:
+    """A worker keeps the contexts of its latest runs, so that it compiles a tokenizer once and not for each task."""
     import ray
 
-    if run not in _contexts:
-        if len(_contexts) == _MOST_RUNS:
-            del _contexts[next(iter(_contexts))]
-        _contexts[run] = ray.get(reference)
-    return _contexts[run]
+    return ray.get(reference)
 
 
-def _run(function: Callable[[Any, Any], Any], task: Any, run: str, shared: list[Any], versions: tuple[str, str]) -> Any:
+def _run(function: Callable[[Any, Any], Any], task: Any, shared: list[Any], versions: tuple[str, str]) -> Any:
     """`shared` holds the context's reference. Ray would fetch and unpickle a bare one for every task."""
     if versions != (__version__, compiled.VERSION):
         raise AuditError(
@@ -46,7 +39,7 @@ def _run(function: Callable[[Any, Any], Any], task: Any, run: str, shared: list[
         )
     try:
         with compiled.encoding_threads(1):
-            return function(_context_of(run, shared[0]), task)
+            return function(_context_at(shared[0]), task)
     except FileNotFoundError as error:
         raise AuditError(
             f"A Ray worker cannot see {error.filename or error}. Keep the input, --out and --output on storage "
@@ -101,7 +94,7 @@ def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iter
         _connect(ray, address)
     running: set[Any] = set()
     try:
-        run, shared = os.urandom(8).hex(), [ray.put(context)]
+        shared = [ray.put(context)]
         remote = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")(_run)
 
         def wait(reference: Any) -> Any:
@@ -110,7 +103,7 @@ def ray_executor(address: str, context: Context, most_tasks: int | None) -> Iter
             return result
 
         def submit(function: Callable[[Context, Any], Any], task: Any) -> Callable[[], Any]:
-            running.add(reference := remote.remote(function, task, run, shared, (__version__, compiled.VERSION)))
+            running.add(reference := remote.remote(function, task, shared, (__version__, compiled.VERSION)))
             return partial(wait, reference)
 
         cpus = _Cpus(ray)

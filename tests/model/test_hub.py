@@ -34,8 +34,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.revisions, self.requests, self.refusals, self.token = {}, [], [], None
-        self.is_gated, self.answers = False, threading.Event()
-        self.answers.set()
+        self.is_gated = self.is_silent = False
 
     def publish(self, files, revision="main", name="org/model"):
         commit = hashlib.sha1(json.dumps(files).encode()).hexdigest()
@@ -57,7 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         hub, parts = self.server, [unquote(part) for part in urlsplit(self.path).path.split("/")[1:]]
         hub.requests.append(self.path)
         is_listing = parts[0] == "api"
-        hub.answers.wait()
+        if hub.is_silent:
+            return self.rfile.read()  # until the client hangs up
         if hub.is_gated and not is_listing:
             return self.answer(403, {"X-Error-Code": "GatedRepo"})
         if hub.refusals and hub.refusals[0][0] in self.path:
@@ -91,7 +91,6 @@ def hub():
     with Hub() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.answers.set()
         server.shutdown()
 
 
@@ -194,7 +193,7 @@ def test_a_gated_model_lists_its_files_and_refuses_them(hub):
 def test_a_hub_that_never_answers_is_given_up(hub):
     hub.publish(model(16))
     hub.look_up()
-    hub.answers.clear()
+    hub.is_silent = True
     assert hub.look_up()["length"] == 16
     assert "the hub cannot be reached (ReadTimeout)" in hub.look_up("org/other")["error"]
 
