@@ -20,6 +20,7 @@ from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import settings_for
+from audit.plan.destination import default_output
 from audit.plan.last_scan import report_folder, settings_for_fix
 from audit.plan.plan import Extras, Plan, make_plan
 from audit.plan.python_data import (
@@ -31,7 +32,6 @@ from audit.plan.python_data import (
     streams_of,
 )
 from audit.report.results import FixResult, ScanResult
-from audit.runtime.output_folder import default_output
 from audit.scanning.run import run_scan
 
 

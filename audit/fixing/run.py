@@ -20,6 +20,7 @@ from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
 from audit.plan.configured import rescan_command, write_config
+from audit.plan.destination import check_apart
 from audit.plan.plan import Plan
 from audit.report import files
 from audit.report.schema.fix import Manifest
@@ -33,7 +34,7 @@ def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: 
     check_settings(plan)
     folder = OutputFolder(output, overwrite)
     configured = (path for dataset in plan.reading.datasets for path in dataset.paths if os.path.isdir(path))
-    folder.check_apart_from([*plan.paths, *configured], plan.source)
+    check_apart(folder.destination, [*plan.paths, *configured], plan.source)
     if dry_run and not plan.settings.ray:
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
             return _run(plan, OutputFolder(storage.join(scratch, "output"), False), output, out, True, progress)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
+from audit.formats.cursors import forget_cursor
 from audit.plan.context import WorkerContext
 from audit.plan.plan import Plan
 from audit.runtime.executor import Executor
@@ -23,6 +24,7 @@ def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
             yield executor
         finally:
             plan.context.session.stop()  # Threads that wait for it must end before the executor can.
+            forget_cursor()  # With one worker, this thread did the reading.
 
 
 def _chosen(plan: Plan) -> AbstractContextManager[PieceExecutor]:

@@ -28,7 +28,6 @@ from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.cursors import forget_cursor
 from audit.runtime.executor import LONGEST_RUN, Context, Executor
 from audit.tokenizing.compiled import encoding_threads
 
@@ -65,10 +64,7 @@ def local_executor(context: Context, workers: int, cpus: int, may_fork: bool = T
     """With fewer workers than `cpus`, the rest help them to encode."""
     with encoding_threads(cpus):
         if workers == 1:
-            try:
-                yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
-            finally:
-                forget_cursor()
+            yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
         elif may_fork and can_fork():
             with _processes(context, workers, math.ceil(cpus / workers)) as executor:
                 yield executor

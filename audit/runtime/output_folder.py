@@ -5,30 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.discovery.finding import PUBLISHING, READ_ONLY_STORES, base_folder, is_pattern, work_folder_of
-from audit.formats.discovery.not_data import split_ending
-from audit.formats.discovery.source import Source
+from audit.core.own_folders import PUBLISHING, work_folder_of
 from audit.runtime.workspace import Workspace, exchange, names_below, uninterrupted
 
 MANIFEST = ".audit/manifest.json"
 # What loaders and file managers leave in a folder by themselves.
 _LITTER = re.compile(r"cache-\w+\.arrow|\.DS_Store|Thumbs\.db")
-
-
-def default_output(paths: Sequence[str], source: Source) -> str:
-    root = source.root
-    if paths[0].endswith((".yaml", ".yml")):  # A trainer's config, whose datasets may lie anywhere.
-        return f"{os.path.splitext(paths[0])[0]}-fixed"
-    is_one_file = len(paths) == 1 and bool(source.named)
-    beside = storage.join(root, split_ending(storage.basename(min(source.named)))[0]) if is_one_file else root
-    if root.startswith(READ_ONLY_STORES):
-        beside = storage.absolute(storage.basename(beside))
-    return f"{beside}-fixed"
 
 
 class OutputFolder(Workspace):
@@ -38,14 +24,6 @@ class OutputFolder(Workspace):
         self.repairs = storage.join(self.folder, "repairs")
         self._overwrite = overwrite
         self._previous = storage.join(self.folder, "previous")
-        self._publishing = storage.join(self.folder, PUBLISHING)
-
-    def check_apart_from(self, paths: Sequence[str], source: Source) -> None:
-        folders = [base_folder(path) for path in paths if base_folder(path) == path or _reaches_down(path)]
-        inside = next((folder for folder in folders if storage.contains(folder, self.destination)), None)
-        inputs = (*paths, *(file.path for file in source.files))
-        if overlap := inside or next((path for path in inputs if storage.contains(self.destination, path)), None):
-            raise AuditError(f"The output {self.destination} overlaps the input {overlap}. Choose another --output.")
 
     def check(self) -> None:
         output = self.destination
@@ -101,9 +79,3 @@ class OutputFolder(Workspace):
             storage.remove(self._lock)
             if not storage.is_remote(self.folder):
                 os.rmdir(self.folder)
-
-
-def _reaches_down(path: str) -> bool:
-    """Whether a glob could match files in a new folder below its base."""
-    below = path[len(base_folder(path)) + 1 :]
-    return is_pattern(path) and ("/" in below or not split_ending(below)[1])

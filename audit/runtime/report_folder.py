@@ -10,8 +10,7 @@ from contextlib import suppress
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.formats.discovery.finding import PUBLISHING, WORK_FOLDER, work_folder_of
-from audit.formats.discovery.sorting import is_report
+from audit.core.own_folders import WORK_FOLDER, is_report, work_folder_of
 from audit.runtime.workspace import Workspace, exchange, uninterrupted
 
 MARKER = "report.json"
@@ -38,11 +37,6 @@ class ReportFolder(Workspace):
                 f"{storage.join(out, in_the_way[0])} was not written by audit, and a report would replace it. "
                 "Choose another folder with --out."
             )
-
-    @property
-    def _publishing(self) -> str:
-        """Left behind if a run is killed between the renames of `publish`."""
-        return storage.join(self.folder, PUBLISHING)
 
     def _earlier(self) -> list[str]:
         examples = storage.join(self.destination, "examples")

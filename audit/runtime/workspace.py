@@ -16,6 +16,7 @@ import filelock
 
 from audit.core import storage
 from audit.core.errors import AuditError, warn
+from audit.core.own_folders import PUBLISHING
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 _LOCK_WAIT_SECONDS = 1  # The workers of a killed run take a moment to let go.
@@ -27,6 +28,7 @@ class Workspace:
         self.folder, self.destination = folder, destination
         self.measures = storage.join(folder, "measures")
         self._lock = storage.join(folder, "lock")
+        self._publishing = storage.join(folder, PUBLISHING)  # stays if a run is killed as it publishes
         self._owner = os.urandom(8).hex()
         self._is_locked = False
         # Without a lock an earlier run may still be writing, so each run builds under its own name.

@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from audit.core import storage
 from audit.core.errors import AuditError
+from audit.core.own_folders import PUBLISHING, work_folder_of
 from audit.core.quoting import listed
 from audit.core.records import FileNote
 from audit.formats.discovery.not_data import trainer_cache, why_skipped
@@ -17,8 +18,6 @@ from audit.formats.discovery.sorting import Sorter
 from audit.formats.discovery.source import Source
 from audit.formats.registry import INDEXED, known_endings
 
-WORK_FOLDER = ".audit-work"
-PUBLISHING = "publishing"  # in a work folder, while its result is being moved into place
 READ_ONLY_STORES = ("hf://", "http://", "https://")
 
 
@@ -50,10 +49,6 @@ def data_path(path: str) -> str:
         return meant if any(map(trainer_cache, names)) or all(map(why_skipped, names)) else path
     is_index = any(kind.indexed_by(storage.basename(path), path) for kind in INDEXED)
     return meant if is_index or not storage.exists(path) else path
-
-
-def work_folder_of(output: str) -> str:
-    return storage.join(storage.parent(output), f".{storage.basename(output)}{WORK_FOLDER}")
 
 
 def root_of(paths: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault
+from audit.core.own_folders import is_report
 from audit.core.quoting import shell_command
 from audit.core.records import FileNote
 from audit.formats.base import DataFile, Format, Indexed
@@ -148,13 +149,6 @@ class Sorter:
 
 def _claimant(name: str) -> Format | None:
     return format_claiming(split_ending(name)[1])
-
-
-def is_report(path: str) -> bool:
-    try:
-        return b'"tool": "audit"' in storage.read_bytes(path, 200)
-    except OSError:
-        return False
 
 
 def _saved_folders(source: Source, found: dict[str, storage.Entry]) -> dict[str, set[str]]:

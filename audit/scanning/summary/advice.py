@@ -9,10 +9,11 @@ from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
 from audit.media.registry import media_columns
 from audit.pipeline.provenance import out_flag
+from audit.plan.destination import default_output
 from audit.plan.plan import Plan
 from audit.report.repairs import SCAN_AGAIN, next_step
 from audit.report.schema.scan import Recommendation, ScanFacts
-from audit.runtime.output_folder import MANIFEST, default_output
+from audit.runtime.output_folder import MANIFEST
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
 

@@ -1,0 +1,35 @@
+"""Where a repaired copy goes: beside the input, and never over or inside it."""
+
+import os
+from collections.abc import Sequence
+
+from audit.core import storage
+from audit.core.errors import AuditError
+from audit.formats.discovery.finding import READ_ONLY_STORES, base_folder, is_pattern
+from audit.formats.discovery.not_data import split_ending
+from audit.formats.discovery.source import Source
+
+
+def default_output(paths: Sequence[str], source: Source) -> str:
+    root = source.root
+    if paths[0].endswith((".yaml", ".yml")):  # A trainer's config, whose datasets may lie anywhere.
+        return f"{os.path.splitext(paths[0])[0]}-fixed"
+    is_one_file = len(paths) == 1 and bool(source.named)
+    beside = storage.join(root, split_ending(storage.basename(min(source.named)))[0]) if is_one_file else root
+    if root.startswith(READ_ONLY_STORES):
+        beside = storage.absolute(storage.basename(beside))
+    return f"{beside}-fixed"
+
+
+def check_apart(output: str, paths: Sequence[str], source: Source) -> None:
+    folders = [base_folder(path) for path in paths if base_folder(path) == path or _reaches_down(path)]
+    inside = next((folder for folder in folders if storage.contains(folder, output)), None)
+    inputs = (*paths, *(file.path for file in source.files))
+    if overlap := inside or next((path for path in inputs if storage.contains(output, path)), None):
+        raise AuditError(f"The output {output} overlaps the input {overlap}. Choose another --output.")
+
+
+def _reaches_down(path: str) -> bool:
+    """Whether a glob could match files in a new folder below its base."""
+    below = path[len(base_folder(path)) + 1 :]
+    return is_pattern(path) and ("/" in below or not split_ending(below)[1])
