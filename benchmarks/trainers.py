@@ -53,7 +53,7 @@ def compare(trainer: str, python: str, data: Path, runs: int) -> str:
     config = data.with_name(f"{trainer}.yaml")
     config.write_text(yaml.safe_dump(_config(trainer, data, available_cpus())))
     scan = [sys.executable, "-m", "audit", "scan", str(config), "--python", python, "--json"]
-    theirs = Contender([python, _PROJECT / "tests/trainers/whole_preparation.py", trainer, config])
+    theirs = Contender([python, _PROJECT / "tests/trainers/installed/whole_preparation.py", trainer, config])
     ours, again = Contender(scan), Contender([*scan, "--max-length", "256"], before=scan)
     for _ in range(runs):
         for contender in (theirs, ours, again):

@@ -12,6 +12,7 @@ from audit.model import families
 
 Clues = dict[str, str]  # each clue's name, and how it is put to the user
 
+_GENERATING = "the model was generating, so new tokens count towards the limit"
 _MARKS = {
     "several-ranks": (r"\[rank[1-9]|Rank [1-9]", "the run has several ranks"),
     "sharded": (r"""zero3_init_flag['"]?: [Tt]rue|ZeRO-3|zero[/\\]stage3\.py""", "the model is sharded with ZeRO-3"),
@@ -21,7 +22,14 @@ _MARKS = {
     ),
     "fp16": (r"""fp16['"]?(?:=|: )[Tt]rue|compute dtype: torch\.float16""", "the run uses fp16"),
     "packs": (r"""packing['"]?(?:=|: )[Tt]rue|Grouping texts in chunks of""", "the run packs its rows"),
-    "generating": (r"for open-end generation", "the model was generating, so new tokens count towards the limit"),
+    "generating": (r"for open-end generation", _GENERATING),
+}
+_IN_FRAMES = {
+    "language-loss-frame": (
+        r"For(Causal|Masked)LMLoss|shift_labels|\b(masked_)?lm_(loss|logits)\b",
+        "the loss is a language model's",
+    ),
+    "generating": (r"\.generate\(|\bin generate\b|generation[/\\_]utils\.py", _GENERATING),
 }
 _FROM_SIGNS = {
     "length warning": ("length-warning", "the tokenizer warned of a long text"),
@@ -46,21 +54,17 @@ def run_clues(search: Search, facts: Facts, signs: Mapping[str, Hit]) -> Clues:
     return clues
 
 
-def trace_clues(trace: Trace | None) -> Clues:
-    clues: Clues = {}
-    if trace and trace.place:
+def trace_clues(trace: Trace) -> Clues:
+    clues = {name: text for name, (pattern, text) in _IN_FRAMES.items() if re.search(pattern, trace.frames)}
+    if trace.place:
         where = "the loss" if trace.place == "loss" else f"the {trace.place} lookup"
         clues[f"{trace.place}-frame"] = f"the trace ends in {where}"
-    if trace and trace.is_language_loss:
-        clues["language-loss-frame"] = "the loss is a language model's"
-    if trace and trace.is_generating:
-        clues["generating"] = _MARKS["generating"][1]
-    if trace and trace.missing_key:
-        clues["missing-key"] = f"{trace.missing_key} was looked up and not found"
+    if key := trace.error.partition("KeyError: ")[2]:
+        clues["missing-key"] = f"{key} was looked up and not found"
     return clues
 
 
-def model_clues(facts: Facts, trace: Trace | None) -> Clues:
+def model_clues(facts: Facts, trace: Trace) -> Clues:
     kind = next((name for name in _possible_types(facts, trace) if name in _TYPES), None)
     if kind in families.AFTER_PADDING:
         return {"offset-model": f"{kind} counts positions from its pad id, so it takes fewer than its config declares"}
@@ -69,9 +73,9 @@ def model_clues(facts: Facts, trace: Trace | None) -> Clues:
     return {"unbounded-model": f"{kind} has no position table to overflow"} if kind else {}
 
 
-def _possible_types(facts: Facts, trace: Trace | None) -> Iterator[str]:
+def _possible_types(facts: Facts, trace: Trace) -> Iterator[str]:
     """From the frames, then from the config, then from ever shorter beginnings of the model's name."""
-    for file in trace.model_files if trace else ():
+    for file in re.findall(r"\bmodeling_(\w+)\.py", trace.frames):
         yield from (file, file.replace("_", "-"))
     yield facts.values.get("model_type", "")
     name = facts.values.get("model", "").rstrip("/").rpartition("/")[2].lower()

@@ -71,7 +71,7 @@ def _first_hits(search: Search) -> dict[str, Hit]:
     for hit in search.hits[_VALUE_EXCEPTION]:
         if hit.line in known_lines:
             break
-        if (trace := trace_before(hit)) and trace.is_preparing_rows:
+        if trace_before(hit).is_preparing_rows:
             return hits | {"error while preparing rows": hit}
     return hits
 
@@ -82,7 +82,7 @@ def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts
     repeats = [repeat for wording in sign.wordings for repeat in search.hits[wording.pattern]]
     seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(repeats)
     causes = ranked_causes(sign, hit.groups, seen, run)
-    lookup = trace.lookup if trace and sign.is_lookup else None
+    lookup = trace.place if sign.is_lookup and trace.place != "loss" else None
     meaning = sign.meaning.format(**hit.groups) + (_about_lookup(lookup, is_gpu_assert) if sign.is_lookup else "")
     command = _first_scan(causes) or scan_command(run, seen, hit.groups)
     named = ({"trainer": run.trainer.name} if run.trainer else {}) | run.values
@@ -91,11 +91,10 @@ def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts
     )
 
 
-def _gpu_trace(hit: Hit, search: Search) -> Trace | None:
+def _gpu_trace(hit: Hit, search: Search) -> Trace:
     """Of the ranks' traces, the first that ends in a known place."""
-    exceptions = search.hits[_GPU_EXCEPTION] or [hit]
-    traces = [trace for exception in exceptions if (trace := trace_before(exception))]
-    return min(traces, key=lambda trace: trace.place is None, default=None)
+    traces = map(trace_before, search.hits[_GPU_EXCEPTION] or [hit])
+    return min(traces, key=lambda trace: (trace.place is None, not trace.frames))
 
 
 def _about_lookup(lookup: str | None, is_gpu_assert: bool) -> str:

@@ -5,7 +5,6 @@ Patterns run in Polars, on many lines at a time. Its regular expressions take li
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,13 +13,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from audit.core.quoting import printable, shortened
+from audit.formats import encoding
 
 _BATCH_CHARACTERS = 4_000_000
 _BATCH_LINES = 50_000
 _LINE_END_CHARACTERS = 500_000
 _CONTEXT_LINES = 600
 _CONTEXT_WIDTH = 1_000
-_COLOUR = r"\x1b\[[0-9;]*[A-Za-z]"
+_UNSEEN = r"\x1b\[[0-9;]*[A-Za-z]|\ufeff"  # colours, and byte order marks
 _GROUP_NAME = re.compile(r"\(\?P<\w+>")
 # Notebooks and rich print the code around each frame, which did not run. Only the line with an arrow did.
 NEARBY_CODE = r"^(?:\[rank[0-9]+\]:)?(?:[ │]+[0-9]+ +│| +[0-9]+    )"
@@ -40,9 +40,8 @@ class Hit:
 
 def log_lines(stream: io.BufferedReader) -> Iterable[str]:
     """Of an endless line, such as a progress bar that redraws itself, only the two ends are kept."""
-    # PowerShell redirects output as UTF-16.
-    is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8", "replace", newline="\n")
+    name = encoding.declared(stream.peek(), None)  # PowerShell redirects output as UTF-16.
+    text = io.TextIOWrapper(stream, name or encoding.UTF8, "replace", newline="\n")
     while line := text.readline(_LINE_END_CHARACTERS):
         if len(line) == _LINE_END_CHARACTERS and not line.endswith("\n"):
             line += _end_of_line(text)
@@ -71,7 +70,7 @@ def batches(lines: Iterable[str]) -> Iterator[pl.Series]:
 
 
 def _plain(batch: list[str]) -> pl.Series:
-    return pl.Series(batch, dtype=pl.String).str.replace_all(_COLOUR, "").str.strip_chars_end()
+    return pl.Series(batch, dtype=pl.String).str.replace_all(_UNSEEN, "").str.strip_chars_end()
 
 
 def hit_at(lines: pl.Series, index: int, number: int, pattern: str) -> Hit:
@@ -106,16 +105,12 @@ class Search:
                 number = self.lines_read + place + 1
                 self.hits[pattern].append(hit_at(lines, len(self._recent) + place, number, pattern))
         self.lines_read += len(batch)
-        self._recent = batch.tail(_CONTEXT_LINES) if len(batch) >= _CONTEXT_LINES else _clipped(lines)
+        # A copy, so that a run of very long lines is not held in memory.
+        self._recent = pl.Series(lines.tail(_CONTEXT_LINES).str.slice(-_CONTEXT_WIDTH).to_list(), dtype=pl.String)
 
     def first(self, patterns: Iterable[str]) -> Hit | None:
         """The earliest hit of any of the patterns."""
         return min((hit for pattern in patterns for hit in self.hits[pattern]), key=lambda hit: hit.line, default=None)
-
-
-def _clipped(lines: pl.Series) -> pl.Series:
-    """A copy, so that a run of very long lines is not held in memory."""
-    return pl.Series(lines.tail(_CONTEXT_LINES).str.slice(-_CONTEXT_WIDTH).to_list(), dtype=pl.String)
 
 
 def _candidates(batch: pl.Series, patterns: list[str]) -> pl.Series:

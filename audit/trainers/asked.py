@@ -42,7 +42,6 @@ _PLAIN_TEMPLATE = (
 
 @dataclass(frozen=True)
 class AskedSession(Session):
-    title: str = ""
     spellings: dict[str | None, Spelling | None] = field(default_factory=dict)  # by dataset
     children: Children | None = None  # Without them, lengths are estimates.
     resized_to: int = 0  # the tokens that it grows the embedding to hold
@@ -66,7 +65,7 @@ class AskedSession(Session):
     def _text_measurer(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> Measurer:
         if self.children is None:
             return super()._text_measurer(layout, bounds, engine, builder)
-        return AskedMeasurer(layout, bounds, engine, builder, self.children, self.title)
+        return AskedMeasurer(layout, bounds, engine, builder, self.children)
 
     @property
     def survives_fork(self) -> bool:
@@ -99,42 +98,32 @@ class AskedTrainer(Trainer):
         return RequestedLength(max(limit.tokens - spare, 1), origin)
 
     def start(self, reading: Reading, model: ModelParts, processes: int) -> Session:
-        if reading.config is None:
-            tokenizer = model.load_tokenizer()
+        config, python = reading.config, reading.settings.python
+        if config is None:
             why = (
                 f"Lengths are estimates: {self.title} formats rows as its config says. "
                 "For exact ones, scan that config in place of the dataset."
             )
-            return AskedSession(tokenizer, model.templates_for(tokenizer), doubts={ESTIMATES: why})
-        setup = self.setup(reading, reading.config)
-        found = (
-            None if ESTIMATES in reading.doubts else find_environment(reading.settings.python, self.name, may_lack=True)
-        )
-        if found:
-            session = self._asking(reading, setup | {"folder": reading.config.folder}, found, processes)
+        elif ESTIMATES not in reading.doubts and (found := find_environment(python, self.name, may_lack=True)):
+            return self._asking(reading, config, model, found, processes)
         else:
             why = (
                 f"Lengths are estimates, since {self.title} was not found. "
                 "For exact ones, pass --python with the interpreter that you train with."
             )
-            session = AskedSession(None, {}, doubts={ESTIMATES: reading.doubts.get(ESTIMATES, why)})
-        tokenizer = session.tokenizer or model.load_tokenizer()
-        values = {key: value for key, value in setup["values"].items() if key != self.limit_key}
-        decisive = setup | {"values": values}, reading.datasets, reading.settings.trust_remote_code
-        return replace(
-            session,
-            tokenizer=tokenizer,
-            chat_templates=_templates(tokenizer, found is not None) if tokenizer and model.has_chats else {},
-            fingerprint=ascii((session.fingerprint, decisive)),
-            spellings={dataset.name: dataset.spelling for dataset in reading.datasets},
-        )
+            model = model._replace(choose_templates=lambda own: own.chat_templates or _plain_template(own))
+        tokenizer, spellings = model.load_tokenizer(), _spellings(reading)
+        doubts = {ESTIMATES: reading.doubts.get(ESTIMATES, why)}
+        return AskedSession(tokenizer, model.templates_for(tokenizer), ascii(spellings), doubts, spellings=spellings)
 
-    def _asking(self, reading: Reading, setup: Json, found: Environment, processes: int) -> AskedSession:
+    def _asking(
+        self, reading: Reading, config: TrainerConfig, model: ModelParts, found: Environment, processes: int
+    ) -> Session:
         installed, trusts = f"{self.title} {found.version}", reading.settings.trust_remote_code
-        distrusts = bool(setup["values"].get("trust_remote_code")) and not trusts
-        values = setup["values"] | ({"trust_remote_code": False} if distrusts else {})
-        setup = setup | {"values": values, "trusts_code": trusts}
-        launch = Launch(installed, found.python, self.preparation, self.variables, setup, self.tested_version)
+        distrusts = bool(config.values.get("trust_remote_code")) and not trusts
+        setup = self.setup(reading, config.with_values(trust_remote_code=False) if distrusts else config)
+        setup |= {"folder": config.folder, "trusts_code": trusts}
+        launch = Launch(self.title, found, self.preparation, self.variables, setup, self.tested_version)
         children = Children(launch, processes)
         told = children.description()
 
@@ -150,14 +139,20 @@ class AskedTrainer(Trainer):
             )
         elif found.version != self.tested_version:
             notes.append(f"{installed} is untested; {self.tested_version} is the tested version.")
+
         own = told["tokenizer"]
+        tokenizer = (
+            described_tokenizer(own, f"{own['class_name']}, as {installed} loads it") if own else model.load_tokenizer()
+        )
+        unlimited = setup | {"values": {key: value for key, value in setup["values"].items() if key != self.limit_key}}
+        versions = found.version, found.transformers, found.tokenizers
         return AskedSession(
-            tokenizer=own and described_tokenizer(own, f"{own['class_name']}, as {installed} loads it"),
-            chat_templates={},
-            fingerprint=ascii((installed, told["digest"], found.transformers, found.tokenizers)),
-            doubts=doubts,
-            notes=tuple(notes),
-            title=self.title,
+            tokenizer,
+            model._replace(choose_templates=_plain_template).templates_for(tokenizer),
+            ascii((versions, told["digest"], unlimited, reading.datasets)),
+            doubts,
+            tuple(notes),
+            spellings=_spellings(reading),
             children=children,
             resized_to=told["resized_to"] or 0,
             resize_step=self.resize_step(reading),
@@ -202,12 +197,14 @@ class AskedTrainer(Trainer):
         return Layout("text", {"text": longest.name}, variant=UNKNOWN_FORM)
 
 
-def _templates(tokenizer: TokenizerSpec, is_asked: bool) -> dict[str, str]:
-    if tokenizer.chat_templates and not is_asked:
-        return tokenizer.chat_templates
-    # The tokenizer's are kept under other names, since a change in them changes the trainer's ids.
+def _plain_template(tokenizer: TokenizerSpec) -> dict[str, str]:
+    """The tokenizer's are kept under other names, since a change in them changes the trainer's ids."""
     own = {f"the tokenizer's {name}": source for name, source in tokenizer.chat_templates.items()}
     return own | {"default": _PLAIN_TEMPLATE}
+
+
+def _spellings(reading: Reading) -> dict[str | None, Spelling | None]:
+    return {dataset.name: dataset.spelling for dataset in reading.datasets}
 
 
 def _columns_in(found: Inspection, wanted: set[str]) -> list[str]:

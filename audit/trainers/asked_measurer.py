@@ -26,11 +26,9 @@ class AskedMeasurer(Measurer):
     builder: Builder
     engine: Engine
 
-    def __init__(
-        self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder, children: Children, title: str
-    ) -> None:
+    def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder, children: Children) -> None:
         super().__init__(layout, bounds, engine)
-        self.builder, self._children, self._title = builder, children, title
+        self.builder, self._children, self._title = builder, children, children.launch.title
 
     def _measure(self, batch: Batch) -> Measurements:
         rows = [self._as_stored(row) for row in batch.rows(self.layout.names)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import Json, Row
 from audit.environment.child import Child, ChildFault
+from audit.environment.interpreters import Environment
 
 _SIGNS_OF_A_MOVE = {"ImportError", "AttributeError", "TypeError"}
 
@@ -17,20 +18,21 @@ class Launch(NamedTuple):
     """All that starting a child takes, on this machine or on a node of a cluster."""
 
     title: str
-    python: str
+    environment: Environment
     preparation: str
     variables: dict[str, str]
     setup: Json
     tested_version: str
 
     def explained(self, fault: ChildFault, was_loading: bool) -> AuditError:
+        title, python = f"{self.title} {self.environment.version}", self.environment.python
         if not fault.kinds:
-            return AuditError(f"{self.title} {fault.cause}. Finished pieces are saved: run the same command to go on.")
+            return AuditError(f"{title} {fault.cause}. Finished pieces are saved: run the same command to go on.")
         if was_loading and _SIGNS_OF_A_MOVE.isdisjoint(fault.kinds):
             remedy = " If you trust that code, pass --trust-remote-code." if fault.wants_trust else ""
-            return AuditError(f"{self.title} cannot prepare this config: {fault.cause.rstrip('.')}.{remedy}")
+            return AuditError(f"{title} cannot prepare this config: {fault.cause.rstrip('.')}.{remedy}")
         return AuditError(
-            f"{self.title} in {self.python} could not be asked ({fault.cause}). Its functions have moved, or its "
+            f"{title} in {python} could not be asked ({fault.cause}). Its functions have moved, or its "
             f"installation is broken. Install version {self.tested_version}, or pass --python none for estimates."
         )
 
@@ -39,13 +41,13 @@ class Children:
     """Children that threads take turns with. They start together, since importing a trainer takes many seconds."""
 
     def __init__(self, launch: Launch, count: int = 1) -> None:
-        self._launch, self._count = launch, count
+        self.launch, self._count = launch, count
         self._lock = threading.Lock()
         self._all: list[Child] = []
         self._idle: queue.SimpleQueue[tuple[Child, Json] | AuditError] = queue.SimpleQueue()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Children, (self._launch,)
+        return Children, (self.launch,)
 
     def description(self) -> Json:
         """What loading the config showed."""
@@ -58,7 +60,7 @@ class Children:
         try:
             encoded: list[Json] = child.call("encode", dataset, rows)
         except ChildFault as fault:
-            self._idle.put(error := self._launch.explained(fault, was_loading=False))
+            self._idle.put(error := self.launch.explained(fault, was_loading=False))
             raise error from None
         except BaseException:
             self._idle.put(AuditError("The run was stopped."))
@@ -76,7 +78,7 @@ class Children:
     def _take(self) -> tuple[Child, Json]:
         with self._lock:
             while len(self._all) < self._count:
-                self._all.append(Child(self._launch.python, self._launch.variables))
+                self._all.append(Child(self.launch.environment.python, self.launch.variables))
                 threading.Thread(target=self._load, args=(self._all[-1],), daemon=True).start()
         taken = self._idle.get()
         if isinstance(taken, AuditError):
@@ -85,7 +87,7 @@ class Children:
         return taken
 
     def _load(self, child: Child) -> None:
-        launch = self._launch
+        launch = self.launch
         try:
             self._idle.put(
                 (child, child.load("audit.trainers.inside.rows:RowServer", launch.preparation, launch.setup))

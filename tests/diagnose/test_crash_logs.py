@@ -298,6 +298,17 @@ def test_binary_noise_hides_nothing():
     assert found.line == noise.count(b"\n") + 1 and found.evidence.endswith("srcSelectDimSize` failed.")
 
 
+@pytest.mark.parametrize("name", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_log_in_any_unicode_encoding(name):
+    [found] = read(f"cutoff_len: 64\n{ASSERT}\n".encode(name))
+    assert (found.line, found.evidence, found.named) == (2, ASSERT, {"limit": "64"})
+
+
+@pytest.mark.parametrize("zeros", [3, 300, 100_000])
+def test_a_log_that_was_emptied_while_in_use_starts_with_zeros(zeros):
+    assert [found.sign for found in read(bytes(zeros) + f"step\n{ASSERT}\n".encode())] == ["index assert"]
+
+
 def test_an_endless_line_is_not_held_in_memory():
     data = b"first\n" + b"\r 1%| | 1/9" * 4_000_000 + f"\r{ASSERT}\n{NCCL}".encode()
     tracemalloc.start()

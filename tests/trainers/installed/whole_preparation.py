@@ -4,6 +4,7 @@ With a config it prepares that and exits, for the benchmark. Without, each line 
 a config, and is answered with a line that holds the prepared rows.
 """
 
+import gc
 import json
 import os
 import sys
@@ -57,7 +58,16 @@ def _tokenized_by_trl(dataset, tokenizer, is_kto):
     return trainer._prepare_dataset(dataset, tokenizer, arguments, "eval")
 
 
+def _without_cache_keys():
+    """`datasets` names each result by pickling the tokenizer, which takes longer than preparing a few rows."""
+    from datasets import arrow_dataset, fingerprint
+
+    arrow_dataset.update_fingerprint = fingerprint.update_fingerprint = lambda *_: os.urandom(8).hex()
+
+
 def serve(prepare):
+    gc.disable()  # Each pass would walk all that torch and the trainer have imported.
+    _without_cache_keys()
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:
@@ -68,6 +78,8 @@ def serve(prepare):
         except Exception:
             reply = {"error": traceback.format_exc()}
         print(json.dumps(reply, default=lambda tensor: tensor.tolist()), file=replies, flush=True)
+        gc.collect()
+        gc.freeze()
 
 
 if __name__ == "__main__":
