@@ -8,9 +8,8 @@ from audit.core.records import Json
 from audit.report import repairs
 from audit.report.charts import Axis
 from audit.report.epoch import Epoch
-from audit.report.schema.budget import Budget
 from audit.report.schema.common import Distribution
-from audit.report.schema.scan import ScanReport
+from audit.report.schema.scan import Budget, ScanReport
 from audit.report.statistics import round_limits
 
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -75,7 +74,7 @@ def _epoch(budget: Budget, source: Json, target: Json | None) -> Json:
     return {
         "batch_sizes": batch_sizes,
         "costs": list(epoch.costs(packed, batch_sizes, target["start"] if target else None)),
-        "packing_is_estimated": every > 1 and not budget["resliced"],
+        "estimated_packing": [limit for limit in packed if limit != own_limit and every > 1 and not budget["resliced"]],
         "by_target_limit": [
             {"max_target_length": limit, "tokens_supervised": epoch.supervised(own_limit, limit)}
             for limit in (sorted(_offered(target)) if target and budget["basis"]["targets"] else ())

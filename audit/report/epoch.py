@@ -10,9 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from audit.core.arrays import Ints, offsets_of
-from audit.core.histogram import Histogram
-from audit.report.schema.budget import BudgetBasis, EpochCost
 from audit.report.schema.common import StoredHistogram
+from audit.report.schema.scan import BudgetBasis, EpochCost
 
 _PACKED_TOGETHER = 1000  # TRL packs each run of so many rows by itself.
 _MOST_RUNS = 16
@@ -49,9 +48,23 @@ class _Lengths:
         fitting = self._values.searchsorted(limit, "right")
         return int(self._tokens[fitting]) + limit * (self.count - int(self._rows[fitting]))
 
-    def typical(self, size: int) -> Ints:
-        """Evenly spaced quantiles, which are every row's length if `size` is their number."""
-        return self._values[self._rows[1:].searchsorted((np.arange(size) + 0.5) * self.count / size)]
+    def shuffled_epochs(self) -> Ints:
+        """A row for each epoch: every example, or evenly spaced quantiles, each as its length's place in the histogram.
+
+        Places sort as lengths do, and are quicker to count. Importing numpy.random would take longer than all this.
+        """
+        size = min(self.count, _SIMULATED_ROWS)
+        epochs = min(_SIMULATED_ROWS // size, _MOST_EPOCHS)
+        places = self._rows[1:].searchsorted((np.arange(size) + 0.5) * self.count / size).astype(np.int32)
+        keys = np.frombuffer(random.Random(0).randbytes(4 * epochs * size), "<u4")
+        return places[np.argsort(keys.reshape(epochs, size), axis=1, kind="stable")]
+
+    def padded(self, epochs: Ints, batch_size: int) -> _Lengths:
+        """Each row padded to the longest of its batch. Cutting before or after is the same, so it serves any limit."""
+        starts = np.arange(0, epochs.shape[1], batch_size)
+        longest, sizes = np.maximum.reduceat(epochs, starts, axis=1), np.diff(starts, append=epochs.shape[1])
+        counts = np.bincount(longest.ravel(), np.tile(sizes, len(epochs)), len(self._values))
+        return _Lengths(self._values, counts.astype(np.int64))
 
 
 class Epoch:
@@ -84,9 +97,9 @@ class Epoch:
         self, packed: Mapping[int, int], batch_sizes: Sequence[int], target_limit: int | None
     ) -> Iterator[EpochCost]:
         """One for each limit and batch size. `packed` has the limits, each with its number of packed sequences."""
-        epochs = _shuffled_epochs(self._lengths)
-        unpadded = _padded(epochs, 1)
-        padded = {size: (_padded(epochs, size), _padded(_grouped(epochs, size), size)) for size in batch_sizes}
+        epochs, pad = self._lengths.shuffled_epochs(), self._lengths.padded
+        unpadded = pad(epochs, 1)
+        padded = {size: (pad(epochs, size), pad(_grouped(epochs, size), size)) for size in batch_sizes}
         for limit, sequences in packed.items():
             fed, tokens = self._lengths.within(None if self._resliced else limit), unpadded.within(limit)
             supervised = self.supervised(limit, target_limit)
@@ -124,25 +137,10 @@ def _unused_room(run: Ints, limit: int, every: int) -> int:
     return wasted + -(int(run.sum()) + wasted) % limit
 
 
-def _shuffled_epochs(lengths: _Lengths) -> Ints:
-    """A row of lengths for each. Importing numpy.random would take longer than all of the budget."""
-    size = min(lengths.count, _SIMULATED_ROWS)
-    count = min(_SIMULATED_ROWS // size, _MOST_EPOCHS)
-    keys = np.frombuffer(random.Random(0).randbytes(4 * count * size), "<u4")
-    return lengths.typical(size)[np.argsort(keys.reshape(count, size), axis=1, kind="stable")]
-
-
 def _grouped(epochs: Ints, batch_size: int) -> Ints:
     """The same epochs, in the order that transformers gives them when it groups by length."""
     size = epochs.shape[1]
     span = batch_size * min(max(size // (4 * batch_size), 1), _MOST_SORTED_BATCHES)
-    # Empty rows fill the last span, and sort to its end.
+    # The shortest rows fill the last span, and sort to its end.
     spans = np.pad(epochs, ((0, 0), (0, -size % span))).reshape(len(epochs), -1, span)
     return np.sort(spans)[:, :, ::-1].reshape(len(epochs), -1)[:, :size]
-
-
-def _padded(epochs: Ints, batch_size: int) -> _Lengths:
-    """Each row padded to the longest of its batch. A cut before or after gives the same, so this serves any limit."""
-    starts = np.arange(0, epochs.shape[1], batch_size)
-    longest, sizes = np.maximum.reduceat(epochs, starts, axis=1), np.diff(starts, append=epochs.shape[1])
-    return _Lengths(*Histogram.weighted(longest.ravel(), np.tile(sizes, len(epochs))).arrays())

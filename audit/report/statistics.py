@@ -13,7 +13,7 @@ from audit.report.schema.common import Distribution, LengthFigures, StoredHistog
 _PERCENTS = (50, 90, 95, 99, 99.9)
 _PERCENT_NAMES = tuple(map(str, _PERCENTS))
 _MOST_EXACT = 12_000
-_ALWAYS_EXACT_TO = 8192
+_EXACT_TO = 8192
 _STEP = 1.004
 
 
@@ -32,22 +32,21 @@ def figures(histogram: Histogram) -> LengthFigures | None:
     return {"min": values[0], "max": values[-1], "mean": mean, "percentiles": percentiles}
 
 
-def stored(histogram: Histogram, limit: int | None, most: int = _MOST_EXACT) -> StoredHistogram:
+def stored(histogram: Histogram, limit: int | None) -> StoredHistogram:
     """Every distinct length, unless there are too many: then the long ones are rounded up by under 0.4%."""
     values, counts = histogram.arrays()
-    if len(values) <= most:
+    if len(values) <= _MOST_EXACT:
         return {"lengths": values.tolist(), "counts": counts.tolist()}
-    exact_to = min(_ALWAYS_EXACT_TO, most)
-    steps = exact_to * _STEP ** np.arange(np.log(values[-1] / exact_to) / np.log(_STEP))
+    steps = _EXACT_TO * _STEP ** np.arange(np.log(values[-1] / _EXACT_TO) / np.log(_STEP))
     limits = [*round_limits(int(values[-1])), limit or 0, values[-1]]
-    grid = np.sort(np.concatenate([np.arange(exact_to), steps.astype(np.int64), limits]))
+    grid = np.sort(np.concatenate([np.arange(_EXACT_TO), steps.astype(np.int64), limits]))
     rounded = grid[np.searchsorted(grid, values)]
     starts = run_starts(rounded)
     return {
         "lengths": rounded[starts].tolist(),
         "counts": np.add.reduceat(counts, starts).tolist(),
         "tokens": np.add.reduceat(values * counts, starts).tolist(),
-        "exact_to": exact_to,
+        "exact_to": _EXACT_TO,
     }
 
 
@@ -61,8 +60,5 @@ def coarse(histogram: Histogram, limit: int | None) -> StoredHistogram:
     values, counts = histogram.arrays()
     rounded = np.ceil(2 ** (np.ceil(np.log2(np.maximum(values, 1)) * 8) / 8)).astype(np.int64)
     rounded = np.minimum(np.where(values <= (limit or 0), np.minimum(rounded, limit or 0), rounded), values[-1:])
-    starts = run_starts(rounded)
-    return {
-        "lengths": rounded[starts].tolist(),
-        "counts": np.add.reduceat(counts, starts).tolist() if len(starts) else [],
-    }
+    lengths, merged = Histogram.weighted(rounded, counts).as_lists()
+    return {"lengths": lengths, "counts": merged}

@@ -9,10 +9,9 @@ from typing import IO, NamedTuple
 
 from audit.core.quoting import counted, printable, share, shortened
 from audit.report import charts
-from audit.report.schema.budget import Budget
 from audit.report.schema.common import Distribution, RowPlace, ShapeInUse, StoredFinding
 from audit.report.schema.fix import Manifest
-from audit.report.schema.scan import OffendingRow, ScanReport
+from audit.report.schema.scan import Budget, OffendingRow, ScanReport
 
 _CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;34", "good": "1;32", "over": "31"}
 _STATUS = {"errors": "error", "warnings": "good", "incomplete": "warning", "clean": "good"}

@@ -69,8 +69,7 @@ def _quote_text(measurer: TextMeasurer, values: Row, findings: list[str]) -> Row
     example = measurer.build(RowBatch([values]))[0]
     excerpt = _marked_text(measurer, example, findings)
     if excerpt is None:
-        first = _folded(measurer, _joined(example.texts[0])) or repr(values)[: 2 * _AROUND + 1]
-        excerpt = _excerpt(first, 0, 0, "plain", 2 * _AROUND)
+        excerpt = _excerpt(_folded(measurer, _joined(example.texts[0])) or repr(values), 0, 0, "plain", 2 * _AROUND)
     excerpt["opening"] = _opening(measurer, values, example)
     return excerpt
 
@@ -125,7 +124,11 @@ def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findin
     if token is None:
         return None
     start, stop = (_end_of(engine, head, ids, count) for count in (token, token + 1))
-    return _quote_token(text, engine.token(int(ids[token])) or "", start, stop)
+    # A token's place is an estimate, which its own spelling can correct.
+    name = engine.token(int(ids[token])) or ""
+    if len(name) > 3 and (found := text.find(name, max(0, start - len(name)))) >= 0:
+        start, stop = found, found + len(name)
+    return _excerpt(text, start, stop, "token")
 
 
 def _quote_limit(measurer: TextMeasurer, text: str, head: str, ids: Ints, limit: int) -> RowExcerpt | None:
@@ -155,12 +158,6 @@ def _encode_enough(engine: Engine, text: str, limit: int | None) -> tuple[str, I
         size *= 2
 
 
-def _quote_token(text: str, name: str, start: int, stop: int) -> RowExcerpt:
-    """A token's place is an estimate, which its own spelling can correct."""
-    found = text.find(name, max(0, start - len(name))) if len(name) > 3 else -1
-    return _excerpt(text, found, found + len(name), "token") if found >= 0 else _excerpt(text, start, stop, "token")
-
-
 def _spelled(measurer: Measurer, ids: Ints) -> str:
     engine = measurer.engine
     if engine and all(0 <= index < engine.spec.size for index in ids.tolist()):
@@ -178,7 +175,7 @@ def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> RowExcer
     elif len(ids):
         start, stop, kind = 0, 0, "plain"
     else:
-        return _excerpt(repr(values)[: 2 * _AROUND + 1], 0, 0, "plain", 2 * _AROUND)
+        return _excerpt(repr(values), 0, 0, "plain", 2 * _AROUND)
     spans = ((max(0, start - _AROUND_IDS), start), (start, min(stop, start + _AROUND_IDS)), (stop, stop + _AROUND_IDS))
     before, marked, after = (_spelled(measurer, ids[a:b]) for a, b in spans)
     return _excerpt(before + marked + after, len(before), len(before + marked), kind)

@@ -92,7 +92,7 @@ function setUpSlider(side, curves, onChange) {
 }
 
 // A typed limit may have no figures of its own. Those of the nearest are then shown, with the limit that they are for.
-function showEpoch(epoch, choice, start) {
+function showEpoch(epoch, choice) {
   const nearest = (rows, key, limit) =>
     rows.reduce((best, row) => (Math.abs(row[key] - limit) < Math.abs(best[key] - limit) ? row : best), rows[0]);
   const cost = {
@@ -101,7 +101,7 @@ function showEpoch(epoch, choice, start) {
   };
   for (const cell of all("[data-budget]")) {
     const name = cell.dataset.budget;
-    const isEstimated = epoch.packing_is_estimated && name.startsWith("packed") && cost.max_length !== start.limit;
+    const isEstimated = name.startsWith("packed") && epoch.estimated_packing.includes(cost.max_length);
     cell.textContent = name.endsWith("_share") ? `${Math.round(100 * cost[name])}%` : (isEstimated ? "≈ " : "") + number(cost[name]);
   }
   byId("nearest-limit").hidden = cost.max_length === choice.limit && (cost.max_target_length ?? choice.target) === choice.target;
@@ -140,7 +140,7 @@ function showChoice(data, choice, start) {
   const strategy = repairs?.advised && (choice.strategy ?? repairs.advised);
   const isAsScanned = !isMoved && strategy === repairs.advised;
   showCards(repairs, strategy);
-  if (data.epoch) showEpoch(data.epoch, choice, start);
+  if (data.epoch) showEpoch(data.epoch, choice);
   for (const part of all(".as-scanned")) part.hidden = !isAsScanned;
   for (const part of all(".as-chosen")) part.hidden = !isMoved;
   for (const part of all(".chosen-limit")) part.textContent = number(choice.limit);

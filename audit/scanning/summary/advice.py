@@ -40,35 +40,26 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
         kept = (share_range(min(low, tokens), min(high, tokens), tokens) for low, high in ranges)
         reason = "Chunking keeps {} of the tokens, against {} for truncate and {} for drop.".format(*kept)
         return {"strategy": "chunk", "reason": reason}
-    if plan.layouts[0].media_setup and media_columns(plan.layouts[0]):
-        if plan.layouts[0].conversational:
-            return _truncate_around_images(report)
+    layout = plan.layouts[0]
+    has_media = bool(layout.media_setup and media_columns(layout))
+    if has_media and not layout.conversational:
         return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
-    why_not_chunk = shape_of(plan.layouts[0]).why_not_chunk or "this shape cannot be chunked"
-    return _truncate_or_drop(report, too_long[0], why_not_chunk)
+    return _truncate_or_drop(report, too_long[0], has_media, shape_of(layout).why_not_chunk)
 
 
-def _truncate_around_images(report: ScanFacts) -> Recommendation:
-    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
-    remedy = "Images are never cut. To keep a row whose images fill the limit, raise it or lower their resolution."
-    if not saved:
-        return {"strategy": "drop", "reason": remedy}
-    return {"strategy": "truncate", "reason": f"Shortening the text saves {_saved_by_truncating(report)}. {remedy}"}
-
-
-def _saved_by_truncating(report: ScanFacts) -> str:
-    options = report["strategies"]
-    low, high = (kept - options["drop"]["examples"] for kept in options["truncate"]["range"]["examples"])
-    return (f"{low:,} to " if low < high else "") + counted(high, "example")
-
-
-def _truncate_or_drop(report: ScanFacts, too_long: int, why_not_chunk: str) -> Recommendation:
-    saved = report["strategies"]["truncate"]["examples"] - report["strategies"]["drop"]["examples"]
+def _truncate_or_drop(report: ScanFacts, too_long: int, has_images: bool, why_not_chunk: str | None) -> Recommendation:
+    truncating, clean = report["strategies"]["truncate"], report["strategies"]["drop"]["examples"]
+    saved, low, high = (kept - clean for kept in (truncating["examples"], *truncating["range"]["examples"]))
+    gain = (f"{low:,} to " if low < high else "") + counted(high, "example")
+    if has_images:
+        remedy = "Images are never cut. To keep a row whose images fill the limit, raise it or lower their resolution."
+        reason = f"Shortening the text saves {gain}. {remedy}" if saved else remedy
+        return {"strategy": "truncate" if saved else "drop", "reason": reason}
     limit = "--max-target-length" if report["statistics"]["target_length"] else "limit"
     remedy = f"seem too long even alone. A higher {limit}, or --cut-answers, would keep them."
     if not saved:
         return {"strategy": "drop", "reason": f"These answers {remedy}"}
-    reason = f"Truncating keeps {_saved_by_truncating(report)} more than drop, and {why_not_chunk}."
+    reason = f"Truncating keeps {gain} more than drop, and {why_not_chunk or 'this shape cannot be chunked'}."
     if report["statistics"]["answers"] and too_long > 2 * saved:
         reason += f" Most of the long examples are still lost: their answers {remedy}"
     return {"strategy": "truncate", "reason": reason}

@@ -12,7 +12,7 @@ from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.epoch import Epoch
-from audit.report.schema.budget import Budget, BudgetBasis, RecommendedLimit
+from audit.report.schema.scan import Budget, BudgetBasis, RecommendedLimit
 from audit.scanning.summary.tally import Tally
 
 USUAL_BATCH_SIZE = 8  # that of transformers' Trainer

@@ -10,9 +10,8 @@ from audit.pipeline.measure import MOST_COUNTED
 from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.report import statistics
-from audit.report.schema.budget import Budget
 from audit.report.schema.common import FORMAT, StoredFinding
-from audit.report.schema.scan import BadId, ClassCounts, OffendingRow, ScanFacts, ScanReport, Statistics
+from audit.report.schema.scan import BadId, Budget, ClassCounts, OffendingRow, ScanFacts, ScanReport, Statistics
 from audit.rules.base import SEVERITIES
 from audit.rules.registry import ROW_RULES, error_bits, names_in
 from audit.scanning.second_look import Seen

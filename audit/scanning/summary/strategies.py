@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from audit.core.histogram import Histogram
-from audit.core.records import Layout
 from audit.plan.plan import Plan
 from audit.repair.costs import CUTTING, Figures, Forecast
 from audit.report.schema.scan import OtherLimits, StrategyFigures
@@ -27,10 +25,6 @@ class _Estimate(NamedTuple):
     best: int
     low: int
     high: int
-
-
-def _forecast(total: Summary, plan: Plan) -> Forecast:
-    return Forecast(total.histograms, total.counts["answers"], plan.layouts)
 
 
 def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFigures]:
@@ -61,21 +55,17 @@ def _stored(estimates: list[_Estimate], is_unsure: bool, obstacle: str | None) -
 
 
 def _cutting(strategy: str, total: Summary, trial: Trial, plan: Plan, limit: int, dropping: Figures) -> list[_Estimate]:
-    lows, highs = _forecast(total, plan).cutting(strategy, limit)
+    lows, highs = Forecast(total.histograms, total.counts["answers"], plan.layouts).cutting(strategy, limit)
     tried = trial.rows[strategy]
     if not tried:
         return [_Estimate(round(a + (b - a) * _PLACE_IN_RANGE), a, b) for a, b in zip(lows, highs, strict=True)]
     base = dropping._replace(answers_lost=dropping.answers_lost - total.counts["cut.answers"])
-    chunks = strategy == "chunk" and any(_can_chunk(layout) for layout in plan.layouts)
+    chunks = strategy == "chunk" and any(shape_of(layout).can_chunk(layout) for layout in plan.layouts)
     added = _scaled_up(tried, total, limit, chunks)
     return [
         _narrowed(_Estimate(*(start + figure for figure in own)), low, high)
         for start, own, low, high in zip(base, added, lows, highs, strict=True)
     ]
-
-
-def _can_chunk(layout: Layout) -> bool:
-    return shape_of(layout).can_chunk(layout)
 
 
 def _narrowed(tried: _Estimate, low: int, high: int) -> _Estimate:
@@ -88,7 +78,8 @@ def _scaled_up(tried: list[TriedRow], total: Summary, limit: int, chunks: bool) 
     lengths, answers = [row.length for row in tried], [row.answers for row in tried]
     rows, ones = total.counts["cut.rows"], [1] * len(tried)
     by_row = _Sizes(ones, rows, rows)
-    by_length = _Sizes(lengths, total.counts["cut.tokens"], _squares_above(total.histograms["fits.rows"], limit))
+    values, counts = total.histograms["fits.rows"].arrays()
+    by_length = _Sizes(lengths, total.counts["cut.tokens"], (values.astype(float) ** 2 * counts)[values > limit].sum())
     all_answers = total.counts["cut.answers"]
     by_answers = _Sizes(answers, all_answers, sum(count**2 for count in answers) * rows / len(tried))
     examples, written, tokens, answers_lost = zip(*(row.result for row in tried), strict=True)
@@ -98,11 +89,6 @@ def _scaled_up(tried: list[TriedRow], total: Summary, limit: int, chunks: bool) 
         by_length.scale(tokens, 1) if chunks else by_row.scale(tokens, limit),
         by_answers.scale(answers_lost, 1),
     ]
-
-
-def _squares_above(lengths: Histogram, limit: int) -> float:
-    values, counts = lengths.arrays()
-    return float((values.astype(float) ** 2 * counts)[values > limit].sum())
 
 
 class _Sizes(NamedTuple):
@@ -133,7 +119,7 @@ def other_limits(total: Summary, plan: Plan) -> OtherLimits | None:
     holding = lengths.covering((95, 99, 100))
     steps = (limit for limit in round_limits(holding[-1]) if limit >= _LEAST_FORECAST)
     limits = sorted({*steps, *filter(None, (bounds.max_length, *holding))})
-    forecast = _forecast(total, plan)
+    forecast = Forecast(total.histograms, total.counts["answers"], plan.layouts)
     ranges = {name: [forecast.cutting(name, limit) for limit in limits] for name in CUTTING}
     ranges["drop"] = [(figures, figures) for figures in map(forecast.dropping, limits)]
     return {
