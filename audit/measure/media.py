@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from audit.core.arrays import Ints
 from audit.core.measurements import Measurements
 from audit.core.quoting import any_of, counted
 from audit.core.records import Bounds, Flag, Layout, Row
@@ -44,6 +45,7 @@ class MediaMeasurer(TextMeasurer):
         self._media = [medium(setup) for medium in MEDIA if medium.role in setup.intakes]
         self._placed = [medium for medium in self._media if isinstance(medium, ChatMedium)]
         self._columns = {medium: layout.columns[medium.role] for medium in self._media if medium.role in layout.columns}
+        self._may_hold_messages = [name for name in layout.names if self._placed and name not in self._columns.values()]
         self._built: list[RowMedia | None] = []  # for the rows of the batch that was built last
         if marks := [medium.mark for medium in self._placed if medium in self._columns]:
             self.placeholder_pattern = re.compile(any_of(marks))
@@ -54,14 +56,9 @@ class MediaMeasurer(TextMeasurer):
         if self._placed:
             self._count(measurements, rows)
         for row, media in rows.items():
-            for attachment in (each for each in media.attachments if not each.fault):
-                try:
-                    attachment.medium.judge(attachment.extent, measurements.ids[row])
-                except MediaFault as fault:
-                    attachment.fault = fault
-            faults = list(filter(None, [*(each.fault for each in media.attachments), media.fault]))
+            faults = [_fault_of(each, measurements.ids[row]) for each in media.attachments]
             # The gravest comes last, so its detail stays.
-            for found in sorted(faults, key=lambda found: isinstance(found, Broken)):
+            for found in sorted(filter(None, [*faults, media.fault]), key=lambda found: isinstance(found, Broken)):
                 measurements.fault_of_media(row, found.flag, str(found), isinstance(found, NotSetUp))
             if media.mismatch:
                 measurements.fault_of_media(row, Flag.MEDIA_MISMATCH, media.mismatch)
@@ -93,7 +90,7 @@ class MediaMeasurer(TextMeasurer):
 
     def _media_of(self, row: Row) -> RowMedia | None:
         """None for a row of a dataset that is only text, which is rendered as it is stored."""
-        others = [value for name, value in row.items() if name not in self._columns.values()]
+        others = [row.get(name) for name in self._may_hold_messages]
         parts = [part for value in others for part in parts_in(value) if part.get("type") != "text"]
         if not self._columns and not parts:
             return None
@@ -101,8 +98,9 @@ class MediaMeasurer(TextMeasurer):
         listed = [(medium, item) for medium in self._columns for item in medium.items(cells[medium.role])]
         own = [(medium, item) for medium in self._placed for value in others for item in medium.held_in(value)]
         media = RowMedia([_sized(*each, cells) for each in listed], [_sized(*each, cells) for each in own])
-        if any("type" in part and not any(medium.is_part(part) for medium in self._placed) for part in parts):
-            media.fault = Unchecked("it holds video, audio or another kind of part, whose tokens are not counted")
+        for part in parts:
+            if "type" in part and not any(medium.is_part(part) for medium in self._placed):
+                media.fault = Unchecked("it holds video, audio or another kind of part, whose tokens are not counted")
         return media
 
     def _note_late_columns(self, medium: ChatMedium[Any, Any], batch: Batch) -> None:
@@ -158,6 +156,15 @@ def _sized(medium: Medium[Any, Any], item: Any, cells: Row) -> Attachment:
         return Attachment(medium, item, *medium.size(item, cells))
     except MediaFault as fault:
         return Attachment(medium, item, fault=fault)
+
+
+def _fault_of(attachment: Attachment, ids: Ints) -> MediaFault | None:
+    if not attachment.fault:
+        try:
+            attachment.medium.judge(attachment.extent, ids)
+        except MediaFault as fault:
+            return fault
+    return attachment.fault
 
 
 def _described(attachment: Attachment, tokens: dict[str, int]) -> str:

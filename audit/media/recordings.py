@@ -114,10 +114,11 @@ class Recordings(Medium[Hearing, float]):
         window = self.intake.window_seconds
         if window and extent > window:
             raise LongRecording(f"the recording lasts {extent:,.2f} s, and the model hears the first {window:g} s")
-        # CTC writes one token a frame, and needs a blank frame between two that are the same.
-        needed = len(ids) + np.count_nonzero(ids[1:] == ids[:-1])
-        if self.intake.convolutions and (frames := self.intake.frames_in(extent)) < needed:
-            raise ShortRecording(f"{extent:,.2f} s give {frames:,} frames, and the transcript needs {needed:,}")
+        if self.intake.convolutions:
+            # CTC writes one token a frame, and needs a blank frame between two that are the same.
+            frames, needed = self.intake.frames_in(extent), len(ids) + np.count_nonzero(ids[1:] == ids[:-1])
+            if frames < needed:
+                raise ShortRecording(f"{extent:,.2f} s give {frames:,} frames, and the transcript needs {needed:,}")
 
 
 def _is_number(value: Any) -> TypeGuard[float]:

@@ -128,7 +128,8 @@ class Shelf(Generic[_Facts]):
             path = place_in(folder, spelt)
             earlier = self._sightings.get(path)
             moves = (is_relative and folder in setup.dataset_folders) or bool(earlier and earlier.moves_with_dataset)
-            self._sightings[path] = Sighting(stamp := stamp_at(path), moves)
+            stamp = earlier.stamp if earlier else stamp_at(path)
+            self._sightings[path] = Sighting(stamp, moves)
             if stamp:
                 return path
         if is_relative and setup.are_elsewhere:
