@@ -84,7 +84,7 @@ class Targets:
         """A first scan asks transformers for the tokenizer, and later ones find its answer saved."""
         python = self.options.training.absolute()
         if subprocess.run([python, "-c", "import gigatoken"], capture_output=True).returncode:
-            raise Unavailable(f"{python} lacks gigatoken, which installing audit brings")
+            raise Unavailable(f"{python} lacks gigatoken, which the fast extra brings")
         first, later = self.scan(name, python=python), self.scan(name, python=python)
         later.before = self.scan(name, "--out", "a", python=python, data=self.data.first_rows()).command
         recipe = self.race_with_recipe(name, first, later)

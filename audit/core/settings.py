@@ -17,7 +17,6 @@ DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
 _MODEL, _LIMITS, _EXAMPLES = "Model", "Limits", "How rows become examples"
 _FILES, _RUN, _REPAIR = "Reading files", "Running and reporting", "Repair"
-PANELS = (_REPAIR, _MODEL, _LIMITS, _EXAMPLES, _FILES, _RUN)  # as --help orders them
 
 
 def _option(panel: str, kind: type, value: str, about: str, default: Any = None, **more: Any) -> Any:
