@@ -44,7 +44,7 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trai
 class _MediaPlanner:
     def __init__(self, model: ChosenModel, root: str, trainer: Trainer) -> None:
         files = model.files or ModelFiles("", ())
-        self._fills_only_parts = trainer.fills_only_image_parts
+        self._fills_only_parts = trainer.fills_only_parts
         self._settings, self._root = model.settings, root
         self._taken = [medium for medium in chat_media() if medium.is_taken_by(files)]
         self._intake_of = cache(lambda medium: medium.intake_of(files, model.settings))

@@ -65,7 +65,7 @@ class Trainer:
     limit_key: ClassVar[str]
     default_limit: ClassVar[int | None] = None
     appends_eos: ClassVar[bool] = False  # to plain text
-    fills_only_image_parts: ClassVar[bool] = False  # so `<image>` in a string is mere text to it
+    fills_only_parts: ClassVar[bool] = False  # so a medium's mark in a string is mere text to it
 
     def recognises(self, values: Json) -> bool:
         """Whether these are the keys of its config."""

@@ -42,7 +42,7 @@ class Trl(Trainer):
     model_key = "model_name_or_path"
     limit_key = "max_length"
     appends_eos = True
-    fills_only_image_parts = True
+    fills_only_parts = True
 
     def recognises(self, values: Json) -> bool:
         return self.model_key in values and ("dataset_name" in values or "datasets" in values)
