@@ -6,38 +6,38 @@ import codecs
 import re
 from collections.abc import Callable, Iterable
 
-from audit.core.errors import AuditError
+from audit.core.errors import AuditError, Refusal
 
 UTF8 = "utf-8"
 ASCII_SO_FAR = "ascii"
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# chardet reads no damaged UTF-16, even with its mark, and does not tell the byte order to write it back in.
+_MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", UTF8)
 _HIGH_BYTES = bytes(range(128, 256))
 _SAMPLE_BYTES = 100_000
 _CONTEXT_BYTES = 100
 _RUN = re.compile(rb"[\x80-\xff]+")
-_RUNS_NEARBY = re.compile(rb"[\x80-\xff]++(?:[\0-\x7f]{1,%d}+[\x80-\xff]++)*+" % (2 * _CONTEXT_BYTES))
+_RUNS_NEARBY = re.compile(rb"[\x80-\xff]++(?:[\0-\x7f]{1,%d}+[\x80-\xff]++)*" % (2 * _CONTEXT_BYTES))
 # Filler, and a UTF-8 letter, quote mark or emoji cut short. No text in another encoding has only these.
 _DAMAGE = re.compile(rb"\x80*[\x81\x8d\x8f\x90\x9d\xfd-\xff]+|\xc3|\xe2\x80|\xf0\x9f.?")
 
 
-def named(name: str) -> str:
+def _named(given: str) -> str:
     try:
-        "a".encode(name)
+        "a".encode(given)
     except LookupError as error:
-        raise AuditError(f"--encoding {name} is not known. Use a name such as utf-8 or cp1252.") from error
-    return codecs.lookup(name).name
+        raise AuditError(f"--encoding {given} is not known. Use a name such as utf-8 or cp1252.") from error
+    name = codecs.lookup(given).name.removesuffix("-sig")
+    return f"{name}-le" if name in ("utf-16", "utf-32") else name
 
 
 def declared(head: bytes, given: str | None) -> str | None:
     """The encoding that a file's first bytes or the user say that it has."""
-    name = named(given) if given else None
-    is_marked = head.startswith(_MARKS)
+    if marked := next((name for name in _MARKED if head.startswith("\ufeff".encode(name))), None):
+        return marked
+    if given:
+        return _named(given)
     # Without its mark, UTF-16 can pass for UTF-8 that is full of NULs.
-    if (is_marked or (not name and b"\0" in head[:512])) and (guess := _guess(head)).startswith("utf"):
-        name = guess
-    if name in ("utf-16", "utf-32"):  # With its byte order in the name, it is written back as it came.
-        return name + ("-be" if is_marked and head[0] in b"\0\xfe" else "-le")
-    return name and name.removesuffix("-sig")
+    return guess if b"\0" in head[:512] and (guess := _guess(head)) in _MARKED else None
 
 
 def detected(blocks: Iterable[bytes], patience: int | None = None) -> str:
@@ -107,4 +107,8 @@ def to_utf8(encoding: str) -> Callable[[bytes], bytes]:
 
 
 def from_utf8(block: bytes, encoding: str) -> bytes:
-    return block.decode(errors="surrogatepass").encode(encoding, _errors(encoding))
+    try:
+        return block.decode(errors="surrogatepass").encode(encoding, _errors(encoding))
+    except UnicodeEncodeError as error:
+        lacking = error.object[error.start]
+        raise Refusal(f"A repaired row holds {lacking!r}, which {encoding} lacks. Pass --format jsonl.") from error

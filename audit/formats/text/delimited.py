@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import chain, compress, islice
-from typing import Any
 
 import numpy as np
 
@@ -69,9 +67,8 @@ def _title_rows(records: list[Record]) -> int:
 
 def _find_header(lines: list[bytes], delimiter: str) -> tuple[float, Record | None]:
     """The header under this delimiter, and the share of the rows below it that have as many cells."""
-    records = list(
-        islice((own for own in records_in(lines, Dialect(delimiter=delimiter)) if _filled_width(own.cells)), 200)
-    )
+    filled = (own for own in records_in(lines, Dialect(delimiter=delimiter)) if _filled_width(own.cells))
+    records = list(islice(filled, 200))
     if not records:
         return 0.0, None
     index = _title_rows(records)
@@ -94,15 +91,14 @@ class _DelimitedBatch(RawBatch):
         super().__init__(list(raws), dialect)
         self._records, self.lines = filled, np.array(lines, np.int64)
         self.lines_read = records[-1].line + records[-1].raw.count(dialect.newline) - 1
-        content = b"".join(raws)
-        if any(faults) or set(map(len, cells)) != {len(dialect.header)} or not is_utf8(content):
-            cells = tuple(self._checked_cells(row) for row in range(self.size))
-        self._columns = dict(zip(dialect.header, zip(*cells, strict=True), strict=False))
-        del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
+        self.parsed = [dict(zip(dialect.header, own, strict=False)) for own in cells]
+        if any(faults) or set(map(len, cells)) != {len(dialect.header)} or not is_utf8(b"".join(raws)):
+            for row in range(self.size):
+                self._check(row)
         if b'"' in b"".join(compress(raws, are_bare)):
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
-        for name, column in self._columns.items():
-            texts = list(filter(None, column))
+        for name in dialect.header:
+            texts = list(filter(None, self.values(name)))
             # Hashing long cells is slow. A batch that is full of rows has few.
             short = texts if self.size == BATCH_ROWS else [cell for cell in texts if len(cell) <= _LONGEST_NULL_WORD]
             if words := sorted(_NULL_WORDS.intersection(short)):
@@ -110,19 +106,7 @@ class _DelimitedBatch(RawBatch):
             if all(map(str.isdigit, texts)) and any(map(_PADDED_NUMBER.fullmatch, texts)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
 
-    @cached_property
-    def parsed(self) -> list[Row]:  # type: ignore[override]
-        rows = enumerate(self._records)
-        return [{} if row in self.faults else dict(zip(self._columns, own.cells, strict=False)) for row, own in rows]
-
-    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
-        cells = self._columns.get(column) or [None] * self.size
-        return list(cells) if rows is None else [cells[row] for row in rows]
-
-    def column_names(self) -> list[str]:
-        return list(self._columns) if self.size > len(self.faults) else []
-
-    def _checked_cells(self, row: int) -> Sequence[str | None]:
+    def _check(self, row: int) -> None:
         record, width = self._records[row], len(self.dialect.header)
         if record.fault:
             self.faults[row] = record.fault
@@ -130,7 +114,8 @@ class _DelimitedBatch(RawBatch):
             self.faults[row] = f"the row has {counted(len(record.cells), 'cell')} and the header has {width}"
         else:
             streams.decode(self, row, record.raw)
-        return [None] * width if row in self.faults else record.cells[:width]
+        if row in self.faults:
+            self.parsed[row] = {}
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         _, raw, old_cells, is_bare, _ = self._records[row]
@@ -200,9 +185,7 @@ class Delimited(TextFormat):
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
-        lines = chain.from_iterable(
-            streams.with_ends(block, dialect.newline) for _, block in streams.line_blocks(piece)
-        )
+        lines = chain.from_iterable(streams.with_ends(own, dialect.newline) for _, own in streams.line_blocks(piece))
         above = 0 if piece.start else len(streams.with_ends(dialect.prefix, dialect.newline))
         records = records_in(islice(lines, above, None), dialect, above + 1)
         for own in in_batches(records, lambda record: len(record.raw)):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ from audit.formats.base import (
     Piece,
     ReadOptions,
 )
+from audit.formats.tables.cells import BlockReader
 from audit.formats.text.base import TextFormat
 from audit.formats.text.json_rows import JsonBatch, date_notes
 from audit.formats.text.json_scanner import Scanner
@@ -61,7 +64,6 @@ def _objects_are_lines(file: DataFile, head: bytes, lines: list[bytes]) -> bool:
 def _as_document(file: DataFile, field: str | None) -> DataFile:
     """The file with the place of its rows."""
     scanner = Scanner(file)
-    scanner.passed = []
     is_array = scanner.peek() == b"["
     key = None if is_array else _find_rows(scanner, field)
     if not is_array and key is None:
@@ -71,8 +73,10 @@ def _as_document(file: DataFile, field: str | None) -> DataFile:
         return file._replace(dialect=file.dialect._replace(variant=variant, is_one_object=variant == "object"))
     scanner.expect(b"[")
     scanner.peek()
+    size = scanner.offset - len(file.dialect.bom)
+    prefix = BlockReader(streams.read_blocks(file)).read(size)
     variant = "array" if is_array else "field" if field else "key"
-    dialect = file.dialect._replace(variant=variant, prefix=b"".join(scanner.passed), header=(key or "",))
+    dialect = file.dialect._replace(variant=variant, prefix=prefix, header=(key or "",))
     notes = () if is_array else (f"its rows lie under a key: pass load_dataset field={key!r}",)
     return file._replace(dialect=dialect, loader_notes=file.loader_notes + notes)
 
@@ -111,8 +115,8 @@ class _Rows(NamedTuple):
     raws: list[bytes]
 
 
-def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows, None, bytes]:
-    """Yields the piece's rows, or if it skims about one a block. Returns all that follows the file's last row."""
+def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Iterator[_Rows]:
+    """The piece's rows; or if it skims, about one a block and the last."""
     file, variant = piece.file, piece.file.dialect.variant
     scanner = Scanner(file, piece.start, piece.stop, piece.position or 1)
     start = scanner.offset
@@ -120,41 +124,30 @@ def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Generator[_Rows
         while scanner.peek():
             yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
         streams.tell_stretch(file, start, scanner.offset, is_the_end=True)
-        return b"\n"
+        return
     if not piece.start:
         if variant != "array":
             _find_rows(scanner, file.dialect.header[0])
         scanner.expect(b"[")
-    while scanner.peek() != b"]":
+    while not scanner.accept(b"]"):
         if scanner.offset >= piece.stop:
             streams.tell_stretch(file, start, scanner.offset)
-            return b""
+            return
         if skims:
             scanner.skip_rows()
         else:
             yield _Rows(scanner.offset, *scanner.whole_rows())
         yield _Rows(scanner.offset, [scanner.line], [scanner.value()])
-        _pass_comma(scanner, notes)
-    scanner.passed = [part for part in scanner.passed or () if part != b","]
-    scanner.expect(b"]")
+        if not scanner.accept(b","):
+            if scanner.peek() != b"]":
+                raise scanner.fault("expected a comma or ] after a row")
+        elif scanner.peek() == b"]":
+            notes.add("a comma follows its last row, which load_dataset refuses")
     if variant != "array":
         _pass_other_keys(scanner, file)
     if scanner.peek():
         raise scanner.fault("more follows the end of the document")
     streams.tell_stretch(file, start, scanner.offset, is_the_end=True)
-    return b"".join(scanner.passed)
-
-
-def _pass_comma(scanner: Scanner, notes: set[str]) -> None:
-    """After the last row, the scanner goes on collecting what it passes."""
-    scanner.passed = []
-    if scanner.accept(b","):
-        if scanner.peek() == b"]":
-            notes.add("a comma follows its last row, which load_dataset refuses")
-    elif scanner.peek() != b"]":
-        raise scanner.fault("expected a comma or ] after a row")
-    if scanner.peek() != b"]":
-        scanner.passed = None
 
 
 def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
@@ -239,11 +232,10 @@ class JsonDocument(TextFormat):
 
 
 def _suffix(file: DataFile) -> bytes:
+    """All that follows the last row, but for a stray comma."""
+    if not file.dialect.prefix:
+        return b"\n"
     if file.dialect.variant == "array":
         return b"\n]\n" if b"\n" in file.dialect.prefix else b"]\n"
-    rows = _walk(streams.whole_piece(file), set())
-    try:
-        while True:
-            next(rows)
-    except StopIteration as end:
-        return bytes(end.value)
+    [last] = deque(_walk(streams.whole_piece(file), set(), skims=True), maxlen=1)
+    return re.sub(rb"^\s*,", b"", b"".join(streams.read_blocks(file, last.offset + len(last.raws[0]))))

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
+from audit.core.arrays import offsets_of
 from audit.formats import streams
-from audit.formats.base import (
-    Batch,
-    Claim,
-    DataFile,
-    Loading,
-    Piece,
-    ReadOptions,
-)
+from audit.formats.base import Batch, Claim, DataFile, Loading, Piece, ReadOptions
 from audit.formats.text.base import TextFormat
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import JsonBatch, date_notes
@@ -30,11 +22,7 @@ _LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails 
 def _early_lines(position: int, lines: list[bytes]) -> int:
     """How many of the lines at `position` start within the part that load_dataset takes its columns from."""
     room = _LOADER_SAMPLE_BYTES - position
-    if room < 0:
-        return 0
-    if room > sum(map(len, lines)) + len(lines):
-        return len(lines)
-    return bisect_right(list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0)), room)
+    return 0 if room < 0 else int(np.searchsorted(offsets_of([len(line) + 1 for line in lines]), room, "right"))
 
 
 class JsonLines(TextFormat):
@@ -53,13 +41,13 @@ class JsonLines(TextFormat):
         for position, lines in streams.placed_lines(piece):
             numbers = np.arange(lines_read + 1, lines_read + len(lines) + 1)
             lines_read += len(lines)
-            first_late = lines_read - len(lines) + 1 + _early_lines(position, lines)
+            first_late = numbers[0] + _early_lines(position, lines)
             if not all(lines) or any(map(bytes.isspace, lines)):
                 filled = [index for index, line in enumerate(lines) if line.strip()]
                 lines, numbers = [lines[index] for index in filled], numbers[filled]
             batch = JsonBatch(lines, piece.file.dialect)
             batch.lines, batch.lines_read = numbers, lines_read
-            if self.loading.builder and first_late <= lines_read:
+            if self.loading.builder:
                 batch.early_rows = int(np.searchsorted(numbers, first_late))
             if self.loading.builder and max(map(len, lines), default=0) > _LOADER_LINE_BYTES:
                 batch.loader_notes.add(_LONG_LINE_NOTE)

@@ -5,27 +5,21 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import orjson
+import regex
 
 from audit.core.records import Row, Span
 from audit.formats.base import LATE, Batch, Dialect, RawBatch, RowBatch, pick
 from audit.formats.streams import decode
 
 MAX_DEPTH = 1024  # orjson's own limit
-_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_STRING = regex.compile(rb'"(?:[^"\\]++|\\.)*+"', regex.DOTALL)
+_TO_BRACKET = regex.compile(rb'(?:[^"\[\]{}]++|' + _STRING.pattern + rb")*+", regex.DOTALL)
+_SCALAR = re.compile(rb'[^\s,\]}"]*')
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 _SPACE = b" \t\r\n"
-
-
-@cache
-def _patterns() -> tuple[Any, ...]:
-    import regex
-
-    to_bracket = rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+"
-    return tuple(regex.compile(p, regex.DOTALL).match for p in (_STRING, to_bracket, rb'[^\s,\]}"]++'))
 
 
 def skip_space(data: bytes, position: int) -> int:
@@ -36,10 +30,9 @@ def skip_space(data: bytes, position: int) -> int:
 
 def value_end(data: bytes, start: int) -> int | None:
     """Where the value at `start` ends; None if `data` ends first. Only strings and brackets are looked at."""
-    string, to_bracket, scalar = _patterns()
     if data[start] not in b"[{":
-        found = (string if data[start] == 34 else scalar)(data, start)
-        return int(found.end()) if found else None if data[start] == 34 else start
+        found = _STRING.match(data, start) if data[start] == 34 else _SCALAR.match(data, start)
+        return found.end() if found else None
     depth, position = 0, start
     while position < len(data) and data[position] != 34:
         depth += 1 if data[position] in b"[{" else -1
@@ -47,7 +40,8 @@ def value_end(data: bytes, start: int) -> int | None:
             return position + 1
         if depth > MAX_DEPTH * 64:
             raise RecursionError
-        position = to_bracket(data, position + 1).end()
+        passed = _TO_BRACKET.match(data, position + 1)
+        position = passed.end() if passed else len(data)
     return None
 
 

@@ -50,7 +50,6 @@ class Scanner:
         self._stop = stop
         self.offset = start or len(file.dialect.bom)
         self.line = line
-        self.passed: list[bytes] | None = None  # collects what is consumed, when set
 
     def _fill(self) -> bool:
         parts = [self._data[self._position :]]
@@ -70,8 +69,6 @@ class Scanner:
         taken, self._position = self._data[self._position : stop], stop
         self.offset += len(taken)
         self.line += taken.count(b"\n")
-        if self.passed is not None:
-            self.passed.append(taken)
         return taken
 
     def peek(self) -> bytes:

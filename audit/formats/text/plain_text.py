@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -26,16 +26,17 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
+from audit.formats.tables.cells import BlockReader
 from audit.formats.text.base import TextFormat
 
 _SPACE = " \t\r\n\x0b\x0c"
 
 
-def _without_blank_lines(text: str, newline: str = "\n") -> str:
+def _without_blank_lines(text: str) -> str:
     """`text` from the start of its first line that is not blank to the end of its last."""
     first, last = len(text) - len(text.lstrip(_SPACE)), len(text.rstrip(_SPACE))
-    end = text.find(newline, last)
-    return text[text.rfind(newline, 0, first) + 1 : end if end >= 0 else None] if last else ""
+    end = text.find("\n", last)
+    return text[text.rfind("\n", 0, first) + 1 : end if end >= 0 else None] if last else ""
 
 
 class _TextBatch(RawBatch):
@@ -89,13 +90,11 @@ class PlainText(TextFormat):
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         dialect = piece.file.dialect
         if dialect.variant == "file":
-            blocks = list(islice(streams.read_blocks(piece.file), MAX_ROW_BYTES // BATCH_BYTES + 1))
-            if len(blocks) > MAX_ROW_BYTES // BATCH_BYTES:
+            content = BlockReader(streams.read_blocks(piece.file)).read(MAX_ROW_BYTES + 1)
+            if len(content) > MAX_ROW_BYTES:
                 raise FileFault(ROW_TOO_LARGE)
-            yield _TextBatch([b"".join(blocks)], [1], dialect, 0)
-            streams.tell_stretch(
-                piece.file, len(dialect.bom), len(dialect.bom) + sum(map(len, blocks)), is_the_end=True
-            )
+            yield _TextBatch([content], [1], dialect, 0)
+            streams.tell_stretch(piece.file, len(dialect.bom), len(dialect.bom) + len(content), is_the_end=True)
             return
         raws: list[bytes] = []
         starts: list[int] = []

@@ -81,16 +81,18 @@ class _Questions(RawBatch):
         return raws
 
 
-def _article(questions: list[_Question]) -> bytes:
+def _article(questions: list[_Question], ascii_only: bool) -> bytes:
     """Questions whose contexts were cut alike still share a paragraph."""
     first = questions[0]
     if first.paragraph is None:
-        return str(first.article).encode("latin-1") if isinstance(first.article, str) else dump(first.article)
+        return (
+            str(first.article).encode("latin-1") if isinstance(first.article, str) else dump(first.article, ascii_only)
+        )
     paragraphs: dict[str, Row] = {}
     for own in questions:
         key = json.dumps([own.paragraph_number, own.paragraph])
         paragraphs.setdefault(key, (own.paragraph or {}) | {"qas": []})["qas"].append(own.question)
-    return dump(first.article | {"paragraphs": list(paragraphs.values())})
+    return dump(first.article | {"paragraphs": list(paragraphs.values())}, ascii_only)
 
 
 class Squad(TextFormat, Disguised):
@@ -135,7 +137,8 @@ class Squad(TextFormat, Disguised):
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         questions = (_Question(*json.loads(raw)) for raws in streams.raws_of(batches) for raw in raws)
-        articles = (_article(list(own)) for _, own in groupby(questions, lambda question: question.article_number))
+        groups = groupby(questions, lambda question: question.article_number)
+        articles = (_article(list(own), ascii_only=bool(file.dialect.encoding)) for _, own in groups)
         return self._document.write(file, (raw_batch([article]) for article in articles), target)
 
     def conversion_note(self, file: DataFile) -> str | None:

@@ -9,7 +9,7 @@ import pytest
 
 import audit
 from audit.formats import compression
-from tests.helpers import message, read_jsonl, rows_with
+from tests.helpers import BERT, message, read_jsonl, rows_with
 
 SAYINGS = {
     "cp1250": "Proszę o szybką odpowiedź w sprawie płatności za światło",
@@ -92,6 +92,28 @@ def test_damaged_utf8_is_a_fault_of_its_row(damage, before, between):
 def test_damage_in_a_file_of_ascii_is_no_encoding(damage):
     Path("a.txt").write_bytes(PLAIN + damage + b"\n" + PLAIN)
     assert rows_with(audit.scan("a.txt"), "unreadable-row") == [1]
+
+
+@pytest.mark.parametrize(("encoding", "damage"), [("utf-8", b"\xe9" * 99), ("utf-16-le", b"\0\xd8")])
+def test_a_byte_order_mark_is_believed(encoding, damage):
+    Path("a.txt").write_bytes("\ufefffog\n".encode(encoding) + damage + "\nreef\n".encode(encoding))
+    assert rows_with(audit.scan("a.txt"), "unreadable-row") == [1]
+
+
+def test_a_new_label_that_the_encoding_lacks():
+    Path("a.csv").write_bytes(f"text,label\n{SAYINGS['cp1251']},good\nfog,bad\n".encode("cp1251"))
+    with pytest.raises(audit.AuditError, match="'ż', which Windows-1251 lacks"):
+        audit.fix("a.csv", strategy="drop", model=BERT, remap_labels="bad=żle")
+
+
+def test_squad_keeps_the_escapes_that_its_encoding_needs():
+    asked = [{"id": "q", "question": "What?", "answers": []}]
+    contexts = [SAYINGS["cp1251"] + " é", "sea " * 600]
+    content = json.dumps({"data": [{"paragraphs": [{"qas": asked, "context": own} for own in contexts]}]})
+    Path("a.json").write_bytes(content.replace("\\u0430", "а").encode("cp1251"))
+    audit.fix("a.json", strategy="drop", model=BERT, encoding="cp1251", allow_loss=True)
+    [article] = json.loads(Path("a-fixed/a.json").read_text("cp1251"))["data"]
+    assert [own["context"] for own in article["paragraphs"]] == contexts[:1]
 
 
 def test_a_byte_that_the_encoding_lacks_is_a_fault_of_its_row():
