@@ -28,8 +28,8 @@ def sampled_runs(rows: int) -> list[range]:
     return [range(start, start + _PACKED_TOGETHER) for start in starts]
 
 
-class _Lengths:
-    """Running sums over a histogram, so that each limit costs one look-up."""
+class _RunningSums:
+    """Of the rows and tokens in a histogram of lengths, so that each limit costs one look-up."""
 
     def __init__(self, values: Ints, counts: Ints, tokens: Ints | None = None) -> None:
         self._values = values
@@ -37,7 +37,7 @@ class _Lengths:
         self.count, self.total = int(self._rows[-1]), int(self._tokens[-1])
 
     @classmethod
-    def stored(cls, histogram: StoredHistogram) -> _Lengths:
+    def stored(cls, histogram: StoredHistogram) -> _RunningSums:
         tokens = np.array(histogram["tokens"]) if "tokens" in histogram else None
         return cls(np.array(histogram["lengths"], np.int64), np.array(histogram["counts"], np.int64), tokens)
 
@@ -59,12 +59,12 @@ class _Lengths:
         keys = np.frombuffer(random.Random(0).randbytes(4 * epochs * size), "<u4")
         return places[np.argsort(keys.reshape(epochs, size), axis=1, kind="stable")]
 
-    def padded(self, epochs: Ints, batch_size: int) -> _Lengths:
+    def padded(self, epochs: Ints, batch_size: int) -> _RunningSums:
         """Each row padded to the longest of its batch. Cutting before or after is the same, so it serves any limit."""
         starts = np.arange(0, epochs.shape[1], batch_size)
         longest, sizes = np.maximum.reduceat(epochs, starts, axis=1), np.diff(starts, append=epochs.shape[1])
         counts = np.bincount(longest.ravel(), np.tile(sizes, len(epochs)), len(self._values))
-        return _Lengths(self._values, counts.astype(np.int64))
+        return _RunningSums(self._values, counts.astype(np.int64))
 
 
 class Epoch:
@@ -72,10 +72,10 @@ class Epoch:
 
     def __init__(self, basis: BudgetBasis, resliced: bool) -> None:
         self._resliced = resliced
-        self._lengths = _Lengths.stored(basis["lengths"])
-        self._targets = _Lengths.stored(basis["targets"]) if basis["targets"] else None
-        self._starts = _Lengths.stored(basis["supervised_starts"])
-        self._stops = _Lengths.stored(basis["supervised_stops"])
+        self._lengths = _RunningSums.stored(basis["lengths"])
+        self._targets = _RunningSums.stored(basis["targets"]) if basis["targets"] else None
+        self._starts = _RunningSums.stored(basis["supervised_starts"])
+        self._stops = _RunningSums.stored(basis["supervised_stops"])
         self._runs = [np.sort(np.array(run, np.int64)) for run in basis["runs"]]
         self.sampled = sum(map(len, self._runs))
 

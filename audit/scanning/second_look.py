@@ -21,7 +21,7 @@ _MOST_QUOTED_PIECES = 48
 
 
 @dataclass
-class _Wanted:
+class _RowsToSee:
     """Rows count from the start of the file."""
 
     located: LocatedPiece
@@ -48,10 +48,10 @@ class Seen:
 
 def look_again(pieces: Sequence[LocatedPiece], tally: Tally, excerpts: bool, executor: PieceExecutor) -> Iterator[Seen]:
     """The workers start at once."""
-    by_piece: dict[int, _Wanted] = {}
+    by_piece: dict[int, _RowsToSee] = {}
 
-    def wanted_of(piece: int) -> _Wanted:
-        return by_piece.setdefault(piece, _Wanted(pieces[piece]))
+    def wanted_of(piece: int) -> _RowsToSee:
+        return by_piece.setdefault(piece, _RowsToSee(pieces[piece]))
 
     for piece, listed in tally.offenders() if excerpts else ():
         if piece in by_piece or len(by_piece) < _MOST_QUOTED_PIECES:
@@ -66,7 +66,7 @@ def look_again(pieces: Sequence[LocatedPiece], tally: Tally, excerpts: bool, exe
     return executor.map_in_runs(_look_at_piece, tasks, lambda task: task.located.read_from_the_top)
 
 
-def _look_at_piece(context: WorkerContext, wanted: _Wanted) -> Seen:
+def _look_at_piece(context: WorkerContext, wanted: _RowsToSee) -> Seen:
     planned, first_row = wanted.located.planned, wanted.located.first_row
     trial = PieceTrial(context, wanted.located, wanted.trial) if wanted.trial else None
     tried_rows = trial.rows if trial else []
