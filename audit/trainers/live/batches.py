@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from audit.core.arrays import Ints, Mask, outside
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Row
+from audit.model.limits import ModelFacts
 
 Arrays: TypeAlias = dict[str, Ints]
 
@@ -20,20 +20,21 @@ _IDS = "input_ids"
 _NOT_ITS_OWN = ("decoder_", "KL_")  # the target's ids; and another row's, which KTO borrows
 
 
-@dataclass(frozen=True)
 class BatchReader:
-    embedding_rows: int | None
-    crash_length: int | None
-    encoder_decoder: bool
-    masks_at_random: bool  # then a row with no label is mere chance
-    needs_labels: tuple[str, ...]  # the model gives no loss without one of these keys
+    def __init__(self, trainer: Any, facts: ModelFacts) -> None:
+        self._facts = facts
+        self._masks_at_random = getattr(trainer.data_collator, "mlm", False)  # A row with no label is then mere chance.
+        # A subclass or a loss function may need no labels. The stock trainer takes the model's own loss.
+        is_stock = type(trainer).compute_loss.__qualname__ == "Trainer.compute_loss"
+        takes_the_models_loss = is_stock and not getattr(trainer, "compute_loss_func", None)
+        self._needs_labels = tuple(trainer.label_names) if takes_the_models_loss else ()  # one of these keys
 
     def rows(self, batch: Any, count: int) -> list[Row]:
         """Nothing if the batch's `count` rows cannot be told apart."""
         arrays = _whole_numbers(batch)
-        if self.needs_labels and all(batch.get(name) is None for name in self.needs_labels):
-            return [{"rejection": f"the batch has no {self.needs_labels[0]}, so the model returns no loss"}] * count
-        if self.masks_at_random:
+        if self._needs_labels and all(batch.get(name) is None for name in self._needs_labels):
+            return [{"rejection": f"the batch has no {self._needs_labels[0]}, so the model returns no loss"}] * count
+        if self._masks_at_random:
             arrays.pop("labels", None)
         prefixes = [key.removesuffix(_IDS) for key in arrays if key.endswith(_IDS) and not key.startswith(_NOT_ITS_OWN)]
         if not prefixes:
@@ -60,7 +61,7 @@ class BatchReader:
         labels = arrays.get("labels")
         if labels is not None and labels.ndim == 1 and not has_choices:
             fed["label"] = int(labels[row])
-        for name in ("labels", "decoder_input_ids") if self.encoder_decoder else ():
+        for name in ("labels", "decoder_input_ids") if self._facts.encoder_decoder else ():
             if name in arrays and arrays[name].ndim == 2:
                 fed[name] = arrays[name][row][: _target_length(arrays, row)]
         return fed | {name: int(arrays[name][row]) for name in ANSWER_POSITIONS if name in arrays}
@@ -68,9 +69,8 @@ class BatchReader:
     def _sequences(self, arrays: Arrays, prefix: str, row: int, count: int) -> list[Arrays]:
         """Choices have an axis of their own. The sides of pairs are stacked: all chosen, then all rejected."""
         ids = arrays[prefix + _IDS]
-        names = [
-            name for name in (_IDS, "attention_mask", *PER_TOKEN) if not (name == "labels" and self.encoder_decoder)
-        ]
+        is_target = ("labels",) if self._facts.encoder_decoder else ()
+        names = [name for name in (_IDS, "attention_mask", *PER_TOKEN) if name not in is_target]
         own = {
             name: array[row::count].reshape(-1, array.shape[-1])
             for name in names
@@ -87,10 +87,11 @@ class BatchReader:
         if mask is None or any(len(values) != len(ids) for values in (mask, *sequence.values())):
             return sequence
         padding: Mask = mask == 0
-        is_too_wide = self.crash_length is not None and longest_in_batch <= self.crash_length < len(ids)
+        crash = self._facts.crash_length
+        is_too_wide = crash is not None and longest_in_batch <= crash < len(ids)
         labels = sequence.get("labels", ids)[padding]
         has_bad_label = ((labels < 0) & (labels != IGNORED_LABEL)).any()
-        if is_too_wide or has_bad_label or outside(ids[padding], self.embedding_rows).any():
+        if is_too_wide or has_bad_label or outside(ids[padding], self._facts.limits.embedding_rows).any():
             return sequence
         return {name: values[~padding] for name, values in sequence.items()}
 

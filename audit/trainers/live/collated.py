@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from audit.core.errors import AuditError
 from audit.core.measurements import Measurements, SequenceIds
 from audit.core.records import ANSWER_POSITIONS, Flag, Layout, Row
 from audit.formats.base import Batch, ragged_from_lists
 from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
+from audit.model.limits import ModelFacts
 from audit.shapes.detection.header import Request
 from audit.shapes.tokens import Tokens
 from audit.trainers.base import Reading, Trainer
-from audit.trainers.live.batches import PER_TOKEN
+from audit.trainers.live.batches import PER_TOKEN, BatchReader
+from audit.trainers.live.collating import Collating, random_state_kept, splits_of
+from audit.trainers.live.tables import zero_rows
 from audit.trainers.session import ModelParts, Session, Toolkit
 
 _IDS = pa.list_(pa.int64())
@@ -33,7 +38,20 @@ _SCHEMA = pa.schema(
 _ROWS_A_GROUP = 1024
 
 
-def store(rows: Iterable[Row], path: str) -> set[str]:
+def collate(trainer: Any, facts: ModelFacts, stream_rows: int, folder: str) -> tuple[LiveTrainer, list[str]]:
+    """Stores each split in `folder`. Returns how to read them, and the streams that had more rows than were taken."""
+    filled, cut_short = {}, []
+    with random_state_kept():
+        for split, dataset in splits_of(trainer).items():
+            collating = Collating(trainer, split, BatchReader(trainer, facts), stream_rows)
+            filled[f"{split}.parquet"] = _store(collating.rows(dataset), f"{folder}/{split}.parquet")
+            cut_short += [split] if collating.is_cut_short else []
+    if not filled:
+        raise AuditError("The trainer has no train_dataset and no eval_dataset. Pass it one first.")
+    return LiveTrainer(filled, zero_rows(trainer.model)), cut_short
+
+
+def _store(rows: Iterable[Row], path: str) -> set[str]:
     """Returns the columns that any row fills."""
     filled: set[str] = set()
     remaining = iter(rows)

@@ -14,6 +14,7 @@ import numpy as np
 
 from audit.core.errors import AuditError
 from audit.core.records import Row
+from audit.environment.serve import described
 from audit.trainers.live.batches import BatchReader
 
 
@@ -69,7 +70,7 @@ class Collating:
             raise
         except Exception as error:
             raise AuditError(
-                f"The {self._split} dataset raised {_described(error)} when it was read, as it would in training."
+                f"The {self._split} dataset raised {described(error)} when it was read, as it would in training."
             ) from error
 
     def _by_index(self, dataset: Any) -> Iterator[list[Any]]:
@@ -104,14 +105,14 @@ class Collating:
         # Either a row is at fault, or the collator joins all rows into one. Alone, each shows which.
         rows = [self._fed_alone(row) for row in features]
         if isinstance(batch, Exception) and not any("rejection" in row for row in rows):
-            why = f"the collator raised {_described(batch)} on its batch of {len(features)}, though on no row alone"
+            why = f"the collator raised {described(batch)} on its batch of {len(features)}, though on no row alone"
             return [{"rejection": why}] * len(features)
         return rows
 
     def _fed_alone(self, features: Any) -> Row:
         batch = self._try([features])
         if isinstance(batch, Exception):
-            return {"rejection": f"the collator raised {_described(batch)}"}
+            return {"rejection": f"the collator raised {described(batch)}"}
         return self._reader.rows(batch, 1)[0]
 
 
@@ -123,7 +124,3 @@ def _copy_of(collator: Any, trainer: Any) -> Any:
             collator if hasattr(collator, "__self__") else copy.deepcopy(collator, {id(part): part for part in large})
         )
     return collator
-
-
-def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,19 @@ from audit.model.limits import ModelFacts, read_facts
 _POSITION_TABLES = ("wpe", "position_embeddings")
 
 
-def live_facts(wrapped: Any, folder: Path) -> ModelFacts:
-    """`folder` is for the model's configs, which are read as those of any other."""
+def live_facts(wrapped: Any) -> ModelFacts:
+    """The model's configs are written out, and read as those of any other."""
     model = inner_model(wrapped)
     configs = {"config.json": model.config.to_dict() | {"architectures": [type(model).__name__]}}
     if generation := getattr(model, "generation_config", None):
         configs["generation_config.json"] = generation.to_dict()
     if adapter := getattr(wrapped, "active_peft_config", None):
         configs["adapter_config.json"] = adapter.to_dict()
-    for name, config in configs.items():
-        (folder / name).write_text(json.dumps(config, default=str))
-    return _with_positions(_with_token_tables(read_facts(ModelFiles("", (folder,))), model), model)
+    with tempfile.TemporaryDirectory(prefix="audit-") as folder:
+        for name, config in configs.items():
+            Path(folder, name).write_text(json.dumps(config, default=str))
+        facts = read_facts(ModelFiles("", (Path(folder),)))
+    return _with_positions(_with_token_tables(facts, model), model)
 
 
 def inner_model(model: Any) -> Any:
