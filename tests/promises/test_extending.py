@@ -1,7 +1,8 @@
-"""A new shape, format and rule, each defined in one place. docs/development.md shows these as its recipes."""
+"""A new shape, format and rule, each defined in one place; and the recipes of docs/development.md, as they run."""
 
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import audit
 from audit.formats import registry as formats
 from audit.formats import streams
-from audit.formats.base import Format, RawBatch
+from audit.formats.base import Claim, Format, RawBatch
 from audit.rules import base as rules
 from audit.rules.base import row_rule
 from audit.shapes import registry as shapes
@@ -17,6 +18,8 @@ from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Example, SequenceKind
 from audit.shapes.detection.roles import Role
 from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, rows_with
+from tests.media.clips import Clips
+from tests.trainers.test_recipe import Tiller
 
 
 class Debate(Shape):
@@ -43,7 +46,7 @@ class Pairs(Format):
     """Lines such as `text=Hello|id=1`."""
 
     name = "pairs"
-    endings = (".pairs",)
+    claim = Claim(endings=(".pairs",))
 
     def read(self, piece, columns):
         for lines in streams.read_lines(piece):
@@ -111,11 +114,13 @@ def test_scan_and_fix_work_with_a_new_shape_format_and_rule(extended):
     )
 
 
-@pytest.mark.parametrize("recipe", [Debate, DebateBuilder, Pairs, PairsBatch, add_rule])
-def test_the_docs_show_these_recipes(recipe):
-    source = inspect.getsource(recipe)
-    shown = inspect.cleandoc(source.partition("\n")[2].join(["\n", ""])) if recipe is add_rule else source
-    assert shown in (PROJECT / "docs/development.md").read_text()
+def test_the_docs_show_the_five_recipes_as_they_run():
+    def source(*classes):
+        return "\n\n".join(map(inspect.getsource, classes))
+
+    rule = textwrap.dedent(inspect.getsource(add_rule).partition("\n")[2])
+    recipes = [source(Debate, DebateBuilder), source(Pairs, PairsBatch), rule, source(Tiller), source(Clips)]
+    assert re.findall(r"```python\n(.*?)```", (PROJECT / "docs/development.md").read_text(), re.DOTALL) == recipes
 
 
 def test_no_file_but_its_own_names_a_shape_or_a_format():
