@@ -150,6 +150,13 @@ def test_what_is_not_honoured_or_not_read_is_named():
     assert "use_pose is not honoured" in text and "Not read: datasets[1]" in text
 
 
+def test_a_doubt_that_only_the_files_show_is_named():
+    config = llamafactory_config([{"conversations": turns("human", "gpt"), "tools": [{"name": "tide"}]}])
+    about = {"formatting": "openai", "columns": {"messages": "conversations", "tools": "tools"}}
+    Path("data/dataset_info.json").write_text(json.dumps({"mine": {"file_name": "rows.jsonl"} | about}))
+    assert "Store each row's tools as JSON text" in audit.scan(config, max_length=2000).report["verdict"]["text"]
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [
