@@ -11,10 +11,10 @@ from audit.core import storage
 from audit.core.code_digest import digest_of
 from audit.fixing.output import output_file
 from audit.formats.discovery import side_files
-from audit.formats.discovery.selection import card_of_selection
+from audit.formats.discovery.card import with_class_names
+from audit.formats.discovery.source import card_of_selection
 from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
-from audit.formats.tables.class_names import with_class_names
 from audit.plan.plan import Plan
 
 

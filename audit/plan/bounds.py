@@ -7,14 +7,18 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import Bounds, Layout
 from audit.core.settings import FixSettings
+from audit.model.weights import all_zero_rows
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.model_habits import stop_ids, untrained_ids
 from audit.rules.base import RowRule
 from audit.rules.registry import RULES, checked_names
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength
 from audit.trainers.session import Session
+
+# Reading every row of a large table would take longer than a scan. Reserved tokens lie at its ends.
+_ROWS_READ_WHOLE = 60_000
+_ROWS_AT_EACH_END = 2048
 
 
 class _Lengths(NamedTuple):
@@ -83,9 +87,9 @@ def settle_bounds(
         at_limit=at_limit.sentence,
         cuts_ends=at_limit.cuts_ends,
         longest_kept=at_limit.most_slices and usable.limit and at_limit.most_slices * usable.limit,
-        stop_ids=stop_ids(model, session.tokenizer) if generates else (),
+        stop_ids=_stop_ids(model, session.tokenizer) if generates else (),
         output_rows=facts.output_rows if generates and rows == limits.embedding_rows else None,
-        untrained_ids=(*session.untrained_ids, *untrained_ids(model, session.tokenizer)),
+        untrained_ids=(*session.untrained_ids, *_untrained_ids(model, session.tokenizer)),
         # To ask for a rule's rows to be set aside outweighs a setting that silences it.
         ignored_rules=tuple(name for name in checked_names(settings.ignore, "--ignore") if name not in dropped),
         dropped_rules=dropped,
@@ -124,3 +128,26 @@ def _rules_to_drop(repair: FixSettings) -> tuple[str, ...]:
         if not isinstance(RULES[name], RowRule):
             raise AuditError(f"--drop-rule {name}: that rule is about the set-up, so it has no rows. Leave it out.")
     return dropped
+
+
+def _stop_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> tuple[int, ...]:
+    """A Trainer adds the tokenizer's EOS to those that generation stops on."""
+    special = model.facts.special_ids | (tokenizer.special_ids if tokenizer else {})
+    return tuple(sorted({*model.facts.stop_ids, *([special["eos"]] if "eos" in special else [])}))
+
+
+def _untrained_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> list[int]:
+    """Those whose row is all zero, which the padding's is by design."""
+    return [index for index in _zero_rows(model, tokenizer) if index != model.facts.special_ids.get("pad")]
+
+
+def _zero_rows(model: ChosenModel, tokenizer: TokenizerSpec | None) -> list[int]:
+    rows = model.facts.limits.embedding_rows
+    if model.files is None or rows is None:
+        return []
+    ids = (
+        {*range(rows)}
+        if rows <= _ROWS_READ_WHOLE
+        else {*range(_ROWS_AT_EACH_END), *range(rows - _ROWS_AT_EACH_END, rows)}
+    )
+    return all_zero_rows(model.files, ids.union(tokenizer.control_tokens.values() if tokenizer else ()), rows) or []

@@ -15,8 +15,7 @@ from audit.core.settings import FixSettings, Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import base_folder, discover
 from audit.formats.discovery.loader_notes import notes_from_first_rows
-from audit.formats.discovery.selection import select
-from audit.formats.discovery.source import Source
+from audit.formats.discovery.source import Source, select
 from audit.formats.siblings.labels import join_label_files
 from audit.plan.bounds import requested_length, settle_bounds
 from audit.plan.chosen_model import ChosenModel

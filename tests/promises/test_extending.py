@@ -126,5 +126,9 @@ def test_the_docs_show_the_five_recipes_as_they_run():
 def test_no_file_but_its_own_names_a_shape_or_a_format():
     names = [shape.name for shape in shapes.SHAPES] + [known.name for known in formats.FORMATS]
     test = re.compile(rf"""\.(shape|format)(\.name)? *(==|!=|in|not in) *\(?["']({"|".join(names)})["']""")
-    sources = [path for path in (PROJECT / "audit").rglob("*.py") if {"shapes", "formats"}.isdisjoint(path.parts)]
+    sources = [
+        path
+        for path in (PROJECT / "audit").rglob("*.py")
+        if {"shapes", "formats"}.isdisjoint(path.relative_to(PROJECT).parts)
+    ]
     assert len(sources) > 50 and [path.name for path in sources if test.search(path.read_text())] == []

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from audit.core.records import Json
-from audit.formats.discovery.card import card_bytes, matching, parse_card
+from audit.formats.discovery.card import card_bytes, matching, parse_card, without_lengths
 
 DESCRIPTIONS = ("state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json", "README.md")
 SAVED_TO_DISK = ("state.json", "dataset_dict.json", "dataset_info.json")
@@ -109,15 +109,6 @@ def _as_text(feature: Any) -> Any:
     """A loader turns a class's name or number back into the class."""
     is_plain = isinstance(feature, dict) and "class_label" not in repr(feature.get("dtype"))
     return {"name": feature.get("name"), "dtype": "string"} if is_plain else feature
-
-
-def without_lengths(node: Any) -> Any:
-    """A list of fixed length may have been cut."""
-    if isinstance(node, list):
-        return list(map(without_lengths, node))
-    if not isinstance(node, dict):
-        return node
-    return {key: without_lengths(value) for key, value in node.items() if key != "length" or type(value) is not int}
 
 
 def _updated_card(content: bytes, repaired: RepairedData) -> bytes:

@@ -15,8 +15,15 @@ from audit.core.quoting import shell_command
 from audit.core.records import FileNote
 from audit.formats.base import DataFile, Format, Indexed
 from audit.formats.discovery.card import declared_splits, parse_card
-from audit.formats.discovery.foreign import HEAD_BYTES, foreign_datasets, refuse_other_content
-from audit.formats.discovery.not_data import NOTES, may_hold_examples, split_ending, why_skipped
+from audit.formats.discovery.not_data import (
+    HEAD_BYTES,
+    NOTES,
+    foreign_datasets,
+    may_hold_examples,
+    refuse_other_content,
+    split_ending,
+    why_skipped,
+)
 from audit.formats.discovery.sides import sides_among, with_sides_joined
 from audit.formats.discovery.source import Source
 from audit.formats.registry import FORMATS, INDEXED, format_claiming, format_named, known_endings

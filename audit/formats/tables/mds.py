@@ -32,7 +32,7 @@ from audit.formats.base import (
     ReadOptions,
     corrupt,
 )
-from audit.formats.ids.id_width import check_sample
+from audit.formats.ids.bare_ids import check_sample
 from audit.formats.ids.stored_ids import row_pieces
 from audit.formats.tables.cells import BlockReader, in_batches
 from audit.formats.tables.mds_cells import MdsBatch, columns_in
