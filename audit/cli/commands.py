@@ -250,12 +250,13 @@ def diagnose(
     """Read a crash log, and name the scan that would settle its cause."""
     with _running():
         from audit.diagnose import run as signs
+        from audit.diagnose.search import log_lines
         from audit.report.terminal import Style
 
         if log == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise AuditError("Name a log file, or pipe a log in.")
         with open(sys.stdin.fileno() if log == "-" else log, "rb", closefd=log != "-") as stream:
-            found = signs.diagnose(signs.log_lines(stream))
+            found = signs.diagnose(log_lines(stream))
     if as_json:
         _print_json({"signs": [asdict(diagnosis) for diagnosis in found]})
     else:

@@ -10,12 +10,10 @@ from audit.diagnose.commands import ANY_SCAN, as_advice, scan_command
 from audit.diagnose.frames import Trace, trace_before
 from audit.diagnose.losses import Losses
 from audit.diagnose.ranking import RankedCause, ranked_causes
-from audit.diagnose.search import Hit, Search, batches, log_lines
+from audit.diagnose.search import Hit, Search, batches
 from audit.diagnose.tables import LEVELS, SIGNS, Sign
 from audit.plan.doubts import UNSEEN
 from audit.report.terminal import Style
-
-__all__ = ["Diagnosis", "as_text", "diagnose", "log_lines"]
 
 # A GPU's assert has no trace of its own. Python learns of it at some later call, which fails like this.
 _GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Error|CUDA driver error)"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from audit.diagnose.run import as_text, diagnose, log_lines
+from audit.diagnose.run import as_text, diagnose
+from audit.diagnose.search import log_lines
 from audit.diagnose.tables import CAUSES, LEVELS, SIGNS
 from audit.report.terminal import Style
 from audit.rules.registry import RULES
