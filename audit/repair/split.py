@@ -56,7 +56,7 @@ def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None
     chunks = yield from _Splitter(cutter, tokens, budget, lambda span: cutter.cut(row, [Cut(passage, span)])).run()
     if isinstance(chunks, Outcome):
         return chunks
-    wanted = [chunk for chunk in chunks if cutter.builder.is_worth_keeping(chunk.row)]
+    wanted = [chunk for chunk in chunks if chunk.verdict.ok and cutter.builder.is_worth_keeping(chunk.row)]
     if not wanted:
         return None
     left_out = f"; left out {counted(len(chunks) - len(wanted), 'part')} with nothing to learn" * (wanted != chunks)
@@ -91,11 +91,11 @@ class _Splitter:
                 if better := self._better_aim(aim, chunk):
                     aim = better
                     break
-                if not chunk.verdict.ok:
-                    return (yield from self._last_resort(done, chunk))
+                if not chunk.verdict.ok and chunk.verdict.errors != (empty_example,):
+                    return still_broken(chunk.verdict)
                 done.append(chunk)
                 if chunk.span[1] == self._size:
-                    return done
+                    return (yield from self._with_empty_end_joined(done))
             else:
                 aim = self._fresh(self._next_start(*plan[-1]))
 
@@ -153,10 +153,10 @@ class _Splitter:
             return again._replace(budget=estimate * self._budget // max(real, 1))
         return None
 
-    def _last_resort(self, done: list[_Chunk], broken: _Chunk) -> Steps[list[_Chunk] | Outcome]:
-        """Where the text ends with characters that give no tokens, they join the chunk before them."""
-        if not (broken.verdict.errors == (empty_example,) and broken.span[1] == self._size and done):
-            return still_broken(broken.verdict)
-        span = done[-1].span[0], self._size
+    def _with_empty_end_joined(self, chunks: list[_Chunk]) -> Steps[list[_Chunk]]:
+        """An end that is no example alone, such as blank lines, joins the chunk before it where that fits."""
+        if chunks[-1].verdict.ok or len(chunks) < 2:
+            return chunks
+        span = chunks[-2].span[0], self._size
         verdict = yield from ask(row := self._candidate(span))
-        return [*done[:-1], _Chunk(span, row, verdict)] if verdict.ok else still_broken(verdict)
+        return [*chunks[:-2], _Chunk(span, row, verdict)] if verdict.ok else chunks

@@ -4,7 +4,7 @@ import pytest
 import regex
 
 import audit
-from tests.helpers import BERT, GPT2, T5, XLMR, encode, fix_rows, prose, write_jsonl
+from tests.helpers import BERT, GPT2, ROBERTA, T5, XLMR, encode, fix_rows, prose, write_jsonl
 
 MODELS = [GPT2, BERT, XLMR]
 TEXTS = {
@@ -181,3 +181,12 @@ def test_a_shared_cue_stays_whole():
     start = f"Human: {prose(99)}\n\nAssistant:"
     _, [row] = fix_rows([{"chosen": f"{start} Yes.", "rejected": f"{start} No."}], "truncate", max_length=40)
     assert row["chosen"].endswith("\n\nAssistant: Yes.")
+
+
+@pytest.mark.parametrize("after", ["\r\n" * 6, "\r\n" * 40 + " and the fog"], ids=["at the end", "in the middle"])
+def test_blank_lines_that_fill_a_chunk_do_not_cost_a_question_its_row(after):
+    answers = {"text": ["Oslo"], "answer_start": [3]}
+    row = {"question": "Where?", "context": f"in Oslo{after}\r\n", "answers": answers}
+    result, [chunk] = fix_rows([row], "chunk", model=ROBERTA, max_length=20)
+    assert chunk["context"].strip() == "in Oslo" and chunk["answers"] == answers
+    assert "with nothing to learn" in result.changes["reason"][0]
