@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, islice
+from functools import cached_property
+from itertools import chain, compress, filterfalse, islice
+from typing import Any
 
 import numpy as np
 
@@ -91,14 +93,15 @@ class _DelimitedBatch(RawBatch):
         super().__init__(list(raws), dialect)
         self._records, self.lines = filled, np.array(lines, np.int64)
         self.lines_read = records[-1].line + records[-1].raw.count(dialect.newline) - 1
-        self.parsed = [dict(zip(dialect.header, own, strict=False)) for own in cells]
-        if any(faults) or set(map(len, cells)) != {len(dialect.header)} or not is_utf8(b"".join(raws)):
-            for row in range(self.size):
-                self._check(row)
+        is_decodable = all(map(is_utf8, filterfalse(bytes.isascii, raws)))
+        if any(faults) or set(map(len, cells)) != {len(dialect.header)} or not is_decodable:
+            cells = tuple(self._checked_cells(row) for row in range(self.size))
+        self._columns = dict(zip(dialect.header, zip(*cells, strict=True), strict=False))
+        del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
         if b'"' in b"".join(compress(raws, are_bare)):
             self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
-        for name in dialect.header:
-            texts = list(filter(None, self.values(name)))
+        for name, column in self._columns.items():
+            texts = list(filter(None, column))
             # Hashing long cells is slow. A batch that is full of rows has few.
             short = texts if self.size == BATCH_ROWS else [cell for cell in texts if len(cell) <= _LONGEST_NULL_WORD]
             if words := sorted(_NULL_WORDS.intersection(short)):
@@ -106,7 +109,19 @@ class _DelimitedBatch(RawBatch):
             if all(map(str.isdigit, texts)) and any(map(_PADDED_NUMBER.fullmatch, texts)):
                 self.loader_notes.add(f"load_dataset drops the leading zeros in column {name}")
 
-    def _check(self, row: int) -> None:
+    @cached_property
+    def parsed(self) -> list[Row]:  # type: ignore[override]
+        rows = enumerate(self._records)
+        return [{} if row in self.faults else dict(zip(self._columns, own.cells, strict=False)) for row, own in rows]
+
+    def values(self, column: str, rows: Sequence[int] | None = None) -> list[Any]:
+        cells = self._columns.get(column) or [None] * self.size
+        return list(cells) if rows is None else [cells[row] for row in rows]
+
+    def column_names(self) -> list[str]:
+        return list(self._columns) if self.size > len(self.faults) else []
+
+    def _checked_cells(self, row: int) -> Sequence[str | None]:
         record, width = self._records[row], len(self.dialect.header)
         if record.fault:
             self.faults[row] = record.fault
@@ -114,8 +129,7 @@ class _DelimitedBatch(RawBatch):
             self.faults[row] = f"the row has {counted(len(record.cells), 'cell')} and the header has {width}"
         else:
             streams.decode(self, row, record.raw)
-        if row in self.faults:
-            self.parsed[row] = {}
+        return [None] * width if row in self.faults else record.cells[:width]
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         _, raw, old_cells, is_bare, _ = self._records[row]

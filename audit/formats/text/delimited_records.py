@@ -45,7 +45,7 @@ def records_in(lines: Iterable[bytes], dialect: Dialect, number: int = 1) -> Ite
                     if _are_bare_rows(list(islice(taken, count)), cells, width):
                         break
                 raw = next(behind) if count == 1 else b"".join(islice(behind, count))
-                yield tuple.__new__(Record, (number, raw, cells, is_bare, None))  # twice as quick as Record()
+                yield tuple.__new__(Record, (number, raw, cells, is_bare, None))  # Record() is a Python call.
                 number += count
             else:
                 return
