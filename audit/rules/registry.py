@@ -11,16 +11,9 @@ from audit.core.arrays import Ints
 from audit.core.errors import AuditError
 from audit.core.measurements import Columns
 from audit.core.records import Bounds
-
-# isort: off
-# Importing a file of rules registers them, and they are listed in this order.
-from audit.rules import rows, content, setup, tasks, teaching, media  # noqa: F401
-from audit.rules import dataset  # noqa: F401
-
-# isort: on
 from audit.rules.base import ROW_RULES, RULES, SETUP_RULES, RowRule, Rule
 
-__all__ = ["ROW_RULES", "RULES", "SETUP_RULES"]  # whole only once this module has been imported
+__all__ = ["ROW_RULES", "RULES", "SETUP_RULES"]
 
 
 def bit_of(rule: Rule) -> int:
