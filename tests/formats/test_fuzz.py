@@ -16,6 +16,7 @@ import audit
 from tests.formats.ids.test_token_files import write_internevo, write_llmc, write_megatron
 from tests.formats.tables.test_mds_and_webdataset import write_mds, write_tar
 from tests.formats.test_round_trips import delimited, write_ipc
+from tests.formats.text.test_conllu import sentence
 from tests.helpers import GPT2, SMOL, chat, prose
 
 CASES = int(os.environ.get("FUZZ_CASES", 630))
@@ -68,6 +69,8 @@ SEEDS = {
     "a.csv": saved(delimited(ROWS)),
     "a.tsv": saved(delimited(ROWS, "\t")),
     "a.txt": saved("\n\n".join(row["text"] for row in ROWS)),
+    "a.conllu": saved(sentence("a", 1) + sentence("b", 6) + sentence("c", 6, lambda number: number - 1)),
+    "cp1251.csv": saved(delimited([row | {"id": "густой туман"} for row in ROWS]).replace("é", "e").encode("cp1251")),
     "a.parquet": lambda name: pq.write_table(pa.Table.from_pylist(ROWS), name, compression="none"),
     "a.arrow": lambda name: write_ipc(pa.table({"input_ids": IDS}), name, pa.ipc.new_stream),
     "megatron.bin": lambda name: write_megatron(name[:-4], IDS, [0, 1, 3]),
