@@ -107,3 +107,12 @@ class Measurer(ABC):
         bos = special.get("bos", special.get("cls"))
         if bos is not None and not (padded and bos in (special.get("pad"), special.get("eos"))):
             measurements.flag((measurements.ids.at(0) == bos) & (measurements.ids.at(1) == bos), Flag.DOUBLE_BOS)
+
+
+class RefusedMeasurer(Measurer):
+    """Counts the rows of a file that the trainer cannot read at all."""
+
+    def _measure(self, batch: Batch) -> Measurements:
+        measurements = Measurements.of(Ragged.of([np.zeros(0, np.int64)] * batch.size))
+        measurements.flag(np.arange(batch.size), Flag.REJECTED)
+        return measurements

@@ -11,8 +11,8 @@ from audit.core.quoting import share
 from audit.core.records import Layout
 from audit.formats.base import Batch
 from audit.shapes.cells import letters
-from audit.shapes.detection.advice import one_a_line
-from audit.shapes.detection.roles import plain_name
+from audit.shapes.detect import one_a_line
+from audit.shapes.header import plain_name
 
 # Whatever their size, these are fed before a prompt by the trainers that know them.
 _PREAMBLES = {"system": "system", "system_prompt": "system", "system_message": "system", "history": "history"}

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from audit.core.arrays import Ints, Ragged, offsets_of
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.measurements import Measurements, Runs, SequenceIds
-from audit.core.records import Bounds, Flag, Layout, Row
+from audit.core.records import Bounds, Flag, Layout, Row, Span
 from audit.formats.base import Batch
-from audit.measure.answers import answer_runs
 from audit.measure.base import Measurer
 from audit.shapes.builder import Builder, Example, Loss
 from audit.shapes.cells import unpack_json
@@ -20,6 +20,7 @@ from audit.tokenizing.engine import Engine
 
 _CONTROL, _UNKNOWN = 1, 2
 _FAULT_FLAGS = {EmptyRow: Flag.EMPTY, TemplateFault: Flag.TEMPLATE_ERROR, RowFault: Flag.UNREADABLE}
+_CONTEXT_CHARACTERS = 48
 
 
 class TextMeasurer(Measurer):
@@ -45,7 +46,7 @@ class TextMeasurer(Measurer):
         examples = self.build(batch)
         measurements = self._encode_sequences(examples)
         if builder.loss is Loss.ANSWERS:
-            measurements.supervise(answer_runs(self.engine, measurements.ids, examples), self.bounds.causal)
+            measurements.supervise(_answer_runs(self.engine, measurements.ids, examples), self.bounds.causal)
         elif builder.loss is Loss.AFTER_PROMPT:
             self._supervise_after_prompt(measurements, examples)
         if target := measurements.target:
@@ -164,3 +165,40 @@ class TextMeasurer(Measurer):
 
 def _name_at(examples: list[Example], index: int) -> str | None:
     return next((example.names[index] for example in examples if index < len(example.names)), None)
+
+
+def _answer_runs(engine: Engine, ids: Ragged, examples: list[Example]) -> Runs:
+    """From the characters of each answer to every token that overlaps them, with no offsets from the tokenizer."""
+    found = [(row, *span) for row, e in enumerate(examples) if row not in ids.faults for span in e.answers or ()]
+    rows, first, last = np.array(found, np.int64).reshape(-1, 3).T
+    ends = offsets_of(engine.widths(ids.values))
+    origins = ends[ids.offsets]
+    starts = np.searchsorted(ends, origins[rows] + first, "right") - 1
+    stops = np.searchsorted(ends, origins[rows] + last, "right") - 1
+    stops += ends[stops] < origins[rows] + last
+    starts, stops = (np.minimum(at - ids.offsets[rows], ids.lengths[rows]) for at in (starts, stops))
+
+    sizes = np.fromiter((len(example.texts[0]) for example in examples), np.int64, len(examples))
+    exact = (np.diff(origins) == sizes) & engine.spec.byte_level
+    for row in dict.fromkeys(rows[~exact[rows]].tolist()):
+        own = slice(*np.searchsorted(rows, [row, row + 1]))
+        starts[own], stops[own] = _count_to(engine, str(examples[row].texts[0]), examples[row].answers or [], ids[row])
+    return Runs(rows, starts, stops)
+
+
+def _count_to(engine: Engine, text: str, spans: list[Span], ids: Ints) -> tuple[Ints, Ints]:
+    """For tokenizers whose tokens do not spell out the text: encodes the stretches between the marks.
+
+    Each stretch is counted with and without a little of the text before it, which cancels whatever the
+    tokenizer does at the start of a text, and keeps the work in proportion to the length.
+    """
+    marks = [0, *(mark for span in spans for mark in span), len(text)]
+    leads = [max(0, start - _CONTEXT_CHARACTERS) for start in marks[:-1]]
+    stretches = [text[lead:stop] for lead, (_, stop) in zip(leads, pairwise(marks), strict=True)]
+    contexts = [text[lead:start] for lead, start in zip(leads, marks, strict=False)]
+    longer, shorter = engine.encode(stretches, False), engine.encode(contexts, False)
+    counts = (longer.lengths - shorter.lengths).cumsum()
+    # Where the last token before a mark merges with what follows, it belongs to the answer.
+    merged = shorter.lengths - longer.common_prefix(shorter)
+    starts, stops = counts[:-1:2] - merged[1::2], counts[1::2]
+    return np.clip(starts, 0, len(ids)), np.clip(stops, 0, len(ids))

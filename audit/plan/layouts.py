@@ -13,8 +13,8 @@ from audit.formats.discovery.source import Source
 from audit.formats.registry import format_of
 from audit.media.recordings import hearing_of
 from audit.plan.chosen_model import ChosenModel
-from audit.shapes.detection.detect import parse_columns
-from audit.shapes.detection.header import NoShape, Request, locate
+from audit.shapes.detect import parse_columns
+from audit.shapes.header import NoShape, Request, locate
 from audit.shapes.registry import SHAPES, shape_named
 from audit.trainers.base import Reading
 

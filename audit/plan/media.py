@@ -21,7 +21,7 @@ from audit.media.sources import items_in, place_in, relative_path_in, stamp_at
 from audit.model.files import ModelFiles
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.layouts import LaidOut
-from audit.shapes.detection.header import find_column
+from audit.shapes.header import find_column
 from audit.trainers.base import Trainer
 
 _SAMPLE_PATHS = 200

@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 from audit.core.errors import AuditError
 from audit.core.records import Layout
 from audit.shapes.builder import Builder, Formatting
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role
+from audit.shapes.header import Found, Header, Role
 
 
 class Shape(ABC):

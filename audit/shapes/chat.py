@@ -1,15 +1,16 @@
-"""A list of messages, of which the assistant's are learnt."""
+"""A list of messages, of which the assistant's are learnt. Its last answer may have a verdict: a label or a reward."""
 
 from __future__ import annotations
 
-from audit.core.errors import TemplateFault
+from dataclasses import replace
+
+from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.plain_turns import plain_turns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
-from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import CHAT_EXTRAS, MESSAGES, Role
+from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage, Shown
 from audit.shapes.dialogue import Dialogue, exchange_marks, list_keeper
+from audit.shapes.header import CHAT_EXTRAS, MESSAGES, Found, Header, Role
 from audit.shapes.parts.chat_flaws import is_a_plain_exchange
 from audit.shapes.parts.messages import (
     MessagesBuilder,
@@ -21,6 +22,9 @@ from audit.shapes.parts.messages import (
     texts_of,
     turns_of,
 )
+
+_WANTED = Role("label", ("label", "kto_tag"), ("boolean",))
+_REWARD = Role("reward", ("reward",), ("number", "integer"))
 
 
 class Chat(Shape):
@@ -91,3 +95,59 @@ def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list
     # The template joins or skips some answers, so each span is known by its words.
     unwanted = [words.strip() for answer in answers if not is_trained(answer) for words in texts_of(answer)]
     return [span for span in spans if not any(words and words in text[span[0] : span[1]] for words in unwanted)]
+
+
+class JudgedChat(Chat):
+    name = "kto-chat"
+    description = "chats with a label for KTO"
+    needs = (MESSAGES, _WANTED)
+    label_is_class = False
+    is_divisible = False
+    why_no_ids = "preference trainers need the text"
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        return _LabelledBuilder(layout, formatting)
+
+
+class RewardedChat(Chat):
+    name = "reward-chat"
+    description = "chats with a reward"
+    needs = (MESSAGES, _REWARD)
+    is_divisible = False
+
+    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
+        return _JudgedBuilder(layout, formatting)
+
+
+class _JudgedBuilder(ChatBuilder):
+    @property
+    def _judge(self) -> str:
+        return self.columns.get("label") or self.columns["reward"]
+
+    def dialogue(self, row: Row) -> Dialogue:
+        return replace(super().dialogue(row), judge=self._judge)
+
+    def annotations(self, row: Row) -> list[Shown]:
+        return [("heading", f"{self._judge} of the last answer"), ("plain", str(row[self._judge]))]
+
+
+class _LabelledBuilder(_JudgedBuilder):
+    """The last message is the completion, and all before it the prompt."""
+
+    loss = Loss.AFTER_PROMPT
+
+    def build(self, row: Row) -> Example:
+        if row[self._judge] is None:
+            raise EmptyRow(f"{self._judge} is null or missing")
+        if isinstance(row[self._judge], list | dict | float):
+            raise RowFault(f"{self._judge} is {type(row[self._judge]).__name__}, not true or false")
+        messages, variables = self.conversation(row, "messages"), self.variables(row)
+        *prompt, last = messages
+        text = self.chat.render(messages, variables)
+        example = self.reviewed(Example((text,), prompt=text), messages, variables, answers_from=len(prompt))
+        if last["role"] != "assistant" or not prompt:
+            return example._replace(detail=f"{self._judge} judges the last turn, which is not an answer to a prompt")
+        if not is_trained(last):
+            return example._replace(detail="the judged answer has weight 0")
+        example = example._replace(prompt=self.chat.render(prompt, variables, prompt=True))
+        return example if says_something(last) else example.unanswered()

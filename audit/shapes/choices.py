@@ -13,8 +13,7 @@ from audit.core.quoting import counted, shortened
 from audit.core.records import Flag, Layout, Row
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Example, Formatting, Passage, Shown
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role
+from audit.shapes.header import Found, Header, Role
 from audit.shapes.parts.rivals import compare_rivals
 from audit.tokenizing.engine import Engine
 

@@ -14,8 +14,7 @@ from audit.core.records import Column, Flag, Layout, Path, Row, UnusedColumns
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage, Shown
 from audit.shapes.cells import Place
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role, is_bookkeeping, plain_name
+from audit.shapes.header import Found, Header, Role, is_bookkeeping, plain_name
 from audit.shapes.parts.rivals import compare_rivals
 from audit.tokenizing.engine import Engine
 

@@ -13,8 +13,7 @@ from audit.core.measurements import Measurements, Runs
 from audit.core.records import UNANSWERABLE, Flag, Layout, Row
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, SequenceKind, Shown
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role
+from audit.shapes.header import Found, Header, Role
 from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, marks_within, read_marks, shown_in
 from audit.shapes.parts.rivals import common_start
 from audit.tokenizing.engine import Engine

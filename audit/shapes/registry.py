@@ -3,19 +3,16 @@
 from audit.core.errors import AuditError
 from audit.core.records import Layout
 from audit.shapes.base import Shape
-from audit.shapes.chat import Chat
+from audit.shapes.chat import Chat, JudgedChat, RewardedChat
 from audit.shapes.choices import Choices
-from audit.shapes.completion import Completion, Kto
 from audit.shapes.embedding import Embedding
-from audit.shapes.judged_chat import JudgedChat, RewardedChat
-from audit.shapes.preference import Preference
-from audit.shapes.prompt import Prompt
+from audit.shapes.prompt import Completion, Kto, Preference, Prompt
 from audit.shapes.question import Question
 from audit.shapes.seq2seq import Seq2Seq
 from audit.shapes.spans import Spans
 from audit.shapes.speech import Speech
 from audit.shapes.tagging import Tagging
-from audit.shapes.text import Classification, PlainText
+from audit.shapes.text import Classification, UnlabelledText
 from audit.shapes.tokens import Tokens
 
 # Where the columns suggest several, the first wins.
@@ -35,7 +32,7 @@ SHAPES: list[Shape] = [
     Embedding(),
     Spans(),
     Classification(),
-    PlainText(),
+    UnlabelledText(),
     Prompt(),
 ]
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from audit.core.records import Column, Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import COMPLETION, INPUT, LABEL, SOURCE, TARGET, TEXT, Role
-from audit.shapes.parts.string_prompt import before_cue
+from audit.shapes.header import COMPLETION, INPUT, LABEL, SOURCE, TARGET, TEXT, Found, Header, Role
+from audit.shapes.parts.prompts import before_cue
 from audit.shapes.parts.template import TemplateBuilder
 from audit.shapes.prompt import prompt_columns
 

@@ -11,8 +11,7 @@ from dataclasses import replace
 from audit.core.records import Column, Layout, Row
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import LABEL, TEXT, Role
+from audit.shapes.header import LABEL, TEXT, Found, Header, Role
 from audit.shapes.parts.marks import Mark, checked_against, looks_like_marks, marks_within, read_marks, shown_in
 
 SPANS = Role("spans", ("entities", "spans", "ents", "annotations", "ner", "label", "labels"), ("list", "object"))

@@ -6,8 +6,7 @@ from audit.core.errors import AuditError
 from audit.core.records import Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role
+from audit.shapes.header import Found, Header, Role
 
 _AUDIO_NAMES = (
     *("audio", "audio.array", "audio.bytes", "audio.path", "audio_filepath", "audio_path", "audio_file", "speech"),

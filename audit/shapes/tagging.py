@@ -20,8 +20,7 @@ from audit.core.records import EVERY_ITEM, IGNORED_LABEL, Column, Flag, Layout, 
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Cut, Example, Formatting, Passage, Shown
 from audit.shapes.cells import Place, letters
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import Role, plain_name
+from audit.shapes.header import Found, Header, Role, plain_name
 from audit.tokenizing.engine import Engine
 
 WORDS = Role("words", ("tokens", "words", "text", "sentence", "form"), ("texts",))

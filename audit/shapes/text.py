@@ -9,9 +9,8 @@ from functools import cache, partial
 from audit.core.records import Column, Labelling, Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import LABEL, TEXT, TEXT_PAIR
 from audit.shapes.dialogue import Dialogue
+from audit.shapes.header import LABEL, TEXT, TEXT_PAIR, Found, Header
 from audit.shapes.parts.template import TemplateBuilder
 from audit.shapes.parts.written_chat import OPENS_WITH_A_QUESTION, WrittenChats
 
@@ -25,7 +24,7 @@ _PAIRS = (
 )
 
 
-class PlainText(Shape):
+class UnlabelledText(Shape):
     name = "text"
     description = "plain text"
     needs = (TEXT,)

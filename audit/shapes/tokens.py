@@ -7,8 +7,7 @@ from dataclasses import replace
 from audit.core.records import ANSWER_POSITIONS, Column, Layout
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Formatting
-from audit.shapes.detection.header import Found, Header
-from audit.shapes.detection.roles import LABEL, TEXT, Role
+from audit.shapes.header import LABEL, TEXT, Found, Header, Role
 from audit.shapes.text import text_columns
 
 INPUT_IDS = Role("input_ids", ("input_ids", "tokens", "token_ids"), ("ids",), owns_its_name=True)

@@ -17,7 +17,7 @@ from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.measure.base import Measurer
 from audit.shapes.builder import Builder
 from audit.shapes.chat import Chat
-from audit.shapes.detection.header import NoShape, Request
+from audit.shapes.header import NoShape, Request
 from audit.shapes.parts.template import field_role
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine

@@ -11,9 +11,8 @@ from typing import ClassVar, NamedTuple
 from audit.core.records import Json, Layout, TrainerView
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
-from audit.shapes.detection.detect import detect
-from audit.shapes.detection.header import Request
-from audit.shapes.detection.roles import plain_name
+from audit.shapes.detect import detect
+from audit.shapes.header import Request, plain_name
 from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.session import ModelParts, Session
 

@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from audit.core.records import Bounds, Layout
-from audit.measure.base import Measurer
-from audit.measure.refused import RefusedMeasurer
+from audit.measure.base import Measurer, RefusedMeasurer
 from audit.measure.stored import StoredMeasurer
 from audit.measure.texts import TextMeasurer
 from audit.shapes.builder import Builder, Formatting, Renderer

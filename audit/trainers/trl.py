@@ -19,7 +19,7 @@ from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.shapes.builder import Builder
-from audit.shapes.detection.header import NoShape, Request
+from audit.shapes.header import NoShape, Request
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength, Trainer, objecting, refused_layout

@@ -16,7 +16,7 @@ from audit.rules.base import row_rule
 from audit.shapes import registry as shapes
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Example, SequenceKind
-from audit.shapes.detection.roles import Role
+from audit.shapes.header import Role
 from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, rows_with
 from tests.media.clips import Clips
 from tests.trainers.test_recipe import Tiller

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM
 from audit.repair.ties.evidence import Evidence, Site, Tie, last_name, snake
-from audit.shapes.annotations import POSITION_NAME
+from audit.shapes.parts.marks import POSITION_NAME
 
 # Numbers under these names may well be small and in order, and still point at nothing.
 _ORDINARY = re.compile(

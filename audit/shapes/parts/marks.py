@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from audit.core.errors import RowFault
 from audit.core.quoting import shortened
 from audit.core.records import Flag, Span
-from audit.shapes.annotations import POSITION_NAME
 from audit.shapes.builder import Example, Shown
 
 _STARTS = ("answer_start", "start", "start_offset", "start_char", "char_start", "begin")
@@ -15,6 +15,14 @@ _ENDS = ("answer_end", "end", "end_offset", "end_char", "char_end", "stop")
 _QUOTES = ("text", "word", "mention", "surface", "span_text")
 _LABELS = ("label", "type", "entity", "entity_type", "entity_group", "tag")
 _LISTED = ("start", "end", "label")  # as in [0, 4, "LOC"]
+# How positions in a text are usually named.
+_UNIT = "(char|character|byte|token|tok|word|sent|sentence|line|turn|message)s?"
+_PLACE = "(pos|positions?|idxs?|ix|index|indexes|indices|offsets?|locs?|locations?)"
+POSITION_NAME = re.compile(
+    rf"(.*_)?(start|begin|end|stop|offset|span|range|boundary|boundarie)s?(_?({_UNIT}|{_PLACE}|mapping|id))*"
+    rf"|(.*_)?({_UNIT}|answer|entity|mention|target|mask|label|head|tail)_{_PLACE}"
+    r"|(.*_)?(positions|indices|turn)|(prompt|prefix)_(len|length)"
+)
 
 
 class Mark(NamedTuple):

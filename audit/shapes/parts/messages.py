@@ -9,11 +9,11 @@ from typing import Any
 
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.records import Flag, Json, Message, Path, Row
-from audit.shapes.annotations import holds_annotations
 from audit.shapes.builder import Builder, Example, Passage, Renderer
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
 from audit.shapes.parts.chat_flaws import first_flaw, function_of
+from audit.shapes.parts.marks import POSITION_NAME
 
 _SHAREGPT_ROLES = {
     # NeMo writes these three with a capital.
@@ -125,6 +125,17 @@ def _passages_of(message: Message, path: Path, rendered: str) -> Iterator[Passag
 def _is_annotated(message: Message) -> bool:
     """Such a message is kept whole or left out whole."""
     return holds_annotations({key: value for key, value in message.items() if key not in _FED_KEYS})
+
+
+def holds_annotations(value: Any, depth: int = 8) -> bool:
+    """Whether the extra keys of a message hold a list or a position, which may speak of its words."""
+    if not isinstance(value, dict):
+        return isinstance(value, list) and bool(value)
+    return depth > 0 and any(
+        (type(item) is int and POSITION_NAME.fullmatch(str(key).lower()) is not None)
+        or holds_annotations(item, depth - 1)
+        for key, item in value.items()
+    )
 
 
 class MessagesBuilder(Builder):

@@ -18,7 +18,7 @@ from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.model.limits import ModelFacts
-from audit.shapes.detection.header import Request
+from audit.shapes.header import Request
 from audit.shapes.tokens import Tokens
 from audit.trainers.base import Reading, Trainer
 from audit.trainers.live.batches import PER_TOKEN, BatchReader

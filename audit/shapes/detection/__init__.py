@@ -1,1 +1,0 @@
-"""Works out a file's shape and the role of each column."""
