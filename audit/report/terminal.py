@@ -12,6 +12,7 @@ from audit.report import charts
 from audit.report.schema.common import Distribution, RowPlace, ShapeInUse, StoredFinding
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import Budget, OffendingRow, ScanReport
+from audit.rules.rows import answer_cut_off, too_long
 
 _CODES = {"bold": "1", "dim": "2", "error": "1;31", "warning": "1;33", "note": "1;34", "good": "1;32", "over": "31"}
 _STATUS = {"errors": "error", "warnings": "good", "incomplete": "warning", "clean": "good"}
@@ -132,7 +133,7 @@ def _length_lines(report: ScanReport, style: Style) -> list[str]:
 
 
 def _about_row(row: OffendingRow, rule: str) -> str:
-    if row["detail"] and rule not in ("too-long", "answer-cut-off"):
+    if row["detail"] and rule not in (too_long.name, answer_cut_off.name):
         return shortened(row["detail"], 160)
     target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
     return counted(row["length"] or 0, "token") + target
@@ -142,7 +143,7 @@ def _finding_lines(finding: StoredFinding, offenders: list[OffendingRow], style:
     rule, severity = finding["rule"], finding["severity"]
     lines = style.labelled(severity, f"{rule}: {finding['message']}", severity)
     rows = [row for row in offenders if rule in row["findings"]]
-    if rule == "too-long":
+    if rule == too_long.name:
         rows.sort(key=lambda row: -(row["length"] or 0))
     shown = rows[: _ROWS_SHOWN if severity == "error" else 1]
     return lines + [" " * 11 + style(f"{place(row)}: {_about_row(row, rule)}", "dim") for row in shown]

@@ -18,6 +18,8 @@ from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.pipeline.annotations import annotations_of
 from audit.report.schema.scan import RowExcerpt
+from audit.rules.content import special_token_in_text, unknown_tokens
+from audit.rules.rows import id_out_of_range, too_long, unreadable_row
 from audit.shapes.builder import Example, SequenceKind, Text
 from audit.shapes.cells import unpack_json
 from audit.shapes.dialogue import SYSTEM_ROLES
@@ -94,14 +96,14 @@ def _marked_text(measurer: TextMeasurer, example: Example, findings: list[str]) 
     if example.culprit:
         return _excerpt(example.culprit[0], *example.culprit[1], "token")
     kinds, bounds = measurer.builder.sequences, measurer.bounds
-    for index, text in enumerate(map(_joined, example.texts) if "unreadable-row" not in findings else ()):
+    for index, text in enumerate(map(_joined, example.texts) if unreadable_row.name not in findings else ()):
         kind = kinds[min(index, len(kinds) - 1)]
         limit = bounds.max_target_length if kind.is_target else bounds.max_length
         if text and (excerpt := _quote_sequence(measurer, text, limit, findings)):
             if len(example.texts) > 1:
                 excerpt["sequence"] = example.names[index] if example.names else _sequence_name(example, kinds, index)
             return excerpt
-    if "special-token-in-text" in findings and (match := measurer.control_pattern.search(example.own_text)):
+    if special_token_in_text.name in findings and (match := measurer.control_pattern.search(example.own_text)):
         return _excerpt(example.own_text, *match.span(), "token")
     return None
 
@@ -114,12 +116,12 @@ def _sequence_name(example: Example, kinds: Sequence[SequenceKind], index: int) 
 def _quote_sequence(measurer: TextMeasurer, text: str, limit: int | None, findings: list[str]) -> RowExcerpt | None:
     """A bad id comes first, then the limit, then an unknown token."""
     engine = measurer.engine
-    has_bad_id, is_long = "id-out-of-range" in findings, "too-long" in findings
+    has_bad_id, is_long = id_out_of_range.name in findings, too_long.name in findings
     head, ids = _encode_enough(engine, text, limit if is_long and not has_bad_id else None)
     token = _first_bad(ids, measurer.bounds) if has_bad_id else None
     if token is None and is_long:
         return _quote_limit(measurer, text, head, ids, limit) if limit is not None else None
-    if token is None and "unknown-tokens" in findings and engine.spec.unknown_id in ids:
+    if token is None and unknown_tokens.name in findings and engine.spec.unknown_id in ids:
         token = ids.tolist().index(engine.spec.unknown_id)
     if token is None:
         return None
@@ -170,7 +172,7 @@ def _quote_ids(measurer: Measurer, values: Row, findings: list[str]) -> RowExcer
     start, limit = _first_bad(ids, measurer.bounds), measurer.bounds.max_length
     if start is not None:
         stop, kind = start + 1, "token"
-    elif "too-long" in findings and limit and len(ids) > limit:
+    elif too_long.name in findings and limit and len(ids) > limit:
         start, stop, kind = limit, len(ids), "lost"
     elif len(ids):
         start, stop, kind = 0, 0, "plain"

@@ -13,6 +13,7 @@ from audit.plan.destination import default_output
 from audit.plan.plan import Plan
 from audit.report.repairs import SCAN_AGAIN, next_step
 from audit.report.schema.scan import Recommendation, ScanFacts
+from audit.rules import rows as row_rules
 from audit.runtime.output_folder import MANIFEST
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
@@ -29,9 +30,9 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
     if sibling := report["fix_stops"]["sibling"]:
         reason = f"{sibling}, and could not be kept in step. Join the two into one table, and scan that."
         return {"strategy": "drop", "reason": reason}
-    too_long = [f["count"] for f in report["findings"] if f["rule"] == "too-long" and f["severity"] == "error"]
+    long = [f["count"] for f in report["findings"] if f["rule"] == row_rules.too_long.name and f["severity"] == "error"]
     options, tokens = report["strategies"], report["tokens"]
-    if not too_long:
+    if not long:
         return {"strategy": "drop", "reason": "No cut mends these errors, so the rows can only be set aside."}
     if obstacle := options["truncate"]["obstacle"]:
         return {"strategy": "drop", "reason": f"No row can be cut, since {obstacle}."}
@@ -44,7 +45,7 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
     has_media = bool(layout.media_setup and media_columns(layout))
     if has_media and not layout.conversational:
         return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
-    return _truncate_or_drop(report, too_long[0], has_media, shape_of(layout).why_not_chunk)
+    return _truncate_or_drop(report, long[0], has_media, shape_of(layout).why_not_chunk)
 
 
 def _truncate_or_drop(report: ScanFacts, too_long: int, has_images: bool, why_not_chunk: str | None) -> Recommendation:

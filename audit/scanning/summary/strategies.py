@@ -11,6 +11,7 @@ from audit.plan.plan import Plan
 from audit.repair.costs import CUTTING, Figures, Forecast
 from audit.report.schema.scan import OtherLimits, StrategyFigures
 from audit.report.statistics import round_limits
+from audit.rules.rows import id_out_of_range, too_long
 from audit.scanning.judge import Summary
 from audit.scanning.summary.advice import advises_chunks
 from audit.scanning.trial import Trial, TriedRow
@@ -33,7 +34,7 @@ def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFi
     dropping = Figures(counts["clean.rows"], counts["clean.rows"], counts["clean.tokens"], lost)
     certain = [_Estimate(figure, figure, figure) for figure in dropping]
     # A cut may happen to remove a bad id, and so save a row that is counted as lost here.
-    may_mend = bool(total.broken["too-long"] and total.broken["id-out-of-range"])
+    may_mend = bool(total.broken[too_long.name] and total.broken[id_out_of_range.name])
     found = {}
     for name in CUTTING:
         estimates = _cutting(name, total, trial, plan, limit, dropping) if limit and counts["cut.rows"] else certain

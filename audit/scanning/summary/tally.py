@@ -17,6 +17,7 @@ from audit.pipeline.located import LocatedPiece
 from audit.report import statistics
 from audit.report.epoch import sampled_runs
 from audit.report.schema.scan import FileFigures, SplitFigures
+from audit.rules import rows as row_rules
 from audit.rules.registry import ROW_RULES
 from audit.scanning.judge import LISTED_FOR_A_RULE, Offender, Summary
 from audit.scanning.judge_parts import PartTask, PieceFigures, judge_part, judged_together
@@ -85,7 +86,7 @@ class Tally:
 
     def of_split(self, name: str) -> SplitFigures:
         own = self.splits[name]
-        counts = own.counts["examples"], own.counts["with_errors"], own.broken["too-long"]
+        counts = own.counts["examples"], own.counts["with_errors"], own.broken[row_rules.too_long.name]
         return self._figures(name, *counts, own.histograms["length"], True)
 
     def _figures(
