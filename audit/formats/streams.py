@@ -31,17 +31,8 @@ from audit.formats.base import (
     ReadOptions,
     even_ranges,
 )
-from audit.formats.compression import (
-    COMPRESSED_ENDINGS,
-    KeptOpen,
-    compression_of,
-    compressor,
-    read_listener,
-    stored_blocks,
-)
+from audit.formats.compression import compression_of, compressor, stored_blocks
 from audit.formats.cursors import BlockCursor, rest_cursor, take_cursor
-
-__all__ = ["COMPRESSED_ENDINGS", "KeptOpen", "compression_of", "read_listener"]
 
 _MOST_PIECE_GROWTH = 4  # A piece's size is in stored bytes, so a compressed one holds more, up to so many times.
 _SAMPLE_BYTES = 4 << 20

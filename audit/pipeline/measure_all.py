@@ -15,8 +15,8 @@ from audit.core.histogram import Histogram
 from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
+from audit.formats.compression import read_listener
 from audit.formats.discovery.loader_notes import WholeFileNotes
-from audit.formats.streams import read_listener
 from audit.pipeline.bundles import bundles
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import PieceEvidence, coverage_fault

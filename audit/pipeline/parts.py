@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.records import Json
-from audit.formats.streams import KeptOpen
+from audit.formats.compression import KeptOpen
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from audit.core import storage
 from audit.core.arrays import Ints, list_array, number_array, offsets_of, sparse_string_array, string_array, to_numpy
 from audit.core.measurements import Columns
 from audit.core.records import Flag
-from audit.formats.streams import KeptOpen
+from audit.formats.compression import KeptOpen
 from audit.repair.base import Outcome
 
 

@@ -15,7 +15,7 @@ from audit.core.arrays import run_starts
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds
-from audit.formats.streams import KeptOpen
+from audit.formats.compression import KeptOpen
 from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
 from audit.repair.costs import needs_a_cut

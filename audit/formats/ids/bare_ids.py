@@ -9,8 +9,8 @@ import numpy as np
 from audit.core import storage
 from audit.core.arrays import Ints
 from audit.core.errors import AuditError, FileFault
-from audit.formats import streams
 from audit.formats.base import BinFormat, Claim, DataFile, ReadOptions, corrupt
+from audit.formats.compression import COMPRESSED_ENDINGS
 from audit.formats.discovery.not_data import HEAD_BYTES, refuse_other_content
 from audit.formats.ids.stored_ids import IdRun, IdRunFormat, chosen_eos
 
@@ -30,7 +30,7 @@ class BareIds(IdRunFormat):
         self._others = unless
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        if file.name.lower().endswith(streams.COMPRESSED_ENDINGS):
+        if file.name.lower().endswith(COMPRESSED_ENDINGS):
             raise FileFault("is compressed, and token files are memory-mapped. Decompress it first.")
         head = storage.read_bytes(file.path, HEAD_BYTES)
         for other in self._others:

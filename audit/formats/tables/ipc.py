@@ -26,7 +26,7 @@ from audit.formats.base import (
     corrupt,
     even_ranges,
 )
-from audit.formats.streams import KeptOpen
+from audit.formats.compression import KeptOpen
 from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
 
 HUGE_BATCH_BYTES = 256 << 20

@@ -32,6 +32,7 @@ from audit.formats.base import (
     ReadOptions,
     corrupt,
 )
+from audit.formats.compression import compression_of
 from audit.formats.ids.bare_ids import check_sample
 from audit.formats.ids.stored_ids import row_pieces
 from audit.formats.tables.cells import BlockReader, in_batches
@@ -51,7 +52,7 @@ def _take(reader: BlockReader, size: int) -> bytes:
 
 def _with_compression(file: DataFile) -> DataFile:
     """A plain shard starts with a count, which could be mistaken for the mark of a compressor."""
-    return file._replace(dialect=Dialect(None if file.name.endswith(".mds") else streams.compression_of(file)))
+    return file._replace(dialect=Dialect(None if file.name.endswith(".mds") else compression_of(file)))
 
 
 def _open(file: DataFile) -> tuple[Ints, bytes, BlockReader]:

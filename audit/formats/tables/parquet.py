@@ -29,8 +29,8 @@ from audit.formats.base import (
     Piece,
     corrupt,
 )
+from audit.formats.compression import KeptOpen
 from audit.formats.cursors import rest_cursor, take_cursor
-from audit.formats.streams import KeptOpen
 from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
 from audit.formats.tables.ipc import group_pieces
 

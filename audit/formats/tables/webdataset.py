@@ -34,6 +34,7 @@ from audit.formats.base import (
     corrupt,
     patched,
 )
+from audit.formats.compression import compression_of
 from audit.formats.tables.cells import BlockReader, CellBatch, in_batches, text_or_bytes
 
 _STEM_AND_ENDING = re.compile(r"(?!__[^/]*__(?:$|/))((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
@@ -203,7 +204,7 @@ class WebDataset(Format):
     capacity = Capacity(holds_lists=False)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return file._replace(dialect=Dialect(streams.compression_of(file)))
+        return file._replace(dialect=Dialect(compression_of(file)))
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         for samples in in_batches(_samples(piece.file), lambda sample: len(sample.raw), 4 * BATCH_BYTES):
