@@ -85,6 +85,15 @@ def test_a_template_that_leaves_things_out():
     assert rows_with(with_template(source, rows), "template-drops-content") == [1, 2, 3]
 
 
+def test_a_call_that_is_left_out_is_found_in_a_turn_with_no_content():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "lookup_tide"}}]}
+    rows = [{"messages": [*chat(2), turn]} for turn in (call, call | {"content": None}, call | {"content": ""})]
+    source = "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
+    assert rows_with(with_template(source, rows), "template-drops-content") == [0, 1, 2]
+    with_calls = source.replace("m.content", "m.content ~ m.tool_calls")
+    assert "template-drops-content" not in counts(with_template(with_calls, rows))
+
+
 def test_generation_blocks_decide_what_is_supervised():
     source = "{% for m in messages %}{{ m.role }}:{% endfor %}{% generation %} a b{% endgeneration %}"
     assert with_template(source, [{"messages": chat(1, 1, 1, 1)}]).examples["supervised_tokens"][0] == 2

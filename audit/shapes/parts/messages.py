@@ -213,7 +213,7 @@ def _left_out(messages: list[Message], rendered: str, answers_from: int) -> str 
                 return f"a {message['role'][:20]} message"
             elif index >= answers_from and _thoughts(text) not in rendered:
                 return "an answer's reasoning"
-        if len(message) > 2 and (extra := _extra_left_out(message, rendered, index >= answers_from)):
+        if extra := _extra_left_out(message, rendered, index >= answers_from):
             return extra
     return None
 
