@@ -14,7 +14,6 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.settings import Settings, resolve
-from audit.media.images import processor_template
 from audit.media.transcripts import ctc_tokenizer, with_language
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
@@ -117,6 +116,10 @@ class ChosenModel:
             raise AuditError(f"--chat-template takes a file or a template's text, and there is no file {given[:200]}.")
         if given:
             return {"default": Path(given).read_text(encoding="utf-8-sig", errors="replace")}
+        from audit.media.images import (
+            processor_template,
+        )  # It imports NumPy and Arrow, which `head_start` must precede.
+
         if self.files and not self.settings.tokenizer and self.live is None and (own := processor_template(self.files)):
             return {"default": own}
         if not tokenizer.chat_templates:
