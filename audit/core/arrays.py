@@ -19,6 +19,7 @@ Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
 ID_TYPE = np.int32  # of a tokenizer's ids. Every pass over them takes half as long as with 64 bits.
+ID_BYTES = np.dtype(ID_TYPE).itemsize
 
 
 def offsets_of(lengths: Ints | Sequence[int]) -> Ints:

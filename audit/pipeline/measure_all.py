@@ -27,7 +27,7 @@ from audit.plan.context import PlannedPiece
 from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts
 from audit.tokenizing import compiled
-from audit.tokenizing.shortcuts.second_engine import SecondEngine
+from audit.tokenizing.shortcuts import SecondEngine
 
 _LONG_SCAN_SECONDS = 10
 _EXTRA_HINT = "With this tokenizer, the `fast` extra makes a scan quicker: pip install '.[fast]' in a clone."

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import re
 import sys
-from array import array
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import orjson
 
-from audit.core.arrays import ID_TYPE, Ints, Mask, Ragged, offsets_of, outside
+from audit.core.arrays import ID_BYTES, ID_TYPE, Ints, Mask, Ragged, offsets_of, outside
 from audit.tokenizing.checked_shortcut import CheckedShortcut
 from audit.tokenizing.compiled import IS_FAST, Compiled, Text
-from audit.tokenizing.long_words import WordTooLong, refuse_long_words
 from audit.tokenizing.spec import TokenizerSpec
 
 _WORTH_A_SECOND_TOKENIZER = 100_000  # characters in a batch
+# A tokenizer needs some 60 bytes for each character of a word, and aborts the process if it cannot have them.
+LONGEST_WORD = 8_000_000
+_TO_LAST_WORD_END = re.compile(r".*\w(?=\W)", re.DOTALL).match
 
 # Byte-level vocabularies spell the UTF-8 continuation bytes 0x80-0xBF with these characters.
 _CONTINUATION = re.compile("[\u0122-\u0142\u0143\u00a1-\u00ac\u00ae-\u00bf]")
@@ -28,15 +29,18 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 _WORD_MARKS = re.compile(r"^##(?=.)|</w>$|[▁\s]")
 
 
+class _WordTooLong(Exception):
+    """Its text is the fault of the row."""
+
+
 class Engine:
     """A run owns its engine, so nothing that one run set up can reach another."""
 
     def __init__(self, spec: TokenizerSpec, compiling: Future[Compiled] | None = None, text_bytes: int = 0) -> None:
         self.spec = spec
-        self.shortcut = CheckedShortcut(spec, self._bare_ids, lambda texts: self._by_reference(texts, True))
-        self.shortcut.expect(text_bytes)  # It loads while the tokenizer compiles, and forked workers share it.
+        # It loads while the tokenizer compiles, and forked workers share it.
+        self.shortcut = CheckedShortcut(spec, self.reference_ids, text_bytes)
         self._compiled = compiling.result() if compiling else Compiled(spec.backend, spec.split_special_tokens)
-        self._tokenizer = self._compiled.tokenizer
         self._widths = np.full(spec.size, -1, np.int32)
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 
@@ -55,12 +59,11 @@ class Engine:
         slow = iter(self._compiled.encodings(others, special))
         return [next(slow if done is None else quick) for done in normalised]
 
-    def _encode_all(self, texts: Sequence[Text], special: bool) -> Ragged:
-        quick = self.shortcut.encode(texts, special)
-        return self._by_reference(texts, special) if quick is None else quick
-
-    def _bare_ids(self, texts: Sequence[str]) -> list[bytes]:
-        return [array("I", encoding.ids).tobytes() for encoding in self._encodings(texts, False)]
+    def reference_ids(self, texts: Sequence[str], special: bool = False) -> list[bytes]:
+        """The library's own ids, in the form that a shortcut gives them."""
+        ids = self._by_reference(texts, special)
+        joined = ids.values.tobytes()
+        return [joined[start:stop] for start, stop in pairwise((ids.offsets * ID_BYTES).tolist())]
 
     def _by_reference(self, texts: Sequence[Text], special: bool) -> Ragged:
         encodings = self._encodings(texts, special)
@@ -74,8 +77,10 @@ class Engine:
     def encode(self, texts: Sequence[Text], special: bool = True) -> Ragged:
         """A text that the tokenizer refuses becomes an empty row with a fault."""
         try:
-            refuse_long_words(texts)
-            return self._encode_all(texts, special)
+            _refuse_long_words(texts)
+            if (rows := self.shortcut.encode(texts, special)) is None:
+                return self._by_reference(texts, special)
+            return Ragged(np.frombuffer(bytearray().join(rows), ID_TYPE), offsets_of(list(map(len, rows))) // ID_BYTES)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # A Rust panic is not an Exception.
@@ -93,13 +98,13 @@ class Engine:
         return [encoding.type_ids for encoding in self._encodings(texts, True)]
 
     def token(self, index: int) -> str | None:
-        token: str | None = self._tokenizer.id_to_token(index) if 0 <= index < self.spec.size else None
+        token: str | None = self._compiled.tokenizer.id_to_token(index) if 0 <= index < self.spec.size else None
         return token
 
     def decode(self, ids: Ints | Sequence[int], special: bool = True) -> str:
         given = np.asarray(ids, np.int64)
         known = given[~outside(given, self.spec.size)].tolist()
-        return str(self._tokenizer.decode(known, skip_special_tokens=not special))
+        return str(self._compiled.tokenizer.decode(known, skip_special_tokens=not special))
 
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
@@ -166,8 +171,24 @@ class Engine:
         return placed
 
 
+def _refuse_long_words(texts: Sequence[Text]) -> None:
+    for text in texts:
+        if not isinstance(text, str):
+            _refuse_long_words(text)
+            continue
+        start = 0
+        while len(text) - start > LONGEST_WORD:
+            found = _TO_LAST_WORD_END(text, start, start + LONGEST_WORD + 1)
+            if found is None:
+                raise _WordTooLong(
+                    f"the text runs for more than {LONGEST_WORD:,} characters with no break between words, which "
+                    "takes too much memory to tokenize; split it into shorter rows"
+                )
+            start = found.end()
+
+
 def _refusal(text: Text, error: BaseException) -> str:
-    if isinstance(error, WordTooLong):
+    if isinstance(error, _WordTooLong):
         return str(error)
     if re.search("[\ud800-\udfff]", "".join(text)):
         return "the text holds a lone surrogate, which is half of a character"

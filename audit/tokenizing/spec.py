@@ -9,10 +9,7 @@ import orjson
 from xxhash import xxh3_128_hexdigest
 
 from audit.core.records import Json
-from audit.tokenizing.ascii_normalizer import AsciiNormalizer
-from audit.tokenizing.shortcuts.base import Shortcut
-from audit.tokenizing.shortcuts.second_engine import SecondEngine
-from audit.tokenizing.shortcuts.words import WordByWord
+from audit.tokenizing.shortcuts import AsciiNormalizer, SecondEngine, WordByWord
 from audit.tokenizing.steps import added_ids, is_byte_level, vocabulary
 
 
@@ -40,7 +37,7 @@ class TokenizerSpec(Traits):
     byte_level: bool
     ascii_normalizer: AsciiNormalizer | None
     added_tokens: tuple[str, ...] = field(repr=False)
-    shortcut: Shortcut | None
+    shortcut: SecondEngine | WordByWord | None
 
 
 def templates_by_name(stored: object) -> dict[str, str]:

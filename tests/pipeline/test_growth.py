@@ -22,7 +22,7 @@ from audit.repair import boundaries
 from audit.repair.ties import evidence, parallel
 from audit.rules.base import DATASET_RULES
 from audit.shapes import cells
-from audit.tokenizing import chat, long_words, sandbox
+from audit.tokenizing import chat, sandbox
 from tests.helpers import GPT2, SMOL, counts, digest, fix_rows, prose, rows_with, scan_rows, write_jsonl
 
 _TURNS = """{% for m in messages %}<|{{ m.role }}|>NUMBER
@@ -121,7 +121,7 @@ def test_chunks_beside_a_large_column_are_written_in_instalments(name, written, 
 
 
 def test_an_endless_word_is_an_error_of_its_row_alone(monkeypatch):
-    monkeypatch.setattr(long_words, "LONGEST_WORD", 1000)
+    monkeypatch.setattr("audit.tokenizing.engine.LONGEST_WORD", 1000)
     texts = [prose(400), "ACGT" * 250, f"{prose(300)} {'ACGT' * 251} end", "一二三，" * 300]
     result = scan_rows([{"text": text} for text in texts])
     assert rows_with(result, "unreadable-row") == [2]

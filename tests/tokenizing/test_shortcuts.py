@@ -20,9 +20,8 @@ from audit.model.files import locate
 from audit.tokenizing import steps
 from audit.tokenizing.compiled import encoding_threads
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.shortcuts.characters import is_settled
-from audit.tokenizing.shortcuts.known_words import KnownWords
-from audit.tokenizing.shortcuts.second_engine import PATTERNS, SecondEngine
+from audit.tokenizing.known_words import KnownWords
+from audit.tokenizing.shortcuts import PATTERNS, SecondEngine, is_settled
 from audit.tokenizing.spec import Traits, make_spec
 from audit.tokenizing.tokenizer import load_tokenizer
 from tests.helpers import BERT, GPT2, ROBERTA, SMOL, T5, XLMR, prose
@@ -131,8 +130,8 @@ def real_texts():
 def assert_equal_to_reference(spec):
     engine = engine_of(spec)
     texts = [*awkward_texts(spec), *real_texts()]
-    rows = spec.shortcut.load(spec.backend, engine._bare_ids)(texts)
-    pairs = zip(texts, rows, engine._bare_ids(texts), strict=True)
+    rows = spec.shortcut.load(spec.backend, engine.reference_ids)(texts)
+    pairs = zip(texts, rows, engine.reference_ids(texts), strict=True)
     assert [text for text, row, right in pairs if row not in (None, right)] == []
     assert rows.count(None) < 0.7 * len(rows)
 
@@ -145,7 +144,7 @@ def test_a_shortcut_gives_the_references_ids(name):
 @pytest.mark.parametrize("name", [T5, XLMR])
 def test_new_words_that_share_a_text_keep_their_own_ids(name):
     spec = spec_of(name)
-    reference, asked = Engine(replace(spec, shortcut=None))._bare_ids, []
+    reference, asked = Engine(replace(spec, shortcut=None)).reference_ids, []
     encode = spec.shortcut.load(spec.backend, lambda texts: asked.append(len(texts)) or reference(texts))
     words = [f"word{number}" for number in range(500)]
     assert encode(words) == reference(words) and sum(asked) < 10
@@ -249,9 +248,9 @@ def test_the_second_engine_may_be_missing(monkeypatch):
 
 def test_a_shortcut_is_loaded_early_only_for_much_text():
     spec = engine_of(small()).spec
-    assert Engine(spec, None, 1000).shortcut._unchecked is None
+    assert Engine(spec, None, 1000).shortcut._encoder is None
     engine = Engine(replace(spec, shortcut=Forced(small().shortcut, lambda text, row: b"")), None, 10**8)
-    assert engine.shortcut._unchecked
+    assert engine.shortcut._encoder
     assert engine.shortcut.encode(BATCH, True) is None and "differ" in engine.shortcut.given_up
 
 
