@@ -43,6 +43,7 @@ class Dialect(NamedTuple):
     compression: str | None = None
     bom: bytes = b""  # as UTF-8
     encoding: str | None = None  # set when the whole stream must be transcoded to UTF-8
+    is_guessed: bool = False  # nothing declares that encoding
     is_ascii_so_far: bool = False  # its start did not show its encoding, so reading must watch for another
     newline: bytes = b"\n"
     prefix: bytes = b""  # all that precedes the first row

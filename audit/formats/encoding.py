@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from audit.core.errors import AuditError, Refusal
 
@@ -52,7 +53,10 @@ def detected(blocks: Iterable[bytes], patience: int | None = None) -> str:
             sample += block[max(found.start() - _CONTEXT_BYTES, 0) : found.end() + _CONTEXT_BYTES]
         if len(sample) > _SAMPLE_BYTES:
             break
-    return UTF8 if _is_damaged_utf8(sample) else _guess(sample)
+    if _is_damaged_utf8(sample):
+        return UTF8
+    # A stray line of UTF-8 would rule out the right encoding. Reading reports that line.
+    return _guess(b"\n".join(line for line in sample.split(b"\n") if line.isascii() or not is_utf8(line)))
 
 
 def shows_utf8(block: bytes) -> bool:
@@ -67,6 +71,18 @@ def is_utf8(content: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def has_utf8_line(block: bytes, name: str) -> bool:
+    """Whether a line of this text in `name` is really UTF-8, as where two files were joined.
+
+    Chance makes a few short lines valid UTF-8 too, but of letters that `name` lacks or that it spells no shorter.
+    """
+    for line in block.split(b"\n"):
+        with suppress(UnicodeError):
+            if not line.isascii() and len(line.decode().encode(name)) < len(line):
+                return True
+    return False
 
 
 def _is_damaged_utf8(sample: bytes) -> bool:

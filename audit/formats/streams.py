@@ -37,7 +37,8 @@ from audit.formats.cursors import BlockCursor, rest_cursor, take_cursor
 _MOST_PIECE_GROWTH = 4  # A piece's size is in stored bytes, so a compressed one holds more, up to so many times.
 _SAMPLE_BYTES = 4 << 20
 _ENCODING_BLOCKS = 32  # how far a file that is quick to read is searched for a byte beyond ASCII
-# Told of each stretch of a file that is read as rows: its start, its stop, and whether the content ends there.
+# Told of each stretch of a file that is read as rows: its start and its stop, in any unit that counts from 0, and
+# whether the content ends there. A format that does not list its rows must tell, or its files are not taken as read.
 stretch_listener: ContextVar[Callable[[DataFile, int, int, bool], None] | None] = ContextVar("stretch", default=None)
 
 
@@ -93,6 +94,11 @@ def _decoded(file: DataFile, start: int = 0) -> Iterator[tuple[bytes, int]]:
     transcode = encoding.to_utf8(name) if name else bytes
     try:
         for block, stored in chain(stored_blocks(file, start), [(b"", file.size)]):
+            if name and file.dialect.is_guessed and encoding.has_utf8_line(block, name):
+                raise FileFault(
+                    f"has lines in {name} and lines in UTF-8, so either would garble the others. Save it in one "
+                    "encoding; or pass --encoding utf-8, to have the other lines named and set aside."
+                )
             yield transcode(block), stored
     except UnicodeError as error:
         raise FileFault(f"is cut short or is not {name} ({error}). Export it again, or name its --encoding.") from error
@@ -106,11 +112,12 @@ def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     if file.dialect.compression:
         _refuse_a_huge_expansion(file, head)
     name = encoding.declared(head, options.encoding)
+    is_guessed = name is None
     if name is None:
         is_quick = is_worth_splitting(file) or (_is_seekable(file) and not storage.is_remote(file.path))
         name = encoding.detected(chain([head], _until_a_fault(blocks)), _ENCODING_BLOCKS if is_quick else 1)
     if name not in (encoding.UTF8, encoding.ASCII_SO_FAR):
-        file = file._replace(dialect=file.dialect._replace(encoding=name))
+        file = file._replace(dialect=file.dialect._replace(encoding=name, is_guessed=is_guessed))
         head = next(_blocks(file), b"")
     bom = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
     newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"

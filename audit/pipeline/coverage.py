@@ -7,15 +7,13 @@ from contextvars import copy_context
 from typing import NamedTuple
 
 from audit.formats.base import Batch, DataFile, Piece
-from audit.formats.registry import format_of
 from audit.formats.streams import stretch_listener
-from audit.formats.text.base import TextFormat
 
 _REMEDY = "If the file did not change meanwhile, this is a fault in audit: report it, and convert the file for now."
 
 
 def watched(batches: Iterator[Batch], file: DataFile, stretch: list[int]) -> Iterator[Batch]:
-    """Keeps in `stretch` where in the file's text the reading began and stopped, and 1 if it met the end."""
+    """Keeps in `stretch` where in the file the reading began and stopped, and 1 if it met the end."""
 
     def extend(told_of: DataFile, start: int, stop: int, is_the_end: bool) -> None:
         if told_of.path == file.path:
@@ -37,23 +35,24 @@ class PieceEvidence(NamedTuple):
 def coverage_fault(pieces: list[PieceEvidence]) -> str | None:
     """Why the file of these pieces cannot be called read."""
     file = pieces[0].piece.file
-    stretches = [own.stretch for own in pieces if own.stretch]
-    is_text = stretches or isinstance(format_of(file), TextFormat)
-    gap = _gap_in_text(len(file.dialect.bom), stretches) if is_text else _gap_in_rows(pieces)
+    if file.listed_rows is None:
+        gap = _gap_between(len(file.dialect.bom), [own.stretch for own in pieces if own.stretch]) if file.size else None
+    else:
+        gap = _gap_in_rows(pieces)
     return gap and f"was not read whole: {gap}. {_REMEDY}"
 
 
-def _gap_in_text(reached: int, stretches: list[list[int]]) -> str | None:
+def _gap_between(reached: int, stretches: list[list[int]]) -> str | None:
     has_ended = False
     for start, stop, is_the_end in stretches:
         if has_ended and start == stop:
             continue  # A compressed file's size is a guess, so some pieces lie past its end.
         if start != reached:
-            return f"reading stopped at byte {reached:,} and went on at byte {start:,}"
+            return f"reading stopped at position {reached:,} and went on at position {start:,}"
         reached, has_ended = stop, bool(is_the_end)
-    return None if has_ended else f"reading stopped at byte {reached:,}, before the end"
+    return None if has_ended else f"reading stopped at position {reached:,}, before the end"
 
 
 def _gap_in_rows(pieces: list[PieceEvidence]) -> str | None:
     listed, read = pieces[0].piece.file.listed_rows, sum(own.rows for own in pieces)
-    return None if listed in (None, read) else f"it lists {listed:,} rows, and {read:,} were read"
+    return None if listed == read else f"it lists {listed:,} rows, and {read:,} were read"

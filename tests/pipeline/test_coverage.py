@@ -2,14 +2,18 @@
 
 import gzip
 import json
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import audit
 from audit.formats.base import Piece
+from audit.formats.ids.bare_ids import BareIds
+from audit.formats.tables.ipc import Ipc
 from audit.formats.tables.parquet import Parquet
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_lines import JsonLines
@@ -27,11 +31,11 @@ MISTAKES = {
 }
 
 
-def assert_refused(path):
-    result = audit.scan(path, workers=1)
+def assert_refused(path, **options):
+    result = audit.scan(path, workers=1, **options)
     assert not result.ok and "was not read whole" in message(result, "unreadable-file")
     with pytest.raises(audit.AuditError, match="was not read whole"):
-        audit.fix(path, strategy="drop", output="fixed", workers=1)
+        audit.fix(path, strategy="drop", output="fixed", workers=1, **options)
     assert not Path("fixed").exists()
 
 
@@ -67,3 +71,28 @@ def test_a_table_that_gives_fewer_rows_than_it_lists(monkeypatch):
     read = Parquet.read
     monkeypatch.setattr(Parquet, "read", lambda self, piece, columns: read(self, piece._replace(stop=150), columns))
     assert_refused("a.parquet")
+
+
+def write_arrow(new_writer):
+    table = pa.Table.from_pylist(ROWS)
+    with new_writer("a.arrow", table.schema) as writer:
+        writer.write_table(table, max_chunksize=50)
+    return "a.arrow", Ipc, {}
+
+
+def write_ids():
+    np.tile(np.array([5000, 6000, 7000, 50256], np.uint16), 600).tofile("a.bin")
+    return "a.bin", BareIds, {"dtype": "uint16"}
+
+
+@pytest.mark.parametrize("mistake", list(MISTAKES)[:3])
+@pytest.mark.parametrize(
+    "write", [partial(write_arrow, pa.ipc.new_file), partial(write_arrow, pa.ipc.new_stream), write_ids]
+)
+def test_pieces_that_do_not_cover_a_binary_file(write, mistake, monkeypatch):
+    name, kind, options = write()
+    split = kind.split
+    monkeypatch.setattr(kind, "split", lambda self, file, size: split(self, file, 700))
+    assert audit.scan(name, workers=1, out=None, **options).ok
+    monkeypatch.setattr(kind, "split", lambda self, file, size: MISTAKES[mistake](split(self, file, 700)))
+    assert_refused(name, **options)

@@ -24,6 +24,7 @@ from audit.formats.base import (
     corrupt,
     even_ranges,
 )
+from audit.formats.streams import tell_stretch
 from audit.formats.tables.arrow_rows import ArrowBatch
 
 WINDOW_IDS = 1 << 20
@@ -108,7 +109,9 @@ class IdRun:
             ids, ends = self._whole_documents(start, stop - start + _WORTH_ONE_READ)
             offsets = np.append(0, ends[: np.searchsorted(ends, stop - start) + 1])
             yield id_batch(ids[: offsets[-1]], offsets)
-            start += int(offsets[-1])
+            end = start + int(offsets[-1])
+            tell_stretch(self._file, start, end, end == self.length)
+            start = end
 
     def _boundaries(self, ids: Ints) -> Ints:
         """The positions after the first at which a document starts."""

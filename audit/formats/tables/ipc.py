@@ -27,6 +27,7 @@ from audit.formats.base import (
     even_ranges,
 )
 from audit.formats.compression import KeptOpen
+from audit.formats.streams import tell_stretch
 from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
 
 HUGE_BATCH_BYTES = 256 << 20
@@ -115,9 +116,15 @@ def _tables(piece: Piece) -> Iterator[pa.RecordBatch]:
                 source.seek(piece.position)
                 first, stop = 0, stop - first
             tables = islice(reader, first, stop)
+        shares = 0
         for table in tables:
             table.validate()  # A damaged header may count fewer rows than its columns hold.
             yield table
+            shares += _SHARES
+        # After a stream's last batch there is at most its end mark.
+        more = stop < reader.num_record_batches if file.dialect.variant == "file" else source.read(8).strip(b"\0\xff")
+    before = piece.groups[0] * _SHARES
+    tell_stretch(file, before + piece.start, before + min(piece.stop, shares), not more and piece.stop >= shares)
 
 
 def _checked(table: pa.RecordBatch) -> pa.RecordBatch:

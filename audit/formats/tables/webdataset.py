@@ -108,6 +108,7 @@ def _samples(file: DataFile) -> Iterator[_Sample]:
         raise corrupt("a tar archive", "an entry's header is damaged or missing")
     if members:
         yield _Sample(last, members)
+    streams.tell_stretch(file, 0, archive.offset, is_the_end=True)
 
 
 def _members(archive: Any) -> Iterator[_Member]:

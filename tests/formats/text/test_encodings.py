@@ -123,3 +123,28 @@ def test_a_byte_that_the_encoding_lacks_is_a_fault_of_its_row():
     audit.fix("a.jsonl", strategy="drop", encoding="cp1251", allow_loss=True)
     assert Path("a-fixed/a.jsonl").read_bytes() == rows[0] + rows[2]
     assert Path("a-fixed/.audit/dropped/a.jsonl").read_bytes() == rows[1]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line"),
+    [
+        ("cp1252", "Le café où l'été s'achève"),
+        ("cp1251", "Смотритель маяка пишет о тумане"),
+        ("gbk", "灯塔看守人记录北方的雾"),
+    ],
+)
+def test_a_few_lines_of_utf8_in_another_encoding_are_never_garbled(encoding, line):
+    Path("a.txt").write_bytes(f"{line}\n".encode(encoding) * 200 + f"{line}\n".encode())
+    with pytest.raises(audit.AuditError, match="and lines in UTF-8"):
+        audit.fix("a.txt", strategy="drop", format="jsonl")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line", "short"),
+    [("cp1251", "Доглядач маяка пише про туман і вітер", "Ні"), ("gbk", "灯塔看守人记录北方的雾", "伪")],
+)
+def test_a_short_line_that_is_utf8_by_chance_is_read_as_typed(encoding, line, short):
+    assert short.encode(encoding).decode() != short
+    Path("a.txt").write_bytes((f"{line}\n" * 200 + f"{short}\n").encode(encoding))
+    audit.fix("a.txt", strategy="drop", format="jsonl", output="fixed")
+    assert read_jsonl("fixed/a.jsonl")[-1] == {"text": short}
