@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 
 import numpy as np
 
 from audit.core.arrays import Ints, run_starts
 
-_FEWEST_FOR_ARRAYS = 50
-
 
 class Histogram:
     def __init__(self, values: Ints | Sequence[int] = (), counts: Ints | Sequence[int] = ()) -> None:
-        """Lists are kept as they are until arrays are needed, since a tiny file's are far quicker to handle so."""
-        self._parts = [(values, counts)]
+        self._parts = [(np.asarray(values, np.int64), np.asarray(counts, np.int64))]
 
     @classmethod
     def of(cls, values: Ints) -> Histogram:
@@ -27,15 +23,6 @@ class Histogram:
         ordered = np.sort(values)
         starts = run_starts(ordered)
         return cls(ordered[starts], np.diff(starts, append=len(ordered)))
-
-    @classmethod
-    def of_each(cls, values: Ints, sizes: Ints) -> list[Histogram]:
-        """One for each run of `values`."""
-        if len(values) >= _FEWEST_FOR_ARRAYS * len(sizes):
-            return list(map(cls.of, np.split(values, sizes.cumsum()[:-1])))
-        remaining = iter(values.tolist())
-        tallies = (sorted(Counter(islice(remaining, size)).items()) for size in sizes.tolist())
-        return [cls(*zip(*tally, strict=True)) for tally in tallies]
 
     @classmethod
     def weighted(cls, values: Ints, weights: Ints) -> Histogram:
@@ -49,8 +36,7 @@ class Histogram:
 
     def as_lists(self) -> list[list[int]]:
         """The values and their counts, for JSON and plain Python. The constructor takes them back."""
-        sides = self._parts[0] if len(self._parts) == 1 else self.arrays()
-        return [side.tolist() if isinstance(side, np.ndarray) else list(side) for side in sides]
+        return [side.tolist() for side in self.arrays()]
 
     def add(self, other: Histogram) -> None:
         self._parts += other._parts
@@ -60,14 +46,12 @@ class Histogram:
     def arrays(self) -> tuple[Ints, Ints]:
         """The distinct values in order, and how often each occurs."""
         if len(self._parts) > 1:
-            sides = zip(*self._parts, strict=True)
-            values, counts = (np.concatenate(side, dtype=np.int64, casting="unsafe") for side in sides)
+            values, counts = map(np.concatenate, zip(*self._parts, strict=True))
             order = np.argsort(values, kind="stable")
             values, counts = values[order], counts[order]
             starts = run_starts(values)
             self._parts = [(values[starts], np.add.reduceat(counts, starts) if len(starts) else counts)]
-        distinct, times = self._parts[0]
-        return np.asarray(distinct, np.int64), np.asarray(times, np.int64)
+        return self._parts[0]
 
     @property
     def count(self) -> int:
@@ -85,8 +69,6 @@ class Histogram:
     def covering(self, percents: tuple[float, ...]) -> list[int]:
         """For each percentage, the smallest value that at least so many are within."""
         values, counts = self.as_lists()
-        if len(values) == 1:  # As in each of many files of one row.
-            return values * len(percents)
         within = list(accumulate(counts))
         needed = (max(1, -(-round(percent * 10) * within[-1] // 1000)) for percent in percents)
         return [values[bisect_left(within, count)] for count in needed]

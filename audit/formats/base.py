@@ -282,10 +282,6 @@ class Format(ABC):
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         """Writes rewritten batches in the manner of `file`, and returns the paths of the data files made."""
 
-    def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
-        """The piece without the rows before `row` that need not be read to reach it, and how many those are."""
-        return piece, 0
-
     def sample(self, piece: Piece) -> Batch | None:
         """The first rows, to detect columns from."""
         return next((batch for batch in self.read(piece, None) if batch.size > len(batch.faults)), None)

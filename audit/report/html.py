@@ -97,11 +97,6 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def load_templates() -> None:
-    for name in ("base.html", "parts.html", "choose.html", "scan.html"):
-        _environment().get_template(name)
-
-
 def _page(template: str, **content: Any) -> str:
     """Tables are capped at `most` rows, which is lowered for as long as the page is too large."""
     most = 512

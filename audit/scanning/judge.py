@@ -1,21 +1,29 @@
-"""What judging some rows gives: their part of the table of examples, and a small summary that merges with others."""
+"""Judges some pieces. That gives a part of the table of examples, and a summary to add up."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from audit.core.arrays import Ints, Mask, list_array, number_array, offsets_of, string_array
+from audit.core import storage
+from audit.core.arrays import Ints, Mask, list_array, number_array, offsets_of, run_starts, string_array
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
-from audit.core.records import Bounds, Flag, Layout
+from audit.core.records import Bounds, Flag
+from audit.formats.compression import KeptOpen
 from audit.pipeline.class_needs import ClassNeeds
-from audit.repair.costs import cost_counts, cost_histograms
+from audit.pipeline.located import LocatedPiece
+from audit.plan.context import WorkerContext
+from audit.repair.costs import cost_counts, cost_histograms, needs_a_cut
 from audit.report.schema.scan import OffendingRow
+from audit.rules.base import DATASET_RULES
 from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
 
@@ -24,11 +32,27 @@ _LONGEST_LISTED = 10
 _PLACES = ("row", "line")
 _NUMBERS = ("length", "min_id", "max_id", "supervised_tokens", "target_length", "chosen_length", "rejected_length")
 _NAMES = pa.dictionary(pa.int32(), pa.large_string())
-EXAMPLES_SCHEMA = pa.schema(
+_SCHEMA = pa.schema(
     {"file": _NAMES}
     | dict.fromkeys((*_PLACES, *_NUMBERS), pa.int64())
     | {"findings": pa.list_(_NAMES), "split": _NAMES, "detail": pa.large_string()}
 )
+
+
+class PartTask(NamedTuple):
+    pieces: list[LocatedPiece]  # of one layout and split
+    first_piece: int  # its place among all pieces
+    target: str
+    listed_enough: set[str]  # the rules for which the report has enough rows of this split
+    runs: dict[int, range]  # the rows whose lengths are wanted for packing, counted from this part's first
+
+
+class PieceFigures(NamedTuple):
+    """What the report gives for each file, of some rows of one piece."""
+
+    piece: int
+    counts: dict[str, int]
+    lengths: Histogram
 
 
 class Offender(NamedTuple):
@@ -66,56 +90,116 @@ class Summary:
             self.runs[run] += lengths
 
 
-class JudgedRows:
-    """Rows of one split. Their columns include each one's `piece`, `row`, and `file` as a place in `file_names`."""
+def judge_part(context: WorkerContext, task: PartTask) -> tuple[Summary, list[PieceFigures]]:
+    summary, figures = Summary(), list[PieceFigures]()
+    tables = _placed_tables(task)
+    with (
+        storage.open_write(task.target) as stream,
+        pq.ParquetWriter(
+            KeptOpen(stream),
+            _SCHEMA,
+            store_schema=False,  # So the dictionary columns read back as plain strings.
+            use_dictionary=["file", "split", "findings.list.element"],
+            write_statistics=False,
+        ) as writer,
+    ):
+        # A lone piece may be of any size, so its tables come one at a time.
+        for columns, details in tables if len(task.pieces) == 1 else _joined(tables):
+            rows, done = _JudgedRows(columns, details, task, context.bounds), summary.counts["examples"]
+            for number, run in task.runs.items():
+                own = slice(max(run.start - done, 0), max(run.stop - done, 0))
+                summary.runs[number] += columns["length"][own][rows.measured[own]].tolist()
+            writer.write_batch(rows.table())
+            summary.add(rows.summary())
+            figures += rows.by_piece()
+    return summary, figures
 
-    def __init__(self, columns: Columns, details: pa.Array, file_names: list[str], split: str, bounds: Bounds) -> None:
-        self.columns, self._details, self._bounds = columns, details, bounds
-        self._file_names, self._split = file_names, split
-        self.findings = judge(columns, bounds)
-        self.errors = self.findings & error_bits(bounds)
+
+def _placed_tables(task: PartTask) -> Iterator[tuple[Columns, pa.Array]]:
+    """The saved measurements, with each row's `piece`, and its `row` and `line` in its file."""
+    for number, located in enumerate(task.pieces, task.first_piece):
+        row = located.first_row
+        for columns, details in located.measurements():
+            places = {"piece": np.full(len(details), number), "row": np.arange(row, row + len(details))}
+            if "line" in columns:
+                places["line"] = columns["line"] + located.first_line
+            yield columns | places, details
+            row += len(details)
+
+
+def _joined(tables: Iterator[tuple[Columns, pa.Array]]) -> Iterator[tuple[Columns, pa.Array]]:
+    # Only a piece that has a match has the columns of the rules about the whole dataset.
+    of_matches = {rule.name for rule in DATASET_RULES}
+    for _, alike in groupby(tables, lambda table: table[0].keys() - of_matches):
+        parts, details = zip(*alike, strict=True)
+        columns = {
+            name: np.concatenate([own[name] if name in own else np.zeros_like(own["flags"]) for own in parts])
+            for name in set().union(*parts)
+        }
+        yield columns, pa.concat_arrays(details)
+
+
+class _JudgedRows:
+    def __init__(self, columns: Columns, details: pa.Array, task: PartTask, bounds: Bounds) -> None:
+        self._columns, self._details, self._task, self._bounds = columns, details, task, bounds
+        names = [located.planned.piece.file.name for located in task.pieces]
+        distinct, places = np.unique(names, return_inverse=True)  # Parquet needs a dictionary to have each name once.
+        self._file_names, self._files = distinct.tolist(), places[columns["piece"] - task.first_piece]
+        self._split = task.pieces[0].planned.piece.file.split
+        self._findings = judge(columns, bounds)
+        self._errors = self._findings & error_bits(bounds)
         self.measured: Mask = columns["flags"] & Flag.UNMEASURED == 0
+        self._kinds = {  # the rows that count as each
+            "examples": np.ones_like(self.measured),
+            "with_errors": self._errors != 0,
+            "with_findings": self._findings != 0,
+            "too_long": self._findings & bit_of(too_long) != 0,
+            "to_cut": needs_a_cut(columns, self._errors, bounds),
+            "same_sides": columns["flags"] & (Flag.SAME_SIDES | Flag.EMPTY) == Flag.SAME_SIDES,
+        }
 
     def _column(self, name: str) -> tuple[Ints, Mask]:
         """Its values, and which rows have one."""
-        if name not in self.columns:
-            return np.zeros_like(self.findings), np.zeros_like(self.measured)
+        if name not in self._columns:
+            return np.zeros_like(self._findings), np.zeros_like(self.measured)
         if name.endswith("_id"):
-            return self.columns[name], self.measured & (self.columns["length"] > 0)
-        return self.columns[name], self.measured | (name in _PLACES)
+            return self._columns[name], self.measured & (self._columns["length"] > 0)
+        return self._columns[name], self.measured | (name in _PLACES)
 
     def table(self) -> pa.RecordBatch:
         def named(places: Ints, names: list[str]) -> pa.Array:
             return pa.DictionaryArray.from_arrays(number_array(places.astype(np.int32)), string_array(names))
 
-        findings, offending = self.findings, np.flatnonzero(self.findings)
+        findings, offending = self._findings, np.flatnonzero(self._findings)
         rules_found = np.flatnonzero(np.bitwise_or.reduce(findings) >> np.arange(len(ROW_RULES)) & 1)
         places, found = np.nonzero(findings[offending, None] >> rules_found & 1)
         rules = named(rules_found[found], [rule.name for rule in ROW_RULES])
         arrays = [
-            named(self.columns["file"], self._file_names),
+            named(self._files, self._file_names),
             *(number_array(*self._column(name)) for name in (*_PLACES, *_NUMBERS)),
             list_array(rules, offsets_of(np.bincount(offending[places], minlength=len(findings)))),
             named(np.zeros_like(findings), [self._split]),
             self._details,
         ]
-        return pa.RecordBatch.from_arrays(arrays, schema=EXAMPLES_SCHEMA)
+        return pa.RecordBatch.from_arrays(arrays, schema=_SCHEMA)
 
-    def summary(self, layout: Layout, listed_enough: frozenset[str]) -> Summary:
-        """No rows are listed for the rules in `listed_enough`."""
-        columns, findings, summary = self.columns, self.findings, Summary()
-        summary.counts.update(self._counts())
-        summary.histograms.update(self._histograms(layout))
+    def summary(self) -> Summary:
+        columns, findings, summary = self._columns, self._findings, Summary()
+        summary.counts.update({name: int(np.count_nonzero(rows)) for name, rows in self._kinds.items()})
+        summary.counts.update(cost_counts(columns, self._errors, self._bounds))
+        if "supervised_tokens" in columns:
+            summary.counts["supervised_tokens"] = int(self._known("supervised_tokens").sum())
+        summary.histograms.update(self._histograms())
         summary.largest_id = int(self._known("max_id").max(initial=0))
-        summary.class_needs = ClassNeeds.of(columns, self.errors, self._bounds)
+        summary.class_needs = ClassNeeds.of(columns, self._errors, self._bounds)
         for bits, count in zip(*Histogram.of(findings[findings > 0]).as_lists(), strict=True):
             summary.broken.update(dict.fromkeys(names_in(bits), count))
         for rule in ROW_RULES:
             if rule.name in self._bounds.ignored_rules and (broken := rule.check(columns, self._bounds)) is not None:
                 summary.silenced[rule.name] = int(np.count_nonzero(broken))
-        for name in summary.broken.keys() - listed_enough:
+        for name in summary.broken.keys() - self._task.listed_enough:
             summary.first[name] = self._offenders(np.flatnonzero(findings & bit_of(RULES[name]))[:LISTED_FOR_A_RULE])
-        long = np.flatnonzero(findings & bit_of(too_long))
+        long = np.flatnonzero(self._kinds["too_long"])
         summary.longest = self._offenders(long[np.argsort(-columns["length"][long], kind="stable")[:_LONGEST_LISTED]])
         showable = np.flatnonzero(columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
         if len(showable):
@@ -123,20 +207,18 @@ class JudgedRows:
             summary.example = int(columns["piece"][shown]), int(columns["row"][shown])
         return summary
 
+    def by_piece(self) -> Iterator[PieceFigures]:
+        pieces, lengths = self._columns["piece"], self._columns["length"]
+        for start, stop in pairwise([*run_starts(pieces).tolist(), len(pieces)]):
+            counts = {name: int(np.count_nonzero(rows[start:stop])) for name, rows in self._kinds.items()}
+            yield PieceFigures(int(pieces[start]), counts, Histogram.of(lengths[start:stop][self.measured[start:stop]]))
+
     def _known(self, name: str) -> Ints:
         values, is_known = self._column(name)
         return values[is_known]
 
-    def _counts(self) -> dict[str, int]:
-        same_sides = self.columns["flags"] & (Flag.SAME_SIDES | Flag.EMPTY) == Flag.SAME_SIDES
-        kinds = {"with_errors": self.errors, "with_findings": self.findings, "same_sides": same_sides}
-        counts = {name: int(np.count_nonzero(rows)) for name, rows in kinds.items()}
-        if "supervised_tokens" in self.columns:
-            counts["supervised_tokens"] = int(self._known("supervised_tokens").sum())
-        return {"examples": len(self.findings), **counts, **cost_counts(self.columns, self.errors, self._bounds)}
-
-    def _histograms(self, layout: Layout) -> dict[str, Histogram]:
-        columns, rows = self.columns, self._bounds.embedding_rows or 1 << 18
+    def _histograms(self) -> dict[str, Histogram]:
+        columns, rows = self._columns, self._bounds.embedding_rows or 1 << 18
         values = {name: self._known(name) for name in ("length", "target_length")}
         # In fortieths of the embedding; all that lie beyond it share the last step.
         values["max_id"] = np.clip(self._known("max_id"), 0, rows) * 40 // rows
@@ -145,19 +227,19 @@ class JudgedRows:
             values["answer_start"] = columns["answer_start"][answered] + 1
             values["answer_end"] = columns["answer_end"][answered]
         histograms = {name: Histogram.of(own) for name, own in values.items()}
-        return histograms | cost_histograms(columns, self.errors, self._bounds, layout)
+        return histograms | cost_histograms(columns, self._errors, self._bounds, self._task.pieces[0].planned.layout)
 
     def _offenders(self, places: Ints) -> list[Offender]:
         numbers = {name: self._column(name) for name in (*_PLACES, "length", "target_length", "max_id")}
         offenders = []
         for place in places.tolist():
             listed: Any = {
-                "file": self._file_names[self.columns["file"][place]],
+                "file": self._file_names[self._files[place]],
                 "split": self._split,
                 **{name: int(values[place]) if known[place] else None for name, (values, known) in numbers.items()},
-                "findings": names_in(int(self.findings[place])),
+                "findings": names_in(int(self._findings[place])),
                 "detail": self._details[place].as_py(),
                 "excerpt": None,
             }
-            offenders.append(Offender(int(self.columns["piece"][place]), listed))
+            offenders.append(Offender(int(self._columns["piece"][place]), listed))
         return offenders

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
@@ -11,13 +9,13 @@ from audit.pipeline.executors import executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.plan.plan import Plan
-from audit.report import files, html
+from audit.report import files
 from audit.report.results import ScanResult
 from audit.runtime.report_folder import MARKER, ReportFolder
+from audit.scanning.forecast import budget
+from audit.scanning.scan_report import scan_report
 from audit.scanning.second_look import Seen, look_again
-from audit.scanning.summary.budget import budget
-from audit.scanning.summary.scan_report import scan_report
-from audit.scanning.summary.tally import Tally
+from audit.scanning.tally import Tally
 
 
 def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
@@ -28,8 +26,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     plan.compile()  # A fault of the tokenizer or the template should leave no folder behind.
     watch = InputWatch(plan, side_files=False)
     with folder.held(), watch.explaining_failures():
-        with executor_for(plan) as executor, ThreadPoolExecutor(1) as pool:
-            pool.submit(html.load_templates)  # Only now, since a thread must not be running when workers are forked.
+        with executor_for(plan) as executor:
             dataset = measure_all(plan, executor, (folder.measures,), progress)
             tally = Tally(dataset.pieces, plan.context.bounds)
             tally.judge(executor, storage.join(folder.stage, "examples"))

@@ -220,7 +220,7 @@ def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path)
     changed = results("changed")
     monkeypatch.setattr("audit.pipeline.bundles.FEWEST_TO_BUNDLE", 1000)
     monkeypatch.setattr("audit.plan.inspecting.FEWEST_FOR_PROCESSES", 1000)
-    monkeypatch.setattr("audit.scanning.judge_parts.MOST_ROWS_TOGETHER", 0)
+    monkeypatch.setattr("audit.scanning.tally.MOST_ROWS_TOGETHER", 0)
     assert bundled != changed == results("separate")
     assert {"too-long", "unreadable-row", "duplicate-example"} <= {own["rule"] for own in changed[0]["findings"]}
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -162,15 +161,6 @@ class Parquet(Format):
                 if stop > piece.stop:
                     _rest(key, piece, cursor)
                     return
-
-    def skip_towards(self, piece: Piece, row: int) -> tuple[Piece, int]:
-        with arrow_faults("Parquet"):
-            ends = list(accumulate(group.num_rows for group in _row_groups(piece)))
-        passed = bisect_right(ends, piece.start + row)
-        if not passed or ends[passed - 1] <= piece.start:
-            return piece, 0
-        start, (first, stop) = ends[passed - 1], piece.groups
-        return piece._replace(start=0, stop=piece.stop - start, groups=(first + passed, stop)), start - piece.start
 
     def sample(self, piece: Piece) -> Batch | None:
         with arrow_faults("Parquet"):

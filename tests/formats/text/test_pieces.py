@@ -158,24 +158,6 @@ def test_several_workers_write_what_one_does(name, monkeypatch):
     assert digest("one") == digest("many")
 
 
-@pytest.mark.parametrize("piece_bytes", [300, 2000, 10**6])
-def test_skipping_towards_a_row_of_parquet_reaches_the_same_row(piece_bytes):
-    pq.write_table(pa.table({"text": [f"row {n}" for n in range(100)]}), "a.parquet", row_group_size=7)
-    [file] = discover([str(Path("a.parquet").absolute())]).files
-    kind, most_skipped = format_of(file), 0
-
-    def texts(piece):
-        return [text for batch in kind.read(piece, ["text"]) for text in batch.values("text")]
-
-    for piece in kind.split(file, piece_bytes):
-        whole = texts(piece)
-        for row in range(len(whole)):
-            rest, skipped = kind.skip_towards(piece, row)
-            assert row - 7 < skipped <= row and texts(rest) == whole[skipped:]
-            most_skipped = max(most_skipped, skipped)
-    assert most_skipped >= 7
-
-
 @pytest.mark.parametrize("stops_early", [False, True])
 def test_a_worker_decodes_a_row_group_once(monkeypatch, stops_early):
     texts = [f"row {n}" for n in range(100)]

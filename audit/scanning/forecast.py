@@ -1,4 +1,4 @@
-"""What each strategy would keep: at the scan's limit from a trial repair, and at others from lengths alone."""
+"""What an epoch will cost, and what each repair would keep: from a trial, or at other limits from lengths alone."""
 
 from __future__ import annotations
 
@@ -7,16 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from audit.core.histogram import Histogram
+from audit.core.records import Bounds
+from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.repair.costs import CUTTING, Figures, Forecast
-from audit.report.schema.scan import OtherLimits, StrategyFigures
-from audit.report.statistics import round_limits
+from audit.report import statistics
+from audit.report.epoch import Epoch
+from audit.report.schema.scan import Budget, BudgetBasis, OtherLimits, RecommendedLimit, StrategyFigures
 from audit.rules.rows import id_out_of_range, too_long
+from audit.scanning.advice import advises_chunks
 from audit.scanning.judge import Summary
-from audit.scanning.summary.advice import advises_chunks
-from audit.scanning.trial import Trial, TriedRow
+from audit.scanning.second_look import TriedRow
+from audit.scanning.tally import Tally
 from audit.shapes.registry import shape_of
 
+_USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
+_PERCENT_TO_HOLD = 99
+_SMALLEST_RECOMMENDED = 16
 _LEAST_FORECAST = 8  # tokens
 _STANDARD_ERRORS = 3
 _PLACE_IN_RANGE = 0.7  # With no trial, as for whole books: cuts mostly come near the limit.
@@ -28,7 +36,47 @@ class _Estimate(NamedTuple):
     high: int
 
 
-def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFigures]:
+def budget(plan: Plan, dataset: MeasuredDataset, tally: Tally) -> Budget | None:
+    split = tally.costed_split
+    costed = tally.splits[split] if split else tally.total
+    lengths, targets = costed.histograms["length"], costed.histograms["target_length"]
+    bounds, settings, config = plan.context.bounds, plan.settings, plan.reading.config
+    if not lengths.total:
+        return None
+    limit = bounds.max_length or int(lengths.arrays()[0][-1])
+    starts, stops = Histogram(), Histogram()
+    for name in [split] if split else dataset.run_starts:
+        starts.add(dataset.run_starts[name])
+        stops.add(dataset.run_stops[name])
+    basis: BudgetBasis = {
+        "lengths": statistics.stored(lengths, limit),
+        "targets": statistics.stored(targets, bounds.max_target_length) if targets.count else None,
+        "supervised_starts": statistics.stored(starts, limit),
+        "supervised_stops": statistics.stored(stops, limit),
+        "runs": list(costed.runs.values()),
+    }
+    batch_size = settings.batch_size or (config.batch_size() if config else None) or _USUAL_BATCH_SIZE
+    epoch = Epoch(basis, bounds.packed)
+    [cost] = epoch.costs({limit: epoch.packed_sequences(limit)}, [batch_size], bounds.max_target_length)
+    recommended = None if bounds.packed else _recommended(lengths, bounds, settings.reserve)
+    return {"split": split, **cost, "resliced": bounds.packed, "recommended": recommended, "basis": basis}
+
+
+def _recommended(lengths: Histogram, bounds: Bounds, reserve: int) -> RecommendedLimit:
+    """The smallest power of two that holds nearly every example, or else the most that the model allows."""
+    needed = max(lengths.covering((_PERCENT_TO_HOLD,))[0] + reserve, _SMALLEST_RECOMMENDED)
+    wanted = (1 << (needed - 1).bit_length()) - reserve
+    limit = min(wanted, bounds.crash_length or wanted, bounds.trained_length or wanted)
+    values, counts = lengths.arrays()
+    return {
+        "max_length": limit + reserve,
+        "examples_cut": lengths.above(limit),
+        "tokens_lost": int(np.maximum(values - limit, 0) @ counts),
+        "is_the_models_most": limit < wanted,
+    }
+
+
+def strategies(total: Summary, tried: list[TriedRow], obstacle: str | None, plan: Plan) -> dict[str, StrategyFigures]:
     counts, limit = total.counts, plan.context.bounds.max_length
     lost = counts["answers"] - counts["clean.answers"]
     dropping = Figures(counts["clean.rows"], counts["clean.rows"], counts["clean.tokens"], lost)
@@ -37,8 +85,8 @@ def strategies(total: Summary, trial: Trial, plan: Plan) -> dict[str, StrategyFi
     may_mend = bool(total.broken[too_long.name] and total.broken[id_out_of_range.name])
     found = {}
     for name in CUTTING:
-        estimates = _cutting(name, total, trial, plan, limit, dropping) if limit and counts["cut.rows"] else certain
-        found[name] = _stored(estimates, may_mend, trial.obstacle)
+        estimates = _cutting(name, total, tried, plan, limit, dropping) if limit and counts["cut.rows"] else certain
+        found[name] = _stored(estimates, may_mend, obstacle)
     return found | {"drop": _stored(certain, False, None)}
 
 
@@ -55,26 +103,27 @@ def _stored(estimates: list[_Estimate], is_unsure: bool, obstacle: str | None) -
     }
 
 
-def _cutting(strategy: str, total: Summary, trial: Trial, plan: Plan, limit: int, dropping: Figures) -> list[_Estimate]:
+def _cutting(
+    strategy: str, total: Summary, tried: list[TriedRow], plan: Plan, limit: int, dropping: Figures
+) -> list[_Estimate]:
     lows, highs = Forecast(total.histograms, total.counts["answers"], plan.layouts).cutting(strategy, limit)
-    tried = trial.rows[strategy]
     if not tried:
         return [_Estimate(round(a + (b - a) * _PLACE_IN_RANGE), a, b) for a, b in zip(lows, highs, strict=True)]
     base = dropping._replace(answers_lost=dropping.answers_lost - total.counts["cut.answers"])
     chunks = strategy == "chunk" and any(shape_of(layout).can_chunk(layout) for layout in plan.layouts)
-    added = _scaled_up(tried, total, limit, chunks)
-    return [
-        _narrowed(_Estimate(*(start + figure for figure in own)), low, high)
-        for start, own, low, high in zip(base, added, lows, highs, strict=True)
-    ]
+    estimates = []
+    for start, added, low, high in zip(
+        base, _scaled_up(strategy, tried, total, limit, chunks), lows, highs, strict=True
+    ):
+        best, least, most = (start + figure for figure in added)
+        # What lengths suggest can narrow the trial's range, unless the trial contradicts it.
+        if low <= best <= high:
+            least, most = max(least, low), min(most, high)
+        estimates.append(_Estimate(best, least, most))
+    return estimates
 
 
-def _narrowed(tried: _Estimate, low: int, high: int) -> _Estimate:
-    """What lengths suggest can narrow the trial's range, unless the trial contradicts it."""
-    return _Estimate(tried.best, max(tried.low, low), min(tried.high, high)) if low <= tried.best <= high else tried
-
-
-def _scaled_up(tried: list[TriedRow], total: Summary, limit: int, chunks: bool) -> list[_Estimate]:
+def _scaled_up(strategy: str, tried: list[TriedRow], total: Summary, limit: int, chunks: bool) -> list[_Estimate]:
     """Each figure over all the rows that need a cut, taken to grow with whatever bounds it in each row."""
     lengths, answers = [row.length for row in tried], [row.answers for row in tried]
     rows, ones = total.counts["cut.rows"], [1] * len(tried)
@@ -83,7 +132,7 @@ def _scaled_up(tried: list[TriedRow], total: Summary, limit: int, chunks: bool) 
     by_length = _Sizes(lengths, total.counts["cut.tokens"], (values.astype(float) ** 2 * counts)[values > limit].sum())
     all_answers = total.counts["cut.answers"]
     by_answers = _Sizes(answers, all_answers, sum(count**2 for count in answers) * rows / len(tried))
-    examples, written, tokens, answers_lost = zip(*(row.result for row in tried), strict=True)
+    examples, written, tokens, answers_lost = zip(*(row.results[strategy] for row in tried), strict=True)
     return [
         by_row.scale(examples, 1),
         by_length.scale(written, 1 / limit) if chunks else by_row.scale(written, 1),
@@ -118,7 +167,7 @@ def other_limits(total: Summary, plan: Plan) -> OtherLimits | None:
     if bounds.packed or not lengths.total:
         return None
     holding = lengths.covering((95, 99, 100))
-    steps = (limit for limit in round_limits(holding[-1]) if limit >= _LEAST_FORECAST)
+    steps = (limit for limit in statistics.round_limits(holding[-1]) if limit >= _LEAST_FORECAST)
     limits = sorted({*steps, *filter(None, (bounds.max_length, *holding))})
     forecast = Forecast(total.histograms, total.counts["answers"], plan.layouts)
     ranges = {name: [forecast.cutting(name, limit) for limit in limits] for name in CUTTING}

@@ -1,4 +1,4 @@
-"""Which repair to choose, and the commands that a report prints. Each runs as printed, whatever is scanned later."""
+"""What would stop a fix, which repair to choose, and commands that run as printed, whatever is scanned later."""
 
 from __future__ import annotations
 
@@ -7,16 +7,47 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.quoting import counted, share_range, shell_command
 from audit.core.settings import Settings, as_flags
+from audit.formats.siblings.find import SiblingFinder
 from audit.media.registry import media_columns
+from audit.pipeline.class_needs import MOST_CLASSES, NO_LIMIT_HELPS
 from audit.pipeline.provenance import out_flag
 from audit.plan.destination import default_output
 from audit.plan.plan import Plan
+from audit.repair.policy import classes_to_keep
 from audit.report.repairs import SCAN_AGAIN, next_step
-from audit.report.schema.scan import Recommendation, ScanFacts
+from audit.report.schema.scan import FileFigures, Recommendation, ScanFacts
 from audit.rules import rows as row_rules
 from audit.runtime.output_folder import MANIFEST
+from audit.scanning.judge import Summary
 from audit.shapes.registry import shape_of
 from audit.tokenizing.tokenizer import PASSED_IN
+
+_MOST_FILES_EXAMINED = 200
+
+
+def sibling_stops(plan: Plan, files: list[FileFigures]) -> tuple[str | None, str | None]:
+    """Why a file beside the data forbids cuts, and why one forbids any repair."""
+    changing = [file["file"] for file in files if file["with_errors"]][:_MOST_FILES_EXAMINED]
+    if not changing:
+        return None, None
+    finder, of_cuts = SiblingFinder(plan.source, {file["file"]: file["examples"] for file in files}), None
+    for name in changing:
+        for sibling in finder.siblings_of(name):
+            why = f"{sibling.file.name} seems to have an entry for each row of {name}"
+            if (entries := sibling.unequal_length) is not None:
+                why = f"{sibling.file.name} is named as a pair with {name} but has another length ({entries:,})"
+            if not sibling.can_be_rewritten:
+                return why, why
+            if not sibling.outlives_a_cut:
+                of_cuts = of_cuts or why
+    return of_cuts, None
+
+
+def keeps_every_class_from(plan: Plan, total: Summary) -> int | None:
+    needs = total.class_needs.by_key
+    rows = {key: need.rows for key, need in needs.items()} if len(needs) <= MOST_CLASSES else {}
+    limit = max((needs[key].limit for key in classes_to_keep(rows, plan.context.bounds.num_labels)), default=0)
+    return None if limit == NO_LIMIT_HELPS else limit
 
 
 def advises_chunks(plan: Plan) -> bool:

@@ -1,1 +1,0 @@
-"""Gathers a scan's results into report.json."""
