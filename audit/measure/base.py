@@ -52,22 +52,16 @@ class Measurer(ABC):
             measurements.fault(dict.fromkeys(rows, why), Flag.MISREAD)
         measurements.fault(batch.faults)
         self._count_bad_ids(measurements)
-        self._add_what_it_teaches(measurements)
+        if self.shape.learns_its_tokens and "class_label" not in measurements.columns:
+            teaching.add_first_stop(measurements, self.bounds, is_stored=not self.shape.tokenizes)
+            teaching.add_largest_label(measurements, self.bounds)
+        teaching.add_untrained_tokens(measurements, self.bounds, self.engine)
         # A row that was never built is not also empty, ragged or anything else.
         flags = measurements.columns["flags"]
         flags[flags & Flag.UNREADABLE > 0] = Flag.UNREADABLE
         flags[flags & Flag.TEMPLATE_ERROR > 0] &= Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT | Flag.MEDIA | Flag.MISREAD
         flags[flags & Flag.REJECTED > 0] = Flag.REJECTED
         return measurements
-
-    def _add_what_it_teaches(self, measurements: Measurements) -> None:
-        bounds, is_generated = self.bounds, self.shape.learns_its_tokens and "class_label" not in measurements.columns
-        if is_generated:
-            teaching.add_first_stop(measurements, bounds, is_stored=not self.shape.tokenizes)
-        if is_generated and bounds.output_rows and "max_label" not in measurements.columns:
-            teaching.add_largest_label(measurements)
-        if bounds.untrained_ids:
-            teaching.add_untrained_tokens(measurements, bounds, self.engine)
 
     def last_turn_with_media(self, row: Row, column: str) -> int | None:
         """None unless the model is fed images with these messages."""

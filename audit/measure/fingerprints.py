@@ -35,7 +35,9 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
     columns["example_key"] = _combined(parts) * (columns["flags"] & (Flag.UNMEASURED | Flag.EMPTY) == 0)
     label_roles = (*_LABEL_ROLES, "labels") if measurer.bounds.labels_are_classes else _LABEL_ROLES
     if label := next((roles[role] for role in label_roles if role in roles), None):
-        columns["label_key"] = _of_labels(batch.values(label))
+        # Test sets mark a hidden label by -1.
+        labels = (None if own in (-1, "-1", IGNORED_LABEL) else own for own in batch.values(label))
+        columns["label_key"] = _of_values(labels).view(np.int64)
 
 
 def _of_ids(ids: Ragged) -> Ints:
@@ -50,11 +52,6 @@ def _of_values(values: Iterable[Any]) -> Ints:
     """A missing value gives 0. A number and its spelling give the same, as a CSV file knows no other."""
     spelt = (value if isinstance(value, bytes) else str(value).encode(errors="replace") for value in values)
     return np.array([0 if text in (b"None", b"") else xxh3_64_intdigest(text) for text in spelt], np.uint64)
-
-
-def _of_labels(labels: list[Any]) -> Ints:
-    """Test sets mark a hidden label by -1."""
-    return _of_values(None if label in (-1, "-1", IGNORED_LABEL) else label for label in labels).view(np.int64)
 
 
 def _combined(parts: list[Ints]) -> Ints:

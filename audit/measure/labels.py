@@ -33,8 +33,9 @@ def measure_labels(labels: list[Any], measurements: Measurements, labelling: Lab
         measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
         measurements.columns["usual_label_width"] = np.full(len(labels), labelling.width)
     if not {float, list}.isdisjoint(map(type, labels)):
-        faults = {row: fault for row, label in enumerate(labels) if (fault := _not_finite(label))}
-        measurements.fault(faults, Flag.BAD_LABEL)
+        for row, label in enumerate(labels):
+            if odd := [item for item in _items(label) if isinstance(item, float) and not math.isfinite(item)]:
+                measurements.fault({row: f"the label is {odd[0]}, which makes the loss NaN"}, Flag.BAD_LABEL)
     if any(map(is_name, measurements.classes)):
         measurements.label_names = {row: own for row, label in enumerate(labels) if (own := _names_in(label))}
 
@@ -79,13 +80,6 @@ def _class_counts(labels: list[Any], labelling: Labelling) -> Counter[str]:
         if not isinstance(label, str) or is_name(label) or label.strip().removeprefix("-").isdecimal():
             named[str(label)] += count
     return named
-
-
-def _not_finite(label: Any) -> str | None:
-    for item in _items(label):
-        if isinstance(item, float) and not math.isfinite(item):
-            return f"the label is {item}, which makes the loss NaN"
-    return None
 
 
 def _names_in(label: Any) -> str | None:

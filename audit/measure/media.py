@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import re
+from bisect import bisect
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from audit.core.arrays import Ints
 from audit.core.measurements import Measurements
 from audit.core.plain_turns import PlainTurns
 from audit.core.quoting import any_of, counted
@@ -36,6 +37,14 @@ class Attachment:
     extent: Any = None  # None if it could not be read
     fault: MediaFault | None = None
     expansion: str | None = None
+
+    def describe(self, tokens: dict[str, int]) -> str:
+        if self.extent is None:
+            return str(self.fault)
+        line = f"{self.name}: {self.medium.describe(self.extent)}"
+        if self.expansion:
+            return f"{line}, {counted(tokens[self.expansion], 'token')}"
+        return f"{line}, tokens not counted" if self.fault else line
 
 
 @dataclass
@@ -79,7 +88,8 @@ class ExpandingChat:
 
     def _placed(self, messages: list[Message]) -> list[Message]:
         row = self.row
-        opening = next((at for at, message in enumerate(messages) if _is_plain_request(message)), None)
+        requests = (at for at, own in enumerate(messages) if own["role"] == "user" and type(own.get("content")) is str)
+        opening = next(requests, None)
         row.shown = []
         for medium in self.media:
             listed, own = _of(medium, row.listed), _of(medium, row.own)
@@ -111,7 +121,10 @@ class ExpandingChat:
                     f"this processor treats several {medium.noun}s otherwise than one, so the count may be off"
                 )
             text = "".join(lead + own for lead, own in zip(leads, expansions, strict=True)) + rest
-            spans = _moved(spans, leads, len(medium.placeholder), expansions)
+            # A span moves by as much as the placeholders before it have grown.
+            ends = list(accumulate(len(lead) + len(medium.placeholder) for lead in leads))
+            growth = list(accumulate((len(own) - len(medium.placeholder) for own in expansions), initial=0))
+            spans = [(start + growth[bisect(ends, start)], stop + growth[bisect(ends, stop)]) for start, stop in spans]
             after_last = min(after_last, len(rest))
         row.through_last = text[: len(text) - after_last]
         return text, spans
@@ -119,21 +132,6 @@ class ExpandingChat:
 
 def _of(medium: Medium[Any, Any], attachments: list[Attachment]) -> list[Attachment]:
     return [each for each in attachments if each.medium is medium]
-
-
-def _is_plain_request(message: Message) -> bool:
-    return message["role"] == "user" and isinstance(message.get("content"), str)
-
-
-def _moved(spans: list[Span], leads: list[str], replaced: int, expansions: list[str]) -> list[Span]:
-    """Where the spans lie once the `replaced` characters after each lead have become its expansion."""
-    ends = np.cumsum([len(lead) + replaced for lead in leads])
-    growth = np.cumsum([0, *(len(own) - replaced for own in expansions)])
-
-    def moved(at: int) -> int:
-        return at + int(growth[np.searchsorted(ends, at, "right")])
-
-    return [(moved(start), moved(stop)) for start, stop in spans]
 
 
 def with_media(measurer: Measurer) -> Measurer:
@@ -164,27 +162,28 @@ class MediaMeasurer(TextMeasurer):
         measurements = super()._measure(batch)
         rows = {row: media for row, media in enumerate(self._built) if media}
         if self._placed:
-            self._count(measurements, rows)
+            files, tokens, ends = np.zeros((3, batch.size), np.int64)
+            measurements.columns |= {"media_files": files, "media_tokens": tokens, "media_end": ends}
+            ends[list(rows)] = self.engine.encode([media.through_last for media in rows.values()], False).lengths
+            tokens_of = self._tokens_of([each for media in rows.values() for each in media.shown])
+            for row, media in rows.items():
+                files[row] = len(media.shown)
+                tokens[row] = sum(tokens_of[each.expansion or ""] for each in media.shown) if media.through_last else 0
         for row, media in rows.items():
-            faults = [_fault_of(each, measurements.ids[row]) for each in media.attachments]
+            for each in (each for each in media.attachments if not each.fault):
+                try:
+                    each.medium.judge(each.extent, measurements.ids[row])
+                except MediaFault as fault:
+                    each.fault = fault
+            faults = [*(each.fault for each in media.attachments), media.fault]
             # The gravest comes last, so its detail stays.
-            for found in sorted(filter(None, [*faults, media.fault]), key=lambda found: isinstance(found, Broken)):
+            for found in sorted(filter(None, faults), key=lambda found: isinstance(found, Broken)):
                 measurements.fault_of_media(row, found.flag, str(found), isinstance(found, NotSetUp))
             if media.mismatch:
                 measurements.fault_of_media(row, Flag.MEDIA_MISMATCH, media.mismatch)
         for medium in self._media:
             measurements.sightings |= medium.shelf.take_sightings()
         return measurements
-
-    def _count(self, measurements: Measurements, rows: dict[int, RowMedia]) -> None:
-        files, tokens, ends = np.zeros((3, len(self._built)), np.int64)
-        measurements.columns |= {"media_files": files, "media_tokens": tokens, "media_end": ends}
-        if rows:
-            tokens_of = self._tokens_of([each for media in rows.values() for each in media.shown])
-            ends[list(rows)] = self.engine.encode([media.through_last for media in rows.values()], False).lengths
-        for row, media in rows.items():
-            files[row] = len(media.shown)
-            tokens[row] = sum(tokens_of[each.expansion or ""] for each in media.shown) if media.through_last else 0
 
     def _tokens_of(self, attachments: list[Attachment]) -> dict[str, int]:
         texts = list({each.expansion or "" for each in attachments} | {""})
@@ -258,7 +257,7 @@ class MediaMeasurer(TextMeasurer):
         self.build(RowBatch([row]))
         attachments = self._built[0].attachments if self._built[0] else []
         tokens = self._tokens_of(attachments)
-        return [str(each.fault) if each.extent is None else _described(each, tokens) for each in attachments]
+        return [each.describe(tokens) for each in attachments]
 
 
 def _sized(medium: Medium[Any, Any], item: Any, cells: Row) -> Attachment:
@@ -266,19 +265,3 @@ def _sized(medium: Medium[Any, Any], item: Any, cells: Row) -> Attachment:
         return Attachment(medium, item, *medium.size(item, cells))
     except MediaFault as fault:
         return Attachment(medium, item, fault=fault)
-
-
-def _fault_of(attachment: Attachment, ids: Ints) -> MediaFault | None:
-    if not attachment.fault:
-        try:
-            attachment.medium.judge(attachment.extent, ids)
-        except MediaFault as fault:
-            return fault
-    return attachment.fault
-
-
-def _described(attachment: Attachment, tokens: dict[str, int]) -> str:
-    line = f"{attachment.name}: {attachment.medium.describe(attachment.extent)}"
-    if attachment.expansion:
-        return f"{line}, {counted(tokens[attachment.expansion], 'token')}"
-    return f"{line}, tokens not counted" if attachment.fault else line

@@ -86,6 +86,7 @@ class StoredMeasurer(Measurer):
 
     def _add_labels(self, measurements: Measurements, stored: Ragged, beside: dict[str, Ragged]) -> None:
         masks = [beside[role] for role in ("completion_mask", "assistant_masks") if role in beside]
+        shifts = self.bounds.causal
         if (labels := beside.get("labels", beside.get("target_ids"))) is not None:
             learned = labels.values != IGNORED_LABEL
             real = Ragged(labels.values * learned, labels.offsets)
@@ -94,22 +95,21 @@ class StoredMeasurer(Measurer):
                 measurements.columns["target_length"] = labels.lengths
                 measurements.columns["supervised_tokens"] = Ragged(learned * 1, labels.offsets).reduce(np.add)
                 return
-            shifts = self.bounds.causal and not self.bounds.labels_are_classes
-            _supervise(measurements, runs_of(learned, labels), shifts)
+            shifts = shifts and not self.bounds.labels_are_classes
             if shifts:
                 measurements.flag(are_shifted(stored, labels), Flag.SHIFTED_LABELS)
+            runs = runs_of(learned, labels)
         elif masks:
             learned = masks[0].values != 0
             if len(masks) > 1 and np.array_equal(masks[0].offsets, masks[1].offsets):
                 learned &= masks[1].values != 0
-            _supervise(measurements, runs_of(learned, masks[0]), self.bounds.causal)
+            runs = runs_of(learned, masks[0])
         elif self.layout.stream.is_signed:
-            measurements.supervise(runs_of(stored.values >= 0, stored), self.bounds.causal)
-
-
-def _supervise(measurements: Measurements, runs: Runs, causal: bool) -> None:
-    """A row may have more labels than ids. Those must not reach into the next row."""
-    measurements.supervise(runs._replace(stops=np.minimum(runs.stops, measurements.ids.lengths[runs.rows])), causal)
+            runs = runs_of(stored.values >= 0, stored)
+        else:
+            return
+        # A row may have more labels than ids. Those must not reach into the next row.
+        measurements.supervise(runs._replace(stops=np.minimum(runs.stops, stored.lengths[runs.rows])), shifts)
 
 
 def _as_mask(cells: list[object]) -> Ragged:

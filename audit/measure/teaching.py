@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from audit.core.arrays import Ints, Mask, Ragged, offsets_of
-from audit.core.measurements import Measurements, Runs
+from audit.core.arrays import Mask, Ragged, offsets_of
+from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, NEVER, Bounds, Flag
 from audit.tokenizing.engine import Engine
 
@@ -14,34 +14,23 @@ _FEWEST_SHIFTED = 3  # labels that equal the next id and not their own
 
 def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) -> None:
     """Where each row's first supervised stop token lies: NEVER if it has none, and 0 if it needs none."""
-    ids, runs = measurements.ids, measurements.sequences[0].runs
-    if runs is None or "supervised_tokens" not in measurements.columns or not bounds.stop_ids:
+    ids, runs, columns = measurements.ids, measurements.sequences[0].runs, measurements.columns
+    if runs is None or "supervised_tokens" not in columns or not bounds.stop_ids:
         return
-    stops = np.flatnonzero(np.isin(ids.values, bounds.stop_ids))
-    stops = stops[_are_supervised(stops, ids, runs)]
-    rows, first = np.unique(ids.rows_of(stops), return_index=True)
+    stops, origins = np.flatnonzero(np.isin(ids.values, bounds.stop_ids)), ids.offsets[runs.rows]
+    runs_started = np.searchsorted(origins + runs.starts, stops, "right")
+    runs_ended = np.searchsorted(origins + runs.stops, stops, "right")
+    supervised = stops[runs_started > runs_ended]
+    rows, first = np.unique(ids.rows_of(supervised), return_index=True)
     found = np.full(len(ids), NEVER, np.int64)
-    found[rows] = stops[first] - ids.offsets[rows]
-    needs_one = measurements.columns["supervised_tokens"] > 0
+    found[rows] = supervised[first] - ids.offsets[rows]
+    needs_one = columns["supervised_tokens"] > 0
     if is_stored:
-        needs_one &= _looks_like_an_answer(measurements, bounds)
-    measurements.columns["first_stop"] = found * needs_one
-
-
-def _are_supervised(positions: Ints, ids: Ragged, runs: Runs) -> Mask:
-    origins = ids.offsets[runs.rows]
-    started = np.searchsorted(origins + runs.starts, positions, "right")
-    stopped = np.searchsorted(origins + runs.stops, positions, "right")
-    return started > stopped
-
-
-def _looks_like_an_answer(measurements: Measurements, bounds: Bounds) -> Mask:
-    """A slice of pre-training text need not end. An answer has a masked prompt before it, or a masked stop after it."""
-    ids, columns = measurements.ids, measurements.columns
-    start = columns["answer_start"]
-    has_prompt = (start > 1) & (ids.at(start - 1) != ids.at(0))  # Padding on the left is one id throughout.
-    looks_so: Mask = has_prompt | np.isin(ids.at(columns["answer_end"]), bounds.stop_ids)
-    return looks_so
+        # A slice of pre-training text need not end. An answer has a masked prompt before it, or a masked stop after it.
+        start = columns["answer_start"]
+        has_prompt = (start > 1) & (ids.at(start - 1) != ids.at(0))  # Padding on the left is one id throughout.
+        needs_one &= has_prompt | np.isin(ids.at(columns["answer_end"]), bounds.stop_ids)
+    columns["first_stop"] = found * needs_one
 
 
 def are_shifted(ids: Ragged, labels: Ragged) -> Mask:
@@ -71,15 +60,18 @@ def compare_sides(measurements: Measurements) -> None:
     measurements.columns |= {"chosen_length": chosen.lengths, "rejected_length": rejected.lengths}
 
 
-def add_largest_label(measurements: Measurements) -> None:
+def add_largest_label(measurements: Measurements, bounds: Bounds) -> None:
     """For a model that can read tokens which it cannot write."""
-    ids = measurements.ids
-    learned = Ragged(ids.values * measurements.sequences[0].supervised_mask(), ids.offsets)
-    measurements.columns["max_label"] = learned.reduce(np.maximum)
+    if bounds.output_rows and "max_label" not in measurements.columns:
+        ids = measurements.ids
+        learned = Ragged(ids.values * measurements.sequences[0].supervised_mask(), ids.offsets)
+        measurements.columns["max_label"] = learned.reduce(np.maximum)
 
 
 def add_untrained_tokens(measurements: Measurements, bounds: Bounds, engine: Engine | None) -> None:
     """One untrained id of each row, or -1."""
+    if not bounds.untrained_ids:
+        return
     found = np.full(len(measurements.ids), -1, np.int64)
     for sequence in measurements.sequences:
         positions = np.flatnonzero(np.isin(sequence.ids.values, bounds.untrained_ids))

@@ -38,8 +38,7 @@ class TextMeasurer(Measurer):
             texts = batch.values(builder.plain_column)
             if set(map(type, texts)) == {str}:
                 texts = list(map(builder.with_eos, texts)) if builder.appends_eos else texts
-                measurements = Measurements.of(self.engine.encode(texts))
-                self._review_first(measurements)
+                measurements = self._starting_with(SequenceIds("text", self.engine.encode(texts)))
                 self._flag_odd_tokens(measurements, measurements.ids)
                 return measurements
 
@@ -53,26 +52,20 @@ class TextMeasurer(Measurer):
             measurements.columns["supervised_tokens"] = target.ids.lengths
             measurements.flag(target.ids.lengths <= sum(self._frame), Flag.EMPTY_ANSWER)
         if builder.is_pair and self.engine.spec.feeds_type_ids:
-            measurements.columns["max_type_id"] = np.full(len(examples), self._pair_type_id)
+            type_id = max(self.engine.type_ids([("a", "b")])[0], default=0)
+            measurements.columns["max_type_id"] = np.full(len(examples), type_id)
         measurements.classes.update(name for example in examples for name in example.classes)
         builder.examine(examples, measurements, self.engine)
         return measurements
 
     def _encode_sequences(self, examples: list[Example]) -> Measurements:
-        kinds = self.builder.sequences
-        first = self.builder.encode_first(examples, self.engine) or SequenceIds(
-            _name_at(examples, 0) or kinds[0].name,
-            self.engine.encode([example.texts[0] for example in examples], self.adds_special),
-        )
-        measurements = Measurements.of(first.ids)
-        measurements.sequences[0] = first
-        measurements.columns["flags"] = np.fromiter((example.flags for example in examples), np.int64, len(examples))
-        measurements.details = {row: example.detail for row, example in enumerate(examples) if example.detail}
-        self._review_first(measurements)
-        for index in range(1, max(len(kinds), *(len(example.texts) for example in examples))):
-            name, is_target = kinds[min(index, len(kinds) - 1)]
-            ids = self._encode_at(examples, index)
-            measurements.add(SequenceIds(_name_at(examples, index) or name, ids, is_target))
+        first = self.builder.encode_first(examples, self.engine) or self._sequence(examples, 0)
+        measurements = self._starting_with(first)
+        measurements.columns["flags"] |= np.fromiter((example.flags for example in examples), np.int64, len(examples))
+        details = {row: example.detail for row, example in enumerate(examples) if example.detail}
+        measurements.details = details | measurements.details
+        for index in range(1, max(len(self.builder.sequences), *(len(example.texts) for example in examples))):
+            measurements.add(self._sequence(examples, index))
         # A template writes control tokens of its own, so only the row's words can show a stray one.
         is_formatted = self.layout.conversational or bool(self.layout.template)
         for sequence in measurements.sequences:
@@ -82,12 +75,26 @@ class TextMeasurer(Measurer):
             measurements.flag(np.array(marked, np.int64), Flag.SPECIAL_IN_TEXT)
         return measurements
 
-    def _encode_at(self, examples: list[Example], index: int) -> Ragged:
+    def _sequence(self, examples: list[Example], index: int) -> SequenceIds:
+        """The ids of each example's text of this number. One that has fewer texts gets none."""
+        kinds = self.builder.sequences
+        usual_name, is_target = kinds[min(index, len(kinds) - 1)]
+        name = next((example.names[index] for example in examples if index < len(example.names)), usual_name)
         rows = [row for row, example in enumerate(examples) if index < len(example.texts)]
         ids = self.engine.encode([examples[row].texts[index] for row in rows], self.adds_special)
         lengths = np.zeros(len(examples), np.int64)
         lengths[rows] = ids.lengths
-        return Ragged(ids.values, offsets_of(lengths), {rows[at]: fault for at, fault in ids.faults.items()})
+        faults = {rows[at]: fault for at, fault in ids.faults.items()}
+        return SequenceIds(name, Ragged(ids.values, offsets_of(lengths), faults), is_target)
+
+    def _starting_with(self, first: SequenceIds) -> Measurements:
+        measurements = Measurements.of(first.ids)
+        measurements.sequences[0] = first
+        measurements.fault(first.ids.faults)
+        overhead = sum(self._frame) + self._pair_separators + self.builder.appends_eos
+        measurements.flag(first.ids.lengths <= overhead, Flag.EMPTY)
+        self._flag_double_bos(measurements)
+        return measurements
 
     @staticmethod
     def example_of(row: Row, builder: Builder) -> Example:
@@ -117,10 +124,6 @@ class TextMeasurer(Measurer):
         return len(self.engine.encode([("", "")])[0]) - sum(self._frame) if self.builder.is_pair else 0
 
     @cached_property
-    def _pair_type_id(self) -> int:
-        return max(self.engine.type_ids([("a", "b")])[0], default=0)
-
-    @cached_property
     def _token_kinds(self) -> Ints:
         spec = self.engine.spec
         kinds = np.zeros(spec.size, np.uint8)
@@ -128,13 +131,6 @@ class TextMeasurer(Measurer):
         if spec.unknown_id is not None:
             kinds[spec.unknown_id] = _UNKNOWN
         return kinds
-
-    def _review_first(self, measurements: Measurements) -> None:
-        ids = measurements.ids
-        measurements.fault(ids.faults)
-        overhead = sum(self._frame) + self._pair_separators + self.builder.appends_eos
-        measurements.flag(ids.lengths <= overhead, Flag.EMPTY)
-        self._flag_double_bos(measurements)
 
     def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged, control_too: bool = True) -> None:
         positions = np.flatnonzero(self._token_kinds.take(ids.values).view(bool))
@@ -161,10 +157,6 @@ class TextMeasurer(Measurer):
             sequence.runs = Runs(rows, starts, sequence.ids.lengths)
             longest = measurements.columns["length"]
             measurements.columns |= {"answer_end": longest, "longest_answer": longest - starts}
-
-
-def _name_at(examples: list[Example], index: int) -> str | None:
-    return next((example.names[index] for example in examples if index < len(example.names)), None)
 
 
 def _answer_runs(engine: Engine, ids: Ragged, examples: list[Example]) -> Runs:

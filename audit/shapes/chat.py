@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.plain_turns import plain_turns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Loss, Passage, Shown
-from audit.shapes.dialogue import Dialogue, exchange_marks, list_keeper
+from audit.shapes.dialogue import SYSTEM_ROLES, Dialogue, exchange_marks, list_keeper
 from audit.shapes.header import CHAT_EXTRAS, MESSAGES, Found, Header, Role
-from audit.shapes.parts.chat_flaws import is_a_plain_exchange
-from audit.shapes.parts.messages import (
-    MessagesBuilder,
-    as_list,
-    is_trained,
-    message_passages,
-    role_of,
-    says_something,
-    texts_of,
-    turns_of,
-)
+from audit.shapes.parts.chat_flaws import texts_of
+from audit.shapes.parts.messages import MessagesBuilder, as_list, is_trained, role_of, says_something, turns_of
 
 _WANTED = Role("label", ("label", "kto_tag"), ("boolean",))
 _REWARD = Role("reward", ("reward",), ("number", "integer"))
@@ -38,7 +27,23 @@ class Chat(Shape):
         return layout_of(self.name, found, conversational=True)
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
-        return ChatBuilder(layout, formatting)
+        return (_LabelledBuilder if "label" in layout.columns else ChatBuilder)(layout, formatting)
+
+
+class JudgedChat(Chat):
+    name = "kto-chat"
+    description = "chats with a label for KTO"
+    needs = (MESSAGES, _WANTED)
+    label_is_class = False
+    is_divisible = False
+    why_no_ids = "preference trainers need the text"
+
+
+class RewardedChat(Chat):
+    name = "reward-chat"
+    description = "chats with a reward"
+    needs = (MESSAGES, _REWARD)
+    is_divisible = False
 
 
 class ChatBuilder(MessagesBuilder):
@@ -50,7 +55,7 @@ class ChatBuilder(MessagesBuilder):
         if plain:
             variables: Json = {}
         else:
-            messages, variables = self.conversation(row, "messages"), self.variables(row)
+            messages, variables = self.conversation(row), self.variables(row)
         try:
             text, spans = self.chat.render_with_answers(messages, variables, plain)
         except TemplateFault as fault:
@@ -67,26 +72,37 @@ class ChatBuilder(MessagesBuilder):
             return example._replace(detail="every answer has weight 0" if is_weightless else "it has no assistant turn")
         return example if any(map(says_something, trained)) else example.unanswered()
 
+    def conversation(self, row: Row) -> list[Message]:
+        return self.with_system(row, self.messages(row, "messages"))
+
     def _is_sound(self, roles: tuple[str, ...], texts: list[str], rendered: str) -> bool:
         """A quick way to know that reviewing a plain conversation would find nothing."""
-        if not is_a_plain_exchange(roles, True) or not texts[-1].strip():
+        turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
+        if not turns or turns != ("user", "assistant") * (len(turns) // 2) or not texts[-1].strip():
             return False
         return self.chat.copies_all(roles) or all(map(rendered.__contains__, map(str.strip, texts)))
 
     def passages(self, row: Row) -> list[Passage]:
-        column = self.columns["messages"]
         return self.cell_passages(row, {"system": "context"}) + [
             passage._replace(role="answer") if role_of(message) == "assistant" and is_trained(message) else passage
-            for message, passage in message_passages(row[column], column, self.rendered(row))
+            for message, passage in self.message_passages(row, "messages", self.rendered(row))
             if message.get("from") != "function_call"  # A cut call would be broken JSON.
         ]
+
+    @property
+    def judge(self) -> str | None:
+        """The column that judges the last answer."""
+        return self.columns.get("label") or self.columns.get("reward")
 
     def dialogue(self, row: Row) -> Dialogue:
         column = self.columns["messages"]
         messages = as_list(row[column])
         turns = turns_of(messages)
         keeping = list_keeper(row | {column: messages}, [column], len(turns))
-        return Dialogue(column, turns, exchange_marks(turns), keeping)
+        return Dialogue(column, turns, exchange_marks(turns), keeping, judge=self.judge)
+
+    def annotations(self, row: Row) -> list[Shown]:
+        return [("heading", f"{self.judge} of the last answer"), ("plain", str(row[self.judge]))] if self.judge else []
 
 
 def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list[Span]:
@@ -97,56 +113,23 @@ def _trained_spans(text: str, spans: list[Span], answers: list[Message]) -> list
     return [span for span in spans if not any(words and words in text[span[0] : span[1]] for words in unwanted)]
 
 
-class JudgedChat(Chat):
-    name = "kto-chat"
-    description = "chats with a label for KTO"
-    needs = (MESSAGES, _WANTED)
-    label_is_class = False
-    is_divisible = False
-    why_no_ids = "preference trainers need the text"
-
-    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
-        return _LabelledBuilder(layout, formatting)
-
-
-class RewardedChat(Chat):
-    name = "reward-chat"
-    description = "chats with a reward"
-    needs = (MESSAGES, _REWARD)
-    is_divisible = False
-
-    def builder(self, layout: Layout, formatting: Formatting) -> Builder:
-        return _JudgedBuilder(layout, formatting)
-
-
-class _JudgedBuilder(ChatBuilder):
-    @property
-    def _judge(self) -> str:
-        return self.columns.get("label") or self.columns["reward"]
-
-    def dialogue(self, row: Row) -> Dialogue:
-        return replace(super().dialogue(row), judge=self._judge)
-
-    def annotations(self, row: Row) -> list[Shown]:
-        return [("heading", f"{self._judge} of the last answer"), ("plain", str(row[self._judge]))]
-
-
-class _LabelledBuilder(_JudgedBuilder):
+class _LabelledBuilder(ChatBuilder):
     """The last message is the completion, and all before it the prompt."""
 
     loss = Loss.AFTER_PROMPT
 
     def build(self, row: Row) -> Example:
-        if row[self._judge] is None:
-            raise EmptyRow(f"{self._judge} is null or missing")
-        if isinstance(row[self._judge], list | dict | float):
-            raise RowFault(f"{self._judge} is {type(row[self._judge]).__name__}, not true or false")
-        messages, variables = self.conversation(row, "messages"), self.variables(row)
+        column = self.columns["label"]
+        if row[column] is None:
+            raise EmptyRow(f"{column} is null or missing")
+        if isinstance(row[column], list | dict | float):
+            raise RowFault(f"{column} is {type(row[column]).__name__}, not true or false")
+        messages, variables = self.conversation(row), self.variables(row)
         *prompt, last = messages
         text = self.chat.render(messages, variables)
         example = self.reviewed(Example((text,), prompt=text), messages, variables, answers_from=len(prompt))
         if last["role"] != "assistant" or not prompt:
-            return example._replace(detail=f"{self._judge} judges the last turn, which is not an answer to a prompt")
+            return example._replace(detail=f"{column} judges the last turn, which is not an answer to a prompt")
         if not is_trained(last):
             return example._replace(detail="the judged answer has weight 0")
         example = example._replace(prompt=self.chat.render(prompt, variables, prompt=True))

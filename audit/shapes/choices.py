@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 from itertools import count, takewhile
 from string import ascii_uppercase
-from typing import Any
 
 from audit.core.measurements import Measurements
 from audit.core.quoting import counted, shortened
@@ -81,13 +80,17 @@ class ChoicesBuilder(Builder):
         return self.strings(row, "choices")
 
     def _right(self, row: Row, choices: list[str]) -> int | None:
-        """From a number, a key, a letter or the choice's own words."""
-        label: Any = row[self.columns["label"]]
+        """From a key, a number, a letter or the choice's own words."""
+        label = row[self.columns["label"]]
         keys = row[self.columns["choice_keys"]] if "choice_keys" in self.columns else None
         if isinstance(keys, list):
             label = keys.index(label) if label in keys else None
         elif isinstance(label, str):
-            label = _place_of(label, choices)
+            if _NUMBER.fullmatch(label) and 0 <= int(label) < len(choices):
+                return int(label)
+            if len(label) == 1 and label.upper() in ascii_uppercase[: len(choices)]:
+                return ascii_uppercase.index(label.upper())
+            return choices.index(label) if label in choices else None
         return label if type(label) is int and 0 <= label < len(choices) else None
 
     def build(self, row: Row) -> Example:
@@ -112,11 +115,3 @@ class ChoicesBuilder(Builder):
         choices = self._choices(row)
         right = self._right(row, choices) if "label" in self.columns else None
         return [] if right is None else [("heading", f"the right one: choice {right}"), ("supervised", choices[right])]
-
-
-def _place_of(label: str, choices: list[str]) -> int | None:
-    if _NUMBER.fullmatch(label) and (0 <= int(label) < len(choices) or label not in choices):
-        return int(label)
-    if len(label) == 1 and label.upper() in ascii_uppercase[: len(choices)]:
-        return ascii_uppercase.index(label.upper())
-    return choices.index(label) if label in choices else None

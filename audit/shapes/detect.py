@@ -38,32 +38,22 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
     header = Header(file, columns, request)
     header = replace(header, given=_given(header))
     layout = _from_template(header, request.template) if request.template else _from_columns(header)
-    if unused := [role for role, column in header.given.items() if column.name not in layout.names]:
-        raise AuditError(f"The shape {layout.shape} has no role {unused[0]}. Correct --column or --shape.")
-    if not (header.given or request.template) and any(map(reads_as_row, layout.names)):
-        raise NoShape(advice(header))
-    return _with_other_columns(layout, header)
-
-
-def _with_other_columns(layout: Layout, header: Header) -> Layout:
-    others = [column for column in header.columns if not _is_read(column.name, layout)]
-    was_told = bool(header.given or header.request.shape or header.request.template)
-    return replace(
-        layout,
-        unused=layout.unused._replace(
-            media=tuple(column.name for column in others if column.kind == "media"),
-            texts=tuple(column.name for column in others if _holds_text(column)),
-            are_watched=not was_told and shape_of(layout).tokenizes,
-        ),
+    if unread := [role for role, column in header.given.items() if column.name not in layout.names]:
+        raise AuditError(f"The shape {layout.shape} has no role {unread[0]}. Correct --column or --shape.")
+    if not (header.given or request.template) and any(map(_reads_as_row, layout.names)):
+        raise NoShape(_advice(header))
+    others = [column for column in columns if not _is_read(column.name, layout)]
+    texts = [column for column in others if column.kind == "text" or column.characters]
+    unused = layout.unused._replace(
+        media=tuple(column.name for column in others if column.kind == "media"),
+        texts=tuple(column.name for column in texts if not is_bookkeeping(column)),
+        are_watched=not (header.given or request.shape or request.template) and shape_of(layout).tokenizes,
     )
+    return replace(layout, unused=unused)
 
 
 def _is_read(column: str, layout: Layout) -> bool:
     return any(column == name or column.startswith(f"{name}.") for name in layout.names)
-
-
-def _holds_text(column: Column) -> bool:
-    return (column.kind == "text" or column.characters > 0) and not is_bookkeeping(column)
 
 
 def _given(header: Header) -> Found:
@@ -105,7 +95,7 @@ def _from_columns(header: Header) -> Layout:
             return replace(layout, is_guess=kind == "text")
         if any(column.kind == kind and not is_bookkeeping(column) for column in header.columns):
             break
-    raise NoShape(advice(header))
+    raise NoShape(_advice(header))
 
 
 def _suggested(header: Header) -> Layout | None:
@@ -142,17 +132,17 @@ def _as_shape(header: Header, shape: Shape) -> Layout:
     return shape.layout(header, found)
 
 
-def reads_as_row(name: str) -> bool:
+def _reads_as_row(name: str) -> bool:
     return len(name) > 60 or len(name.split()) > 5
 
 
-def advice(header: Header) -> str:
+def _advice(header: Header) -> str:
     file = header.file
     if not any(column.kind in ("text", "messages", "ids") or column.characters for column in header.columns):
         return f"{file} holds no text, messages or token ids. Its columns are {header.listing}."
     texts = [column for column in header.columns if column.kind in ("text", "texts") and not is_bookkeeping(column)]
     start = f"Cannot tell which columns of {file} to measure. Its columns are {header.listing}."
-    if sentence := next((column.name for column in texts if reads_as_row(column.name)), None):
+    if sentence := next((column.name for column in texts if _reads_as_row(column.name)), None):
         return (
             f"{file} seems to have no header: the column name {shortened(sentence, 60)!r} reads like a row. "
             "Add a first line that names the columns; or if that is a name, pass it as --column text=NAME."
@@ -161,7 +151,9 @@ def advice(header: Header) -> str:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
     longest = sorted(texts, key=lambda column: -column.characters)[:2]
     first, second = (column.name for column in texts if column in longest)
-    roles = _roles_of_two(header.request)
+    roles = ("text", "text_pair") if header.request.classifies else ("prompt", "completion")
+    if header.request.encoder_decoder:
+        roles = ("source", "target")
     options = [
         ["--column", f"{roles[0]}={first}", "--column", f"{roles[1]}={second}"],
         ["--column", f"text={longest[0].name}"],
@@ -172,9 +164,3 @@ def advice(header: Header) -> str:
 
 def one_a_line(options: list[list[str]]) -> str:
     return "".join(f"\n  {shell_command(option)}" for option in options)
-
-
-def _roles_of_two(request: Request) -> tuple[str, str]:
-    if request.encoder_decoder:
-        return "source", "target"
-    return ("text", "text_pair") if request.classifies else ("prompt", "completion")

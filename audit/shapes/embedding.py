@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from audit.core.errors import EmptyRow, RowFault
 from audit.core.measurements import Measurements
@@ -75,6 +74,7 @@ def _is_fed(column: Column) -> bool:
 
 class _Text(NamedTuple):
     role: str
+    name: str
     path: Path
     text: str
 
@@ -91,36 +91,33 @@ class EmbeddingBuilder(Builder):
             column = self.columns[role]
             value = row[column]
             if role in self.layout.paths or role == "anchor" or not isinstance(value, list):
-                texts.append(_Text(role, (column, *self.layout.paths.get(role, ())), self.text(row, role)))
+                path = (column, *self.layout.paths.get(role, ()))
+                texts.append(_Text(role, self.layout.spelling(role), path, self.text(row, role)))
             elif not all(isinstance(item, str) for item in value):
                 raise RowFault(f"{column} is not a list of texts")
             elif not value and role == "positive":
                 raise EmptyRow(f"{column} is empty")
             else:
-                texts += [_Text(role, (column, at), item) for at, item in enumerate(value)]
+                texts += [_Text(role, f"{column}[{at}]", (column, at), item) for at, item in enumerate(value)]
         return texts
 
     def build(self, row: Row) -> Example:
         texts = self._texts(row)
-        anchor, *others = (own.text for own in texts)
-        fed = tuple((anchor, other) for other in others) if self.is_pair else (anchor, *others)
-        example = Example(fed, "\n".join([anchor, *others]), names=self._names(texts))
+        anchor, *others = texts
+        words = tuple(own.text for own in texts)
+        example = Example(words, "\n".join(words), names=[own.name for own in texts])
+        if self.is_pair:
+            pairs = tuple((anchor.text, other.text) for other in others)
+            example = example._replace(texts=pairs, names=[f"{anchor.name} and {other.name}" for other in others])
         if empty := next((own for own in texts if not own.text.strip()), None):
-            return example.flagged(Flag.EMPTY, f"{_spelled(empty.path)} is empty")
-        if "score" in self.columns:
-            return self._scored(example, row[self.columns["score"]])
+            return example.flagged(Flag.EMPTY, f"{empty.name} is empty")
+        if column := self.columns.get("score"):
+            scores = row[column] if isinstance(row[column], list) else [row[column]]
+            if any(own is None or own == "" or (isinstance(own, float) and not math.isfinite(own)) for own in scores):
+                return example.flagged(Flag.BAD_LABEL, f"{column} is missing or not a finite number")
+            return example
         has_one_positive = sum(own.role == "positive" for own in texts) == 1
         return example._replace(right=0 if self.is_pair else 1) if has_one_positive and others[1:] else example
-
-    def _names(self, texts: list[_Text]) -> list[str]:
-        names = [_spelled(own.path) for own in texts]
-        return [f"{names[0]} and {name}" for name in names[1:]] if self.is_pair else names
-
-    def _scored(self, example: Example, score: object) -> Example:
-        scores = score if isinstance(score, list) else [score]
-        if any(own is None or own == "" or (isinstance(own, float) and not np.isfinite(own)) for own in scores):
-            return example.flagged(Flag.BAD_LABEL, f"{self.columns['score']} is missing or not a finite number")
-        return example
 
     def examine(self, examples: list[Example], measurements: Measurements, engine: Engine) -> None:
         compare_rivals(examples, measurements, engine, Flag.FALSE_NEGATIVE, first=0 if self.is_pair else 1)
@@ -135,7 +132,3 @@ class EmbeddingBuilder(Builder):
     def annotations(self, row: Row) -> list[Shown]:
         column = self.columns.get("score")
         return [("heading", column), ("supervised", str(row[column]))] if column else []
-
-
-def _spelled(path: Path) -> str:
-    return str(path[0]) + "".join(f"[{step}]" for step in path[1:])

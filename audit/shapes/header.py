@@ -175,11 +175,11 @@ def locate(columns: Sequence[Column], spelling: str) -> tuple[Column, Path] | No
     for end in ends:
         column, rest = find_column(columns, spelling[:end]), spelling[end:]
         if column and not _STEP.sub("", rest):
-            return _inside(column, tuple(_step(key or index) for index, key in _STEP.findall(rest)))
-    return None
-
-
-def _inside(column: Column, path: Path) -> tuple[Column, Path] | None:
+            break
+    else:
+        return None
+    steps = [key or index or EVERY_ITEM for index, key in _STEP.findall(rest)]
+    path = tuple(int(step) if step.removeprefix("-").isdecimal() else step for step in steps)
     if not path or column.kind in ("message", "other"):
         return column, path
     is_a_key = isinstance(path[0], str) and path[0] != EVERY_ITEM
@@ -187,7 +187,3 @@ def _inside(column: Column, path: Path) -> tuple[Column, Path] | None:
         return column, ((EVERY_ITEM, *path) if is_a_key else path)
     # A CSV file holds its lists as JSON text.
     return (column, path) if column.kind == "text" and not is_a_key else None
-
-
-def _step(spelt: str) -> str | int:
-    return int(spelt) if spelt.removeprefix("-").isdecimal() else spelt or EVERY_ITEM

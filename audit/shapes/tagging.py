@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, islice, pairwise
 from typing import Any
@@ -179,11 +179,14 @@ class TaggingBuilder(Builder):
         if not cuts:
             return dict(row)
         [(passage, (start, stop))] = cuts
-        starts = _word_starts(self._words(row))
+        words = self._words(row)
+        starts = _word_starts(words)
         kept = slice(bisect_left(starts, start), None if stop == len(passage.text) else bisect_left(starts, stop))
         changed = row | {name: row[name][kept] for name in self._lists(row)}
-        if (name := self.columns.get("sentence")) and row[name]:
-            changed[name] = _part_of_sentence(row[name], self._words(row), kept)
+        if (name := self.columns.get("sentence")) and row[name]:  # It differs from the words only in its spaces.
+            skipped, size = len(letters(words[: kept.start])), len(letters(words[kept]))
+            places = [found.start() for found in islice(_VISIBLE.finditer(row[name]), skipped, skipped + size)]
+            changed[name] = row[name][places[0] : places[-1] + 1] if places else ""
         return changed
 
     def targets(self, rows: list[Row], measurements: Measurements) -> dict[str, Ints | Ragged]:
@@ -219,33 +222,20 @@ def _word_starts(words: list[str]) -> list[int]:
     return list(accumulate((len(word) + 1 for word in words[:-1]), initial=0))
 
 
-def _part_of_sentence(sentence: str, words: list[str], kept: slice) -> str:
-    """The two differ only in their spaces."""
-    skipped, size = len(letters(words[: kept.start])), len(letters(words[kept]))
-    places = [found.start() for found in islice(_VISIBLE.finditer(sentence), skipped, skipped + size)]
-    return sentence[places[0] : places[-1] + 1] if places else ""
-
-
-def _continues_entity(tags: list[Any], is_sure: bool) -> list[int]:
+def _continues_entity(tags: list[Any], is_sure: bool) -> Iterator[int]:
     """The places of the words that belong to the same entity as the word before them.
 
     Unless the list `is_sure` to mark entities, only a prefix such as `I-` counts.
     """
-    if set(map(type, tags)) == {str}:
-        pairs = enumerate(pairwise(tags), 1)
-        return [at for at, (before, tag) in pairs if _name_continues(before, tag, is_sure)]
     if set(map(type, tags)) == {int} and is_sure:
         opening = _opening_numbers(tags)
-        return [at for at, tag in enumerate(tags) if at and tag not in opening]
-    return []
-
-
-def _name_continues(before: str, tag: str, is_sure: bool) -> bool:
-    if before in _OUTSIDE or tag in _OUTSIDE:
-        return False
-    if prefix := _PREFIX.match(tag):
-        return prefix[1] in "IELM"
-    return is_sure and tag == before
+        yield from (at for at, tag in enumerate(tags) if at and tag not in opening)
+    elif set(map(type, tags)) == {str}:
+        for at, (before, tag) in enumerate(pairwise(tags), 1):
+            prefix = _PREFIX.match(tag)
+            continues = prefix[1] in "IELM" if prefix else is_sure and tag == before
+            if continues and before not in _OUTSIDE and tag not in _OUTSIDE:
+                yield at
 
 
 def _opening_numbers(tags: list[int]) -> set[int]:

@@ -1,11 +1,11 @@
-"""What is wrong with a conversation, whatever template renders it."""
+"""What is wrong with a conversation, and what a template leaves out of it."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from audit.core.quoting import shortened
@@ -17,27 +17,23 @@ _CALL_ROLES = ("function_call", "tool_call")
 _RESULTS = (*RESULT_ROLES, "observation", "tool_response", "environment")
 _KNOWN = frozenset({"user", "assistant", *SYSTEM_ROLES, *_CALL_ROLES, *_RESULTS})
 _CALL_MARKS = "{(<`"  # A call that is written in a turn's own text has one of these.
+_WORD = re.compile("[A-Za-z0-9]+")
 
 
 def first_flaw(messages: list[Message], rendered: str, needs_answer: bool) -> str | None:
     """`messages` are as the template got them, and `rendered` is what it made of them."""
-    roles = tuple(message["role"] for message in messages)
-    is_plain = all(len(message) == 2 and type(message.get("content")) is str for message in messages)
-    if is_plain and is_a_plain_exchange(roles, needs_answer):
-        return None
-    if unknown := [role for role in roles if role not in _KNOWN]:
+    if unknown := [message["role"] for message in messages if message["role"] not in _KNOWN]:
         return f"the role {shortened(unknown[0], 40)!r} is not known"
-    for flaws in (_content_flaws(messages, rendered), _result_flaws(messages), _order_flaws(messages, needs_answer)):
-        if flaw := next(flaws, None):
-            return flaw
-    return None
+    flaws = chain(_content_flaws(messages, rendered), _result_flaws(messages), _order_flaws(messages, needs_answer))
+    return next(flaws, None)
 
 
-@lru_cache(maxsize=256)
-def is_a_plain_exchange(roles: tuple[str, ...], needs_answer: bool) -> bool:
-    turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
-    alternates = all(role == ("user", "assistant")[index % 2] for index, role in enumerate(turns))
-    return alternates and (not needs_answer or roles[-1] == "assistant")
+def texts_of(message: Message) -> list[str]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [content]
+    parts = content if isinstance(content, list) else []
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
 
 
 def _calls(message: Message) -> list[Any]:
@@ -45,7 +41,7 @@ def _calls(message: Message) -> list[Any]:
     return calls if isinstance(calls, list) else [calls]
 
 
-def function_of(call: Any) -> Json:
+def _function_of(call: Any) -> Json:
     function = call.get("function", call) if isinstance(call, dict) else None
     return function if isinstance(function, dict) else {}
 
@@ -68,7 +64,7 @@ def _content_flaws(messages: list[Message], rendered: str) -> Iterator[str]:
 
 
 def _flaw_of_call(call: Any, rendered: str) -> str | None:
-    function = function_of(call)
+    function = _function_of(call)
     if not function.get("name"):
         return "a tool call has no name"
     arguments = function.get("arguments")
@@ -112,3 +108,28 @@ def _order_flaws(messages: list[Message], needs_answer: bool) -> Iterator[str]:
             yield f"messages {index - 1} and {index} are both the {kind}'s"
     if needs_answer and kinds[-1] not in ("assistant", _CALL) and not {"assistant", _CALL}.isdisjoint(kinds):
         yield "nobody answers the last turn"
+
+
+def left_out(messages: list[Message], rendered: str, answers_from: int) -> str | None:
+    """The first thing that the template did not render. Reasoning before `answers_from` is left out on purpose."""
+    position = 0
+    for index, message in enumerate(messages):
+        is_learnt = index >= answers_from
+        for text in texts_of(message):
+            if (found := rendered.find(text, position)) >= 0:
+                position = found
+                continue
+            thoughts, _, reply = text.rpartition("</think>")
+            # Templates trim, escape, and remove old reasoning on purpose, so one word of the rest is enough.
+            if max(_WORD.findall(reply[-400:]), key=len, default=reply.strip()[:8]) not in rendered:
+                return f"a {message['role'][:20]} message"
+            if is_learnt and thoughts.rpartition("<think>")[2].strip() not in rendered:
+                return "an answer's reasoning"
+        if isinstance(calls := message.get("tool_calls"), list):
+            names = (_function_of(call).get("name") for call in calls)
+            if any(isinstance(name, str) and name not in rendered for name in names):
+                return "a tool call"
+        reasoning = message.get("reasoning_content")
+        if is_learnt and isinstance(reasoning, str) and reasoning.strip() not in rendered:
+            return "an answer's reasoning"
+    return None

@@ -122,10 +122,6 @@ def marks_within(value: Any, column: str, kept: Span) -> Any:
     if not marks:
         return value
     moved = [mark.moved(kept[0]) for mark in marks if kept[0] <= mark.start and mark.stop <= kept[1]]
-    return _in_the_form_of(value, moved)
-
-
-def _in_the_form_of(value: Any, moved: list[dict[str, Any]]) -> Any:
     if isinstance(value, list):
         return [list(fields.values()) for fields in moved] if isinstance(value[0], list) else moved
     if lists := [key for key, own in value.items() if isinstance(own, list)]:

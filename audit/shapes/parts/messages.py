@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from audit.core.records import Flag, Json, Message, Path, Row
 from audit.shapes.builder import Builder, Example, Passage, Renderer
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
-from audit.shapes.parts.chat_flaws import first_flaw, function_of
+from audit.shapes.parts.chat_flaws import first_flaw, left_out, texts_of
 from audit.shapes.parts.marks import POSITION_NAME
 
 _SHAREGPT_ROLES = {
@@ -34,7 +33,6 @@ _SHAREGPT_ROLES = {
 _WEIGHTS = frozenset({"weight", "train", "training", "trainable", "loss", "loss_mask", "step_loss_mask"})
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _FED_KEYS = ("content", "value", "tool_calls", "function_call", "functions", "tools", "turn")
-_WORD = re.compile("[A-Za-z0-9]+")
 
 
 def role_of(message: Message) -> str:
@@ -60,16 +58,8 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, dict) else value
 
 
-def read_messages(value: Any, column: str) -> list[Message]:
-    """As transformers hands them to a template: without null fields, and with reasoning under both its names."""
-    if value is None or value == []:
-        raise EmptyRow(f"{column} is null, missing or empty")
-    if not isinstance(value, list | dict):
-        raise RowFault(f"{column} is {type(value).__name__}, not a list of messages")
-    return [_read_message(message, column) for message in as_list(value)]
-
-
 def _read_message(stored: Any, column: str) -> Message:
+    """As transformers hands it to a template: without null fields, and with reasoning under both its names."""
     if not isinstance(stored, dict):
         raise RowFault(f"{column} holds {type(stored).__name__} where a message should be")
     message: Message = stored
@@ -86,27 +76,9 @@ def _read_message(stored: Any, column: str) -> Message:
     return message
 
 
-def texts_of(message: Message) -> list[str]:
-    content = message.get("content")
-    if isinstance(content, str):
-        return [content]
-    parts = content if isinstance(content, list) else []
-    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
-
-
 def says_something(message: Message) -> bool:
     others = ("tool_calls", "function_call", "reasoning_content")
     return any(map(str.strip, texts_of(message))) or any(map(message.get, others)) or holds_media([message])
-
-
-def message_passages(
-    value: Any, column: str, rendered: str, first: int = 0, stop: int | None = None
-) -> Iterator[tuple[Message, Passage]]:
-    """Each string of content in the stored messages, and any reasoning that was `rendered`, with its message."""
-    for index, message in list(enumerate(as_list(value)))[first:stop]:
-        if not _is_annotated(message):
-            path: Path = (column,) if isinstance(value, dict) else (column, index)
-            yield from ((message, passage) for passage in _passages_of(message, path, rendered))
 
 
 def _passages_of(message: Message, path: Path, rendered: str) -> Iterator[Passage]:
@@ -124,16 +96,16 @@ def _passages_of(message: Message, path: Path, rendered: str) -> Iterator[Passag
 
 def _is_annotated(message: Message) -> bool:
     """Such a message is kept whole or left out whole."""
-    return holds_annotations({key: value for key, value in message.items() if key not in _FED_KEYS})
+    return _holds_annotations({key: value for key, value in message.items() if key not in _FED_KEYS})
 
 
-def holds_annotations(value: Any, depth: int = 8) -> bool:
+def _holds_annotations(value: Any, depth: int = 8) -> bool:
     """Whether the extra keys of a message hold a list or a position, which may speak of its words."""
     if not isinstance(value, dict):
         return isinstance(value, list) and bool(value)
     return depth > 0 and any(
         (type(item) is int and POSITION_NAME.fullmatch(str(key).lower()) is not None)
-        or holds_annotations(item, depth - 1)
+        or _holds_annotations(item, depth - 1)
         for key, item in value.items()
     )
 
@@ -148,13 +120,28 @@ class MessagesBuilder(Builder):
 
     def rendered(self, row: Row) -> str:
         try:
-            example = self.build(row)
+            return "".join(map(str, self.build(row).texts))
         except RowFault:
             return ""
-        return "".join(map(str, example.texts))
 
-    def conversation(self, row: Row, role: str) -> list[Message]:
-        return self.with_system(row, read_messages(row[self.columns[role]], self.columns[role]))
+    def messages(self, row: Row, role: str) -> list[Message]:
+        column = self.columns[role]
+        value = row[column]
+        if value is None or value == []:
+            raise EmptyRow(f"{column} is null, missing or empty")
+        if not isinstance(value, list | dict):
+            raise RowFault(f"{column} is {type(value).__name__}, not a list of messages")
+        return [_read_message(message, column) for message in as_list(value)]
+
+    def message_passages(
+        self, row: Row, role: str, rendered: str, first: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[Message, Passage]]:
+        """Each string of content in the stored messages, and any reasoning that was `rendered`, with its message."""
+        column = self.columns[role]
+        for index, message in list(enumerate(as_list(row[column])))[first:stop]:
+            if not _is_annotated(message):
+                path: Path = (column,) if isinstance(row[column], dict) else (column, index)
+                yield from ((message, passage) for passage in _passages_of(message, path, rendered))
 
     def with_system(self, row: Row, messages: list[Message]) -> list[Message]:
         system = self.text(row, "system", required=False) if "system" in self.columns else ""
@@ -189,8 +176,8 @@ class MessagesBuilder(Builder):
             raise EmptyRow("a user message has no content")
         example = example._replace(own_text="\n".join(text for message in messages for text in texts_of(message)))
         ignores_tools = variables.get("tools") and not self.chat.shows_tools
-        if left_out := _left_out(messages, rendered, answers_from) or ("the row's tools" if ignores_tools else None):
-            example = example.flagged(Flag.DROPS_CONTENT, f"the template leaves out {left_out}")
+        if missing := left_out(messages, rendered, answers_from) or ("the row's tools" if ignores_tools else None):
+            example = example.flagged(Flag.DROPS_CONTENT, f"the template leaves out {missing}")
         if flaw := first_flaw(messages, rendered, needs_answer=answers_from < len(messages)):
             example = example.flagged(Flag.MALFORMED_CHAT, flaw)
         return example
@@ -201,44 +188,6 @@ class MessagesBuilder(Builder):
         if flaw is None:
             raise fault
         return Example(("",), flags=Flag.TEMPLATE_ERROR | Flag.MALFORMED_CHAT, detail=f"{fault}; {flaw}")
-
-
-def _left_out(messages: list[Message], rendered: str, answers_from: int) -> str | None:
-    position = 0
-    for index, message in enumerate(messages):
-        for text in texts_of(message):
-            if (found := rendered.find(text, position)) >= 0:
-                position = found
-            elif not _shows(text, rendered):
-                return f"a {message['role'][:20]} message"
-            elif index >= answers_from and _thoughts(text) not in rendered:
-                return "an answer's reasoning"
-        if extra := _extra_left_out(message, rendered, index >= answers_from):
-            return extra
-    return None
-
-
-def _thoughts(text: str) -> str:
-    return text.rpartition("</think>")[0].rpartition("<think>")[2].strip()
-
-
-def _extra_left_out(message: Message, rendered: str, is_learnt: bool) -> str | None:
-    calls = message.get("tool_calls")
-    names = (function_of(call).get("name") for call in calls) if isinstance(calls, list) else ()
-    if any(isinstance(name, str) and name not in rendered for name in names):
-        return "a tool call"
-    # Reasoning that only leads up to the answer is left out on purpose.
-    reasoning = message.get("reasoning_content")
-    is_lost = is_learnt and isinstance(reasoning, str) and reasoning.strip() not in rendered
-    return "an answer's reasoning" if is_lost else None
-
-
-def _shows(text: str, rendered: str) -> bool:
-    """Templates trim, escape, and remove old reasoning on purpose, so one word of the rest is enough."""
-    words = _WORD.findall(text.rpartition("</think>")[2][-400:])
-    if words:
-        return max(words, key=len) in rendered
-    return text.rpartition("</think>")[2].strip()[:8] in rendered
 
 
 def holds_media(value: Any) -> bool:

@@ -12,15 +12,8 @@ from audit.core.records import Message, Path, Row
 from audit.shapes.builder import ANSWER_ROLES, Builder, Example, Passage, PassageRole
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import Dialogue, Turn, list_keeper, prompt_marks
-from audit.shapes.parts.messages import (
-    MessagesBuilder,
-    as_list,
-    message_passages,
-    read_messages,
-    says_something,
-    texts_of,
-    turns_of,
-)
+from audit.shapes.parts.chat_flaws import texts_of
+from audit.shapes.parts.messages import MessagesBuilder, as_list, says_something, turns_of
 from audit.shapes.parts.written_chat import WrittenChats
 
 # What tells the model that its turn has come: a short last line or a last word that ends in a colon or an
@@ -45,7 +38,7 @@ class StringPrompt(Builder):
         """Alpaca's fields are joined by line breaks."""
         prompt = self.text(row, "prompt")
         if not self.columns.keys().isdisjoint(("input", "system", "history")):
-            earlier = [passage.text for passage in history_passages(row, self.columns.get("history"))]
+            earlier = [passage.text for passage in _history_passages(row, self.columns.get("history"))]
             parts = self.text(row, "system", required=False), *earlier, prompt, self.text(row, "input", required=False)
             prompt = "\n".join(filter(None, parts))
         return prompt, [self.text(row, role) for role in self.answer_roles]
@@ -64,7 +57,7 @@ class StringPrompt(Builder):
     def passages(self, row: Row) -> list[Passage]:
         cells = self.cell_passages(row, {"system": "context", "prompt": "context", "input": "context"})
         context = [words for cell in cells for words in self._context_in(cell)]
-        return history_passages(row, self.columns.get("history")) + context + self.cell_passages(row, ANSWER_ROLES)
+        return _history_passages(row, self.columns.get("history")) + context + self.cell_passages(row, ANSWER_ROLES)
 
     def dialogue(self, row: Row) -> Dialogue | None:
         column = self.columns.get("history")
@@ -103,7 +96,7 @@ class SharedStartPrompt(StringPrompt):
         return self._context_in(shared) + answers
 
 
-def history_passages(row: Row, column: str | None) -> list[Passage]:
+def _history_passages(row: Row, column: str | None) -> list[Passage]:
     return _strings_in(row[column], (column,)) if column and row[column] else []
 
 
@@ -143,30 +136,27 @@ class MessagePrompt(MessagesBuilder):
         return shared if prompt is None or (is_copy and shared) else None
 
     def _messages(self, row: Row, role: str, speaker: str) -> list[Message]:
-        value = row[self.columns[role]]
-        if isinstance(value, str) or role in self.layout.paths:
+        if isinstance(row[self.columns[role]], str) or role in self.layout.paths:
             return [{"role": speaker, "content": self.text(row, role)}]
-        return read_messages(value, self.columns[role])
+        return self.messages(row, role)
 
     def _prompt(self, row: Row) -> list[Message]:
         """Alpaca's earlier turns come first, and its input joins the instruction."""
         if self.columns.keys().isdisjoint(("input", "history")) or not isinstance(row[self.columns["prompt"]], str):
             return self._messages(row, "prompt", "user")
         request = "\n".join(filter(None, (self.text(row, "prompt"), self.text(row, "input", required=False))))
-        turns = [*(passage.text for passage in history_passages(row, self.columns.get("history"))), request]
+        turns = [*(passage.text for passage in _history_passages(row, self.columns.get("history"))), request]
         return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
 
-    def _prompt_and_answers(self, row: Row) -> tuple[list[Message], list[list[Message]]]:
+    def build(self, row: Row) -> Example:
         answers = [self._messages(row, side, "assistant") for side in self.answer_roles]
         shared = self._shared(row)
-        if shared is None and "prompt" in self.columns:
-            return self._prompt(row), answers
-        if not shared:
+        if shared:
+            prompt, answers = answers[0][:shared], [answer[shared:] for answer in answers]
+        elif shared is None and "prompt" in self.columns:
+            prompt = self._prompt(row)
+        else:
             raise RowFault("there is no prompt: chosen and rejected do not begin with the same message")
-        return answers[0][:shared], [answer[shared:] for answer in answers]
-
-    def build(self, row: Row) -> Example:
-        prompt, answers = self._prompt_and_answers(row)
         prompt, variables = self.with_system(row, prompt), self.variables(row)
         whole = prompt + (answers[0] if answers else [])
         try:
@@ -174,9 +164,8 @@ class MessagePrompt(MessagesBuilder):
             texts = [self.chat.render(prompt + answer, variables) for answer in answers] or [opening]
         except TemplateFault as fault:
             return self.refused(whole, fault)
-        example = self.reviewed(
-            Example(tuple(texts), prompt=opening if answers else None), whole, variables, len(prompt)
-        )
+        example = Example(tuple(texts), prompt=opening if answers else None)
+        example = self.reviewed(example, whole, variables, answers_from=len(prompt))
         others = "".join(text for answer in answers[1:] for message in answer for text in texts_of(message))
         example = example._replace(own_text=example.own_text + others)
         return example if all(any(map(says_something, answer)) for answer in answers) else example.unanswered()
@@ -194,16 +183,15 @@ class MessagePrompt(MessagesBuilder):
     def _passages_in(
         self, row: Row, rendered: str, role: str, passage_role: PassageRole, first: int = 0, stop: int | None = None
     ) -> list[Passage]:
-        column = self.columns[role]
-        if isinstance(row[column], str) or role in self.layout.paths:
+        if isinstance(row[self.columns[role]], str) or role in self.layout.paths:
             return self.cell_passages(row, {role: passage_role})
-        found = message_passages(row[column], column, rendered, first, stop)
+        found = self.message_passages(row, role, rendered, first, stop)
         return [passage._replace(role=passage_role) for _, passage in found]
 
     def passages(self, row: Row) -> list[Passage]:
         shared, rendered = self._shared(row) or 0, self.rendered(row)
         passages = self.cell_passages(row, {"system": "context", "input": "context"})
-        passages += history_passages(row, self.columns.get("history"))
+        passages += _history_passages(row, self.columns.get("history"))
         if shared:
             copy = self.columns.get("prompt")
             for passage in self._passages_in(row, rendered, "chosen", "context", 0, shared):

@@ -21,9 +21,8 @@ def compare_rivals(
     divergence = np.zeros(len(examples), np.int64)
     judged = {row: example.right for row, example in enumerate(examples) if example.right is not None}
     pairs = [row for row in judged if not isinstance(examples[row].texts[0], str)]
-    shared_sizes = dict(
-        zip(pairs, engine.encode([examples[row].texts[0][0] for row in pairs], False).lengths.tolist(), strict=True)
-    )
+    sizes = engine.encode([examples[row].texts[0][0] for row in pairs], False).lengths.tolist()
+    shared_sizes = dict(zip(pairs, sizes, strict=True))
     closing, pair_frame = len(engine.frame[1]), len(engine.encode([("", "")])[0]) if pairs else 0
     for row, right in judged.items():
         if measurements.columns["flags"][row] & Flag.UNMEASURED:
@@ -39,7 +38,10 @@ def compare_rivals(
                 continue
             limit = common_start(wanted, rival) + closing
             if row in shared_sizes:
-                limit = _pair_limit(limit, shared_sizes[row], pair_frame, max(len(wanted), len(rival)))
+                # A tokenizer cuts the longer text of a pair first, so the second keeps at least half of the room.
+                shared = shared_sizes[row]
+                alike, own = limit - pair_frame - shared, max(len(wanted), len(rival)) - pair_frame - shared
+                limit = min(limit, pair_frame + 2 * alike + (shared > own))
             divergence[row] = max(divergence[row], limit)
     measurements.columns["divergence"] = divergence
 
@@ -48,9 +50,3 @@ def common_start(first: Ints, second: Ints) -> int:
     size = min(len(first), len(second))
     differences = np.flatnonzero(first[:size] != second[:size])
     return int(differences[0]) if len(differences) else size
-
-
-def _pair_limit(limit: int, shared: int, frame: int, longest: int) -> int:
-    """A tokenizer cuts the longer text of a pair first, so the second keeps at least half of the room."""
-    alike, own = limit - frame - shared, longest - frame - shared
-    return min(limit, frame + 2 * alike + (shared > own))
