@@ -6,6 +6,7 @@ Such a class keeps the vocabulary of tokenizer.json and puts its own steps aroun
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from audit.core.records import Json
@@ -84,10 +85,6 @@ def _qwen2(given: Materials, words: str = steps.QWEN2_WORDS) -> Json:
     return {"model": _PLAIN_BPE, "normalizer": _NFC, "pre_tokenizer": splitter}
 
 
-def _qwen3_5(given: Materials) -> Json:
-    return _qwen2(given, _QWEN3_5_WORDS)
-
-
 def _llama(given: Materials) -> Json:
     scheme = "always" if given.config.flag("legacy") else "first"
     splitter = steps.metaspace(scheme if given.prefix_space(True) else "never", split=False)
@@ -124,15 +121,12 @@ def _mpnet(given: Materials) -> Json:
     return _bert(given) | {"post_processor": _roberta_frame(given)}
 
 
-def _character_map(given: Materials) -> Json | None:
-    stored = given.stored.get("normalizer") or {}
-    return next((step for step in stored.get("normalizers", [stored]) if step.get("type") == "Precompiled"), None)
-
-
 def _unigram(given: Materials, unknown_id: int, scheme: str) -> Json:
+    stored = given.stored.get("normalizer") or {}
+    character_maps = (step for step in stored.get("normalizers", [stored]) if step.get("type") == "Precompiled")
     return {
         "model": {"unk_id": unknown_id, "byte_fallback": False},
-        "normalizer": _character_map(given),
+        "normalizer": next(character_maps, None),
         "pre_tokenizer": steps.in_turn({"type": "WhitespaceSplit"}, steps.metaspace(scheme, split=True)),
     }
 
@@ -143,10 +137,8 @@ def _t5(given: Materials) -> Json:
 
 
 def _xlm_roberta(given: Materials) -> Json:
-    frame = given.frame("bos $A eos", "bos $A eos eos $B eos")
-    return _unigram(given, 3, "always" if given.config.flag("add_prefix_space", True) else "never") | {
-        "post_processor": frame
-    }
+    scheme = "always" if given.config.flag("add_prefix_space", True) else "never"
+    return _unigram(given, 3, scheme) | {"post_processor": given.frame("bos $A eos", "bos $A eos eos $B eos")}
 
 
 def _tokens(**names: str) -> dict[str, str]:
@@ -179,7 +171,7 @@ _CLASSES_BY_NAMES = {
     "Llama": TokenizerClass("BPE", _llama, _tokens(bos="<s>", eos="</s>", unk="<unk>")),
     "MPNet": TokenizerClass("WordPiece", _mpnet, _ROBERTA_TOKENS | _tokens(unk="[UNK]")),
     "Qwen2": TokenizerClass("BPE", _qwen2, _QWEN_TOKENS),
-    "Qwen3_5": TokenizerClass("BPE", _qwen3_5, _QWEN_TOKENS),
+    "Qwen3_5": TokenizerClass("BPE", partial(_qwen2, words=_QWEN3_5_WORDS), _QWEN_TOKENS),
     "Roberta Bart LED Longformer Mvp": TokenizerClass("BPE", _roberta, _ROBERTA_TOKENS),
     "T5": TokenizerClass("Unigram", _t5, _tokens(eos="</s>", unk="<unk>", pad="<pad>")),
     "Whisper": TokenizerClass("BPE", _whisper, _GPT2_TOKENS),

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, TypeAlias
@@ -20,6 +20,7 @@ Text: TypeAlias = str | tuple[str, str]
 
 VERSION: str = tokenizers.__version__
 IS_FAST: bool = hasattr(tokenizers.Tokenizer, "compile")
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
 _SLICES_A_THREAD = 4  # Texts differ in length, so equal slices are not equal work.
 _FEWEST_TO_SHARE = 8_000  # characters in a batch
 
@@ -40,33 +41,18 @@ def encoding_threads(count: int, forked: bool = False) -> Iterator[None]:
     it waits for ever, and the calling program may itself be such a child, so there it is never used.
     """
     own_pool = IS_FAST and not forked  # 1.x notices a fork, and encodes serially in the child.
-    with _own_threads(count if own_pool else 1), ThreadPoolExecutor(count) as pool:
-        before = _threads.set((count, None if own_pool or count == 1 else pool))
-        try:
-            yield
-        finally:
-            _threads.reset(before)
-
-
-@contextmanager
-def _own_threads(count: int) -> Iterator[None]:
-    """The setting is process-wide, so it is put back afterwards."""
-    if IS_FAST:
-        before = tokenizers.get_max_threads()
-        tokenizers.set_max_threads(count)
-        try:
-            yield
-        finally:
-            tokenizers.set_max_threads(before)
-        return
-    setting = os.environ.get("TOKENIZERS_PARALLELISM")
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    try:
+    with ExitStack() as restoring:  # The library's settings are process-wide.
+        if IS_FAST:
+            restoring.callback(tokenizers.set_max_threads, tokenizers.get_max_threads())
+            tokenizers.set_max_threads(count if own_pool else 1)
+        else:
+            if (setting := os.environ.get(_PARALLELISM)) is not None:
+                restoring.callback(os.environ.update, {_PARALLELISM: setting})
+            restoring.callback(os.environ.pop, _PARALLELISM, None)
+            os.environ[_PARALLELISM] = "false"
+        pool = None if own_pool or count == 1 else restoring.enter_context(ThreadPoolExecutor(count))
+        restoring.callback(_threads.reset, _threads.set((count, pool)))
         yield
-    finally:
-        os.environ.pop("TOKENIZERS_PARALLELISM", None)
-        if setting is not None:
-            os.environ["TOKENIZERS_PARALLELISM"] = setting
 
 
 class Compiled:

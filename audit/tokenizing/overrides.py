@@ -7,7 +7,7 @@ import fnmatch
 from audit.core.records import Json
 from audit.model.config import Config
 from audit.model.files import ModelFiles
-from audit.tokenizing import added_tokens, registered, steps
+from audit.tokenizing import registered, steps
 from audit.tokenizing.classes import CLASSES, Materials, TokenizerClass
 from audit.tokenizing.registered import AS_STORED
 from audit.tokenizing.spec import Traits, templates_by_name
@@ -38,12 +38,16 @@ def apply_overrides(backend: Json, files: ModelFiles) -> Traits:
     if rebuilt:
         config = config.with_defaults(rebuilt.special_tokens)
     elif name != AS_STORED:
-        config = config.with_defaults(_customary_tokens(backend))
+        added = steps.added_ids(backend)
+        customary = {role: token for role, tokens in _CUSTOMARY.items() for token in reversed(tokens) if token in added}
+        config = config.with_defaults(customary)
 
-    named = added_tokens.named_tokens(config)
+    named = _named_tokens(config)
     special = {role: token["content"] for role, token in named.items()}
-    all_special = [*named.values(), *added_tokens.unnamed_tokens(config)]
-    added_tokens.add_tokens(backend, config, files.config("added_tokens.json"), all_special, bool(rebuilt))
+    lists = map(config.values.get, ("extra_special_tokens", "additional_special_tokens"))
+    unnamed = next((tokens for tokens in lists if isinstance(tokens, list) and tokens), [])
+    all_special = [*named.values(), *(steps.added_token(token, True) for token in unnamed)]
+    _add_tokens(backend, config, files.config("added_tokens.json"), all_special, bool(rebuilt))
     if rebuilt:
         parts = rebuilt.build(Materials(backend, config, special))
         backend.update(parts, model=backend["model"] | parts["model"])
@@ -64,7 +68,8 @@ def _class_name(backend: Json, config: Config, files: ModelFiles) -> str | None:
     """The class that AutoTokenizer picks, or words for it. None if no file says, as for a bare tokenizer.json."""
     model = files.config("config.json")
     declared = config.text("tokenizer_class") or model.text("tokenizer_class")
-    kind = _model_type(model)
+    encoder = model.section("encoder") if model.text("model_type") == "encoder-decoder" else None
+    kind = (encoder or model).text("model_type") or ""
     usual = f"for {kind}" if kind in registered.OTHER_TYPES else registered.CLASS_OF_TYPE.get(kind)
     if any(fnmatch.fnmatch(files.name.lower(), pattern) for pattern in registered.STORED_BY_NAME):
         return AS_STORED
@@ -76,11 +81,6 @@ def _class_name(backend: Json, config: Config, files: ModelFiles) -> str | None:
     if declared in _OTHER_NAMES_FOR_STORED or (declared == "LlamaTokenizer" and steps.is_byte_level(backend)):
         return AS_STORED
     return declared
-
-
-def _model_type(model: Config) -> str:
-    encoder = model.section("encoder") if model.text("model_type") == "encoder-decoder" else None
-    return (encoder or model).text("model_type") or ""
 
 
 def _has_own_code(config: Config) -> bool:
@@ -96,9 +96,40 @@ def _difference(name: str | None, rebuilt: TokenizerClass | None, config: Config
     return f"transformers builds this tokenizer from its class {name}, so its ids may differ: {_ASK}."
 
 
-def _customary_tokens(backend: Json) -> dict[str, str]:
-    added = steps.added_ids(backend)
-    return {role: name for role, names in _CUSTOMARY.items() for name in reversed(names) if name in added}
+def _named_tokens(config: Config) -> dict[str, Json]:
+    """By role: "eos_token" and so on."""
+    given = {role: token for role, token in config.values.items() if role.endswith("_token")}
+    if isinstance(extras := config.values.get("extra_special_tokens"), dict):
+        given |= extras
+    entries = {role: steps.added_token(token, True) for role, token in given.items()}
+    return {role: token for role, token in entries.items() if token["content"] and isinstance(token["content"], str)}
+
+
+def _add_tokens(backend: Json, config: Config, legacy: Config, special: list[Json], rebuilt: bool) -> None:
+    """`legacy` is added_tokens.json. A `rebuilt` tokenizer keeps only what the config lists, if it has a list."""
+    stored = backend.get("added_tokens") or []
+    if "added_tokens_decoder" in config.values:
+        listed = config.section("added_tokens_decoder")
+        numbered = {int(index): steps.added_token(token) for index, token in listed.values.items()} if listed else {}
+    else:
+        names = {token["content"] for token in special}
+        numbered = {legacy.whole(name, least=0) or 0: steps.added_token(name, name in names) for name in legacy.values}
+        numbered |= {token["id"]: steps.added_token(token) for token in stored}
+    wanted = {numbered[index]["content"]: numbered[index] for index in sorted(numbered)}
+    present = {} if rebuilt else {token["content"]: token for token in stored}
+    for token in special:
+        if token["content"] not in present:
+            wanted.setdefault(token["content"], token)
+
+    # A token keeps the id that it has. A new one gets the next free id, whatever number the config gave it.
+    known = steps.vocabulary(backend) if wanted.keys() - present.keys() else {}
+    next_id = max([len(known), *(token["id"] + 1 for token in present.values())])
+    for name, token in wanted.items():
+        index = present[name]["id"] if name in present else known.get(name, next_id)
+        if index == next_id:
+            next_id += 1
+        present[name] = {"id": index, **token}
+    backend["added_tokens"] = sorted(present.values(), key=lambda token: token["id"])
 
 
 def _apply_switches(backend: Json, config: Config) -> None:

@@ -59,6 +59,13 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
     learnt, added = vocabulary(backend), added_ids(backend)
     ids = ChainMap(added, learnt)
     unknown = None if model.get("byte_fallback") else model.get("unk_id", ids.get(model.get("unk_token")))
+    control = {
+        token["content"]: token["id"]
+        for token in backend.get("added_tokens") or ()
+        if token.get("special") and token["id"] != unknown
+        # Masks and sentinels are written into text on purpose.
+        if token["content"] != special.get("mask_token") and not token["content"].startswith("<extra_id_")
+    }
     serialised = orjson.dumps(backend)
     return TokenizerSpec(
         **vars(traits),
@@ -67,23 +74,10 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
         source=source,
         size=max([*learnt.values(), *added.values()], default=-1) + 1,
         special_ids={role.removesuffix("_token"): ids[name] for role, name in special.items() if name in ids},
-        control_tokens=_control_tokens(backend, special, unknown),
+        control_tokens=control,
         unknown_id=unknown,
         byte_level=is_byte_level(backend),
         ascii_normalizer=AsciiNormalizer.of(backend),
         added_tokens=tuple(added),
         shortcut=None if traits.split_special_tokens else SecondEngine.of(backend) or WordByWord.of(backend),
     )
-
-
-def _control_tokens(backend: Json, special: dict[str, str], unknown: int | None) -> dict[str, int]:
-    return {
-        token["content"]: token["id"]
-        for token in backend.get("added_tokens") or ()
-        if token.get("special") and token["id"] != unknown and not _is_placeholder(token["content"], special)
-    }
-
-
-def _is_placeholder(token: str, special: dict[str, str]) -> bool:
-    """Masks and sentinels are written into text on purpose."""
-    return token == special.get("mask_token") or token.startswith("<extra_id_")

@@ -62,6 +62,15 @@ def tokenizer_json(model: Json, added: list[Json], **parts: Json | None) -> Json
     return {"version": "1.0", "added_tokens": added, **empty, **parts, "model": model}
 
 
+def added_token(token: object, special: bool = False) -> Json:
+    """A token, given as a string or an object, as tokenizer.json lists it but for its id."""
+    given: Json = token if isinstance(token, dict) else {"content": token}
+    special = special or bool(given.get("special"))
+    switches = {key: bool(given.get(key)) for key in ("single_word", "lstrip", "rstrip")}
+    normalized = bool(given.get("normalized", not special))
+    return {"content": given.get("content"), **switches, "normalized": normalized, "special": special}
+
+
 def added_ids(backend: Json) -> dict[str, int]:
     return {token["content"]: token["id"] for token in backend.get("added_tokens") or ()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,11 @@ import orjson
 
 from audit.core.errors import AuditError
 from audit.core.remembered import remembered
-from audit.environment.interpreters import find_environment
+from audit.environment.child import Child, ChildFault
+from audit.environment.interpreters import Environment, find_environment
 from audit.model.config import Config
-from audit.model.files import TIKTOKEN_NAMES, ModelFiles, contents_of
-from audit.tokenizing import probe
-from audit.tokenizing.environment import ask
-from audit.tokenizing.native.conversion import checked
-from audit.tokenizing.native.pieces import from_sentencepiece
-from audit.tokenizing.native.ranks import from_tekken, from_tiktoken_file, from_tiktoken_name
+from audit.model.files import TIKTOKEN_NAMES, VOCABULARY_FILES, ModelFiles, contents_of
+from audit.tokenizing import native, probe
 from audit.tokenizing.overrides import apply_overrides
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec, templates_by_name
 
@@ -29,7 +27,7 @@ PASSED_IN = "object that was passed in"  # ends the `source` of a live tokenizer
 
 def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> TokenizerSpec:
     if files.name in TIKTOKEN_NAMES and not files.folders:
-        return checked(from_tiktoken_name(files.name), files.name)
+        return native.from_tiktoken_name(files.name)
     named = Path(files.name).expanduser()
     if named.is_file() and named.name not in ("tokenizer.json", "config.json", "tokenizer_config.json"):
         return _from_file(named, ModelFiles(files.name, ()), f"{named.name} alone")
@@ -41,15 +39,22 @@ def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> 
     path = own.path("tokenizer.json")
     source = "tokenizer.json with the overrides of tokenizer_config.json; no training environment was asked"
     if environment := find_environment(python):
+        asked = repr((environment, files.name, remote_code)).encode()
+        inputs = [asked, *contents_of(folder, (*VOCABULARY_FILES, "*.py"))]
         try:
-            answer = ask(environment, files.name, folder, remote_code)
-        except AuditError as error:
+            spec = remembered(inputs, lambda: _from_environment(environment, files.name, folder, remote_code))
+        except ChildFault as fault:
+            failure = f"The tokenizer in {folder} runs code of its own. Pass --trust-remote-code if you trust it."
+            if not fault.wants_trust:
+                failure = (
+                    f"transformers {environment.transformers} could not load the tokenizer in {folder}: "
+                    f"{fault.cause[:300]}. Mend that environment, "
+                    "or pass --python none to read tokenizer.json directly."
+                )
             if python or path is None:
-                raise
-            source = f"tokenizer.json with its overrides, because the training environment failed: {error}"
+                raise AuditError(failure) from None
+            source = f"tokenizer.json with its overrides, because the training environment failed: {failure}"
         else:
-            source = f"{answer['class_name']} of transformers {environment.transformers}, through {environment.python}"
-            spec = remembered([orjson.dumps(answer), source], lambda: described_tokenizer(answer, source))
             # transformers builds a tokenizer of only special tokens when it cannot read the vocabulary.
             if spec.size <= len(spec.control_tokens) + len(spec.special_tokens) and path is None:
                 raise AuditError(f"The vocabulary in {folder} did not load. Pass --tokenizer a whole tokenizer.")
@@ -57,6 +62,22 @@ def load_tokenizer(files: ModelFiles, python: str | None, remote_code: bool) -> 
     if path is None:
         raise AuditError(_no_tokenizer_json(files.name, folder))
     return remembered([files.name, source, *contents_of(folder)], lambda: _from_file(path, own, source))
+
+
+def _from_environment(environment: Environment, name: str, folder: Path, remote_code: bool) -> TokenizerSpec:
+    def load(hidden: list[str]) -> TokenizerSpec:
+        with closing(Child(environment.python)) as child:
+            answer = child.load(
+                "audit.tokenizing.probe:TokenizerProbe", name, str(folder.absolute()), remote_code, hidden
+            )
+        source = f"{answer['class_name']} of transformers {environment.transformers}, through {environment.python}"
+        return described_tokenizer(answer, source)
+
+    if not remote_code:
+        # Importing torch is most of the wait, and transformers' own tokenizers seldom need it.
+        with suppress(ChildFault):
+            return load(["torch"])
+    return load([])
 
 
 def _no_tokenizer_json(name: str, folder: Path) -> str:
@@ -91,12 +112,12 @@ def _from_file(path: Path, files: ModelFiles, source: str) -> TokenizerSpec:
     content = path.read_bytes()
     try:
         if _TIKTOKEN_LINE.match(content):
-            return checked(from_tiktoken_file(content, str(path)), str(path))
+            return native.from_tiktoken_file(content, str(path))
         if _SENTENCEPIECE_START.match(content) and not content.lstrip().startswith(b"{"):
-            return checked(from_sentencepiece(content, str(path)), str(path))
+            return native.from_sentencepiece(content, str(path))
         stored = orjson.loads(content)
         if "config" in stored and "vocab" in stored:
-            return checked(from_tekken(stored, str(path)), str(path))
+            return native.from_tekken(stored, str(path))
         return make_spec(stored, apply_overrides(stored, files), source)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise AuditError(

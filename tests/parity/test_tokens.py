@@ -70,12 +70,12 @@ def test_asking_the_environment_covers_rebuilt_tokenizers_and_missing_files(mode
 
 
 def test_the_answer_is_cached_until_a_file_changes(monkeypatch):
-    from audit.tokenizing import environment
+    from audit.tokenizing import tokenizer
 
     copy_model(GPT2, "model", tokenizer_config={"padding_side": "left"})
     write_jsonl("a.jsonl", [{"text": "x <new>"}])
-    loads, original = [], environment._described
-    monkeypatch.setattr(environment, "_described", lambda *given: loads.append(1) or original(*given))
+    loads, original = [], tokenizer._from_environment
+    monkeypatch.setattr(tokenizer, "_from_environment", lambda *given: loads.append(1) or original(*given))
     monkeypatch.delenv("AUDIT_PYTHON")
     reports = [audit.scan("a.jsonl", model="model").report for _ in range(2)]
     assert len(loads) == 1 and "of transformers" in reports[1]["model"]["tokenizer"]

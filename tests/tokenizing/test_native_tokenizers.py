@@ -11,7 +11,7 @@ import pytest
 import audit
 from audit.model.files import locate
 from audit.tokenizing.engine import Engine
-from audit.tokenizing.native.ranks import FAMILIES
+from audit.tokenizing.native import FAMILIES
 from audit.tokenizing.tokenizer import load_tokenizer
 from tests.helpers import GPT2, T5, fix_rows, model_folder, prose, scan_rows
 from tests.texts import awkward_texts
