@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError, TemplateFault
 from audit.core.plain_turns import PlainTurns, plain_turns
 from audit.core.records import Json, Span
 from audit.tokenizing import sandbox
-from audit.tokenizing.excerpts import MOST_ANSWERS_WHOLE, ChatExcerpt, excerpts
 from audit.tokenizing.outlines import Outlines
 
+_MOST_ANSWERS_WHOLE = 20  # Up to here, excerpts would cost more than they save.
+_ANSWERS_AN_EXCERPT = 6
 _PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
 _PROBE_TOOL = {
     "type": "function",
@@ -33,6 +35,32 @@ def shared_length(first: str, second: str) -> int:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
     return low
+
+
+class _ChatExcerpt(NamedTuple):
+    """A short stand-in for a long conversation, so that finding its answers takes time in proportion to its length."""
+
+    messages: list[Json]
+    answers: list[int]  # places in `messages`. The last of them are those that the excerpt stands for
+    stands_for: list[int]  # places in the whole conversation
+
+
+def _excerpts(messages: list[Json], answers: list[int]) -> Iterator[_ChatExcerpt]:
+    """One for every few answers, with what templates look at: the opening, the neighbours, the last request, the end.
+
+    It is made of steps, each an answer and all up to the next answer, so its roles follow each other as before.
+    """
+    steps = [messages[start:stop] for start, stop in zip(answers, [*answers[1:], len(messages)], strict=True)]
+    requests = [number for number, step in enumerate(steps) if any(message["role"] == "user" for message in step)]
+    for first in range(0, len(steps), _ANSWERS_AN_EXCERPT):
+        stop = min(first + _ANSWERS_AN_EXCERPT, len(steps))
+        neighbourhood = range(max(first - 1, 0), min(stop + 1, len(steps)))
+        kept, places = messages[: answers[0]], []
+        for number in sorted({0, *neighbourhood, *requests[-1:], len(steps) - 1}):
+            if number < stop:
+                places.append(len(kept))
+            kept += steps[number]
+        yield _ChatExcerpt(kept, places, answers[first:stop])
 
 
 class ChatTemplate:
@@ -119,11 +147,11 @@ class ChatTemplate:
     def _by_prefixes(self, text: str, messages: list[Json], variables: Json) -> list[Span]:
         """Finds each answer by rendering what precedes it. A long conversation is taken an excerpt at a time."""
         answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-        if len(answers) <= MOST_ANSWERS_WHOLE:
+        if len(answers) <= _MOST_ANSWERS_WHOLE:
             spans = self._answer_spans(text, messages, variables, answers)
         else:
             spans = []
-            for excerpt in excerpts(messages, answers):
+            for excerpt in _excerpts(messages, answers):
                 done = spans[-1][1] if spans else 0
                 if done == len(text):
                     break
@@ -131,7 +159,7 @@ class ChatTemplate:
                 spans += found or self._answer_spans(text, messages, variables, excerpt.stands_for, done)
         return [(start, stop) for start, stop in spans if start < stop]
 
-    def _spans_from_excerpt(self, text: str, excerpt: ChatExcerpt, variables: Json, done: int) -> list[Span] | None:
+    def _spans_from_excerpt(self, text: str, excerpt: _ChatExcerpt, variables: Json, done: int) -> list[Span] | None:
         """None unless the excerpt's answers, and what lies between them, are just what `text` has from `done` on."""
         short = self._try(excerpt.messages, variables, False)
         spans = self._answer_spans(short, excerpt.messages, variables, excerpt.answers)

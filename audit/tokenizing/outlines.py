@@ -8,9 +8,8 @@ the same path for every conversation with those roles, and filling in the blanks
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import Template, nodes
 
@@ -34,7 +33,7 @@ _CAPTURING = (
 _UNSAFE_NAMES = frozenset({"sameas", "pprint", "random", "lipsum", "strftime_now"})
 _MOST_OUTLINES = 512
 # An outline is filled outside the sandbox, so it must stay small.
-_MOST_COPIES, _MOST_PARTS, _LONGEST_PART = 4, 1000, 100_000
+_MOST_COPIES, _LONGEST_BLANK = 4, 100_000
 
 
 class _LookedInside(BaseException):
@@ -46,88 +45,66 @@ def _refuse(*_: object) -> NoReturn:
 
 
 class _Blank:
-    __slots__ = ("_parts",)
+    __slots__ = ("_marked",)
 
-    def __init__(self, *parts: str | tuple[int, bool]) -> None:
-        if len(parts) > _MOST_PARTS:
+    def __init__(self, marked: str) -> None:
+        if len(marked) > _LONGEST_BLANK:
             raise _LookedInside
-        self._parts = parts  # fixed text, or a message's number and whether it is trimmed
+        self._marked = marked  # a string with marks where messages stand
 
     def __add__(self, other: object) -> _Blank:
-        return _Blank(*self._parts, *_parts_of(other))
+        return _Blank(self._marked + _marked(other))
 
     def __radd__(self, other: object) -> _Blank:
-        return _Blank(*_parts_of(other), *self._parts)
+        return _Blank(_marked(other) + self._marked)
 
     __getattr__ = __getitem__ = __iter__ = __contains__ = __len__ = __bool__ = __hash__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __mul__ = __rmul__ = __mod__ = _refuse
     __str__ = __repr__ = __format__ = __int__ = __float__ = __index__ = _refuse
 
 
-def _parts_of(value: object) -> tuple[str | tuple[int, bool], ...]:
-    if type(value) is str and len(value) <= _LONGEST_PART:
-        return (value,)
+def _marked(value: object) -> str:
     if type(value) is _Blank:
-        return value._parts
-    raise _LookedInside
-
-
-def _written(value: Any) -> Any:
-    if type(value) is not _Blank:
-        return value
-    return "".join(
-        part if isinstance(part, str) else f"{_MARK}{part[0]}{'t' * part[1]}{_MARK}" for part in value._parts
-    )
+        return value._marked
+    return value if type(value) is str else _refuse()
 
 
 def _trimmed(value: Any, characters: str | None = None) -> Any:
     if type(value) is not _Blank:
         return (value if isinstance(value, str) else str(value)).strip(characters)
-    first, *others = value._parts
-    if others or characters is not None or isinstance(first, str):
-        raise _LookedInside
-    return _Blank((first[0], True))
+    alone = _MARKED.fullmatch(value._marked)
+    return _Blank(f"{_MARK}{alone[1]}t{_MARK}") if alone and characters is None else _refuse()
 
 
-@dataclass(frozen=True, slots=True)
-class _Outline:
+class _Message(dict[str, Any]):
+    """Rows differ in the order of their keys, so a template may not go through them."""
+
+    __iter__ = __reversed__ = keys = values = items = copy = _refuse
+
+
+class _Outline(NamedTuple):
     form: str  # for the % operator, with a field for each copy of a message
     copied: tuple[int, ...]  # places among the messages' texts, which are followed by the same texts trimmed
     trims: bool
     copies_all: bool
 
-    def fill(self, texts: list[str]) -> str:
-        choices = [*texts, *map(str.strip, texts)] if self.trims else texts
-        return self.form % tuple(map(choices.__getitem__, self.copied))
-
 
 class Outlines:
     def __init__(self, source: str, variables: Json) -> None:
-        self._template = _compile_for_blanks(source)
-        self._variables = variables
-        self._known: dict[tuple[tuple[str, ...], bool], _Outline | None] = {}
+        template = _compile_for_blanks(source)
+        self._outline = lru_cache(_MOST_OUTLINES)(partial(_outline_of, template, variables))
 
     def render(self, plain: PlainTurns | None, prompt: bool) -> str | None:
         """None where the template itself must be run."""
-        outline = self._outline(plain[0], prompt) if plain else None
-        return outline.fill(plain[1]) if plain and outline else None
+        if not plain or not (outline := self._outline(plain[0], prompt)):
+            return None
+        texts = [*plain[1], *map(str.strip, plain[1])] if outline.trims else plain[1]
+        return outline.form % tuple(map(texts.__getitem__, outline.copied))
 
     def copies_all(self, roles: tuple[str, ...]) -> bool:
         """Whether the template is known to write out every message of such a conversation, whole or trimmed."""
         outline = self._outline(roles, False)
         return outline is not None and outline.copies_all
-
-    def _outline(self, roles: tuple[str, ...], prompt: bool) -> _Outline | None:
-        if self._template is None:
-            return None
-        try:
-            return self._known[roles, prompt]
-        except KeyError:
-            if len(self._known) >= _MOST_OUTLINES:
-                return None
-        variables = self._variables | {"add_generation_prompt": prompt}
-        outline = self._known[roles, prompt] = _outline_of(self._template, roles, variables)
-        return outline
 
 
 def _compile_for_blanks(source: str) -> Template | None:
@@ -141,22 +118,18 @@ def _compile_for_blanks(source: str) -> Template | None:
         return None
     if any(_MARK in word for word in words):
         return None
-    environment.finalize = _written
+    environment.finalize = lambda value: value._marked if type(value) is _Blank else value
     environment.filters["trim"] = _trimmed
     environment.tests["string"] = lambda value: isinstance(value, str | _Blank)
     return sandbox.compile_template(source, environment)
 
 
-class _Message(dict[str, Any]):
-    """Rows differ in the order of their keys, so a template may not go through them."""
-
-    __iter__ = __reversed__ = keys = values = items = copy = _refuse
-
-
-def _outline_of(template: Template, roles: Sequence[str], variables: Json) -> _Outline | None:
-    messages = [_Message(role=role, content=_Blank((number, False))) for number, role in enumerate(roles)]
+def _outline_of(template: Template | None, variables: Json, roles: tuple[str, ...], prompt: bool) -> _Outline | None:
+    if template is None:
+        return None
+    messages = [_Message(role=role, content=_Blank(f"{_MARK}{number}{_MARK}")) for number, role in enumerate(roles)]
     try:
-        text = sandbox.render(template, variables | {"messages": messages})[0]
+        text = sandbox.render(template, variables | {"messages": messages, "add_generation_prompt": prompt})[0]
     except AuditError:
         raise
     except (_LookedInside, Exception):  # Rendering the real messages will say what is wrong, if anything is.
