@@ -182,7 +182,7 @@ class MediaMeasurer(TextMeasurer):
             if media.mismatch:
                 measurements.fault_of_media(row, Flag.MEDIA_MISMATCH, media.mismatch)
         for medium in self._media:
-            measurements.sightings |= medium.shelf.take_sightings()
+            measurements.sightings |= medium.take_sightings()
         return measurements
 
     def _tokens_of(self, attachments: list[Attachment]) -> dict[str, int]:

@@ -68,15 +68,15 @@ class ChatMedium(Medium[Intake, Extent]):
         if not slots and opening is not None:
             parted[opening][:0] = [self._bare_part] * listed
             slots = [None] * listed
-        return list(map(self._with_parts, messages, parted)), slots
+        placed = []
+        for message, parts in zip(messages, parted, strict=True):
+            content = [self._bare_part if self.is_part(part) else part for part in parts]
+            placed.append(message | {"content": content} if parts else message)
+        return placed, slots
 
     @property
     def _bare_part(self) -> dict[str, str]:
         return {"type": self.part_types[0]}
-
-    def _with_parts(self, message: Message, parts: list[Any]) -> Message:
-        content = [self._bare_part if self.is_part(part) else part for part in parts]
-        return message | {"content": content} if parts else message
 
     def _parts_of(self, content: Any, reads_marks: bool) -> list[Any]:
         if isinstance(content, str):

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import base64
-import hashlib
-import io
 import json
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.media import MediaSetup, Sighting
 from audit.media.faults import Broken, MediaFault, Unchecked, cause_of
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A data URI, or the start of a bare JPEG, PNG, GIF, WebP or WAV file in base64.
 _BASE64 = re.compile(r"data:[^,]{0,100};base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR)[\w+/]{40})")
 _POINTER_KEYS = ("bytes", "path", "url")
-_LFS_POINTER = b"version https://git-lfs"
-_MOST_REMEMBERED = 100_000
-
-_Facts = TypeVar("_Facts")
 
 
 class MediaSource(NamedTuple):
@@ -87,53 +79,3 @@ def stamp_at(path: str) -> str | None:
     except (OSError, ValueError, AuditError):
         return None
     return entry.stamp or str(entry.size)
-
-
-class Shelf(Generic[_Facts]):
-    """Reads each file once, though a repair measures its row many times, and notes every path that it tried."""
-
-    def __init__(self, setup: MediaSetup, read: Callable[[IO[bytes]], _Facts]) -> None:
-        self._setup, self._read = setup, read
-        self._known: dict[object, _Facts] = {}
-        self._sightings: dict[str, Sighting] = {}
-
-    def take_sightings(self) -> dict[str, Sighting]:
-        taken, self._sightings = self._sightings, {}
-        return taken
-
-    def facts(self, source: MediaSource) -> _Facts:
-        """Raises MediaFault."""
-        path = self._find(source) if source.path else None
-        key = (path, self._sightings[path].stamp) if path else hashlib.sha256(source.data or b"").digest()
-        if key not in self._known:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            try:
-                with storage.open_read(path) if path else io.BytesIO(source.data or b"") as stream:
-                    if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                        raise Broken("it is a Git LFS pointer; run `git lfs pull`")
-                    stream.seek(0)
-                    self._known[key] = self._read(stream)
-            except MediaFault as fault:
-                raise type(fault)(f"{source.name}: {fault}") from fault
-            except OSError as error:
-                raise Broken(f"{source.name} cannot be opened ({error.strerror or cause_of(error)})") from error
-        return self._known[key]
-
-    def _find(self, source: MediaSource) -> str:
-        setup, spelt = self._setup, source.path or ""
-        is_relative = not os.path.isabs(spelt)
-        folders = (*setup.dataset_folders, *setup.other_folders) if is_relative else ("/",)
-        for folder in folders:
-            path = place_in(folder, spelt)
-            earlier = self._sightings.get(path)
-            moves = (is_relative and folder in setup.dataset_folders) or bool(earlier and earlier.moves_with_dataset)
-            stamp = earlier.stamp if earlier else stamp_at(path)
-            self._sightings[path] = Sighting(stamp, moves)
-            if stamp:
-                return path
-        if is_relative and setup.are_elsewhere:
-            raise Unchecked(
-                f"{source.name} is not here, nor are the first rows' files: say where they lie with --media-dir"
-            )
-        raise Broken(f"there is no file {source.name}")

@@ -46,11 +46,23 @@ def ctc_tokenizer(files: ModelFiles, language: str | None) -> TokenizerSpec | No
     settings: Json = {**files.config("special_tokens_map.json").values, **config.values}
     special = {role: name for role, usual in _CTC_TOKENS.items() if (name := _spelling(settings.get(role, usual)))}
     ids = _alphabet(dict(files.config("vocab.json").values), language or config.text("target_lang"), language)
-    ids = _with_added(ids | dict(files.config("added_tokens.json").values), settings, special)
+    ids |= files.config("added_tokens.json").values
+    for index, token in (settings.get("added_tokens_decoder") or {}).items():
+        if (name := _spelling(token)) and index.isdecimal():
+            ids.setdefault(name, int(index))
+    for name in special.values():
+        ids.setdefault(name, len(ids))
     replacements = {" ": _spelling(settings.get("word_delimiter_token")) or "|"}
     if config.flag("do_lower_case"):  # Despite its name, this makes capitals of the text.
         replacements |= {name.lower(): name for name in ids if len(name) == 1 and name.lower() != name} | {"ß": "SS"}
-    backend = _character_backend(ids, special, replacements)
+    stripping = {"single_word": False, "lstrip": True, "rstrip": True, "normalized": False}
+    long_names = (name for name in ids if len(name) > 1)
+    backend = steps.tokenizer_json(
+        {"type": "BPE", "vocab": ids, "merges": [], "unk_token": special.get("unk_token"), "fuse_unk": False},
+        [{"id": ids[name], "content": name, "special": name in special.values(), **stripping} for name in long_names],
+        normalizer={"type": "Sequence", "normalizers": [steps.replace(old, new) for old, new in replacements.items()]},
+        decoder={"type": "Fuse"},
+    )
     return make_spec(backend, Traits(special), f"vocab.json, read as {_CTC_CLASS} reads it")
 
 
@@ -65,26 +77,6 @@ def _alphabet(stored: Json, language: str | None, asked: str | None) -> Json:
     return dict(stored[language or ""])
 
 
-def _with_added(ids: Json, settings: Json, special: dict[str, str]) -> Json:
-    for index, token in (settings.get("added_tokens_decoder") or {}).items():
-        if (name := _spelling(token)) and index.isdecimal():
-            ids.setdefault(name, int(index))
-    for name in special.values():
-        ids.setdefault(name, len(ids))
-    return ids
-
-
 def _spelling(token: object) -> str | None:
     name = token.get("content") if isinstance(token, dict) else token
     return name if isinstance(name, str) else None
-
-
-def _character_backend(ids: Json, special: dict[str, str], replacements: dict[str, str]) -> Json:
-    stripping = {"single_word": False, "lstrip": True, "rstrip": True, "normalized": False}
-    long_names = (name for name in ids if len(name) > 1)
-    return steps.tokenizer_json(
-        {"type": "BPE", "vocab": ids, "merges": [], "unk_token": special.get("unk_token"), "fuse_unk": False},
-        [{"id": ids[name], "content": name, "special": name in special.values(), **stripping} for name in long_names],
-        normalizer={"type": "Sequence", "normalizers": [steps.replace(old, new) for old, new in replacements.items()]},
-        decoder={"type": "Fuse"},
-    )
