@@ -38,7 +38,6 @@ ANSWER_TOO_LONG = Reason(
     "the answer alone does not fit; --cut-answers would shorten it",
     "The limit is too low for these answers: raise it, or pass --cut-answers.",
 )
-SPAN_TOO_LONG = Reason("an entity, answer or word, which is never cut, does not fit")
 NO_CUT_FITS = Reason("no cut makes it fit")
 
 
@@ -61,6 +60,16 @@ class RowVerdict(NamedTuple):
     @property
     def ok(self) -> bool:
         return self.is_short_enough and not self.errors
+
+    @property
+    def after_a_cut(self) -> Reason:
+        """Why a row is set aside if this is the best that a cut made of it."""
+        return Reason(f"{Reason.of_rules(self.errors).words} after the cut") if self.errors else NO_CUT_FITS
+
+    @property
+    def smallest_tail(self) -> int:
+        """The last chunk gets at least this many tokens, which still leaves the one before it 90% full."""
+        return max(2, self.limit // 12)
 
 
 Steps: TypeAlias = Generator[list[Row], list[RowVerdict], Result]
@@ -100,18 +109,8 @@ class Outcome:
     remedy: str = ""  # of the reason, for a row that is set aside
 
 
-def smallest_tail(limit: int) -> int:
-    """The last chunk gets at least this many tokens, which still leaves the one before it 90% full."""
-    return max(2, limit // 12)
-
-
 def set_aside(reason: Reason) -> Outcome:
     return Outcome("dropped", reason.words, remedy=reason.remedy)
-
-
-def still_broken(verdict: RowVerdict) -> Outcome:
-    errors = Reason.of_rules(verdict.errors).words
-    return set_aside(Reason(f"{errors} after the cut") if errors else NO_CUT_FITS)
 
 
 def ask(row: Row) -> Steps[RowVerdict]:

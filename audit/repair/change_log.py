@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -77,11 +78,6 @@ def write_change_log(file: str, tables: Iterable[tuple[int, pa.RecordBatch]], ta
     nothing = np.zeros(0, np.int64)
     empty = placed(0, change_table({}, 0, 0, None, {"length": nothing, "flags": nothing}, []))
     with storage.open_write(target) as stream, pq.ParquetWriter(KeptOpen(stream), empty.schema) as writer:
-        group: list[pa.RecordBatch] = []
-        for before, table in tables:
-            group.append(placed(before, table))
-            if len(group) == 64:
-                writer.write_table(pa.Table.from_batches(group))
-                group = []
-        if group:
+        remaining = starmap(placed, tables)
+        while group := list(islice(remaining, 64)):
             writer.write_table(pa.Table.from_batches(group))

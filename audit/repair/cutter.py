@@ -5,24 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from audit.core.records import Row, Span
+from audit.core.records import Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
-from audit.repair.base import Kept, Sample
-from audit.repair.tokenized import TokenizedText
+from audit.repair.base import Kept, Reason, Sample
+from audit.repair.boundaries import TokenizedText
 from audit.shapes.builder import Builder, Cut, Passage
 from audit.tokenizing.engine import Engine
 
 SAMPLE_CHARACTERS = 120
-
-
-class TokenizedPassage(NamedTuple):
-    passage: Passage
-    tokens: TokenizedText
+SPAN_TOO_LONG = Reason("an entity, answer or word, which is never cut, does not fit")
 
 
 @dataclass(frozen=True)
@@ -34,16 +29,16 @@ class Cutter:
     settings: FixSettings
     placeholder_pattern: re.Pattern[str] | None = None
 
-    def passages(self, row: Row) -> list[TokenizedPassage]:
+    def passages(self, row: Row) -> list[TokenizedText]:
         parts = (part for whole in self.builder.passages(row) for part in self._between_placeholders(whole))
-        return [TokenizedPassage(own, self._tokenized(own)) for own in parts if own.text]
+        return [self._tokenized(own) for own in parts if own.text]
 
     def _tokenized(self, passage: Passage) -> TokenizedText:
         if passage.words:
             ends = np.repeat(passage.word_ends, self.engine.encode(passage.words, False).lengths)
         else:
             ends = self.engine.token_ends(passage.text)
-        return TokenizedText(passage.text, ends, self.batch.risky_starts, passage.whole)
+        return TokenizedText(passage, ends, self.batch.risky_starts)
 
     def _between_placeholders(self, passage: Passage) -> list[Passage]:
         found = self.placeholder_pattern.finditer(passage.text) if self.placeholder_pattern else ()
@@ -66,8 +61,8 @@ def kept_part(cut: Cut) -> Kept:
     return Kept(".".join(map(str, path)), "characters", start + cut.kept[0], start + cut.kept[1])
 
 
-def sample_of(text: str, kept: Span) -> Sample:
-    start, stop = kept
+def sample_of(cut: Cut) -> Sample:
+    text, (start, stop) = cut.passage.text, cut.kept
     if stop < len(text):
         return Sample(text[max(start, stop - SAMPLE_CHARACTERS) : stop], text[stop : stop + SAMPLE_CHARACTERS])
     return Sample(text[start : start + SAMPLE_CHARACTERS], text[max(0, start - SAMPLE_CHARACTERS) : start], True)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
 from audit.core.measurements import Columns
+from audit.core.quoting import shortened
 from audit.core.records import Bounds, Flag, Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch, RowBatch
 from audit.measure.base import Measurer
-from audit.repair.base import Outcome, Reason, RowVerdict, Steps, set_aside
+from audit.measure.labels import remapped
+from audit.repair.base import Outcome, Output, Reason, RowVerdict, Steps, set_aside
 from audit.repair.policy import may_be_cut, repair_of
-from audit.repair.relabel import with_new_labels
 from audit.repair.ties.guard import Guard
 from audit.rules.registry import error_bits, judge, rules_in
 from audit.shapes.cells import pack_json, unpack_json
@@ -33,52 +36,30 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[RowVerdict]:
     return list(map(RowVerdict, *sizes, map(rules.__getitem__, errors), columns["flags"].tolist()))
 
 
-@dataclass
-class _Running:
-    """One row's repair, and each of its candidates that proved sound."""
-
-    steps: Steps[Outcome]
-    reply: list[RowVerdict] | None = None
-    # By identity, and holding the row so that no other takes that identity. The copy shows a later edit.
-    _sound: dict[int, tuple[Row, Row, RowVerdict]] = field(default_factory=dict)
-
-    def advance(self) -> list[Row] | Outcome:
-        try:
-            return next(self.steps) if self.reply is None else self.steps.send(self.reply)
-        except StopIteration as end:
-            outcome: Outcome = end.value
-        for output in outcome.outputs:
-            if self._sound.get(id(output.row)) != (output.row, output.row, output.verdict):
-                raise RuntimeError("a repair returned a row that was not measured and found to fit")
-        return outcome
-
-    def answer(self, candidates: list[Row], verdicts: list[RowVerdict]) -> None:
-        self.reply = verdicts
-        for row, verdict in zip(candidates, verdicts, strict=True):
-            if verdict.ok:
-                self._sound[id(row)] = row, dict(row), verdict
-
-
 def drive(repairs: dict[int, Steps[Outcome]], measurer: Measurer) -> dict[int, Outcome]:
     """Advances every repair by one step at a time, and measures all their candidates together."""
-    running = {row: _Running(steps) for row, steps in repairs.items()}
     outcomes: dict[int, Outcome] = {}
+    replies: dict[int, Any] = dict.fromkeys(repairs)  # None starts a generator.
+    # By identity, and holding the candidate so that no other takes that identity. The copy shows a later edit.
+    measured: dict[int, dict[int, tuple[Row, Row, RowVerdict]]] = {row: {} for row in repairs}
     while True:
-        candidates: list[Row] = []
-        asked: dict[int, slice] = {}
-        for row, repair in running.items():
-            step = repair.advance()
-            if isinstance(step, Outcome):
-                outcomes[row] = step
-            else:
-                asked[row] = slice(len(candidates), len(candidates) + len(step))
-                candidates += step
+        asked: dict[int, list[Row]] = {}
+        for row, reply in replies.items():
+            try:
+                asked[row] = repairs[row].send(reply)
+            except StopIteration as end:
+                outcomes[row], sound = end.value, measured.pop(row)
+                if any(sound.get(id(own.row)) != (own.row, own.row, own.verdict) for own in outcomes[row].outputs):
+                    raise RuntimeError("a repair returned a row that was not measured and found to fit") from None
         if not asked:
             return outcomes
-        verdicts = verdicts_of(measurer.measure(RowBatch(candidates)).columns, measurer.bounds)
-        running = {row: running[row] for row in asked}
-        for row, own in asked.items():
-            running[row].answer(candidates[own], verdicts[own])
+        columns = measurer.measure(RowBatch(list(chain.from_iterable(asked.values())))).columns
+        verdicts = iter(verdicts_of(columns, measurer.bounds))
+        replies = {row: list(islice(verdicts, len(candidates))) for row, candidates in asked.items()}
+        for row, candidates in asked.items():
+            for candidate, verdict in zip(candidates, replies[row], strict=True):
+                if verdict.ok:
+                    measured[row][id(candidate)] = candidate, dict(candidate), verdict
 
 
 class Repairer:
@@ -92,7 +73,7 @@ class Repairer:
         `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
         """
         outcomes = self._cut(batch, verdicts, lengths)
-        return with_new_labels(outcomes, batch, self._layout, lengths) if self._layout.labelling.renamed else outcomes
+        return self._relabelled(batch, outcomes, lengths) if self._layout.labelling.renamed else outcomes
 
     def _cut(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         wanted = [row for row, verdict in verdicts.items() if may_be_cut(verdict, self._settings)]
@@ -101,8 +82,8 @@ class Repairer:
         }
         if not wanted:
             return outcomes
-        sources = self._sources(batch, wanted)
-        guard = Guard(batch, self._measurer, sources, lengths, self._settings.copy_column)
+        guard = Guard(batch, self._measurer, wanted, lengths, self._settings.copy_column)
+        sources = guard.sources
         repairs = {
             row: repair_of(sources[row], verdicts[row], guard.judge(row), batch, self._measurer, self._settings)
             for row in wanted
@@ -118,16 +99,32 @@ class Repairer:
 
     def refuse_ties(self, batch: Batch, rows: list[int], lengths: Sequence[int]) -> None:
         """Raises TiedColumn if a cut of any of these rows would, without making one."""
-        guard = Guard(batch, self._measurer, self._sources(batch, rows), lengths, self._settings.copy_column)
+        guard = Guard(batch, self._measurer, rows, lengths, self._settings.copy_column)
         for row in rows:
             guard.refuse_if_tied(row)
-
-    def _sources(self, batch: Batch, rows: list[int]) -> dict[int, Row]:
-        stored = batch.rows(self._layout.names, rows)
-        return {row: unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
 
     def _as_patches(self, outcome: Outcome, source: Row) -> Outcome:
         for index, output in enumerate(outcome.outputs):
             changed = {name: value for name, value in output.row.items() if value is not source[name]}
             outcome.outputs[index] = output._replace(row=pack_json(changed, self._layout))
         return outcome
+
+    def _relabelled(self, batch: Batch, outcomes: dict[int, Outcome], lengths: Sequence[int]) -> dict[int, Outcome]:
+        """For --remap-labels. Every row was measured with its new label, so one that has no outcome yet is sound."""
+        layout = self._layout
+        column, names = layout.columns["label"], dict(layout.labelling.renamed)
+        for row, stored in enumerate(batch.rows([column])):
+            old = unpack_json(stored, layout)[column]
+            items = old if isinstance(old, list) else [old]
+            changes = dict.fromkeys(str(item) for item in items if remapped(item, names) is not item)
+            if not changes:
+                continue
+            sound = Output({}, RowVerdict(lengths[row], 0), [])
+            outcome = outcomes.setdefault(row, Outcome("relabelled", "", [sound]))
+            for output in outcome.outputs:
+                label = unpack_json(stored | output.row, layout)[column]
+                output.row.update(pack_json({column: remapped(label, names)}, layout))
+            if outcome.outputs:
+                words = ", ".join(f"{shortened(item, 40)!r} to {names[item]!r}" for item in changes)
+                outcome.reason = "; ".join(filter(None, [outcome.reason, f"changed the label {words}"]))
+        return dict(sorted(outcomes.items()))

@@ -39,8 +39,7 @@ def repair_of(
     """For a row that may be cut. `judge` is another column that seems to judge its last answer."""
     chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(measurer.layout)
     if measurer.builder is None or measurer.engine is None:
-        windows = Windows(measurer.layout, measurer.bounds, measurer.engine, chunks, settings)
-        return (yield from windows.repair(row, verdict))
+        return (yield from Windows(row, measurer, settings).repair(verdict, chunks))
     if why := measurer.builder.why_not_cut(row):
         return set_aside(Reason.never_cut(why))
     cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, settings, measurer.placeholder_pattern)

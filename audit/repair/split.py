@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from audit.core.quoting import counted
 from audit.core.records import Row, Span
-from audit.repair.base import (
-    SPAN_TOO_LONG,
-    Outcome,
-    Output,
-    Reason,
-    RowVerdict,
-    Steps,
-    ask,
-    set_aside,
-    smallest_tail,
-    still_broken,
-)
-from audit.repair.boundaries import first_boundary
-from audit.repair.cutter import Cutter, kept_part, sample_of
-from audit.repair.tokenized import FILL, TokenizedText
+from audit.repair.base import Outcome, Output, Reason, RowVerdict, Steps, ask, set_aside
+from audit.repair.boundaries import FILL, TokenizedText
+from audit.repair.cutter import SPAN_TOO_LONG, Cutter, kept_part, sample_of
 from audit.rules.rows import empty_example
 from audit.shapes.builder import Cut
 
@@ -49,11 +36,11 @@ def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None
     passages = cutter.passages(row)
     if not passages:
         return None
-    passage, tokens = max(passages, key=lambda own: own.tokens.count)
-    budget = tokens.count - verdict.excess
+    tokens = max(passages, key=lambda own: own.count)
+    passage, budget = tokens.passage, tokens.count - verdict.excess
     if budget <= cutter.settings.overlap or (len(passages) > 1 and budget * 3 < cutter.limit):
         return None
-    chunks = yield from _Splitter(cutter, tokens, budget, lambda span: cutter.cut(row, [Cut(passage, span)])).run()
+    chunks = yield from _Splitter(cutter, row, tokens, budget, verdict.smallest_tail).run()
     if isinstance(chunks, Outcome):
         return chunks
     wanted = [chunk for chunk in chunks if chunk.verdict.ok and cutter.builder.is_worth_keeping(chunk.row)]
@@ -61,16 +48,16 @@ def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None
         return None
     left_out = f"; left out {counted(len(chunks) - len(wanted), 'part')} with nothing to learn" * (wanted != chunks)
     outputs = [Output(chunk.row, chunk.verdict, [kept_part(Cut(passage, chunk.span))]) for chunk in wanted]
-    sample = sample_of(passage.text, wanted[0].span)._replace(across_kept=not left_out)
+    sample = sample_of(Cut(passage, wanted[0].span))._replace(across_kept=not left_out)
     return Outcome("chunked", f"split {outputs[0].kept[0].column.removesuffix('.*')}{left_out}", outputs, 0, sample)
 
 
 class _Splitter:
     """Plans many chunks from the estimate, has them measured together, and plans again from the first misfit."""
 
-    def __init__(self, cutter: Cutter, tokens: TokenizedText, budget: int, candidate: Callable[[Span], Row]) -> None:
+    def __init__(self, cutter: Cutter, row: Row, tokens: TokenizedText, budget: int, smallest_tail: int) -> None:
         self._tokens, self._limit, self._overlap = tokens, cutter.limit, cutter.settings.overlap
-        self._budget, self._candidate = budget, candidate
+        self._cutter, self._row, self._budget, self._smallest_tail = cutter, row, budget, smallest_tail
         self._size = len(tokens.text)
         # A cut can change the tokens beside it. A little slack saves most second tries.
         self._slack = 0 if budget < 48 else 1 if cutter.engine.spec.byte_level else 1 + budget // 100
@@ -92,12 +79,15 @@ class _Splitter:
                     aim = better
                     break
                 if not chunk.verdict.ok and chunk.verdict.errors != (empty_example,):
-                    return still_broken(chunk.verdict)
+                    return set_aside(chunk.verdict.after_a_cut)
                 done.append(chunk)
                 if chunk.span[1] == self._size:
                     return (yield from self._with_empty_end_joined(done))
             else:
                 aim = self._fresh(self._next_start(*plan[-1]))
+
+    def _candidate(self, span: Span) -> Row:
+        return self._cutter.cut(self._row, [Cut(self._tokens.passage, span)])
 
     def _fresh(self, start: int) -> _Aim:
         return _Aim(start, self._budget, self._size)
@@ -120,7 +110,7 @@ class _Splitter:
         if first + aim.budget >= tokens.count and aim.ceiling == self._size:
             return self._size
         most = max(1, aim.budget - self._slack)
-        if first < tokens.visible and 2 * (leaving := tokens.visible - smallest_tail(self._limit) - first) >= most:
+        if first < tokens.visible and 2 * (leaving := tokens.visible - self._smallest_tail - first) >= most:
             most = min(most, leaving)
         least = min(most, aim.budget - self._spare)
         return tokens.stop(aim.start, first, least, most, min(aim.ceiling, self._size - 1))
@@ -133,8 +123,7 @@ class _Splitter:
         first = tokens.before(stop) - self._overlap + (self._overlap > 4)
         low = min(max(tokens.position(first), start + 1), stop)
         word_high = max(low, (low + stop) // 2)
-        boundary = first_boundary(tokens.text, start, low, low - 1, word_high, tokens.risky_starts)
-        return min(tokens.around(boundary)[1], stop)
+        return min(tokens.first_boundary(start, low, low - 1, word_high), stop)
 
     def _better_aim(self, aim: _Aim, chunk: _Chunk) -> _Aim | None:
         """Another try at this chunk, if it is too long, empty, or much shorter than it could be."""

@@ -87,8 +87,8 @@ def test_graphemes_are_those_of_the_whole_text():
 
 
 def test_chunking_flags_looks_only_near_each_cut(monkeypatch):
-    seen, graphemes = [], boundaries._graphemes()
-    monkeypatch.setattr(boundaries, "_graphemes", lambda: lambda text: seen.append(len(text)) or graphemes(text))
+    seen, graphemes = [], boundaries._GRAPHEMES
+    monkeypatch.setattr(boundaries, "_GRAPHEMES", lambda text: seen.append(len(text)) or graphemes(text))
     _, rows = fix_rows([{"text": "🇫🇷" * 2000}], "chunk", max_length=100)
     assert all(row["text"] == "🇫🇷" * (len(row["text"]) // 2) for row in rows)
     assert sum(len(row["text"]) for row in rows) == 4000

@@ -6,7 +6,7 @@ import ast
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -65,6 +65,9 @@ class Evidence:
         """Every value at any depth, containers too. The items of a list of floats are passed over."""
         return list(_walk((), self.others))
 
+    def column_where(self, test: Callable[[Site, Any], bool]) -> str | None:
+        return next((column_at(site) for site, value in self.values if site and test(site, value)), None)
+
     def quotes_near(self, site: Site) -> tuple[set[str], set[str]]:
         """The short strings that are whole columns, and those inside the column of this site."""
         return self._quotes[None], self._quotes[site[0]]
@@ -112,10 +115,8 @@ def decoded(value: Any, depth: int = _MOST_DEPTH) -> Any:
         return value if len(value) > 8 and isinstance(value[0], float) else [decoded(v, depth - 1) for v in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)  # A column of whole numbers that has a null becomes floats in pandas.
-    return _decoded_text(value, depth) if isinstance(value, str) else value
-
-
-def _decoded_text(value: str, depth: int) -> Any:
+    if not isinstance(value, str):
+        return value
     if _WHOLE_NUMBER.fullmatch(value):
         return int(value)
     if _RANGES.fullmatch(value):

@@ -39,8 +39,11 @@ def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
             units = [unit for unit, found in counts.items() if len(items) in found or flat in found]
             sizes[site].append(_Sized(len(items), units))
     for site, own in sizes.items():
-        if unit := _unit_of(site, own):
-            yield Tie(site, f"has a value for each {unit} of the example")
+        for unit in dict.fromkeys(unit for sized in own for unit in sized.units):
+            agreeing = [sized.size for sized in own if unit in sized.units]
+            if _is_more_than_chance(last_name(site), unit, set(agreeing), share=len(agreeing) / len(own)):
+                yield Tie(site, f"has a value for each {unit} of the example")
+                break
 
 
 def _items(value: Any) -> list[Any]:
@@ -59,6 +62,7 @@ def _counts(row: Evidence) -> dict[str, set[int]]:
     spoken = sum(speaker not in SYSTEM_ROLES for speaker in speakers)
     texts = [*row.texts, " ".join(row.texts)] if len(row.texts) > 1 else row.texts
     longest = max(row.texts, key=len, default="")
+    lines = longest.split("\n"), [line for line in longest.splitlines() if line.strip()], longest.strip().split("\n\n")
     return {
         "turn": {len(speakers), spoken, speakers.count("assistant"), speakers.count("user")},
         "item": set(row.list_sizes),
@@ -66,27 +70,15 @@ def _counts(row: Evidence) -> dict[str, set[int]]:
         # With or without special tokens, and shifted or not.
         "token": set(range(row.tokens - 3, row.tokens + 2)) if row.tokens > _TOO_LONG_FOR_CHANCE else {row.tokens},
         "character": {size for text in texts for size in (len(text), len("".join(text.split())))},
-        "line": set(map(len, _lines(longest))),
+        "line": set(map(len, lines)),
         "sentence": {len(_SENTENCE_ENDS.split(longest))},
     }
-
-
-def _lines(text: str) -> tuple[list[str], ...]:
-    return text.split("\n"), [line for line in text.splitlines() if line.strip()], text.strip().split("\n\n")
 
 
 def _spells_the_text(items: list[Any], row: Evidence) -> bool:
     if len(items) < 4 or not all(isinstance(item, str | int) for item in items):
         return False
     return spelling("".join(map(str, items))) in row.spellings
-
-
-def _unit_of(site: Site, lists: list[_Sized]) -> str | None:
-    for unit in Counter(unit for own in lists for unit in own.units):
-        sizes = [own.size for own in lists if unit in own.units]
-        if _is_more_than_chance(last_name(site), unit, set(sizes), share=len(sizes) / len(lists)):
-            return unit
-    return None
 
 
 def _is_more_than_chance(name: str, unit: str, sizes: set[int], share: float) -> bool:

@@ -46,17 +46,15 @@ def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
             elif value and isinstance(value, dict | list):
                 groups[site].append(_Group(_numbers_in(value), row))
     for site, own in numbers.items():
-        if _are_in_range(own) and (_is_named_so(site) or _quote_the_text(site, own) or _fall_on_words(site, own)):
+        in_range = _mostly([value <= row.bound for value, row in own])
+        is_named_so = POSITION_NAME.fullmatch(last_name(site))
+        if in_range and (is_named_so or _quote_the_text(site, own) or _fall_on_words(site, own)):
             yield Tie(site, "holds positions in the example")
-    yield from _span_ties(groups)
-
-
-def _span_ties(groups: dict[Site, list[_Group]]) -> Iterator[Tie]:
     for site, members in groups.items():
         if keys := _start_and_end(site, members):
             # At the top of a row, the start and the end are columns of their own.
             sites = [site] if site else [(str(key),) for key in keys]
-            yield from (Tie(own, "holds spans of the example") for own in sites)
+            yield from (Tie(each, "holds spans of the example") for each in sites)
 
 
 def _numbers_in(container: dict[str, Any] | list[Any]) -> dict[str | int, int]:
@@ -69,14 +67,6 @@ def _numbers_in(container: dict[str, Any] | list[Any]) -> dict[str | int, int]:
 
 def _mostly(results: list[bool]) -> bool:
     return bool(results) and sum(results) >= _MOST * len(results)
-
-
-def _are_in_range(numbers: list[_Number]) -> bool:
-    return _mostly([value <= row.bound for value, row in numbers])
-
-
-def _is_named_so(site: Site) -> bool:
-    return POSITION_NAME.fullmatch(last_name(site)) is not None
 
 
 def _quote_the_text(site: Site, numbers: list[_Number]) -> bool:

@@ -1,12 +1,12 @@
-"""Finds a label, score or weight that judges a chat's last answer."""
+"""Finds values that speak of the example as a whole: a judgement of its last answer, or a recording of its words."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from audit.core.records import EVERY_ITEM
-from audit.repair.ties.evidence import Evidence, Site, column_at, last_name
+from audit.core.records import EVERY_ITEM, Row
+from audit.repair.ties.evidence import Site, last_name
 
 _JUDGING = re.compile(
     r"(.*_)?(labels?|reward|score|rating|weight|advantage|feedback|verdict|judge?ment|grade|vote|thumbs|preference"
@@ -24,12 +24,15 @@ _VERDICTS = frozenset(
 )
 _LARGEST_SCORE = 100
 
+_RECORDED = re.compile(
+    r"(audio|speech|recording|wav|waveform|video)s?(_(file)?(path|name|url|file|bytes|array))?|sampl(ing|e)_rate"
+)
+_FILE = re.compile(r"[^\n]{0,2000}\.(wav|mp3|flac|ogg|opus|m4a|aac|aiff?|wma|sph|mp4|webm|mkv|mov|avi)([?#]\S*)?", re.I)
+_SIGNATURES = re.compile(rb"RIFF....(WAVE|AVI )|fLaC|OggS|ID3|....ftyp(M4A|mp4|isom)|\xff[\xf2\xf3\xfb]", re.DOTALL)
+_PLACEHOLDER = re.compile(r"<\|?(image|audio|video)\w*\|?>|'type': '(image|audio|video)'")
 
-def judging_column(row: Evidence) -> str | None:
-    return next((column_at(site) for site, value in row.values if site and _judges(site, value)), None)
 
-
-def _judges(site: Site, value: Any) -> bool:
+def is_judgement(site: Site, value: Any) -> bool:
     name = last_name(site)
     if EVERY_ITEM in site or value is None or isinstance(value, dict | list) or _ORDINARY.fullmatch(name):
         return False
@@ -40,3 +43,16 @@ def _judges(site: Site, value: Any) -> bool:
     if isinstance(value, str):
         return value.lower() in _VERDICTS and "lang" not in name
     return isinstance(value, int | float) and abs(value) <= _LARGEST_SCORE
+
+
+def is_recording(site: Site, value: Any) -> bool:
+    if isinstance(value, bytes) and _SIGNATURES.match(value):
+        return True
+    if isinstance(value, str) and (_FILE.fullmatch(value) or value.startswith(("data:audio/", "data:video/"))):
+        return True
+    return bool(value) and value is not True and _RECORDED.fullmatch(last_name(site)) is not None
+
+
+def placeholders(row: Row) -> int:
+    """A processor pairs these, in order, with the items of a column that no repair changes."""
+    return len(_PLACEHOLDER.findall(repr(row)))
