@@ -15,7 +15,7 @@ from audit.core.errors import AuditError
 from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.fixing.counting import WrittenRows, check_outputs, check_set_aside, copy_whole
-from audit.fixing.descriptions import write_descriptions
+from audit.fixing.other_files import write_descriptions
 from audit.fixing.repair import CHANGES, DROPPED, ROWS, RepairedFile
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.side_files import with_features

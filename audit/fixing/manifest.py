@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import chain
 
 from audit.core import storage
 from audit.core.quoting import counted, listed, shell_command
@@ -15,13 +16,9 @@ from audit.pipeline import provenance as common
 from audit.plan.plan import Plan
 from audit.report import statistics
 from audit.report.schema.common import FORMAT
-from audit.report.schema.fix import Manifest, SampleChange
+from audit.report.schema.fix import Manifest
 from audit.rules.base import SetupFacts
 from audit.shapes.registry import shape_of
-
-
-def _shown(samples: list[SampleChange], with_text: bool) -> list[SampleChange]:
-    return samples if with_text else [{**sample, "text": None, "detail": None} for sample in samples]
 
 
 def fix_manifest(
@@ -32,7 +29,8 @@ def fix_manifest(
     for file in files:
         if file.counts:
             splits[file.source.split].update(file.counts)
-    samples = {reason: _shown(group, plan.settings.excerpts) for reason, group in tally.samples.items()}
+    for sample in () if plan.settings.excerpts else chain.from_iterable(tally.samples.values()):
+        sample["text"] = sample["detail"] = None
     provenance = common.provenance(plan)
     return {
         "tool": "audit",
@@ -52,10 +50,10 @@ def fix_manifest(
         "answers_lost": tally.counts["answers_lost"],
         "splits": [{"split": name, **row_counts(counts)} for name, counts in splits.items()],
         "set_aside": [
-            {"reason": reason.words, "count": count, "samples": samples[reason.words]}
+            {"reason": reason.words, "count": count, "samples": tally.samples[reason.words]}
             for reason, count in tally.reasons.most_common()
         ],
-        "sample_cuts": samples.get(None, []),
+        "sample_cuts": tally.samples.get(None, []),
         "next_command": None if plan.in_memory else _rescan(plan, output),
         **provenance,  # type: ignore[typeddict-item]  # The run adds the keys that are not required.
         "settings": provenance["settings"] | as_json(plan.repair),
@@ -70,11 +68,28 @@ def fix_manifest(
 
 def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[str]:
     emptied = [file.source.name for file in files if file.counts["rows"] and not file.counts["output_rows"]]
-    notes = [
+    shapes = {shape_of(layout) for layout in plan.layouts}
+    cut_ends = plan.repair.side == "right" and tally.counts["truncated"]
+    has_stored_ids = not all(shape.tokenizes for shape in shapes)
+    notes = [  # each with whether it applies
         (plan.setup.stand_in, f"No model was named, so {plan.model_name} was used as a stand-in."),
         *((True, f"{note.file} was carried over unchecked: {note.reason}.") for note in plan.setup.unread[:3]),
         *((True, doubt) for doubt in plan.doubts.values()),
-        *_notes_on_cuts(plan, tally),
+        (
+            plan.repair.strategy == "chunk"
+            and tally.counts["truncated"]
+            and not all(shape_of(layout).can_chunk(layout) for layout in plan.layouts),
+            "Examples of this shape cannot be chunked, so long ones were truncated instead.",
+        ),
+        (
+            cut_ends and tally.counts["answers_lost"] and has_stored_ids,
+            "Stored ids are cut at the limit whatever their labels. --side left would keep their ends.",
+        ),
+        *((cut_ends, shape.note_on_cut_ends) for shape in shapes),
+        (
+            tally.counts["truncated"] + tally.counts["chunked"] and has_stored_ids and plan.context.tokenizer is None,
+            "No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.",
+        ),
         (
             left_out := sorted(plan.source.unselected),
             f"The output leaves out what --config or --split did not choose: {listed(left_out, 3)}.",
@@ -97,30 +112,6 @@ def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[st
         ),
     ]
     return list(dict.fromkeys(note for applies, note in notes if applies and note))
-
-
-def _notes_on_cuts(plan: Plan, tally: RepairTally) -> list[tuple[object, str | None]]:
-    """Each note with whether it applies."""
-    shapes = {shape_of(layout) for layout in plan.layouts}
-    cut_ends = plan.repair.side == "right" and tally.counts["truncated"]
-    has_stored_ids = not all(shape.tokenizes for shape in shapes)
-    return [
-        (
-            plan.repair.strategy == "chunk"
-            and tally.counts["truncated"]
-            and not all(shape_of(layout).can_chunk(layout) for layout in plan.layouts),
-            "Examples of this shape cannot be chunked, so long ones were truncated instead.",
-        ),
-        (
-            cut_ends and tally.counts["answers_lost"] and has_stored_ids,
-            "Stored ids are cut at the limit whatever their labels. --side left would keep their ends.",
-        ),
-        *((cut_ends, shape.note_on_cut_ends) for shape in shapes),
-        (
-            tally.counts["truncated"] + tally.counts["chunked"] and has_stored_ids and plan.context.tokenizer is None,
-            "No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.",
-        ),
-    ]
 
 
 def _rescan(plan: Plan, output: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -24,6 +25,8 @@ from audit.repair.base import Outcome, Reason, set_aside
 from audit.shapes.cells import unpack_json
 
 _FORMAT_FOR_IDS = "parquet"  # where the input's format cannot hold them
+INSTALMENT_BYTES = 8 << 20
+_FEW_CHUNKS = 16
 
 
 def output_file(file: DataFile, settings: FixSettings) -> DataFile:
@@ -35,6 +38,39 @@ def output_file(file: DataFile, settings: FixSettings) -> DataFile:
         return file
     name = split_ending(file.name)[0] + written.claim.endings[0]
     return file._replace(name=name, format=written.name, dialect=Dialect(variant=written.capacity.written_variant))
+
+
+def instalments(batch: Batch, edits: Edits, copies_columns: bool) -> Iterator[Edits]:
+    """Every chunk repeats its row's other columns, so a batch can grow a thousandfold. It is written in instalments.
+
+    Each leaves out all but some of the output rows. In order, they give what `edits` gives.
+    """
+    most = max(map(len, edits.values()), default=0)
+    if not most and len(edits) == batch.size:
+        return
+    may_grow = copies_columns and most > _FEW_CHUNKS
+    first_chunks = batch.rewrite({row: own[:1] for row, own in edits.items()}) if may_grow else None
+    if first_chunks is None or most * first_chunks.nbytes <= INSTALMENT_BYTES:
+        yield edits
+        return
+    # Each instalment costs a pass over the batch, so it is never smaller than that.
+    room = max(INSTALMENT_BYTES, first_chunks.nbytes)
+    current: Edits = {}
+    filled = 0
+    for place, row in enumerate(row for row in range(batch.size) if edits.get(row) != []):
+        size = first_chunks.slice(place, 1).nbytes
+        for patch in edits.get(row, [{}]):
+            if filled >= room:
+                yield _only(current, edits, batch.size)
+                current, filled = {}, 0
+            current.setdefault(row, []).append(patch)
+            filled += size
+    yield _only(current, edits, batch.size)
+
+
+def _only(chosen: Edits, edits: Edits, size: int) -> Edits:
+    """A chosen row that had no edit still has none, and so is copied as it is."""
+    return {row: chosen.get(row, []) for row in range(size) if row in edits or row not in chosen}
 
 
 class OutputForm:
@@ -85,16 +121,13 @@ class OutputForm:
         if isinstance(measurer, TextMeasurer) and measurer.bounds.type_rows and "max_type_id" in measurements.columns:
             pairs = measurer.engine.type_ids([example.texts[0] for example in measurer.build(rows)])
             columns["token_type_ids"] = _lists(Ragged.of([np.array(own, np.int64) for own in pairs]))
-        if targets := self._targets(rows, measurements):
-            columns |= targets
+        builder, layout = measurer.builder, measurer.layout
+        if builder and (targets := builder.targets([unpack_json(row, layout) for row in rows.parsed], measurements)):
+            for name, own in targets.items():
+                columns[name] = _lists(own) if isinstance(own, Ragged) else number_array(own)
         elif (labels := self._labels(rows, measurements)) is not None:
             columns["labels"] = labels
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-
-    def _targets(self, rows: RowBatch, measurements: Measurements) -> dict[str, pa.Array]:
-        builder, layout = self._measurer.builder, self._measurer.layout
-        targets = builder.targets([unpack_json(row, layout) for row in rows.parsed], measurements) if builder else {}
-        return {name: _lists(own) if isinstance(own, Ragged) else number_array(own) for name, own in targets.items()}
 
     def _labels(self, rows: RowBatch, measurements: Measurements) -> pa.Array | None:
         measurer, roles = self._measurer, self._measurer.layout.columns

@@ -6,15 +6,17 @@ import os
 from collections import Counter, defaultdict
 
 from audit.core.errors import AuditError, Refusal
-from audit.core.quoting import shell_command
+from audit.core.quoting import counted, share, shell_command
 from audit.core.records import FileNote, sentences
 from audit.fixing.output import output_file
 from audit.fixing.repair import RepairedFile
 from audit.fixing.tally import RepairTally
 from audit.plan.plan import Plan
 from audit.repair.base import Reason
-from audit.repair.policy import nothing_left, refuse_heavy_loss
+from audit.repair.policy import classes_to_keep, counts_from_one, is_most
 from audit.shapes.registry import shape_of
+
+_WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
 
 
 def check_settings(plan: Plan) -> None:
@@ -46,7 +48,7 @@ def refuse_faults(faults: list[FileNote]) -> None:
 
 
 def refuse_losses(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> None:
-    """A split must keep a row, also where it belongs to one config among several."""
+    """A loader fails on a dataset or a split of any config that has no rows, so not even --allow-loss goes on."""
     read = {file.source.name: file for file in files if file.counts["rows"]}
     parts: defaultdict[str, list[str]] = defaultdict(list, {"the dataset": list(read)})
     for name, file in read.items():
@@ -54,13 +56,36 @@ def refuse_losses(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> 
     for part, all_names in (parts | plan.source.declared).items():
         names = [name for name in all_names if name in read]
         if names and not any(read[name].counts["output_rows"] for name in names):
-            leave_out = shell_command(["--exclude", _pattern_for(names, plan)])
-            way_out = f"Mend that cause; or leave it out with {leave_out}."
-            reasons = sum((read[name].reasons for name in names), Counter[Reason]())
-            raise nothing_left(part, reasons, "" if part == "the dataset" else way_out)
-    if not plan.repair.allow_loss:
-        head = plan.context.bounds.num_labels
-        refuse_heavy_loss(tally.counts["rows"], tally.reasons, tally.classes, tally.lost_classes, head)
+            commonest = sum((read[name].reasons for name in names), Counter[Reason]()).most_common(3)
+            causes = "; ".join(f"{counted(rows, 'row')}: {reason.words}" for reason, rows in commonest)
+            message = f"No row of {part} would be left ({causes}). {commonest[0][0].remedy} Nothing was written."
+            if part != "the dataset":
+                leave_out = shell_command(["--exclude", _pattern_for(names, plan)])
+                message += f" Mend that cause; or leave it out with {leave_out}."
+            raise Refusal(message)
+    if tally.reasons and not plan.repair.allow_loss:
+        _refuse_heavy_loss(tally, plan.context.bounds.num_labels)
+
+
+def _refuse_heavy_loss(tally: RepairTally, head: int | None) -> None:
+    """Stops a fix that would set aside so much that the cause is more likely a setting than the rows."""
+    commonest = tally.reasons.most_common(1)[0][0]
+    cause = f"The commonest reason is: {commonest.words}. {commonest.remedy} {_WAY_ON}"
+    to_keep = classes_to_keep(tally.classes, head)
+    lost = [key for key, rows in tally.classes.most_common() if key in to_keep and tally.classes_lost[key] == rows]
+    if head and lost and counts_from_one(tally.classes, head):
+        raise Refusal(
+            f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
+            f"would be set aside. Subtract 1 from each label, as with --remap-labels 1=0 "
+            f"--remap-labels 2=1 and so on. {_WAY_ON}"
+        )
+    if lost:
+        name, size = tally.class_names[lost[0]], counted(tally.classes[lost[0]], "row")
+        raise Refusal(f"Every row of the class {name} would be set aside ({size}). {cause}")
+    dropped, rows = tally.reasons.total(), tally.counts["rows"]
+    if is_most(dropped, rows):
+        size = f"{dropped:,} of {counted(rows, 'row')} ({share(dropped, rows)})"
+        raise Refusal(f"Most of the dataset would be set aside: {size}. {cause}")
 
 
 def _pattern_for(names: list[str], plan: Plan) -> str:

@@ -20,8 +20,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import shell_command
 from audit.core.settings import FixSettings
 from audit.fixing.counting import check_counts
-from audit.fixing.instalments import instalments
-from audit.fixing.output import OutputForm, output_file
+from audit.fixing.output import OutputForm, instalments, output_file
 from audit.fixing.tally import RepairTally, row_counts
 from audit.formats.base import Batch, DataFile, RawBatch
 from audit.formats.registry import indexes_of
@@ -67,8 +66,22 @@ def repair_all(
     for source, _ in plan.files:
         output = output_file(source, plan.repair)
         files[source.name] = RepairedFile(source, output, is_retyped=plan.repair.emit == "ids" or output != source)
-    converted = {name for name, file in files.items() if file.is_retyped}
-    tasks = list(_tasks(plan, pieces, converted, folder, executor))
+    identity = repr((plan.repair, plan.context.bounds))
+    if any(rule.name in plan.repair.drop_rule for rule in DATASET_RULES):
+        with with_matches(pieces) as found:
+            pieces = list(found)
+        # What is set aside in one piece now depends on every other.
+        identity = digest_of((identity, [planned.key for planned in plan.pieces]))
+    rewritten = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
+    for name, file in files.items():
+        if file.is_retyped or not all(map(storage.exists, indexes_of(file.source))):
+            rewritten.add(name)
+    tasks = []
+    for located in pieces:
+        name = located.planned.piece.file.name
+        key = digest_of((identity, name, located.planned.key, located.first_row))
+        tasks.append(_RepairTask(located, plan.repair, storage.join(folder, key) if name in rewritten else None))
+
     total = RepairTally()
     progress.begin("Repairing", plan.size)
     done = 0
@@ -85,24 +98,6 @@ def repair_all(
     for name, measured in {own.planned.piece.file.name: own.first_row + own.rows for own in pieces}.items():
         check_counts(name, row_counts(files[name].counts), measured)
     return total, list(files.values())
-
-
-def _tasks(
-    plan: Plan, pieces: list[LocatedPiece], converted: set[str], folder: str, executor: PieceExecutor
-) -> Iterator[_RepairTask]:
-    identity = repr((plan.repair, plan.context.bounds))
-    if any(rule.name in plan.repair.drop_rule for rule in DATASET_RULES):
-        with with_matches(pieces) as found:
-            pieces = list(found)
-        # What is set aside in one piece now depends on every other.
-        identity = digest_of((identity, [planned.key for planned in plan.pieces]))
-    unindexed = {file.name for file, _ in plan.files if not all(map(storage.exists, indexes_of(file)))}
-    changing = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
-    rewritten = converted | unindexed | changing
-    for located in pieces:
-        name = located.planned.piece.file.name
-        key = digest_of((identity, name, located.planned.key, located.first_row))
-        yield _RepairTask(located, plan.repair, storage.join(folder, key) if name in rewritten else None)
 
 
 def _changes(context: WorkerContext, located: LocatedPiece) -> bool:
@@ -141,7 +136,11 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
             try:
                 outcomes = repairer.repair(batch, _verdicts_on_errors(columns, context), columns["length"].tolist())
             except TiedColumn as tied:
-                raise _refusal(file.name, first + tied.row, tied) from None
+                raise Refusal(
+                    f"{file.name}:{first + tied.row} is too long, and its column {tied.tie.column} {tied.tie.why}, "
+                    "which a cut would leave wrong. Nothing was written. Use --strategy drop; or if that column does "
+                    f"not depend on the text, add {shell_command(['--copy-column', tied.tie.column])}."
+                ) from None
             outcomes |= form.unwritable(batch, outcomes)
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
@@ -170,15 +169,6 @@ def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, R
     broken = _rows_with_errors(columns, context)
     verdicts = verdicts_of({name: values[broken] for name, values in columns.items()}, context.bounds)
     return dict(zip(broken.tolist(), verdicts, strict=True))
-
-
-def _refusal(file: str, row: int, tied: TiedColumn) -> Refusal:
-    column = tied.tie.column
-    return Refusal(
-        f"{file}:{row} is too long, and its column {column} {tied.tie.why}, which a cut would leave wrong. "
-        "Nothing was written. Use --strategy drop; or if that column does not depend on the text, "
-        f"add {shell_command(['--copy-column', column])}."
-    )
 
 
 def _loosened(batch: Batch, context: WorkerContext, task: _RepairTask) -> Batch:

@@ -11,11 +11,11 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.fixing.assemble import assemble
 from audit.fixing.manifest import fix_manifest
-from audit.fixing.media import carry, media_to_carry
+from audit.fixing.other_files import carry_media, media_to_carry
 from audit.fixing.refusals import check_settings, refuse_faults, refuse_losses
-from audit.fixing.repair import RepairedFile, repair_all
-from audit.fixing.siblings import InStep, siblings_in_step
-from audit.pipeline.executors import PieceExecutor, executor_for
+from audit.fixing.repair import repair_all
+from audit.fixing.siblings import siblings_in_step
+from audit.pipeline.executors import executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
@@ -49,19 +49,21 @@ def _run(plan: Plan, folder: OutputFolder, output: str, out: str | None, dry_run
         folder.recover()
         try:
             with executor_for(plan) as executor:
-                if out:
-                    _adopt_measurements(plan, ReportFolder(out), folder, executor)
+                if out:  # A fix does not lock the report folder, so another scan may replace what is saved there.
+                    scanned, keys = ReportFolder(out).measures, (own.key for own in plan.pieces)
+                    tasks = ((storage.join(scanned, key), storage.join(folder.measures, key)) for key in keys)
+                    list(executor.map(adopt, tasks))
                 dataset = measure_all(plan, executor, (folder.measures,), progress)
                 refuse_faults(dataset.setup.faults)
                 tally, repaired = repair_all(plan, dataset.pieces, folder.repairs, executor, progress)
                 refuse_losses(plan, tally, repaired)
-                siblings = _siblings(plan, repaired)
+                siblings = siblings_in_step(plan.source, repaired, plan.repair.copy_column)
                 media = media_to_carry(dataset.pieces, plan.source.root, output)
                 if not dry_run:
                     for sibling in siblings:
                         sibling.write(folder.stage)
                     names = assemble(plan, repaired, folder.stage, executor, progress)
-                    carry(media, folder.stage)
+                    carry_media(media, folder.stage)
         except Refusal:
             folder.discard()
             raise
@@ -89,15 +91,3 @@ def _run(plan: Plan, folder: OutputFolder, output: str, out: str | None, dry_run
         watch.check()
         folder.publish()
     return manifest
-
-
-def _adopt_measurements(plan: Plan, report: ReportFolder, folder: OutputFolder, executor: PieceExecutor) -> None:
-    """A fix does not lock the report folder, so another scan may replace what is saved there."""
-    tasks = ((storage.join(report.measures, own.key), storage.join(folder.measures, own.key)) for own in plan.pieces)
-    list(executor.map(adopt, tasks))
-
-
-def _siblings(plan: Plan, files: list[RepairedFile]) -> list[InStep]:
-    rows = {file.source.name: file.counts["rows"] for file in files if file.counts["rows"]}
-    changed = {file.source.name: list(file.parts) for file in files if file.parts}
-    return siblings_in_step(plan.source, rows, changed, plan.repair.copy_column)

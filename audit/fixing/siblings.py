@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from audit.core import storage
 from audit.core.errors import Refusal
 from audit.core.quoting import counted, shell_command
-from audit.fixing.repair import CHANGES
+from audit.fixing.repair import CHANGES, RepairedFile
 from audit.formats import streams
 from audit.formats.discovery.source import Source
 from audit.formats.siblings.find import Sibling, SiblingFinder
@@ -50,29 +50,24 @@ class InStep:
             )
 
 
-def siblings_in_step(
-    source: Source, rows: dict[str, int], changed: Mapping[str, Sequence[str]], copied: Sequence[str]
-) -> list[InStep]:
-    """`changed` has the saved parts of each file with a changed row. `copied` names files that ignore the text."""
+def siblings_in_step(source: Source, files: list[RepairedFile], copied: Sequence[str]) -> list[InStep]:
+    """`copied` names the files that do not depend on the text."""
+    changed = {file.source.name: file.parts for file in files if file.parts}
     if not changed:
         return []
+    rows = {file.source.name: file.counts["rows"] for file in files if file.counts["rows"]}
     finder = SiblingFinder(source, rows)
     found: dict[str, InStep] = {}
     for name, parts in changed.items():
         for sibling in finder.siblings_of(name):
-            copies = dict(_copies(parts))
+            copies: dict[int, int] = {}
+            for table in (table for base in parts for table in read_part(base + CHANGES)):
+                became = table.column("output_rows").value_lengths().to_pylist()
+                copies.update(zip(table.column("row").to_pylist(), became, strict=True))
             step = _in_step(sibling, name, rows[name], copies, sibling.file.name in copied) if copies else None
             if step and found.setdefault(sibling.file.name, step).copies != step.copies:
                 raise _refusal(sibling, name, f"those of {found[sibling.file.name].data_file} change in another way")
     return list(found.values())
-
-
-def _copies(parts: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """Each changed row, with the number of rows that it became."""
-    for table in (table for base in parts for table in read_part(base + CHANGES)):
-        yield from zip(
-            table.column("row").to_pylist(), table.column("output_rows").value_lengths().to_pylist(), strict=True
-        )
 
 
 def _in_step(sibling: Sibling, name: str, rows: int, copies: dict[int, int], is_independent: bool) -> InStep | None:

@@ -75,11 +75,6 @@ class RepairTally:
             self.classes_lost[int(keys[row])] += 1
             self.class_names[int(keys[row])] = str(label)[:80]
 
-    @property
-    def lost_classes(self) -> dict[int, str]:
-        """The name of each class that keeps no row."""
-        return {key: name for key, name in self.class_names.items() if self.classes_lost[key] == self.classes[key]}
-
     def as_json(self) -> Json:
         """Each mapping as pairs, since the keys of JSON are only strings."""
         lengths = [(name, histogram.as_lists()) for name, histogram in self.lengths.items()]

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from audit.core.errors import Refusal
-from audit.core.quoting import counted, share
 from audit.core.records import Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
@@ -24,7 +21,6 @@ from audit.shapes.dialogue import Dialogue
 # Below these, a loss is a few stray rows, whatever its share.
 _FEWEST_FOR_MOST = 8
 _FEWEST_FOR_A_CLASS = 3
-_WAY_ON = "Nothing was written. To go on all the same, add --allow-loss."
 
 
 def may_be_cut(verdict: RowVerdict, settings: FixSettings) -> bool:
@@ -82,7 +78,7 @@ def is_most(lost: int, rows: int) -> bool:
     return lost >= _FEWEST_FOR_MOST and 2 * lost > rows
 
 
-def _counts_from_one(rows_by_class: Mapping[int, int], head: int | None) -> bool:
+def counts_from_one(rows_by_class: Mapping[int, int], head: int | None) -> bool:
     return bool(head) and rows_by_class.keys() == {class_key(label) for label in range(1, (head or 0) + 1)}
 
 
@@ -90,40 +86,5 @@ def classes_to_keep(rows_by_class: Mapping[int, int], head: int | None) -> set[i
     """The keys of the classes that a fix will not lose whole."""
     if head == 1 or len(rows_by_class) < 2:  # One output is regression.
         return set()
-    fewest = 1 if _counts_from_one(rows_by_class, head) else _FEWEST_FOR_A_CLASS
+    fewest = 1 if counts_from_one(rows_by_class, head) else _FEWEST_FOR_A_CLASS
     return {key for key, rows in rows_by_class.items() if rows >= fewest}
-
-
-def nothing_left(part: str, reasons: Counter[Reason], way_out: str) -> Refusal:
-    """A loader fails on a dataset or a split with no rows, so not even --allow-loss goes on."""
-    commonest = reasons.most_common(3)
-    causes = "; ".join(f"{counted(rows, 'row')}: {reason.words}" for reason, rows in commonest)
-    remedy = commonest[0][0].remedy
-    return Refusal(f"No row of {part} would be left ({causes}). {remedy} Nothing was written. {way_out}".rstrip())
-
-
-def refuse_heavy_loss(
-    rows: int, reasons: Counter[Reason], classes: Counter[int], lost_classes: Mapping[int, str], head: int | None
-) -> None:
-    """Stops a fix that would set aside so much that the cause is more likely a setting than the rows.
-
-    `classes` has the rows of each class, and `lost_classes` the name of each that would keep none.
-    """
-    if not reasons:
-        return
-    commonest = reasons.most_common(1)[0][0]
-    cause = f"The commonest reason is: {commonest.words}. {commonest.remedy} {_WAY_ON}"
-    to_keep = classes_to_keep(classes, head)
-    lost = [key for key, _ in classes.most_common() if key in to_keep and key in lost_classes]
-    if head and lost and _counts_from_one(classes, head):
-        raise Refusal(
-            f"The labels run from 1 to {head:,}, where 0 to {head - 1:,} are needed, so every row of class {head:,} "
-            f"would be set aside. Subtract 1 from each label, as with --remap-labels 1=0 "
-            f"--remap-labels 2=1 and so on. {_WAY_ON}"
-        )
-    if lost:
-        name, size = lost_classes[lost[0]], counted(classes[lost[0]], "row")
-        raise Refusal(f"Every row of the class {name} would be set aside ({size}). {cause}")
-    if is_most(dropped := reasons.total(), rows):
-        size = f"{dropped:,} of {counted(rows, 'row')} ({share(dropped, rows)})"
-        raise Refusal(f"Most of the dataset would be set aside: {size}. {cause}")

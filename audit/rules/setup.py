@@ -84,10 +84,6 @@ def narrow_id_type(setup: SetupFacts) -> Problem | None:
 def misleading_max_length(setup: SetupFacts) -> Problem | None:
     if setup.stand_in:
         return None
-    return _asks_past_a_hard_limit(setup) or _tokenizer_lets_too_much_through(setup)
-
-
-def _asks_past_a_hard_limit(setup: SetupFacts) -> Problem | None:
     limits = setup.model.limits
     hard_target = limits.max_target_length if limits.hard_target_limit else None
     for flag, asked, most in (
@@ -96,10 +92,6 @@ def _asks_past_a_hard_limit(setup: SetupFacts) -> Problem | None:
     ):
         if asked and most and asked > most:
             return Problem(f"{flag} {asked:,} is above the hard limit of {most:,}, which applies.", 1, "error")
-    return None
-
-
-def _tokenizer_lets_too_much_through(setup: SetupFacts) -> Problem | None:
     limit, hard = setup.model.limits.max_length, setup.model.crash_length
     if not (setup.tokenizer and setup.tokenizes and limit):
         return None

@@ -13,7 +13,6 @@ import pytest
 import regex
 
 import audit
-from audit.fixing import instalments
 from audit.formats.ids import stored_ids
 from audit.formats.tables import ipc
 from audit.pipeline import copies
@@ -102,7 +101,7 @@ def test_chunks_beside_a_large_column_are_written_in_instalments(name, written, 
     write_jsonl(name, rows) if name == "d.jsonl" else pq.write_table(pa.Table.from_pylist(rows), name)
     options = {"model": GPT2, "strategy": "chunk", "max_length": 32, "format": written, "workers": 1}
     whole = audit.fix(name, output="whole", **options)
-    monkeypatch.setattr(instalments, "INSTALMENT_BYTES", 1)
+    monkeypatch.setattr("audit.fixing.output.INSTALMENT_BYTES", 1)
     sizes = []
 
     def watched(path):
