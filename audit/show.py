@@ -22,7 +22,7 @@ from audit.plan.configured import data_root, settings_for
 from audit.plan.plan import Extras, Plan, make_plan
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style, place
-from audit.rules.registry import judge, rules_in
+from audit.rules.base import judge, rules_in
 from audit.shapes.builder import Shown
 from audit.tokenizing.engine import Engine
 

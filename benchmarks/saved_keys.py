@@ -25,7 +25,7 @@ def write_keys(folder: Path, rows: int, share_of_copies: float) -> None:
 
 
 def count_copies(folder: Path, rows: int) -> int:
-    import audit.rules.registry  # noqa: F401
+    import audit.rules.base  # noqa: F401
     from audit.formats.base import DataFile, Piece
     from audit.pipeline.copies import with_matches
     from audit.pipeline.located import LocatedPiece

@@ -35,8 +35,7 @@ from audit.repair.base import Reason, RowVerdict
 from audit.repair.change_log import change_table
 from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
-from audit.rules.base import DATASET_RULES
-from audit.rules.registry import error_bits, judge
+from audit.rules.base import DATASET_RULES, error_bits, judge
 
 ROWS, DROPPED, CHANGES = ".rows.arrow", ".dropped.arrow", ".changes.arrow"
 

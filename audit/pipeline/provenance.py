@@ -15,8 +15,7 @@ from audit.core.version import __version__
 from audit.plan.plan import Plan
 from audit.report.schema.common import FileReason, Limits, Provenance, ShapeInUse, StoredFinding
 from audit.report.schema.scan import Silenced
-from audit.rules.base import SetupFacts
-from audit.rules.registry import SETUP_RULES
+from audit.rules.base import SETUP_RULES, SetupFacts
 from audit.shapes.registry import shape_of
 from audit.tokenizing import compiled
 

@@ -9,8 +9,7 @@ from audit.core.records import Bounds, Layout
 from audit.core.settings import FixSettings
 from audit.model.weights import all_zero_rows
 from audit.plan.chosen_model import ChosenModel
-from audit.rules.base import RowRule
-from audit.rules.registry import RULES, checked_names
+from audit.rules.base import RULES, RowRule, checked_names
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength

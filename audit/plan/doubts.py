@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from audit.core.quoting import listed
 from audit.core.records import Layout
-from audit.rules.base import SetupFacts
-from audit.rules.registry import RULES
+from audit.rules.base import RULES, SetupFacts
 
 UNSEEN = (
     "A scan cannot see tokens added by the training script, stale trainer caches, collator bugs, fp16 overflow, "

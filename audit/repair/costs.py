@@ -11,7 +11,7 @@ from audit.core.arrays import Ints, Mask
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
-from audit.rules.registry import ROW_RULES, bit_of
+from audit.rules.base import ROW_RULES, bit_of
 from audit.shapes.registry import shape_of
 
 CUTTING = ("truncate", "chunk")

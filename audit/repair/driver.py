@@ -20,7 +20,7 @@ from audit.measure.labels import remapped
 from audit.repair.base import Outcome, Output, Reason, RowVerdict, Steps, set_aside
 from audit.repair.policy import may_be_cut, repair_of
 from audit.repair.ties.guard import Guard
-from audit.rules.registry import error_bits, judge, rules_in
+from audit.rules.base import error_bits, judge, rules_in
 from audit.shapes.cells import pack_json, unpack_json
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from audit.core.errors import AuditError
 from audit.model.limits import ModelLimits
 from audit.report.terminal import Style
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 
 
 def model_text(name: str, limits: ModelLimits, style: Style) -> str:

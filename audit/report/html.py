@@ -22,7 +22,7 @@ from audit.report import charts, repairs, terminal
 from audit.report.choices import choices
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 
 MOST_BYTES = 3_000_000
 _FOLDER = Path(__file__).with_name("templates")

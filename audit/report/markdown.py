@@ -8,7 +8,7 @@ import re
 from audit.core.quoting import printable
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import budget_sentences, place, shape_words
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 
 _ROWS_SHOWN = 10
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>#!|~&$@]|:(?=[/\w+-])|(?<=www)\.")

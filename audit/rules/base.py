@@ -1,14 +1,19 @@
-"""A rule's name, explanation, advice and check stand together, and every listing is made from them."""
+"""What a rule is, the list of them all, and the judging of rows by them.
+
+A rule's name, explanation, advice and check stand together, and every listing is made from them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from audit.core.arrays import Mask
+from audit.core.arrays import Ints, Mask
+from audit.core.errors import AuditError
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote, Flag
@@ -148,3 +153,37 @@ def above(rows: Columns, column: str, most: int | None) -> Mask:
     if most is None or column not in rows:
         return np.zeros(len(rows["flags"]), bool)
     return (rows[column] > most) & ~flagged(rows, Flag.UNMEASURED)
+
+
+def bit_of(rule: Rule) -> int:
+    return 1 << [known.name for known in ROW_RULES].index(rule.name)
+
+
+def checked_names(names: Sequence[str], flag: str) -> tuple[str, ...]:
+    """`names` as given to a flag, each once."""
+    for name in names:
+        if name not in RULES:
+            close = "".join(f" Did you mean {match}?" for match in get_close_matches(name, RULES, 1))
+            raise AuditError(f"{flag}: there is no rule named {name}.{close} `audit rules` lists them.")
+    return tuple(dict.fromkeys(names))
+
+
+def judge(columns: Columns, bounds: Bounds) -> Ints:
+    """For each row, the bits of the rules that it breaks."""
+    findings = np.zeros(len(columns["flags"]), np.int64)
+    for index, rule in enumerate(ROW_RULES):
+        if rule.name not in bounds.ignored_rules and (broken := rule.check(columns, bounds)) is not None:
+            findings[broken] |= 1 << index
+    return findings
+
+
+def error_bits(bounds: Bounds) -> int:
+    return sum(1 << index for index, rule in enumerate(ROW_RULES) if rule.severity_under(bounds) == "error")
+
+
+def rules_in(findings: int) -> list[RowRule]:
+    return [rule for index, rule in enumerate(ROW_RULES) if findings >> index & 1]
+
+
+def names_in(findings: int) -> list[str]:
+    return [rule.name for rule in rules_in(findings)]

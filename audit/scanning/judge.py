@@ -23,8 +23,7 @@ from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
 from audit.repair.costs import cost_counts, cost_histograms, needs_a_cut
 from audit.report.schema.scan import OffendingRow
-from audit.rules.base import DATASET_RULES
-from audit.rules.registry import ROW_RULES, RULES, bit_of, error_bits, judge, names_in
+from audit.rules.base import DATASET_RULES, ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
 
 LISTED_FOR_A_RULE = 250

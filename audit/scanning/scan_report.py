@@ -22,9 +22,8 @@ from audit.report.schema.scan import (
     Statistics,
     Verdict,
 )
-from audit.rules.base import SEVERITIES, DatasetFigures
+from audit.rules.base import ROW_RULES, RULES, SEVERITIES, DatasetFigures, error_bits, names_in
 from audit.rules.content import not_measured
-from audit.rules.registry import ROW_RULES, RULES, error_bits, names_in
 from audit.rules.rows import too_long
 from audit.scanning import advice, forecast
 from audit.scanning.judge import Summary

@@ -29,7 +29,7 @@ from audit.repair.costs import Figures, answers_in, is_plain, needs_a_cut
 from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
 from audit.report.schema.scan import RenderedExample, RowExcerpt
-from audit.rules.registry import error_bits, judge
+from audit.rules.base import error_bits, judge
 from audit.scanning.quote import example_parts, quote_row
 from audit.scanning.tally import Tally
 

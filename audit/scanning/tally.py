@@ -16,7 +16,7 @@ from audit.pipeline.located import LocatedPiece
 from audit.report import statistics
 from audit.report.epoch import sampled_runs
 from audit.report.schema.scan import FileFigures, SplitFigures
-from audit.rules.registry import ROW_RULES
+from audit.rules.base import ROW_RULES
 from audit.scanning.judge import LISTED_FOR_A_RULE, Offender, PartTask, PieceFigures, Summary, judge_part
 
 MOST_ROWS_TOGETHER = 16_000

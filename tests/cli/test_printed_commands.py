@@ -16,7 +16,7 @@ import typer.main
 import audit
 from audit.cli.commands import app
 from audit.core.settings import OPTIONS, flag_of
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 from tests.helpers import BERT, COMMAND, GPT2, PROJECT, copy_model, prose, run, write_jsonl
 
 COMMANDS = list(typer.main.get_command(app).commands)

@@ -12,7 +12,7 @@ from audit.diagnose.run import as_text, diagnose
 from audit.diagnose.search import log_lines
 from audit.diagnose.tables import CAUSES, LEVELS, SIGNS
 from audit.report.terminal import Style
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 from tests.helpers import run
 
 ASSERT = "indexSelectLargeIndex: block: [1,0,0], thread: [2,0,0] Assertion `srcIndex < srcSelectDimSize` failed."

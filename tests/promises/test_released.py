@@ -17,7 +17,7 @@ from audit.cli.commands import app
 from audit.report.files import read_stored
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 from tests.helpers import PROJECT, read_jsonl, run
 
 RELEASED = PROJECT / "tests" / "released"

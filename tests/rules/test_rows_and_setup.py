@@ -4,7 +4,7 @@ import pytest
 
 import audit
 from audit.report.markdown import rules_markdown
-from audit.rules.registry import RULES
+from audit.rules.base import RULES
 from tests.helpers import (
     BERT,
     GPT2,
