@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from audit.core.errors import FileFault
+from audit.formats.base import TO_THE_END, DataFile
 
 _resting = threading.local()
 
@@ -28,16 +29,32 @@ def forget_cursor() -> None:
     vars(_resting).pop("cursor", None)
 
 
-class BlockCursor:
-    """A stream, part read. With it a worker decompresses a file once, however many pieces it gets."""
+def read_on(file: DataFile, part: object, opener: Callable[[], Iterator[Any]], start: int, stop: int) -> Iterator[Any]:
+    """The blocks of `opener` from `start` to their end. `stop` is where the next piece of that part will begin."""
+    cursor: BlockCursor | None = take_cursor((file, part))
+    if cursor is None or cursor.offset > start:
+        cursor = BlockCursor(opener())
+    is_sound = True
+    try:
+        yield from cursor.blocks(start, stop)
+    except BaseException as error:
+        is_sound = isinstance(error, GeneratorExit | FileFault)  # After any other, its stream would seem to end.
+        raise
+    finally:
+        if is_sound and file.stamp and stop != TO_THE_END:
+            rest_cursor((file, part), cursor)
 
-    def __init__(self, blocks: Iterator[bytes]) -> None:
+
+class BlockCursor:
+    """Blocks of bytes or of rows, part read. With it a worker decodes a file once, however many pieces it gets."""
+
+    def __init__(self, blocks: Iterator[Any]) -> None:
         self._rest = blocks
-        self._kept: deque[bytes] = deque()  # A piece reads past its end, to finish its last row.
+        self._kept: deque[Any] = deque()  # A piece reads past its end, to finish its last row.
         self._fault: str | None = None  # Each later piece must meet it too, without another pass.
         self.offset = 0  # of the first kept block
 
-    def blocks(self, start: int, stop: int) -> Iterator[bytes]:
+    def blocks(self, start: int, stop: int) -> Iterator[Any]:
         """From `start` to the end. What lies past `stop` is kept for the next piece."""
         position, index = self.offset, 0
         while index < len(self._kept) or self._read_more():

@@ -54,13 +54,18 @@ def text_or_bytes(data: bytes) -> str | bytes:
         return data
 
 
+def check_row_size(size: int) -> None:
+    if size > MAX_ROW_BYTES:
+        raise FileFault(ROW_TOO_LARGE)
+
+
 def in_batches(rows: Iterable[T], size_of: Callable[[T], int], most_bytes: int = BATCH_BYTES) -> Iterator[list[T]]:
     """Runs of rows that are bounded by bytes and by rows."""
     batch: list[T] = []
     total = 0
     for row in rows:
-        if (size := size_of(row)) > MAX_ROW_BYTES:
-            raise FileFault(ROW_TOO_LARGE)
+        size = size_of(row)
+        check_row_size(size)
         batch.append(row)
         if (total := total + size) >= most_bytes or len(batch) == BATCH_ROWS:
             yield batch

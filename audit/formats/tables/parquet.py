@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -12,12 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from audit.core import storage
-from audit.core.errors import FileFault
 from audit.formats.base import (
     BATCH_BYTES,
     BATCH_ROWS,
-    MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
     Batch,
     Capacity,
     Claim,
@@ -29,42 +25,30 @@ from audit.formats.base import (
     corrupt,
 )
 from audit.formats.compression import KeptOpen
-from audit.formats.cursors import rest_cursor, take_cursor
+from audit.formats.cursors import read_on
 from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
+from audit.formats.tables.cells import check_row_size
 from audit.formats.tables.ipc import group_pieces
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "LZO": "snappy", "UNKNOWN": "lz4"}
 
 
-@dataclass
-class _OpenGroup:
-    """A row group that is part read. Its next piece goes on from here, instead of decoding from the top."""
-
-    row: int
-    tables: Iterator[pa.RecordBatch]
-
-
 def _source(path: str) -> Any:
     return storage.open_read(path, reads_ahead=False) if storage.is_remote(path) else pa.OSFile(path)
 
 
-def _footer(file: DataFile) -> pq.FileMetaData | None:
-    """Every piece needs it, and with thousands of columns or row groups it runs to megabytes."""
-    return _read_footer(file.path, file.stamp) if file.stamp else None
-
-
 @lru_cache(maxsize=8)
 def _read_footer(path: str, stamp: str) -> pq.FileMetaData:
+    """Every piece needs it, and with thousands of columns or row groups it runs to megabytes."""
     return pq.read_metadata(_source(path))
 
 
-def _open(file: DataFile, int96_unit: str = "ns", buffered: bool = True) -> pq.ParquetFile:
-    """Unless it is buffered, each column of a row group is read whole."""
+def _open(file: DataFile, int96_unit: str = "ns") -> pq.ParquetFile:
     return pq.ParquetFile(
         _source(file.path),
-        metadata=_footer(file),
-        buffer_size=BATCH_BYTES if buffered else 0,
+        metadata=_read_footer(file.path, file.stamp) if file.stamp else None,
+        buffer_size=BATCH_BYTES,  # or each column of a row group is read whole
         pre_buffer=False,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=int96_unit,
@@ -89,19 +73,11 @@ def _int96_unit(file: DataFile) -> str:
     return "ns"
 
 
-def _row_groups(piece: Piece) -> list[pq.RowGroupMetaData]:
-    footer = _footer(piece.file) or _open(piece.file).metadata
-    return [footer.row_group(index) for index in range(*piece.groups)]
-
-
 def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: str = "ns") -> Iterator[pa.RecordBatch]:
-    groups, about = range(*piece.groups), _row_groups(piece)
-    # A buffer costs a copy. It pays only where a row group is large, or where just its first rows are wanted.
-    is_small = max(group.total_byte_size for group in about) <= _ROW_GROUP_BYTES
-    reader = _open(piece.file, unit, buffered=not is_small or most_rows < BATCH_ROWS)
+    reader, groups = _open(piece.file, unit), range(*piece.groups)
+    about = [reader.metadata.row_group(index) for index in groups]
     names = None if columns is None else top_level(reader.schema_arrow, columns)
-    if any(group.total_byte_size > max(group.num_rows, 1) * MAX_ROW_BYTES for group in about):
-        raise FileFault(ROW_TOO_LARGE)
+    check_row_size(max(group.total_byte_size // max(group.num_rows, 1) for group in about))
     expected, size = sum(group.num_rows for group in about), sum(group.total_byte_size for group in about)
     step = max(1, min(most_rows, expected * BATCH_BYTES // max(size, 1)))
     # Arrow cannot join nested dictionary columns across row groups.
@@ -112,11 +88,6 @@ def _tables(piece: Piece, columns: Sequence[str] | None, most_rows: int, unit: s
             yield table
     if expected:
         raise corrupt("Parquet", f"{expected:,} rows that its footer lists are missing")
-
-
-def _rest(key: object, piece: Piece, cursor: _OpenGroup) -> None:
-    if piece.file.stamp:
-        rest_cursor(key, cursor)
 
 
 class Parquet(Format):
@@ -140,26 +111,14 @@ class Parquet(Format):
         return group_pieces(file, sizes, piece_bytes, most=1 if storage.is_remote(file.path) else None)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        key = (piece.file, piece.groups, columns and tuple(columns))
-        cursor: _OpenGroup | None = take_cursor(key)
+        file, wanted = piece.file, piece.stop - piece.start
         with arrow_faults("Parquet"):
-            if cursor is None or cursor.row > piece.start:
-                unit = _int96_unit(piece.file) if columns is None and piece.file.dialect.dtype == "INT96" else "ns"
-                cursor = _OpenGroup(0, _tables(piece, columns, BATCH_ROWS, unit))
-            for table in cursor.tables:
-                first, stop = cursor.row, cursor.row + table.num_rows
-                cursor.row = stop
-                if stop > piece.stop:
-                    cursor = _OpenGroup(piece.stop, chain([table.slice(piece.stop - first)], cursor.tables))
-                if stop > piece.start:
-                    start = max(first, piece.start)
-                    try:
-                        yield from bounded(table.slice(start - first, min(stop, piece.stop) - start))
-                    except GeneratorExit:  # The reader has found the rows that it wanted.
-                        _rest(key, piece, cursor)
-                        raise
-                if stop > piece.stop:
-                    _rest(key, piece, cursor)
+            unit = _int96_unit(file) if columns is None and file.dialect.dtype == "INT96" else "ns"
+            opener = partial(_tables, piece, columns, BATCH_ROWS, unit)
+            for table in read_on(file, (piece.groups, columns and tuple(columns)), opener, piece.start, piece.stop):
+                if wanted:
+                    yield from bounded(table.slice(0, wanted))
+                if (wanted := wanted - table.num_rows) < 0:
                     return
 
     def sample(self, piece: Piece) -> Batch | None:
