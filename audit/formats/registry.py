@@ -10,11 +10,9 @@ from audit.formats.tables.ipc import Ipc
 from audit.formats.tables.mds import Mds
 from audit.formats.tables.parquet import Parquet
 from audit.formats.tables.webdataset import WebDataset
-from audit.formats.text.conll import Conll
-from audit.formats.text.conllu import Conllu
+from audit.formats.text.conll import Conll, Conllu
 from audit.formats.text.delimited import Csv, Tsv
-from audit.formats.text.json_document import JsonDocument
-from audit.formats.text.json_lines import JsonLines
+from audit.formats.text.json_document import JsonDocument, JsonLines
 from audit.formats.text.parallel import ParallelText, side_paths
 from audit.formats.text.plain_text import PlainText
 from audit.formats.text.squad import Squad

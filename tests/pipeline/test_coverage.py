@@ -15,8 +15,7 @@ from audit.formats.base import Piece
 from audit.formats.ids.bare_ids import BareIds
 from audit.formats.tables.ipc import Ipc
 from audit.formats.tables.parquet import Parquet
-from audit.formats.text.json_document import JsonDocument
-from audit.formats.text.json_lines import JsonLines
+from audit.formats.text.json_document import JsonDocument, JsonLines
 from audit.formats.text.json_rows import JsonBatch
 from audit.pipeline.bundles import FEWEST_TO_BUNDLE
 from tests.helpers import message

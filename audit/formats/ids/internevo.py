@@ -14,7 +14,7 @@ from audit.core.errors import FileFault
 from audit.formats import streams
 from audit.formats.base import Batch, BinFormat, Capacity, Claim, DataFile, Indexed, Loading, Piece, ReadOptions
 from audit.formats.ids.stored_ids import count_up_to, read_array, read_npy_header, stamped_with
-from audit.formats.text.json_lines import JsonLines
+from audit.formats.text.json_document import JsonLines
 from audit.formats.text.json_rows import JsonBatch
 
 

@@ -77,9 +77,9 @@ def map_type(kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType]) -> p
 
 def _without_view(kind: pa.DataType) -> pa.DataType:
     """Arrow cannot select rows from a view type."""
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
-        kind if not isinstance(kind, pa.BaseExtensionType) else None, kind
-    )
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -107,13 +107,9 @@ def _convert_json(value: Any, kind: pa.DataType, convert: Callable[[Any], Any]) 
     return [_convert_json(item, kind.value_type, convert) for item in value] if is_list(kind) else value
 
 
-def _holds_json(kind: pa.DataType) -> bool:
-    return holds([kind], _is_json)
-
-
 def _python_values(array: pa.Array) -> list[Any]:
     values: list[Any] = array.to_pylist()
-    return [_convert_json(v, array.type, json.loads) for v in values] if _holds_json(array.type) else values
+    return [_convert_json(v, array.type, json.loads) for v in values] if holds([array.type], _is_json) else values
 
 
 def _path(names: Container[str], column: str) -> tuple[str, str]:
@@ -122,10 +118,9 @@ def _path(names: Container[str], column: str) -> tuple[str, str]:
 
 
 def top_level(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
-    names = schema.names
-    known = set(names)
+    known = set(schema.names)
     heads = {_path(known, column)[0] for column in columns}
-    return [name for name in names if name in heads]
+    return [name for name in schema.names if name in heads]
 
 
 class ArrowBatch(Batch):
@@ -178,16 +173,11 @@ class ArrowBatch(Batch):
         array = self.array(column)
         if not is_list(array.type) or not pa.types.is_integer(array.type.value_type):
             return super().id_lists(column)
-        if isinstance(array.type, pa.ListType | pa.LargeListType) and not array.null_count:
-            offsets = to_numpy(array.offsets).astype(np.int64)
-            values = array.values.slice(offsets[0], offsets[-1] - offsets[0])
-            offsets -= offsets[0]
-        else:
-            lengths = to_numpy(array.value_lengths()) * to_numpy(array.is_valid().cast(pa.int8()))
-            values, offsets = array.flatten(), offsets_of(lengths)
+        values = array.flatten()
         if values.null_count:
             return super().id_lists(column)
         ids = to_numpy(values)
+        offsets = offsets_of(to_numpy(array.value_lengths()) * to_numpy(array.is_valid().cast(pa.int8())))
         # As a trainer sees them: a tensor of ids is signed.
         return Ragged(ids.view(np.int64) if ids.dtype == np.uint64 else ids, offsets)
 
@@ -257,7 +247,7 @@ def _edited(
 
 def _replaced(name: str, array: pa.Array, sources: Any, values: dict[int, Any]) -> pa.Array:
     plain, new = map_type(array.type, _plain), list(values.values())
-    if _holds_json(array.type):
+    if holds([array.type], _is_json):
         new = [_convert_json(value, array.type, json.dumps) for value in new]
     rows = sources.copy()
     rows[list(values)] = np.arange(len(array), len(array) + len(new))
@@ -275,7 +265,8 @@ def bounded(table: pa.RecordBatch) -> Iterator[ArrowBatch]:
     """Slices of `table` that are bounded by bytes and by rows."""
     holds_ids = any(is_list(kind) and pa.types.is_integer(kind.value_type) for kind in table.schema.types)
     most = _ID_BATCH_BYTES if holds_ids else BATCH_BYTES
-    shares = _shares_buffers(table.schema)
+    # A slice of such columns reports the size of the whole, so slicing again would never end.
+    shares = holds(table.schema.types, lambda kind: any(test(kind) for test in _SHARING))
     size = table.get_total_buffer_size() if shares else table.nbytes  # Older Arrow has no nbytes for views.
     if table.num_rows == 1 and size > MAX_ROW_BYTES and not shares:
         raise FileFault(ROW_TOO_LARGE)
@@ -288,8 +279,3 @@ def bounded(table: pa.RecordBatch) -> Iterator[ArrowBatch]:
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
         yield from [ArrowBatch(part)] if shares else bounded(part)
-
-
-def _shares_buffers(schema: pa.Schema) -> bool:
-    """A slice of such columns reports the size of the whole, so slicing again would never end."""
-    return holds(schema.types, lambda kind: any(test(kind) for test in _SHARING))

@@ -1,16 +1,21 @@
-"""MosaicML's MDS. A shard holds its count, the samples' offsets, its columns as JSON, and then the samples."""
+"""MosaicML's MDS. A shard holds its count, the samples' offsets, its columns as JSON, and then the samples.
+
+A sample holds the sizes of the cells that have no fixed one, and then the cells.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import re
+import struct
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +23,7 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.arrays import Ints, offsets_of
 from audit.core.errors import FileFault, Refusal
-from audit.core.records import Json
+from audit.core.records import Json, Row
 from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
@@ -31,16 +36,127 @@ from audit.formats.base import (
     Piece,
     ReadOptions,
     corrupt,
+    patched,
 )
 from audit.formats.compression import compression_of
 from audit.formats.ids.bare_ids import check_sample
 from audit.formats.ids.stored_ids import row_pieces
-from audit.formats.tables.cells import BlockReader, in_batches
-from audit.formats.tables.mds_cells import MdsBatch, columns_in
+from audit.formats.tables.cells import BlockReader, CellBatch, in_batches, text_or_bytes
 
 _INDEX = "index.json"
 _MOST_SAMPLES = 1 << 26
 _MOST_CONFIG_BYTES = 16 << 20
+_NUMBER = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
+_ARRAY_TYPES = {bits + at: f"{kind}{bits}" for bits in (8, 16, 32, 64) for at, kind in enumerate(("uint", "int"))}
+_ARRAY_TYPES |= {18: "float16", 34: "float32", 66: "float64"}
+_NAMES_OF_IDS = ("tokens", "input_ids", "labels", "attention_mask")
+
+
+class MdsColumn(NamedTuple):
+    name: str
+    encoding: str
+    size: int | None
+
+    @property
+    def holds_bare_ids(self) -> bool:
+        """LLM Foundry has stored ids as the bytes of an array, with no word of their type."""
+        return self.encoding == "bytes" and self.name in _NAMES_OF_IDS
+
+
+@lru_cache(maxsize=8)
+def columns_in(config: bytes) -> tuple[MdsColumn, ...]:
+    about = json.loads(config)
+    rows = zip(about["column_names"], about["column_encodings"], about["column_sizes"], strict=True)
+    return tuple(
+        MdsColumn(str(name), str(encoding), None if size is None else int(size)) for name, encoding, size in rows
+    )
+
+
+class MdsBatch(CellBatch):
+    def __init__(self, raws: list[bytes], dialect: Dialect) -> None:
+        self._columns = columns_in(dialect.prefix)
+        self._sizes = struct.Struct(f"<{sum(column.size is None for column in self._columns)}I")
+        super().__init__(raws, dialect, self._decoded)
+
+    def _cells(self, row: int) -> dict[MdsColumn, bytes]:
+        raw, position = self.raws[row], self._sizes.size
+        if len(raw) < position:
+            raise ValueError("it ends within its list of sizes")
+        sizes = iter(self._sizes.unpack_from(raw))
+        cells = {}
+        for column in self._columns:
+            size = next(sizes) if column.size is None else column.size
+            cells[column] = raw[position : position + size]
+            position += size
+        if position != len(raw):
+            raise ValueError(f"its cells should fill {position:,} bytes, and it has {len(raw):,}")
+        return cells
+
+    def _decoded(self, row: int) -> Row:
+        return {column.name: _decode(column, data, self.dialect.dtype) for column, data in self._cells(row).items()}
+
+    def edited(self, row: int, patches: list[Row]) -> list[bytes]:
+        stored, samples = self.parsed[row], []
+        for patch in patches:
+            cells, new = self._cells(row), patched(stored, patch)
+            for column in cells:
+                if new[column.name] is not stored[column.name]:
+                    cells[column] = _encode(column, new[column.name], stored[column.name])
+            sizes = [len(data) for column, data in cells.items() if column.size is None]
+            samples.append(self._sizes.pack(*sizes) + b"".join(cells.values()))
+        return samples
+
+
+def _number_type(encoding: str) -> str | None:
+    return "int64" if encoding == "int" else encoding if _NUMBER.fullmatch(encoding) else None
+
+
+def _decode(column: MdsColumn, data: bytes, id_type: str) -> Any:
+    encoding = column.encoding
+    if encoding == "str":
+        return data.decode()
+    if encoding in ("json", "str_int", "str_float"):
+        return float(data) if encoding == "str_float" else json.loads(data)
+    if encoding.startswith("ndarray"):
+        return _decode_array(encoding, data)
+    if number_type := _number_type(encoding):
+        return np.frombuffer(data, number_type).item()
+    if column.holds_bare_ids:
+        return np.frombuffer(data, id_type)
+    return text_or_bytes(data) if encoding == "bytes" else data
+
+
+def _decode_array(encoding: str, data: bytes) -> Any:
+    """`ndarray:int32:2,3` fixes the type and the shape. What it leaves open comes before the values."""
+    dtype, _, fixed_shape = encoding.partition(":")[2].partition(":")
+    if not dtype:
+        dtype, data = _ARRAY_TYPES[data[0]], data[1:]
+    if not _NUMBER.fullmatch(dtype):
+        raise ValueError(f"the encoding {encoding} is not known")
+    if fixed_shape:
+        return np.frombuffer(data, dtype).reshape([int(size) for size in fixed_shape.split(",")])
+    shape = np.frombuffer(data, f"u{1 << data[0] % 4}", data[0] >> 2, 1)
+    return np.frombuffer(data, dtype, offset=1 + shape.nbytes).reshape(shape)
+
+
+def _encode(column: MdsColumn, value: Any, before: Any) -> bytes:
+    if column.encoding in ("json", "str_int", "str_float"):
+        return json.dumps(value).encode()
+    if isinstance(value, str):
+        return value.encode()
+    if number_type := _number_type(column.encoding):
+        return np.array(value, number_type).tobytes()
+    array = np.array(value, before.dtype)
+    if column.size not in (None, array.nbytes):
+        raise Refusal(
+            f"The column {column.name} has the fixed shape {column.encoding}, which cannot hold a row of "
+            f"{len(array):,} ids. Pass --format parquet."
+        )
+    if column.size is not None or column.holds_bare_ids:
+        return array.tobytes()
+    codes = [code for code, name in _ARRAY_TYPES.items() if name == array.dtype.name and column.encoding == "ndarray"]
+    shape = np.array(array.shape, np.min_scalar_type(max(array.shape)))
+    return bytes([*codes, array.ndim << 2 | shape.itemsize.bit_length() - 1]) + shape.tobytes() + array.tobytes()
 
 
 def _take(reader: BlockReader, size: int) -> bytes:
@@ -148,17 +264,17 @@ class Mds(Indexed):
 
     def finish(self, names: list[str], source: str, folder: str) -> None:
         """Writes each index again. A shard that was in none gets one in its own folder."""
-        entries = {name: _index_entry(storage.join(folder, name)) for name in names}
+        written = set(names)
         indexes = {}
         for above in {str(parent / _INDEX) for name in names for parent in PurePosixPath(name).parents}:
-            if listed := [name for name in self.indexed_by(above, storage.join(source, above)) if name in entries]:
+            if listed := [name for name in self.indexed_by(above, storage.join(source, above)) if name in written]:
                 indexes[above] = listed
         beside = set(indexes)
-        for name in sorted(entries.keys() - set(chain.from_iterable(indexes.values()))):
+        for name in sorted(written - set(chain.from_iterable(indexes.values()))):
             if (own := os.path.join(os.path.dirname(name), _INDEX)) not in beside:
                 indexes.setdefault(own, []).append(name)
         for index, listed in indexes.items():
-            shards = [_named(entries[name], name[len(index) - len(_INDEX) :]) for name in listed]
+            shards = [_index_entry(storage.join(folder, name), name[len(index) - len(_INDEX) :]) for name in listed]
             content = json.dumps({"shards": shards, "version": 2}, sort_keys=True)
             storage.write_bytes(storage.join(folder, index), content.encode())
 
@@ -166,27 +282,21 @@ class Mds(Indexed):
         return "MosaicML MDS"
 
 
-def _index_entry(path: str) -> Json:
-    stored = DataFile(path, storage.basename(path), storage.stat(path).size, None, Mds.name)
+def _index_entry(path: str, name: str) -> Json:
+    """What an index says of a shard. `name` is its path from that index's folder."""
+    stored = DataFile(path, name, storage.stat(path).size, None, Mds.name)
     file = _with_compression(stored)
     offsets, config, _ = _open(file)
-    entry: Json = json.loads(config)
+    entry: Json = json.loads(config) | {"samples": len(offsets) - 1}
     algorithms = entry.get("hashes") or []
-    entry["samples"] = len(offsets) - 1
-    entry["raw_data"] = {"bytes": int(offsets[-1]), "hashes": _hashes(streams.read_blocks(file), algorithms)}
+    as_stored = {"basename": name, "bytes": file.size, "hashes": _hashes(stored, algorithms)}
     if not file.dialect.compression:
-        return entry | {"compression": None, "zip_data": None}
-    return entry | {"zip_data": {"bytes": file.size, "hashes": _hashes(streams.read_blocks(stored), algorithms)}}
+        return entry | {"raw_data": as_stored, "compression": None, "zip_data": None}
+    plain = {"basename": name.rpartition(".")[0], "bytes": int(offsets[-1]), "hashes": _hashes(file, algorithms)}
+    return entry | {"raw_data": plain, "zip_data": as_stored}
 
 
-def _named(entry: Json, name: str) -> Json:
-    if entry["zip_data"] is None:
-        return entry | {"raw_data": entry["raw_data"] | {"basename": name}}
-    plain = entry["raw_data"] | {"basename": name.rpartition(".")[0]}
-    return entry | {"raw_data": plain, "zip_data": entry["zip_data"] | {"basename": name}}
-
-
-def _hashes(blocks: Iterable[bytes], algorithms: list[str]) -> dict[str, str]:
+def _hashes(file: DataFile, algorithms: list[str]) -> dict[str, str]:
     import xxhash
 
     digests: dict[str, Any] = {}
@@ -194,7 +304,7 @@ def _hashes(blocks: Iterable[bytes], algorithms: list[str]) -> dict[str, str]:
         if name not in hashlib.algorithms_available | xxhash.algorithms_available:
             raise Refusal(f"The shards are hashed with {name}, which is not known. Pass --format parquet.")
         digests[name] = hashlib.new(name) if name in hashlib.algorithms_available else getattr(xxhash, name)()
-    for block in blocks if digests else ():
+    for block in streams.read_blocks(file) if digests else ():
         for digest in digests.values():
             digest.update(block)
     return {name: digest.hexdigest() for name, digest in digests.items()}

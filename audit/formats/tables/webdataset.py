@@ -22,7 +22,6 @@ from audit.formats import streams
 from audit.formats.base import (
     BATCH_BYTES,
     MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
     Batch,
     Capacity,
     Claim,
@@ -35,7 +34,7 @@ from audit.formats.base import (
     patched,
 )
 from audit.formats.compression import compression_of
-from audit.formats.tables.cells import BlockReader, CellBatch, in_batches, text_or_bytes
+from audit.formats.tables.cells import BlockReader, CellBatch, check_row_size, in_batches, text_or_bytes
 
 _STEM_AND_ENDING = re.compile(r"(?!__[^/]*__(?:$|/))((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _MEDIA = {
@@ -75,8 +74,7 @@ class _Recorder(BlockReader):
     def read(self, size: int) -> bytes:
         data = super().read(size)
         self.kept += data
-        if len(self.kept) > MAX_ROW_BYTES:
-            raise FileFault(ROW_TOO_LARGE)
+        check_row_size(len(self.kept))
         return data
 
     def take_until(self, offset: int) -> bytes:
@@ -92,12 +90,22 @@ class _Recorder(BlockReader):
 
 def _samples(file: DataFile) -> Iterator[_Sample]:
     stream: Any = _Recorder(streams.read_blocks(file))
+    archive: Any
     members: list[_Member] = []
     try:
         with tarfile.open(fileobj=stream, mode="r|") as archive:
-            for member in _members(archive):
+            while info := archive.next():
+                archive.members.clear()  # It would keep every header.
+                found = _STEM_AND_ENDING.fullmatch(info.name)
+                if not (found and info.isreg()):
+                    continue
+                member = _Member(info, found[1], found[2], archive.extractfile(info).read())
+                if member.kind in _TABLES:
+                    raise FileFault(f"is an archive that holds {info.name}, and no WebDataset. Unpack it first.")
+                if member.kind in _OPAQUE:
+                    raise FileFault(f"holds {info.name}, and .{member.kind} is not opened. Store it as .json or .npy.")
                 if members and member.stem != members[0].stem:
-                    yield _Sample(stream.take_until(member.info.offset), members)
+                    yield _Sample(stream.take_until(info.offset), members)
                     members = []
                 members.append(member)
             last = stream.take_until(archive.offset)
@@ -109,18 +117,6 @@ def _samples(file: DataFile) -> Iterator[_Sample]:
     if members:
         yield _Sample(last, members)
     streams.tell_stretch(file, 0, archive.offset, is_the_end=True)
-
-
-def _members(archive: Any) -> Iterator[_Member]:
-    while info := archive.next():
-        archive.members.clear()  # It would keep every header.
-        if info.isreg() and (found := _STEM_AND_ENDING.fullmatch(info.name)):
-            member = _Member(info, found[1], found[2], archive.extractfile(info).read())
-            if member.kind in _TABLES:
-                raise FileFault(f"is an archive that holds {info.name}, and no WebDataset. Unpack it first.")
-            if member.kind in _OPAQUE:
-                raise FileFault(f"holds {info.name}, and .{member.kind} is not opened. Store it as .json or .npy.")
-            yield member
 
 
 def _by_column(members: list[_Member]) -> dict[str, _Member]:
@@ -138,7 +134,11 @@ def _by_column(members: list[_Member]) -> dict[str, _Member]:
 def _decode(member: _Member) -> Any:
     data = member.data
     if member.ending.lower().endswith(".gz"):
-        data = _unzipped(data)
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_ROW_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(error) from error
+        check_row_size(len(data))
     if member.kind in ("txt", "text", "transcript"):
         return data.decode()
     if member.kind in ("json", "jsn"):
@@ -151,16 +151,6 @@ def _decode(member: _Member) -> Any:
     if member.kind in _WHOLE_NUMBERS:
         return int(data)
     return data if member.kind in _MEDIA else text_or_bytes(data)
-
-
-def _unzipped(data: bytes) -> bytes:
-    try:
-        content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_ROW_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(error) from error
-    if len(content) > MAX_ROW_BYTES:
-        raise FileFault(ROW_TOO_LARGE)
-    return content
 
 
 def _encode(member: _Member, value: Any, before: Any) -> bytes:

@@ -155,8 +155,10 @@ class _DelimitedBatch(RawBatch):
         return results
 
 
-class Delimited(TextFormat):
-    usual_delimiter: str
+class Csv(TextFormat):
+    name = "csv"
+    claim = Claim(endings=(".csv",))
+    usual_delimiter = ","
     capacity = Capacity(holds_lists=False, holds_only_text=True)
     loading = Loading(goes_by_first_file=True)
 
@@ -216,13 +218,7 @@ class Delimited(TextFormat):
         return f"{self.name.upper()}, separated by {file.dialect.delimiter!r}"
 
 
-class Csv(Delimited):
-    name = "csv"
-    claim = Claim(endings=(".csv",))
-    usual_delimiter = ","
-
-
-class Tsv(Delimited):
+class Tsv(Csv):
     name = "tsv"
     claim = Claim(endings=(".tsv",))
     usual_delimiter = "\t"

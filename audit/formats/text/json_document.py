@@ -1,4 +1,4 @@
-"""JSON that is not one row a line: an array, an array under a key, or a run of indented objects."""
+"""JSON files: a row a line, an array, an array under a key, or a run of indented objects. The content tells which."""
 
 from __future__ import annotations
 
@@ -6,23 +6,16 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from audit.core.arrays import offsets_of
 from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
-from audit.formats.base import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    Batch,
-    Claim,
-    DataFile,
-    Loading,
-    Piece,
-    ReadOptions,
-)
+from audit.formats.base import BATCH_BYTES, BATCH_ROWS, Batch, Claim, DataFile, Loading, Piece, ReadOptions
 from audit.formats.tables.cells import BlockReader
 from audit.formats.text.base import TextFormat
 from audit.formats.text.json_rows import JsonBatch, date_notes
@@ -32,7 +25,10 @@ from audit.formats.text.json_scanner import Scanner
 _ROW_KEYS = frozenset(
     {"messages", "conversations", "conversation", "prompt", "completion", "chosen", "text", "input_ids", "tools"}
 )
-_FIRST_LINE_BYTES = 64 << 20
+_FIRST_LINE_BLOCKS = 66  # how far a second line is looked for
+_LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a file's columns from this much of it.
+_LOADER_LINE_BYTES = 1_000_000
+_LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails with pyarrow 27: store it as Parquet"
 
 
 def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
@@ -42,23 +38,19 @@ def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
     opening = lines[0].lstrip()[:1]
     if opening == b"[":
         return lines[0].endswith(b"]") and len(lines) > 1
-    if opening == b"{":
-        return not options.field and _objects_are_lines(file, head, lines)
-    if file.format == "json" and not any(map(_is_whole_object, lines)):
-        start = lines[0][:40].decode(errors="replace")
-        raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
-    return True
-
-
-def _is_whole_object(line: bytes) -> bool:
-    return line.startswith(b"{") and line.endswith(b"}")
-
-
-def _objects_are_lines(file: DataFile, head: bytes, lines: list[bytes]) -> bool:
-    indented = lines[0].strip() == b"{" or lines[0].endswith(b"[")
-    if not indented and (file.format == "jsonl" or (len(lines) > 1 and any(map(_is_whole_object, lines)))):
+    has_whole_objects = any(line.startswith(b"{") and line.endswith(b"}") for line in lines)
+    if opening != b"{":
+        if file.format == "json" and not has_whole_objects:
+            start = lines[0][:40].decode(errors="replace")
+            raise FileFault(f"begins with {start!r}, not with [ or {{. Remove whatever stands around the JSON.")
         return True
-    return len(lines) == 1 and len(head) >= BATCH_BYTES - 4 and _has_second_line(file)
+    if options.field:
+        return False
+    is_indented = lines[0].strip() == b"{" or lines[0].endswith(b"[")
+    if not is_indented and (file.format == "jsonl" or (len(lines) > 1 and has_whole_objects)):
+        return True
+    is_one_long_line = len(lines) == 1 and len(head) >= BATCH_BYTES - 4
+    return is_one_long_line and any(b"\n{" in block for block in islice(streams.read_blocks(file), _FIRST_LINE_BLOCKS))
 
 
 def _as_document(file: DataFile, field: str | None) -> DataFile:
@@ -69,7 +61,9 @@ def _as_document(file: DataFile, field: str | None) -> DataFile:
     if not is_array and key is None:
         if field:
             raise AuditError(f"{file.name} has no array under the key {field}. Correct --field.")
-        variant = "objects" if _holds_several_values(file) else "object"
+        scanner = Scanner(file)
+        scanner.value()
+        variant = "objects" if scanner.peek() else "object"
         return file._replace(dialect=file.dialect._replace(variant=variant, is_one_object=variant == "object"))
     scanner.expect(b"[")
     scanner.peek()
@@ -79,21 +73,6 @@ def _as_document(file: DataFile, field: str | None) -> DataFile:
     dialect = file.dialect._replace(variant=variant, prefix=prefix, header=(key or "",))
     notes = () if is_array else (f"its rows lie under a key: pass load_dataset field={key!r}",)
     return file._replace(dialect=dialect, loader_notes=file.loader_notes + notes)
-
-
-def _has_second_line(file: DataFile) -> bool:
-    for count, block in enumerate(streams.read_blocks(file)):
-        if b"\n{" in block:
-            return True
-        if count * BATCH_BYTES > _FIRST_LINE_BYTES:
-            break
-    return False
-
-
-def _holds_several_values(file: DataFile) -> bool:
-    scanner = Scanner(file)
-    scanner.value()
-    return bool(scanner.peek())
 
 
 def _find_rows(scanner: Scanner, wanted: str | None) -> str | None:
@@ -239,3 +218,45 @@ def _suffix(file: DataFile) -> bytes:
         return b"\n]\n" if b"\n" in file.dialect.prefix else b"]\n"
     [last] = deque(_walk(streams.whole_piece(file), set(), skims=True), maxlen=1)
     return re.sub(rb"^\s*,", b"", b"".join(streams.read_blocks(file, last.offset + len(last.raws[0]))))
+
+
+def _early_lines(position: int, lines: list[bytes]) -> int:
+    """How many of the lines at `position` start within the part that load_dataset takes its columns from."""
+    room = _LOADER_SAMPLE_BYTES - position
+    return 0 if room < 0 else int(np.searchsorted(offsets_of([len(line) + 1 for line in lines]), room, "right"))
+
+
+class JsonLines(TextFormat):
+    name = "jsonl"
+    claim = Claim(endings=(".jsonl", ".ndjson", ".jsonlines", ".jl"))
+    loading = Loading(builder="json", accepts_empty=True, goes_by_first_file=True, changes_in=date_notes)
+
+    def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
+        return JsonDocument().probe(file, options)
+
+    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
+        return streams.line_pieces(file, piece_bytes)
+
+    def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
+        lines_read = 0
+        for position, lines in streams.placed_lines(piece):
+            numbers = np.arange(lines_read + 1, lines_read + len(lines) + 1)
+            lines_read += len(lines)
+            first_late = numbers[0] + _early_lines(position, lines)
+            if not all(lines) or any(map(bytes.isspace, lines)):
+                filled = [index for index, line in enumerate(lines) if line.strip()]
+                lines, numbers = [lines[index] for index in filled], numbers[filled]
+            batch = JsonBatch(lines, piece.file.dialect)
+            batch.lines, batch.lines_read = numbers, lines_read
+            if self.loading.builder:
+                batch.early_rows = int(np.searchsorted(numbers, first_late))
+            if self.loading.builder and max(map(len, lines), default=0) > _LOADER_LINE_BYTES:
+                batch.loader_notes.add(_LONG_LINE_NOTE)
+            yield batch
+
+    def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
+        streams.write_lines(file.dialect, batches, target)
+        return [target]
+
+    def title(self, file: DataFile) -> str:
+        return "JSON Lines"

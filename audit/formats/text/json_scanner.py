@@ -9,7 +9,8 @@ import numpy as np
 from audit.core.arrays import Ints
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import MAX_ROW_BYTES, ROW_TOO_LARGE, TO_THE_END, DataFile
+from audit.formats.base import MAX_ROW_BYTES, TO_THE_END, DataFile
+from audit.formats.tables.cells import check_row_size
 from audit.formats.text.json_rows import MAX_DEPTH, skip_space, value_end
 
 _QUOTE, _BACKSLASH, _NEWLINE, _OPEN, _CLOSE = b'"\\\n{}'
@@ -53,8 +54,7 @@ class Scanner:
 
     def _fill(self) -> bool:
         parts = [self._data[self._position :]]
-        if len(parts[0]) > MAX_ROW_BYTES:
-            raise FileFault(ROW_TOO_LARGE)
+        check_row_size(len(parts[0]))
         # Doubling keeps the rescans of a long value in proportion to its length.
         wanted = min(len(parts[0]), MAX_ROW_BYTES - len(parts[0]))
         for block in self._blocks:

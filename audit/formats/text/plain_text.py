@@ -26,7 +26,7 @@ from audit.formats.base import (
     RawBatch,
     ReadOptions,
 )
-from audit.formats.tables.cells import BlockReader
+from audit.formats.tables.cells import BlockReader, check_row_size
 from audit.formats.text.base import TextFormat
 
 _SPACE = " \t\r\n\x0b\x0c"
@@ -91,8 +91,7 @@ class PlainText(TextFormat):
         dialect = piece.file.dialect
         if dialect.variant == "file":
             content = BlockReader(streams.read_blocks(piece.file)).read(MAX_ROW_BYTES + 1)
-            if len(content) > MAX_ROW_BYTES:
-                raise FileFault(ROW_TOO_LARGE)
+            check_row_size(len(content))
             yield _TextBatch([content], [1], dialect, 0)
             streams.tell_stretch(piece.file, len(dialect.bom), len(dialect.bom) + len(content), is_the_end=True)
             return

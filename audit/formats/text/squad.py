@@ -16,6 +16,7 @@ from audit.formats import streams
 from audit.formats.base import (
     Batch,
     Capacity,
+    Claim,
     DataFile,
     Dialect,
     Disguised,
@@ -26,7 +27,6 @@ from audit.formats.base import (
     patched,
     raw_batch,
 )
-from audit.formats.text.base import TextFormat
 from audit.formats.text.json_document import JsonDocument
 from audit.formats.text.json_rows import dump
 
@@ -84,10 +84,10 @@ class _Questions(RawBatch):
 def _article(questions: list[_Question], ascii_only: bool) -> bytes:
     """Questions whose contexts were cut alike still share a paragraph."""
     first = questions[0]
+    if isinstance(first.article, str):
+        return first.article.encode("latin-1")
     if first.paragraph is None:
-        return (
-            str(first.article).encode("latin-1") if isinstance(first.article, str) else dump(first.article, ascii_only)
-        )
+        return dump(first.article, ascii_only)
     paragraphs: dict[str, Row] = {}
     for own in questions:
         key = json.dumps([own.paragraph_number, own.paragraph])
@@ -95,40 +95,34 @@ def _article(questions: list[_Question], ascii_only: bool) -> bytes:
     return dump(first.article | {"paragraphs": list(paragraphs.values())}, ascii_only)
 
 
-class Squad(TextFormat, Disguised):
+class Squad(JsonDocument, Disguised):
     name = "squad"
     hides_in = ("json",)
+    claim = Claim()
     capacity = Capacity(holds_lists=False)
     loading = Loading(builder="json")
-    _document = JsonDocument()
 
     def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
         _, head = streams.sniff(file, options)
         if not (_PARAGRAPHS.search(head) and _QUESTIONS.search(head)):
             return False
-        document = self._document.probe(file, options)
-        return document.format == self._document.name and bool(document.dialect.prefix)
+        return bool(super().probe(file, options).dialect.prefix)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
-        return self._document.probe(file, options)._replace(format=self.name, loader_notes=file.loader_notes)
-
-    def split(self, file: DataFile, piece_bytes: int) -> list[Piece]:
-        return self._document.split(file, piece_bytes)
+        return super().probe(file, options)._replace(loader_notes=file.loader_notes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         articles = 0
-        for batch in self._document.read(piece, None):
+        for batch in super().read(piece, None):
             assert isinstance(batch, RawBatch) and batch.lines is not None
             questions: list[_Question] = []
             lines: list[int] = []
             for row, article in enumerate(batch.records()):
                 number = [piece.start, articles + row]
-                # An article that is not JSON keeps its bytes.
-                is_broken = row in batch.faults
-                own = (
-                    [_Question(number, batch.raws[row].decode("latin-1"))] if is_broken else _questions(number, article)
-                )
-                questions += own
+                if row in batch.faults:  # An article that is not JSON keeps its bytes.
+                    questions.append(_Question(number, batch.raws[row].decode("latin-1")))
+                else:
+                    questions += _questions(number, article)
                 lines += [batch.lines[row]] * (len(questions) - len(lines))
             articles += batch.size
             flat = _Questions(questions, piece.file.dialect)
@@ -139,7 +133,7 @@ class Squad(TextFormat, Disguised):
         questions = (_Question(*json.loads(raw)) for raws in streams.raws_of(batches) for raw in raws)
         groups = groupby(questions, lambda question: question.article_number)
         articles = (_article(list(own), ascii_only=bool(file.dialect.encoding)) for _, own in groups)
-        return self._document.write(file, (raw_batch([article]) for article in articles), target)
+        return super().write(file, (raw_batch([article]) for article in articles), target)
 
     def conversion_note(self, file: DataFile) -> str | None:
         return "Each question became a row, with its paragraph's context and its article's title."
