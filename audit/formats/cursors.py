@@ -14,16 +14,6 @@ from audit.formats.base import TO_THE_END, DataFile
 _resting = threading.local()
 
 
-def rest_cursor(key: object, cursor: object) -> None:
-    _resting.cursor = (os.getpid(), key), cursor
-
-
-def take_cursor(key: object) -> Any:
-    """The cursor left under `key`, or None. A forked worker shares its parent's open files, so it gets None."""
-    owner, cursor = vars(_resting).pop("cursor", (None, None))
-    return cursor if owner == (os.getpid(), key) else None
-
-
 def forget_cursor() -> None:
     """Releases the file that this thread may hold open."""
     vars(_resting).pop("cursor", None)
@@ -31,8 +21,9 @@ def forget_cursor() -> None:
 
 def read_on(file: DataFile, part: object, opener: Callable[[], Iterator[Any]], start: int, stop: int) -> Iterator[Any]:
     """The blocks of `opener` from `start` to their end. `stop` is where the next piece of that part will begin."""
-    cursor: BlockCursor | None = take_cursor((file, part))
-    if cursor is None or cursor.offset > start:
+    key = os.getpid(), file, part  # A forked worker shares its parent's open files, so it must open its own.
+    left_under, cursor = vars(_resting).pop("cursor", (None, None))
+    if left_under != key or cursor.offset > start:
         cursor = BlockCursor(opener())
     is_sound = True
     try:
@@ -42,7 +33,7 @@ def read_on(file: DataFile, part: object, opener: Callable[[], Iterator[Any]], s
         raise
     finally:
         if is_sound and file.stamp and stop != TO_THE_END:
-            rest_cursor((file, part), cursor)
+            _resting.cursor = key, cursor
 
 
 class BlockCursor:

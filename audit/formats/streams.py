@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from itertools import chain, islice, pairwise
 
 import pyarrow as pa
@@ -32,7 +33,7 @@ from audit.formats.base import (
     even_ranges,
 )
 from audit.formats.compression import compression_of, compressor, stored_blocks
-from audit.formats.cursors import BlockCursor, rest_cursor, take_cursor
+from audit.formats.cursors import read_on
 
 _MOST_PIECE_GROWTH = 4  # A piece's size is in stored bytes, so a compressed one holds more, up to so many times.
 _SAMPLE_BYTES = 4 << 20
@@ -51,7 +52,8 @@ def read_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Itera
     """The content from `start` to its end, without a byte order mark. `stop` is where the next piece will begin."""
     start = start or len(file.dialect.bom)
     is_watched = file.dialect.is_ascii_so_far
-    for block in _blocks_from(file, start, stop):
+    blocks = _blocks(file, start) if _is_seekable(file) else read_on(file, None, partial(_blocks, file), start, stop)
+    for block in blocks:
         if is_watched and not block.isascii():
             is_watched = False
             if not encoding.shows_utf8(block) and (name := encoding.detected(_blocks(file))) != encoding.UTF8:
@@ -64,24 +66,6 @@ def read_blocks(file: DataFile, start: int = 0, stop: int = TO_THE_END) -> Itera
 
 def _is_seekable(file: DataFile) -> bool:
     return not (file.dialect.compression or file.dialect.encoding)
-
-
-def _blocks_from(file: DataFile, start: int, stop: int) -> Iterator[bytes]:
-    if _is_seekable(file):
-        yield from _blocks(file, start)
-        return
-    cursor: BlockCursor | None = take_cursor(file)
-    if cursor is None or cursor.offset > start:
-        cursor = BlockCursor(_blocks(file))
-    is_sound = True
-    try:
-        yield from cursor.blocks(start, stop)
-    except BaseException as error:
-        is_sound = isinstance(error, GeneratorExit | FileFault)  # After any other, its stream would seem to end.
-        raise
-    finally:
-        if is_sound and file.stamp and stop != TO_THE_END:
-            rest_cursor(file, cursor)
 
 
 def _blocks(file: DataFile, start: int = 0) -> Iterator[bytes]:
