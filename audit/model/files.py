@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from audit.core.errors import AuditError
 from audit.model.config import Config
-from audit.model.snapshots import Repository, Snapshot
+from audit.model.hub import Repository, Snapshot
 
 CONFIG_FILES = ("config.json", "adapter_config.json", "sentence_bert_config.json", "generation_config.json")
 TOKENIZER_FILES = (

@@ -1,87 +1,167 @@
-"""Requests to the model hub, and what to tell the user when one fails."""
+# mypy: disable-error-code="attr-defined"
+"""Brings the hub cache's copy of a model's small files up to date, or makes do with it when the hub cannot be asked.
+
+`snapshot_download` would wait for ever on a hub that does not answer, and would lose track of cached weights.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
 
+from audit.core import storage
 from audit.core.errors import AuditError
+from audit.core.quoting import listed
 
-COMMIT = re.compile("[0-9a-f]{40}")
-_GLANCE_SECONDS = 2
-_TIMEOUT_SECONDS = 5
-_PAUSES_SECONDS = (1, 2, 4, 8)
+_COMMIT = re.compile("[0-9a-f]{40}")
 _BUSY = (429, 500, 502, 503, 504)
+_NO_LIMIT_IN = "generation_config.json"  # A scan can go on without it.
+# One command looks a model up several times, and a script may scan many datasets in a row.
+_FRESH_SECONDS = 60
+_recent: dict[tuple[Path, str], tuple[float, str, list[str]]] = {}
 
 
-class HubError(AuditError):
+class _HubError(AuditError):
     """The hub did not give what was asked for. A cached copy may still do."""
 
 
-@dataclass(frozen=True)
-class Listing:
-    commit: str
-    files: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        if not COMMIT.fullmatch(self.commit):
-            raise ValueError("the hub named no commit")
+class Snapshot(NamedTuple):
+    folder: Path
+    caveat: str | None = None
 
 
-def glance(name: str, revision: str) -> Listing:
-    """One short request, for when a whole copy is at hand. Loading the hub's client adds 0.25 s to a scan."""
-    from ssl import SSLError
-    from urllib.error import HTTPError
-    from urllib.parse import quote
-    from urllib.request import urlopen
+class Repository:
+    """`select` says which of its files are needed."""
 
-    from huggingface_hub import constants
+    def __init__(self, name: str, revision: str, select: Callable[[Sequence[str]], list[str]]) -> None:
+        from huggingface_hub import constants
+
+        self._name, self._revision, self._select = name, revision, select
+        self._root = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+        self._snapshots, self._reference = self._root / "snapshots", self._root / "refs" / revision
+
+    def snapshot(self) -> Snapshot:
+        cached = self._cached_commit()
+        is_whole = cached is not None and self._missing(cached) == []
+        if is_whole and cached == self._revision:
+            return Snapshot(self._snapshots / cached)  # A commit never changes.
+        current = cached
+        try:
+            current, files = self._listing(is_whole)
+            self._complete(current, files)
+        except _HubError as error:
+            if cached is None:
+                raise
+            return self._make_do(cached, current != cached, error)
+        # Offline training finds its weights through the reference, and the new snapshot has none.
+        has_weights = cached and any(file.endswith((".safetensors", ".bin")) for file in self._present(cached))
+        if current not in (cached, self._revision) and not has_weights:
+            with suppress(OSError):
+                storage.write_bytes(str(self._reference), current.encode())
+        return Snapshot(self._snapshots / current)
+
+    def _listing(self, has_copy: bool) -> tuple[str, list[str]]:
+        key = (self._root, self._revision)
+        if key not in _recent or time.monotonic() - _recent[key][0] > _FRESH_SECONDS:
+            commit, files = _list_files(self._name, self._revision, has_copy)
+            _recent[key] = (time.monotonic(), commit, files)
+        return _recent[key][1:]
+
+    def _complete(self, commit: str, files: list[str]) -> None:
+        if not self._select(files):
+            raise AuditError(
+                f"{self._name} on the hub has no config.json or tokenizer there. "
+                "Name the original model, or the right --subfolder."
+            )
+        if self._missing(commit) is None:
+            with suppress(OSError):
+                storage.write_bytes(str(self._saved_listing(commit)), json.dumps(files).encode())
+        if missing := self._lacking(commit, files):
+            _download(self._name, commit, missing)
+
+    def _make_do(self, commit: str, is_old: bool, error: _HubError) -> Snapshot:
+        if not self._select(self._present(commit)):
+            raise error
+        folder, missing = self._snapshots / commit, self._missing(commit)
+        if needed := [file for file in missing or () if not file.endswith(_NO_LIMIT_IN)]:
+            raise AuditError(f"The cached copy of {self._name} lacks {listed(needed)}. {error}") from error
+        if is_old:
+            doubt = "is older than the hub's, which could not be fetched"
+        elif missing:
+            doubt = f"lacks {listed(missing)}"
+        elif missing is None:
+            doubt = "was made by another program, and may lack files that set a limit or a chat template"
+        else:
+            return Snapshot(folder)
+        return Snapshot(folder, f"The cached copy of {self._name} {doubt}: scan again when the hub can be reached.")
+
+    def _cached_commit(self) -> str | None:
+        commit = self._revision
+        with suppress(OSError):
+            commit = self._reference.read_text().strip()
+        return commit if commit and (self._snapshots / commit).is_dir() else None
+
+    def _present(self, commit: str) -> list[str]:
+        folder = self._snapshots / commit
+        return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+    def _lacking(self, commit: str, files: list[str]) -> list[str]:
+        return [file for file in self._select(files) if not (self._snapshots / commit / file).is_file()]
+
+    def _missing(self, commit: str) -> list[str] | None:
+        """By the saved list of the commit's files. None if there is no such list."""
+        with suppress(OSError, ValueError):
+            return self._lacking(commit, json.loads(self._saved_listing(commit).read_bytes()))
+        return None
+
+    def _saved_listing(self, commit: str) -> Path:
+        return storage.cache_folder() / "listings" / f"{self._root.name}-{commit}.json"
+
+
+def _list_files(name: str, revision: str, has_copy: bool) -> tuple[str, list[str]]:
+    """The commit and its files. `model_info` takes longer to import, and does not ask a busy hub again."""
+    from huggingface_hub import constants, utils
 
     if constants.HF_HUB_OFFLINE:
-        raise HubError(_unreachable(name, "HF_HUB_OFFLINE is set"))
-    address = f"{constants.ENDPOINT}/api/models/{name}/revision/{quote(revision, safe='')}"
+        raise _HubError(_unreachable(name, "HF_HUB_OFFLINE is set"))
     try:
-        with urlopen(address, timeout=_GLANCE_SECONDS) as response:
-            answer = json.load(response)
-        return Listing(answer["sha"], tuple(file["rfilename"] for file in answer["siblings"]))
+        response = utils.http_backoff(
+            "GET",
+            f"{constants.ENDPOINT}/api/models/{name}/revision/{quote(revision, safe='')}",
+            headers=utils.build_hf_headers(),
+            timeout=2 if has_copy else 5,
+            max_retries=0 if has_copy else 4,
+            retry_on_exceptions=(),
+            retry_on_status_codes=_BUSY,
+        )
+        utils.hf_raise_for_status(response)
+        answer = response.json()
+        if not _COMMIT.fullmatch(answer["sha"]):
+            raise ValueError("the hub named no commit")
+        return answer["sha"], [file["rfilename"] for file in answer["siblings"]]
     except Exception as error:
-        if isinstance(error, HTTPError) or isinstance(getattr(error, "reason", None), SSLError):
-            # The client has the user's token, and certificates that some Pythons lack.
-            return list_files(name, revision, pauses=())
-        raise HubError(_unreachable(name, type(error).__name__)) from error
+        raise _HubError(_advice(name, revision, error)) from error
 
 
-def list_files(name: str, revision: str, pauses: Sequence[int] = _PAUSES_SECONDS) -> Listing:
-    """Asks again after each of `pauses` while the hub is busy. The client does that only for downloads."""
-    from huggingface_hub import model_info
-
-    try:
-        info = model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
-        return Listing(info.sha or "", tuple(file.rfilename for file in info.siblings or ()))
-    except Exception as error:
-        if _status(error) not in _BUSY or not pauses:
-            raise HubError(_advice(name, revision, error)) from error
-    time.sleep(pauses[0])
-    return list_files(name, revision, pauses[1:])
-
-
-def download(name: str, commit: str, files: list[str]) -> None:
-    """Into the hub's cache. `snapshot_download` would wait for ever on a hub that does not answer."""
+def _download(name: str, commit: str, files: list[str]) -> None:
     from huggingface_hub import hf_hub_download, utils
 
-    bars_were_on = not utils.are_progress_bars_disabled()  # type: ignore[attr-defined]
-    utils.disable_progress_bars()  # type: ignore[attr-defined]
+    bars_were_on = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()
     try:
         for file in files:
             hf_hub_download(name, file, revision=commit)
     except Exception as error:
-        raise HubError(_advice(name, commit, error)) from error
+        raise _HubError(_advice(name, commit, error)) from error
     finally:
         if bars_were_on:
-            utils.enable_progress_bars()  # type: ignore[attr-defined]
+            utils.enable_progress_bars()
 
 
 def _status(error: BaseException | None) -> int | None:
