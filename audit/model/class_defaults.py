@@ -6,24 +6,21 @@ A parity test holds class_defaults.json to those classes.
 from __future__ import annotations
 
 import json
-from functools import cache
 from pathlib import Path
-from typing import TypedDict, cast
 
 from audit.model.config import Config
 
+_DEFAULTS = json.loads(Path(__file__).with_suffix(".json").read_bytes())
+SIZES: dict[str, dict[str, int]] = _DEFAULTS["sizes"]  # by type and key
+_TEXT_MODEL_TYPES: dict[str, str] = _DEFAULTS["text_model_types"]  # those that are not named after their composite
 
-class Defaults(TypedDict):
-    text_model_types: dict[str, str]  # by the type of the composite model
-    sizes: dict[str, dict[str, int]]  # by type and key
 
-
-@cache
-def defaults() -> Defaults:
-    return cast(Defaults, json.loads(Path(__file__).with_suffix(".json").read_bytes()))
+def text_model_type(composite: str) -> str:
+    named_after = (name for name in (f"{composite}_text", f"{composite}_text_model") if name in SIZES)
+    return _TEXT_MODEL_TYPES.get(composite) or next(named_after, composite)
 
 
 def left_out(config: Config) -> Config:
     """The sizes that a nested config leaves to its class."""
-    sizes = defaults()["sizes"].get(config.text("model_type") or "", {}) if config.prefix else {}
+    sizes = SIZES.get(config.text("model_type") or "", {}) if config.prefix else {}
     return Config(config.file, {key: size for key, size in sizes.items() if key not in config.values})

@@ -104,49 +104,34 @@ def _table_length(kind: str, config: Config, positions: int, target: bool) -> tu
     if kind == "mpnet":
         return positions - 2, f"{positions:,} positions - 2 = {positions - 2:,}"
     if kind in families.AFTER_PADDING or kind == "prophetnet":
-        return _after_padding(kind, config, positions)
-    if kind == "led" and not target:
-        return _padded(positions, max(config.wholes("attention_window"), default=512))
-    if kind == "big_bird":
-        return _big_bird_length(config, positions)
-    if kind == "reformer":
-        return _reformer_length(config, positions)
-    return _plain(positions)
-
-
-def _after_padding(kind: str, config: Config, positions: int) -> tuple[int, str]:
-    pad = config.whole("pad_token_id", least=-1)
-    if pad is None:
-        pad = 0 if kind in ("prophetnet", "lilt", "markuplm") else 1
-    skipped = 2 if kind == "prophetnet" else 1
-    tokens = positions - pad - skipped
-    return tokens, f"{positions:,} positions - pad id {pad} - {skipped} = {tokens:,}"
-
-
-def _big_bird_length(config: Config, positions: int) -> tuple[int, str]:
-    if config.text("attention_type") not in (None, "block_sparse"):
-        return _plain(positions)
-    block = config.whole("block_size") or 64
-    random_blocks = config.whole("num_random_blocks", least=0)
-    # Short inputs get full attention, which does not pad.
-    longest_short = (5 + 2 * (3 if random_blocks is None else random_blocks)) * block
-    return _padded(positions, block) if positions - positions % block > longest_short else _plain(positions)
-
-
-def _reformer_length(config: Config, positions: int) -> tuple[int, str]:
-    if config.flag("axial_pos_embds", True):
+        pad = config.whole("pad_token_id", least=-1)
+        if pad is None:
+            pad = 0 if kind in ("prophetnet", "lilt", "markuplm") else 1
+        skipped = 2 if kind == "prophetnet" else 1
+        tokens = positions - pad - skipped
+        return tokens, f"{positions:,} positions - pad id {pad} - {skipped} = {tokens:,}"
+    if kind == "reformer" and config.flag("axial_pos_embds", True):
         positions = min(positions, math.prod(config.wholes("axial_pos_shape") or (64, 64)))
-    chunks = [config.whole(f"{layer}_attn_chunk_length") or 64 for layer in config.texts("attn_layers") or ["lsh"]]
-    return _padded(positions, math.lcm(*chunks)) if positions > min(chunks) else _plain(positions)
-
-
-def _plain(positions: int) -> tuple[int, str]:
+    if multiple := _padded_to(kind, config, positions, target):
+        tokens = positions - positions % multiple
+        return tokens, f"{positions:,} positions, with inputs padded to a multiple of {multiple:,} = {tokens:,}"
     return positions, f"{positions:,} positions"
 
 
-def _padded(positions: int, multiple: int) -> tuple[int, str]:
-    tokens = positions - positions % multiple
-    return tokens, f"{positions:,} positions, with inputs padded to a multiple of {multiple:,} = {tokens:,}"
+def _padded_to(kind: str, config: Config, positions: int, target: bool) -> int | None:
+    """The multiple that the model pads its longest inputs to, if it does."""
+    if kind == "led" and not target:
+        return max(config.wholes("attention_window"), default=512)
+    if kind == "big_bird" and config.text("attention_type") in (None, "block_sparse"):
+        block = config.whole("block_size") or 64
+        random_blocks = config.whole("num_random_blocks", least=0)
+        # Short inputs get full attention, which does not pad.
+        longest_short = (5 + 2 * (3 if random_blocks is None else random_blocks)) * block
+        return block if positions - positions % block > longest_short else None
+    if kind == "reformer":
+        chunks = [config.whole(f"{layer}_attn_chunk_length") or 64 for layer in config.texts("attn_layers") or ["lsh"]]
+        return math.lcm(*chunks) if positions > min(chunks) else None
+    return None
 
 
 def _trained_length(kind: str, config: Config, origin: str, positions: int) -> tuple[int, str]:

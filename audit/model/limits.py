@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from audit.model import families
-from audit.model.class_defaults import defaults, left_out
+from audit.model.class_defaults import left_out, text_model_type
 from audit.model.config import Config
 from audit.model.files import ModelFiles
-from audit.model.lengths import Length, beside_virtual_tokens, cut_by_sentence_transformers, declared_length
-from audit.model.weights import TokenTables, token_tables
+from audit.model.lengths import beside_virtual_tokens, cut_by_sentence_transformers, declared_length
+from audit.model.weights import token_tables
 
 _TEXT_MODEL_KEYS = ("text_config", "llm_config", "language_config", "thinker_config", "decoder")
 
@@ -48,66 +48,32 @@ class ModelFacts:
     output_rows: int | None = None  # only where the output table is smaller than the input table
 
 
-class _Parts(NamedTuple):
-    """A config, and the parts of it that describe what reads text and what writes it. Often all three are one."""
-
-    outer: Config
-    reader: Config
-    writer: Config
-    kind: str
-    encoder_decoder: bool
-
-    @classmethod
-    def of(cls, config: Config) -> _Parts:
-        kind = config.text("model_type") or ""
-        # Whisper's encoder reads audio, so text meets its decoder alone.
-        encoder_decoder = kind != "whisper" and config.flag("is_encoder_decoder", kind in families.ENCODER_DECODERS)
-        writer = _text_model(config)
-        encoder = config.section("encoder") if encoder_decoder else None
-        return cls(config, _text_model(encoder) if encoder else writer, writer, kind, encoder_decoder)
-
-
 class _TableSizes(NamedTuple):
-    """The sizes of the token tables. Weights know better than the config."""
-
     input: int | None
     explanation: str
-    output: int | None = None
-
-    @classmethod
-    def of(cls, files: ModelFiles, parts: _Parts) -> _TableSizes:
-        declared = _declared_rows(parts.reader, parts.kind)
-        stored = token_tables(files, declared.input, parts.encoder_decoder)
-        return _stored_rows(stored, _target_embedding_rows(parts)) if stored else declared
+    output: int | None = None  # only where it is the smaller
 
 
 def read_facts(files: ModelFiles) -> ModelFacts:
-    parts = _Parts.of(files.config("config.json"))
-    length = beside_virtual_tokens(declared_length(parts.reader, target=False), files.config("adapter_config.json"))
-    crash_length = length.tokens if length.hard else None
-    heads = " ".join(parts.outer.texts("architectures"))
-    tags_tokens = "TokenClassification" in heads
-    is_encoder = parts.reader.text("model_type") in families.ENCODERS and not parts.reader.flag("is_decoder")
-    rows = _TableSizes.of(files, parts)
-    return ModelFacts(
-        _limits(files, parts, length, rows),
-        model_type=parts.kind or None,
-        crash_length=crash_length,
-        position_rows=crash_length and max(crash_length, parts.reader.length("max_position_embeddings") or 0),
-        target_embedding_rows=_target_embedding_rows(parts),
-        type_rows=parts.reader.whole("type_vocab_size", least=0) or None,
-        num_labels=_classes(parts.outer) if "Classification" in heads else None,
-        labels_are_classes=tags_tokens,
-        encoder_decoder=parts.encoder_decoder,
-        causal=not (parts.encoder_decoder or is_encoder or tags_tokens),
-        special_ids=_special_ids(parts.outer) | _special_ids(parts.reader),
-        stop_ids=_stop_ids(files.config("generation_config.json"), parts.outer, parts.writer),
-        output_rows=rows.output,
-    )
+    """`reader` and `writer` are the parts of the config for what reads text and what writes it. Often all are one."""
+    outer = files.config("config.json")
+    kind = outer.text("model_type") or ""
+    # Whisper's encoder reads audio, so text meets its decoder alone.
+    encoder_decoder = kind != "whisper" and outer.flag("is_encoder_decoder", kind in families.ENCODER_DECODERS)
+    reader = writer = _text_model(outer)
+    if encoder_decoder and (encoder := outer.section("encoder")):
+        reader = _text_model(encoder)
 
+    rows, target_rows = _declared_rows(reader, kind), _target_embedding_rows(outer, reader, writer)
+    if stored := token_tables(files, rows.input, encoder_decoder):  # Weights know better than the config.
+        table, output = stored
+        fewer = output.rows if output and output.rows < (target_rows or table.rows) else None
+        rows = _TableSizes(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
 
-def _limits(files: ModelFiles, parts: _Parts, model_length: Length, rows: _TableSizes) -> ModelLimits:
-    length = cut_by_sentence_transformers(model_length, files.config("sentence_bert_config.json"))
+    adapter = files.config("adapter_config.json")
+    own_length = beside_virtual_tokens(declared_length(reader, target=False), adapter)
+    crash_length = own_length.tokens if own_length.hard else None
+    length = cut_by_sentence_transformers(own_length, files.config("sentence_bert_config.json"))
     limits = ModelLimits(
         max_length=length.tokens,
         hard_limit=length.hard,
@@ -115,10 +81,29 @@ def _limits(files: ModelFiles, parts: _Parts, model_length: Length, rows: _Table
         assumed=length.assumed,
         explanation={"max_length": length.arithmetic, "embedding_rows": rows.explanation},
     )
-    if not parts.encoder_decoder:
-        return limits
-    target = declared_length(parts.writer, target=True)
-    adapter = files.config("adapter_config.json")
+
+    heads = " ".join(outer.texts("architectures"))
+    tags_tokens = "TokenClassification" in heads
+    is_encoder = reader.text("model_type") in families.ENCODERS and not reader.flag("is_decoder")
+    return ModelFacts(
+        _with_target(limits, writer, adapter) if encoder_decoder else limits,
+        model_type=kind or None,
+        crash_length=crash_length,
+        position_rows=crash_length and max(crash_length, reader.length("max_position_embeddings") or 0),
+        target_embedding_rows=target_rows,
+        type_rows=reader.whole("type_vocab_size", least=0) or None,
+        num_labels=_classes(outer) if "Classification" in heads else None,
+        labels_are_classes=tags_tokens,
+        encoder_decoder=encoder_decoder,
+        causal=not (encoder_decoder or is_encoder or tags_tokens),
+        special_ids=_special_ids(outer) | _special_ids(reader),
+        stop_ids=_stop_ids(files.config("generation_config.json"), outer, writer),
+        output_rows=rows.output,
+    )
+
+
+def _with_target(limits: ModelLimits, writer: Config, adapter: Config) -> ModelLimits:
+    target = declared_length(writer, target=True)
     if adapter.whole("num_transformer_submodules") == 2:
         target = beside_virtual_tokens(target, adapter)
     explanation = limits.explanation | {"max_target_length": target.arithmetic}
@@ -134,8 +119,7 @@ def _text_model(config: Config) -> Config:
         if key == "decoder" and not isinstance(config.values.get(key), dict):
             continue  # Some configs use this word for a switch or a name.
         if inner := config.section(key):
-            inner_kind = defaults()["text_model_types"].get(kind or "", kind)
-            return _text_model(inner.with_defaults({"model_type": inner_kind}))
+            return _text_model(inner.with_defaults({"model_type": kind and text_model_type(kind)}))
     return config
 
 
@@ -154,18 +138,12 @@ def _declared_rows(config: Config, outer_type: str) -> _TableSizes:
     )
 
 
-def _stored_rows(tables: TokenTables, target_rows: int | None) -> _TableSizes:
-    table, output = tables
-    fewer = output.rows if output and output.rows < (target_rows or table.rows) else None
-    return _TableSizes(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
-
-
-def _target_embedding_rows(parts: _Parts) -> int | None:
+def _target_embedding_rows(outer: Config, reader: Config, writer: Config) -> int | None:
     """None unless the decoder has a table of its own."""
-    if not parts.outer.flag("share_encoder_decoder_embeddings", True):
-        return parts.outer.whole("decoder_vocab_size")
-    own = parts.writer.whole("vocab_size") if parts.writer is not parts.reader else None
-    return parts.outer.whole("tgt_vocab_size") or own
+    if not outer.flag("share_encoder_decoder_embeddings", True):
+        return outer.whole("decoder_vocab_size")
+    own = writer.whole("vocab_size") if writer is not reader else None
+    return outer.whole("tgt_vocab_size") or own
 
 
 def _classes(config: Config) -> int:

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import save_file
 from transformers import CONFIG_MAPPING, AutoConfig
 
-from audit.model.class_defaults import defaults
+from audit.model.class_defaults import SIZES
 from audit.model.files import locate
 from audit.model.limits import read_facts
 from audit.model.weights import all_zero_rows
@@ -28,7 +28,7 @@ def save_tables(config, tables):
 
 
 def test_the_defaults_are_those_of_the_classes():
-    for kind, sizes in defaults()["sizes"].items():
+    for kind, sizes in SIZES.items():
         config = CONFIG_MAPPING[kind]()
         assert {key: getattr(config, key) for key in sizes} == sizes, kind
 
