@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
 
 from audit.diagnose.facts import Facts
-from audit.diagnose.frames import Trace
-from audit.diagnose.search import Hit, Search
+from audit.diagnose.search import NEARBY_CODE, Hit, Hits
 from audit.model import families
 
 Clues = dict[str, str]  # each clue's name, and how it is put to the user
@@ -42,10 +43,51 @@ _TYPES = families.TABLE | families.AFTER_PADDING | families.UNBOUNDED
 _PROGRESS = re.compile(r"\| *(\d{1,12})/\d+ \[[^\]]{0,40}(?:it/s|s/it)")
 _FIRST_LATE_STEP = 2
 
+_PLACES = {
+    "position": re.compile(
+        r"\b(wpe|position_embeddings?|embed_positions|positions_embed)[(\[]"
+        r"|buffered_token_type_ids|\+=? position_(embeddings|bias)\b"
+    ),
+    "segment": re.compile(r"\btoken_type_embeddings\("),
+    "token": re.compile(r"\b(wte|word_embeddings|embed_tokens|embed_in|tok_embeddings|shared)\("),
+    "loss": re.compile(r"\b(loss_fct|loss_function|cross_entropy|nll_loss)\("),
+}
+_PREPARING = re.compile(
+    r"\bin (_map_single|apply_function\w*|_generate_tables|_prepare_dataset|apply_chat_template|torch_call)\b"
+    r"|_utils[/\\]fetch\.py|data_collator\.py|prompt_strategies[/\\]|[/\\]template[/\\]base\.py"
+)
+_RANK = re.compile(r"\[rank\d+\]:")
+_BOUNDARY = re.compile(r"Traceback \(most recent call last\)|^(\[rank\d+\]: )?[\w.]+(Error|Exception): ")
 
-def run_clues(search: Search, facts: Facts, signs: Mapping[str, Hit]) -> Clues:
+
+@dataclass(frozen=True)
+class Trace:
+    """Empty where an error has no traceback."""
+
+    place: str | None = None  # position, segment, token or loss
+    frames: str = ""  # the lines that ran, the innermost first
+    error: str = ""
+
+    @property
+    def is_preparing_rows(self) -> bool:
+        return bool(_PREPARING.search(self.frames))
+
+
+def trace_before(hit: Hit) -> Trace:
+    """The traceback that ends at this line. Ranks write over each other, so only this rank's lines count."""
+    *earlier, error = hit.context
+    rank = _RANK.match(error)
+    own = (line for line in reversed(earlier) if not rank or line.startswith(rank[0]))
+    traceback = takewhile(lambda line: not _BOUNDARY.search(line), own)
+    ran = [line for line in traceback if not re.match(NEARBY_CODE, line)]
+    place = next((name for line in ran for name, pattern in _PLACES.items() if pattern.search(line)), None)
+    frames = "\n".join(ran)
+    return Trace(place, frames, hit.evidence) if place or ".py" in frames else Trace()
+
+
+def run_clues(hits: Hits, facts: Facts, signs: Mapping[str, Hit]) -> Clues:
     """Those that hold for the whole log."""
-    clues = {name: text for name, (pattern, text) in _MARKS.items() if search.hits[pattern]}
+    clues = {name: text for name, (pattern, text) in _MARKS.items() if hits[pattern]}
     clues |= dict(clue for sign, clue in _FROM_SIGNS.items() if sign in signs)
     if facts.trainer and facts.trainer.packs:
         clues["packs"] = f"{facts.trainer.name} joins rows and slices them again, so a long one does no harm"
@@ -86,7 +128,7 @@ def _possible_types(facts: Facts, trace: Trace) -> Iterator[str]:
 
 def step_clues(hits: list[Hit]) -> Clues:
     """From the progress bar at the moment of the failure."""
-    lines = [line for hit in hits for line in hit.context_lines()[-3:] if "Loading" not in line]
+    lines = [line for hit in hits for line in hit.context[-3:] if "Loading" not in line]
     steps = [int(step) for line in lines for step in _PROGRESS.findall(line)]
     if not steps or steps[-1] < _FIRST_LATE_STEP:
         return {}

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from audit.core.quoting import printable
-from audit.diagnose.search import Search
+from audit.diagnose.search import Hits
 from audit.trainers.registry import TRAINERS
 
 
@@ -102,11 +102,11 @@ def wanted() -> list[str]:
     return [*(program.mark for program in _programs()), *(own for patterns in _PATTERNS.values() for own in patterns)]
 
 
-def read_facts(search: Search) -> Facts:
-    trainer = next((trainer for trainer in _programs() if search.hits[trainer.mark]), None)
+def read_facts(hits: Hits) -> Facts:
+    trainer = next((trainer for trainer in _programs() if hits[trainer.mark]), None)
     values = {}
     for name, patterns in _PATTERNS.items():
-        found = (hit.groups["value"] for pattern in patterns for hit in search.hits[pattern])
+        found = (hit.groups["value"] for pattern in patterns for hit in hits[pattern])
         if value := next((value for value in found if _is_usable(name, value)), None):
             values[name] = value
     if "model" in values and "/" not in values["model"]:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from audit.diagnose import clues, facts
-from audit.diagnose.commands import ANY_SCAN, as_advice, scan_command
-from audit.diagnose.frames import Trace, trace_before
-from audit.diagnose.losses import Losses
-from audit.diagnose.ranking import RankedCause, ranked_causes
-from audit.diagnose.search import Hit, Search, batches
+from audit.diagnose import clues, facts, losses
+from audit.diagnose.causes import ANY_SCAN, RankedCause, as_advice, ranked_causes, scan_command
+from audit.diagnose.clues import trace_before
+from audit.diagnose.search import Hit, Hits, search
 from audit.diagnose.tables import LEVELS, SIGNS, Sign
 from audit.plan.doubts import UNSEEN
 from audit.report.terminal import Style
@@ -21,7 +19,7 @@ _GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Er
 _VALUE_EXCEPTION = r"(?:(?:Key|Type|Value|Attribute|Index|Assertion|Decode)Error|Arrow[A-Za-z]+)(?::|$)"
 _WANTED = (
     {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
-    | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8}
+    | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8, losses.RECORD: 1}
     | clues.WANTED
 )
 
@@ -43,42 +41,45 @@ class Diagnosis:
 
 def diagnose(lines: Iterable[str]) -> list[Diagnosis]:
     """The first appearance of each known sign, in the log's order."""
-    search, losses = Search(_WANTED | dict.fromkeys(facts.wanted(), 1)), Losses()
-    for batch in batches(lines):
-        losses.read(batch, search.lines_read)
-        search.read(batch)
-    hits = _first_hits(search) | losses.signs()
+    wanted = _WANTED | dict.fromkeys(facts.wanted(), 1)
+    hits, last_losses = search(lines, wanted, losses.RECORD, losses.STUCK_RECORDS)
+    began_sound = any(losses.loss(first) > 0 for first in hits[losses.RECORD])
+    signs = _first_signs(hits) | losses.loss_signs(last_losses, began_sound)
 
-    run = facts.read_facts(search)
-    shared = clues.run_clues(search, run, hits)
-    if losses.began_sound:
+    run = facts.read_facts(hits)
+    shared = clues.run_clues(hits, run, signs)
+    if began_sound:
         shared["loss-was-sound"] = "the loss was sound at first"
-    by_weight = sorted(hits, key=lambda name: (LEVELS.index(SIGNS[name].level), hits[name].line))
+    by_weight = sorted(signs, key=lambda name: (LEVELS.index(SIGNS[name].level), signs[name].line))
     found = {
-        name: _diagnosis(SIGNS[name], hits[name], rank, search, run, shared) for rank, name in enumerate(by_weight, 1)
+        name: _diagnosis(SIGNS[name], signs[name], rank, hits, run, shared) for rank, name in enumerate(by_weight, 1)
     }
     return sorted((_traced_back(diagnosis, found) for diagnosis in found.values()), key=lambda one: one.line)
 
 
-def _first_hits(search: Search) -> dict[str, Hit]:
-    firsts = {name: search.first(wording.pattern for wording in sign.wordings) for name, sign in SIGNS.items()}
-    hits = {name: hit for name, hit in firsts.items() if hit}
-    if any(SIGNS[name].level == "error" for name in hits):
-        return hits
-    known_lines = {hit.line for hit in hits.values()}
-    for hit in search.hits[_VALUE_EXCEPTION]:
+def _hits_of(sign: Sign, hits: Hits) -> list[Hit]:
+    return [hit for wording in sign.wordings for hit in hits[wording.pattern]]
+
+
+def _first_signs(hits: Hits) -> dict[str, Hit]:
+    signs = {name: min(own, key=lambda hit: hit.line) for name, sign in SIGNS.items() if (own := _hits_of(sign, hits))}
+    if any(SIGNS[name].level == "error" for name in signs):
+        return signs
+    known_lines = {hit.line for hit in signs.values()}
+    for hit in hits[_VALUE_EXCEPTION]:
         if hit.line in known_lines:
             break
         if trace_before(hit).is_preparing_rows:
-            return hits | {"error while preparing rows": hit}
-    return hits
+            return signs | {"error while preparing rows": hit}
+    return signs
 
 
-def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts, shared: clues.Clues) -> Diagnosis:
+def _diagnosis(sign: Sign, hit: Hit, rank: int, hits: Hits, run: facts.Facts, shared: clues.Clues) -> Diagnosis:
     is_gpu_assert = "Assertion" in hit.evidence or sign.name == "device-side assert"
-    trace = _gpu_trace(hit, search) if is_gpu_assert else trace_before(hit)
-    repeats = [repeat for wording in sign.wordings for repeat in search.hits[wording.pattern]]
-    seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(repeats)
+    # Of the ranks' traces, the first that ends in a known place.
+    traces = map(trace_before, hits[_GPU_EXCEPTION] if is_gpu_assert and hits[_GPU_EXCEPTION] else [hit])
+    trace = min(traces, key=lambda trace: (trace.place is None, not trace.frames))
+    seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(_hits_of(sign, hits))
     causes = ranked_causes(sign, hit.groups, seen, run)
     lookup = trace.place if sign.is_lookup and trace.place != "loss" else None
     meaning = sign.meaning.format(**hit.groups) + (_about_lookup(lookup, is_gpu_assert) if sign.is_lookup else "")
@@ -87,12 +88,6 @@ def _diagnosis(sign: Sign, hit: Hit, rank: int, search: Search, run: facts.Facts
     return Diagnosis(
         sign.name, hit.line, hit.evidence, sign.from_data, meaning, lookup, command, rank, None, causes, named
     )
-
-
-def _gpu_trace(hit: Hit, search: Search) -> Trace:
-    """Of the ranks' traces, the first that ends in a known place."""
-    traces = map(trace_before, search.hits[_GPU_EXCEPTION] or [hit])
-    return min(traces, key=lambda trace: (trace.place is None, not trace.frames))
 
 
 def _about_lookup(lookup: str | None, is_gpu_assert: bool) -> str:

@@ -32,10 +32,11 @@ class Hit:
     line: int
     evidence: str
     groups: Mapping[str, str]
-    context: pl.Series  # the lines that lead up to this one, and itself
+    text: str  # the whole line
+    context: list[str]  # the ends of the lines that lead up to this one, and of itself
 
-    def context_lines(self) -> list[str]:
-        return self.context.str.slice(-_CONTEXT_WIDTH).to_list()
+
+Hits = dict[str, list[Hit]]  # by pattern
 
 
 def log_lines(stream: io.BufferedReader) -> Iterable[str]:
@@ -55,65 +56,57 @@ def _end_of_line(text: io.TextIOWrapper) -> str:
     return previous + last
 
 
-def batches(lines: Iterable[str]) -> Iterator[pl.Series]:
-    """The lines, without colours and line ends."""
+def search(lines: Iterable[str], wanted: Mapping[str, int], recurring: str, most: int) -> tuple[Hits, list[Hit]]:
+    """So many first hits of each `wanted` pattern, and the `most` last ones of the `recurring` pattern."""
+    hits: Hits = {pattern: [] for pattern in wanted}
+    last: list[Hit] = []
+    recent, lines_read = pl.Series(dtype=pl.String), 0
+    for raw in _batches(lines):
+        batch = pl.Series(raw, dtype=pl.String).str.replace_all(_UNSEEN, "").str.strip_chars_end()
+        window, start = pl.concat([recent, batch]), len(recent)
+        patterns = [pattern for pattern in wanted if len(hits[pattern]) < wanted[pattern]]
+        places = _candidates(batch, patterns)
+        candidates = batch.gather(places)
+        for pattern in patterns if len(places) else ():
+            for place in places.filter(candidates.str.contains(pattern)).head(wanted[pattern] - len(hits[pattern])):
+                hits[pattern].append(_hit(window, start + place, lines_read + place + 1, pattern))
+        for place in batch.str.contains(recurring).arg_true().tail(most):
+            last = [*last, _hit(window, start + place, lines_read + place + 1, recurring)][-most:]
+        lines_read += len(batch)
+        recent = pl.Series(_context(window, len(window) - 1), dtype=pl.String)
+    return hits, last
+
+
+def _batches(lines: Iterable[str]) -> Iterator[list[str]]:
     batch: list[str] = []
     size = 0
     for line in lines:
         batch.append(line)
         size += len(line)
         if size > _BATCH_CHARACTERS or len(batch) == _BATCH_LINES:
-            yield _plain(batch)
+            yield batch
             batch, size = [], 0
     if batch:
-        yield _plain(batch)
-
-
-def _plain(batch: list[str]) -> pl.Series:
-    return pl.Series(batch, dtype=pl.String).str.replace_all(_UNSEEN, "").str.strip_chars_end()
-
-
-def hit_at(lines: pl.Series, index: int, number: int, pattern: str) -> Hit:
-    line = lines.slice(index, 1)
-    groups = line.str.extract_groups(pattern).item() if _GROUP_NAME.search(pattern) else {}
-    rest = line.str.extract(f"(?s:{pattern}).*", 0).item()
-    # What stands before a carriage return was overwritten on the user's screen.
-    lead = line.item().removesuffix(rest).rpartition("\r")[2][-80:]
-    evidence = printable(shortened((lead + rest).strip(), 240))
-    first = max(0, index - _CONTEXT_LINES)
-    named = {name: value for name, value in groups.items() if value is not None}
-    return Hit(number, evidence, named, lines.slice(first, index + 1 - first))
-
-
-class Search:
-    """Keeps the first few hits of each pattern. A pattern that has its share is no longer looked for."""
-
-    def __init__(self, wanted: Mapping[str, int]) -> None:
-        self.hits: dict[str, list[Hit]] = {pattern: [] for pattern in wanted}
-        self.lines_read = 0
-        self._wanted = wanted
-        self._recent = pl.Series(dtype=pl.String)
-
-    def read(self, batch: pl.Series) -> None:
-        missing = {pattern: self._wanted[pattern] - len(hits) for pattern, hits in self.hits.items()}
-        patterns = [pattern for pattern, count in missing.items() if count]
-        lines = pl.concat([self._recent, batch])
-        places = _candidates(batch, patterns)
-        candidates = batch.gather(places)
-        for pattern in patterns if len(places) else ():
-            for place in places.filter(candidates.str.contains(pattern)).head(missing[pattern]):
-                number = self.lines_read + place + 1
-                self.hits[pattern].append(hit_at(lines, len(self._recent) + place, number, pattern))
-        self.lines_read += len(batch)
-        # A copy, so that a run of very long lines is not held in memory.
-        self._recent = pl.Series(lines.tail(_CONTEXT_LINES).str.slice(-_CONTEXT_WIDTH).to_list(), dtype=pl.String)
-
-    def first(self, patterns: Iterable[str]) -> Hit | None:
-        """The earliest hit of any of the patterns."""
-        return min((hit for pattern in patterns for hit in self.hits[pattern]), key=lambda hit: hit.line, default=None)
+        yield batch
 
 
 def _candidates(batch: pl.Series, patterns: list[str]) -> pl.Series:
     anything = "|".join(f"(?:{_GROUP_NAME.sub('(?:', pattern)})" for pattern in patterns)
     places = batch.str.contains(anything).arg_true()
     return places.filter(~batch.gather(places).str.contains(_QUOTED_CODE))
+
+
+def _hit(lines: pl.Series, index: int, number: int, pattern: str) -> Hit:
+    line = lines.slice(index, 1)
+    groups = line.str.extract_groups(pattern).item() if _GROUP_NAME.search(pattern) else {}
+    rest = line.str.extract(f"(?s:{pattern}).*", 0).item()
+    # What stands before a carriage return was overwritten on the user's screen.
+    lead = line.item().removesuffix(rest).rpartition("\r")[2][-80:]
+    evidence = printable(shortened((lead + rest).strip(), 240))
+    named = {name: value for name, value in groups.items() if value is not None}
+    return Hit(number, evidence, named, line.item(), _context(lines, index))
+
+
+def _context(lines: pl.Series, index: int) -> list[str]:
+    """A copy, so that a run of very long lines is not held in memory."""
+    return lines.head(index + 1).tail(_CONTEXT_LINES + 1).str.slice(-_CONTEXT_WIDTH).to_list()

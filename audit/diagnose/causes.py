@@ -1,13 +1,15 @@
-"""The scan that would settle a cause: as a command, or in words where the log does not give all its values."""
+"""Orders a sign's causes by the clues, and gives each the scan that would settle it."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from audit.core.quoting import shell_command
 from audit.diagnose.clues import Clues
 from audit.diagnose.facts import Facts
+from audit.diagnose.tables import CAUSES, Sign
 
 # What stands in a command for a value that the log does not give.
 _BLANKS = {
@@ -18,6 +20,44 @@ _BLANKS = {
     "CLASSES": "the number of classes",
 }
 ANY_SCAN = "audit scan DATASET --model MODEL"
+_LIVE_SCAN = "audit.scan_trainer(trainer)"
+# A cause this many points behind the best is not worth the reader's time.
+_OUT_OF_THE_RUNNING = 7
+
+
+@dataclass(frozen=True)
+class RankedCause:
+    name: str
+    title: str
+    reasons: tuple[str, ...]
+    doubts: tuple[str, ...]
+    remedy: str
+    rules: tuple[str, ...]
+    check: str  # files, trainer or none
+    command: str | None  # a shell command for files, a line of Python for trainer
+
+
+def ranked_causes(sign: Sign, numbers: Mapping[str, str], clues: Clues, facts: Facts) -> tuple[RankedCause, ...]:
+    causes = [CAUSES[name] for name in sign.causes]
+    causes = [cause for cause in causes if not cause.needs or clues.keys() & set(cause.needs)]
+    points = {
+        cause.name: sum(worth for clue, worth in cause.clues.items() if clue in clues) - place
+        for place, cause in enumerate(causes)
+    }
+    cutoff = max(points.values()) - _OUT_OF_THE_RUNNING
+    ranked = []
+    for cause in sorted(causes, key=lambda cause: -points[cause.name]):
+        if points[cause.name] <= cutoff:
+            break
+        reasons = tuple(clues[clue] for clue, worth in cause.clues.items() if clue in clues and worth > 0)
+        doubts = tuple(clues[clue] for clue, worth in cause.clues.items() if clue in clues and worth < 0)
+        command = {"files": scan_command(facts, clues, numbers, cause.name), "trainer": _LIVE_SCAN}.get(cause.check)
+        ranked.append(
+            RankedCause(
+                cause.name, cause.title, reasons, doubts, cause.remedy, tuple(cause.rules), cause.check, command
+            )
+        )
+    return tuple(ranked)
 
 
 def scan_command(facts: Facts, clues: Clues, numbers: Mapping[str, str], cause: str = "") -> str:
