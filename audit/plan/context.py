@@ -16,7 +16,7 @@ from audit.measure.media import with_media
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
-from audit.trainers.session import Session, Toolkit
+from audit.trainers.session import Session
 
 
 class PlannedPiece(NamedTuple):
@@ -61,11 +61,7 @@ class WorkerContext:
     def token_name(self, index: int) -> str | None:
         return self.engine.token(index) if self.engine else None
 
-    @cached_property
-    def _toolkit(self) -> Toolkit:
-        return Toolkit(self.bounds, self.engine, self.chat_templates, self.add_eos)
-
     def measurer(self, layout: Layout) -> Measurer:
         if (key := repr(layout)) not in self._measurers:
-            self._measurers[key] = with_media(self.session.measurer(layout, self._toolkit))
+            self._measurers[key] = with_media(self.session.measurer(layout, self.bounds, self.engine, self.add_eos))
         return self._measurers[key]

@@ -15,7 +15,7 @@ from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.measure.base import Measurer
-from audit.shapes.builder import Builder
+from audit.shapes.builder import Builder, Formatting
 from audit.shapes.chat import Chat
 from audit.shapes.header import NoShape, Request
 from audit.shapes.parts.template import field_role
@@ -27,7 +27,7 @@ from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layout
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
-from audit.trainers.session import ModelParts, Session, Toolkit
+from audit.trainers.session import ModelParts, Session
 from audit.trainers.spelling import RespeltBuilder
 
 ESTIMATES = "the exact lengths"  # A trainer whose reading has this doubt is not asked.
@@ -50,16 +50,16 @@ class AskedSession(Session):
     def embedding_rows(self, rows: int) -> int:
         return math.ceil(self.resized_to / self.resize_step) * self.resize_step if self.resized_to > rows else rows
 
-    def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
-        measurer = super().measurer(layout, toolkit)
+    def measurer(self, layout: Layout, bounds: Bounds, engine: Engine | None, add_eos: bool) -> Measurer:
+        measurer = super().measurer(layout, bounds, engine, add_eos)
         measurer.wants_attention_mask = True
         return measurer
 
-    def _builder(self, layout: Layout, toolkit: Toolkit) -> Builder | None:
+    def _builder(self, layout: Layout, formatting: Formatting) -> Builder | None:
         spelling = self.spellings.get(layout.trainer.dataset)
         # A KTO row may hold its answer as the last of its messages.
         shape = Chat() if "messages" in layout.columns else shape_of(layout)
-        builder = shape.builder(layout, toolkit.formatting(layout))
+        builder = shape.builder(layout, formatting)
         return RespeltBuilder(builder, spelling) if builder and spelling else builder
 
     def _text_measurer(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> Measurer:
@@ -211,11 +211,9 @@ def _columns_in(found: Inspection, wanted: set[str]) -> list[str]:
     """The file's top-level columns. A key of a JSON file may first appear far into it, so it is looked for."""
     names = dict.fromkeys(column.name.partition(".")[0] for column in found.columns)
     batches = (batch for piece in found.pieces for batch in format_of(found.file).read(piece, None))
-    try:
+    with suppress(FileFault):  # Measuring reports it.
         for batch in batches:
             names |= dict.fromkeys(batch.column_names())
             if wanted <= names.keys() or isinstance(batch, ArrowBatch):
                 break
-    except FileFault:
-        pass  # Measuring reports it.
     return list(names)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from audit.core.records import Bounds, Layout
 from audit.measure.base import Measurer, RefusedMeasurer
 from audit.measure.stored import StoredMeasurer
 from audit.measure.texts import TextMeasurer
-from audit.shapes.builder import Builder, Formatting, Renderer
+from audit.shapes.builder import Builder, Formatting
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
@@ -29,28 +28,6 @@ class ModelParts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Toolkit:
-    """What a worker has at hand for measuring."""
-
-    bounds: Bounds
-    engine: Engine | None
-    chat_templates: dict[str, str]
-    add_eos: bool
-
-    @cached_property
-    def chat(self) -> Renderer:
-        from audit.tokenizing.chat import ChatTemplate
-
-        return ChatTemplate(self.chat_templates, self.engine.spec.special_tokens if self.engine else {})
-
-    def formatting(self, layout: Layout) -> Formatting:
-        if self.engine is None:
-            return Formatting()
-        spec, chat = self.engine.spec, self.chat if layout.conversational else None
-        return Formatting(spec.special_tokens.get("eos_token", ""), self.add_eos, chat, tuple(spec.control_tokens))
-
-
-@dataclass(frozen=True)
 class Session:
     """Measures with the usual formatting. It is sent to every worker, so all that it holds can be pickled."""
 
@@ -65,17 +42,24 @@ class Session:
         """Of a model that comes with so many, once the trainer has resized it."""
         return rows
 
-    def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
+    def measurer(self, layout: Layout, bounds: Bounds, engine: Engine | None, add_eos: bool) -> Measurer:
         """Rows to ids and labels."""
         if layout.trainer.is_refused:
-            return RefusedMeasurer(layout, toolkit.bounds, toolkit.engine)
-        builder = self._builder(layout, toolkit)
-        if builder is None or toolkit.engine is None:
-            return StoredMeasurer(layout, toolkit.bounds, toolkit.engine)
-        return self._text_measurer(layout, toolkit.bounds, toolkit.engine, builder)
+            return RefusedMeasurer(layout, bounds, engine)
+        if engine and (builder := self._builder(layout, self._formatting(layout, engine.spec, add_eos))):
+            return self._text_measurer(layout, bounds, engine, builder)
+        return StoredMeasurer(layout, bounds, engine)
 
-    def _builder(self, layout: Layout, toolkit: Toolkit) -> Builder | None:
-        return shape_of(layout).builder(layout, toolkit.formatting(layout))
+    def _formatting(self, layout: Layout, spec: TokenizerSpec, add_eos: bool) -> Formatting:
+        chat = None
+        if layout.conversational:
+            from audit.tokenizing.chat import ChatTemplate
+
+            chat = ChatTemplate(self.chat_templates, spec.special_tokens)
+        return Formatting(spec.special_tokens.get("eos_token", ""), add_eos, chat, tuple(spec.control_tokens))
+
+    def _builder(self, layout: Layout, formatting: Formatting) -> Builder | None:
+        return shape_of(layout).builder(layout, formatting)
 
     def _text_measurer(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> Measurer:
         return TextMeasurer(layout, bounds, engine, builder)

@@ -1,18 +1,27 @@
-"""The collated rows of a live trainer, stored and then measured as any other stored ids are."""
+"""Stores what a live trainer's collator makes of its datasets, and measures that as stored ids.
+
+The trainer is left as it was.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from audit.core.errors import AuditError
 from audit.core.measurements import Measurements, SequenceIds
-from audit.core.records import ANSWER_POSITIONS, Flag, Layout, Row
+from audit.core.records import ANSWER_POSITIONS, Bounds, Flag, Layout, Row
+from audit.environment.serve import described
 from audit.formats.base import Batch, ragged_from_lists
 from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
@@ -20,11 +29,11 @@ from audit.measure.stored import StoredMeasurer
 from audit.model.limits import ModelFacts
 from audit.shapes.header import Request
 from audit.shapes.tokens import Tokens
+from audit.tokenizing.engine import Engine
 from audit.trainers.base import Reading, Trainer
 from audit.trainers.live.batches import PER_TOKEN, BatchReader
-from audit.trainers.live.collating import Collating, random_state_kept, splits_of
 from audit.trainers.live.tables import zero_rows
-from audit.trainers.session import ModelParts, Session, Toolkit
+from audit.trainers.session import ModelParts, Session
 
 _IDS = pa.list_(pa.int64())
 _SCHEMA = pa.schema(
@@ -40,23 +49,118 @@ _ROWS_A_GROUP = 1024
 
 def collate(trainer: Any, facts: ModelFacts, stream_rows: int, folder: str) -> tuple[LiveTrainer, list[str]]:
     """Stores each split in `folder`. Returns how to read them, and the streams that had more rows than were taken."""
-    filled, cut_short = {}, []
-    with random_state_kept():
-        for split, dataset in splits_of(trainer).items():
-            collating = Collating(trainer, split, BatchReader(trainer, facts), stream_rows)
-            filled[f"{split}.parquet"] = _store(collating.rows(dataset), f"{folder}/{split}.parquet")
-            cut_short += [split] if collating.is_cut_short else []
+    filled = {}
+    cut_short: list[str] = []
+    with _random_state_kept():
+        for split, dataset in _splits(trainer).items():
+            batches = _batches(dataset, split, trainer.args, stream_rows, cut_short)
+            collator = _Collator(trainer, facts)
+            rows = (row for features in batches for row in collator.fed(features))
+            filled[f"{split}.parquet"] = _store(rows, f"{folder}/{split}.parquet")
     if not filled:
         raise AuditError("The trainer has no train_dataset and no eval_dataset. Pass it one first.")
     return LiveTrainer(filled, zero_rows(trainer.model)), cut_short
 
 
-def _store(rows: Iterable[Row], path: str) -> set[str]:
+def _splits(trainer: Any) -> dict[str, Any]:
+    evaluated = trainer.eval_dataset
+    named = evaluated if isinstance(evaluated, Mapping) else {"": evaluated}
+    splits = {"train": trainer.train_dataset}
+    for number, (name, dataset) in enumerate(named.items()):
+        # The name becomes a file's, and must not make it a training split.
+        is_plain = str(name).isidentifier() and "train" not in str(name)
+        splits["validation" + (f"-{name if is_plain else number}" if name else "")] = dataset
+    return {name: dataset for name, dataset in splits.items() if dataset is not None}
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Collators and datasets draw random numbers, as in masking and cropping."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with sys.modules["torch"].random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _batches(dataset: Any, split: str, arguments: Any, stream_rows: int, cut_short: list[str]) -> Iterator[list[Any]]:
+    """In the dataset's order. A stream that has more than `stream_rows` is added to `cut_short`."""
+    size = arguments.per_device_train_batch_size if split == "train" else arguments.per_device_eval_batch_size
+    loading = sys.modules["torch"].utils.data
+    is_stream = not hasattr(dataset, "__len__") or isinstance(dataset, loading.IterableDataset)
+    try:
+        if not is_stream:
+            yield from loading.DataLoader(dataset, size, collate_fn=list)
+            return
+        stream = _copy_of_stream(dataset, split)
+        taken = islice(stream, stream_rows)
+        while features := list(islice(taken, size)):
+            yield features
+        if next(stream, None) is not None:
+            cut_short.append(split)
+    except AuditError:
+        raise
+    except Exception as error:
+        raise AuditError(
+            f"The {split} dataset raised {described(error)} when it was read, as it would in training."
+        ) from error
+
+
+def _copy_of_stream(dataset: Iterable[Any], split: str) -> Iterator[Any]:
+    try:
+        return iter(copy.deepcopy(dataset))
+    except TypeError as error:
+        raise AuditError(
+            f"The {split} stream cannot be copied ({error}), so reading it would take rows from training. "
+            "Scan a second trainer that is built the same way from a list of its first rows."
+        ) from error
+
+
+class _Collator:
+    """Both a trainer and a collator remember things, so copies are used."""
+
+    def __init__(self, trainer: Any, facts: ModelFacts) -> None:
+        self._reader, collator = BatchReader(trainer, facts), trainer.data_collator
+        # It may hold a random generator of its own. The model and the tokenizer are large, and are shared.
+        large = (trainer.model, getattr(collator, "tokenizer", None), getattr(collator, "processor", None))
+        if not hasattr(collator, "__self__"):
+            with suppress(TypeError, RuntimeError):
+                collator = copy.deepcopy(collator, {id(part): part for part in large})
+        self._collate = copy.copy(trainer)._get_collator_with_removed_columns(collator)
+
+    def _try(self, features: list[Any]) -> Any:
+        """The batch, or what the collator raised. Some collators edit the rows that they are given."""
+        try:
+            return self._collate([copy.copy(row) for row in features])
+        except Exception as error:
+            return error
+
+    def fed(self, features: list[Any]) -> list[Row]:
+        """What the model is fed of each row."""
+        batch = self._try(features)
+        if not isinstance(batch, Exception) and (rows := self._reader.rows(batch, len(features))):
+            return rows
+        # Either a row is at fault, or the collator joins all rows into one. Alone, each shows which.
+        rows = [self._fed_alone(row) for row in features]
+        if isinstance(batch, Exception) and not any("rejection" in row for row in rows):
+            why = f"the collator raised {described(batch)} on its batch of {len(features)}, though on no row alone"
+            return [{"rejection": why}] * len(features)
+        return rows
+
+    def _fed_alone(self, features: Any) -> Row:
+        batch = self._try([features])
+        if isinstance(batch, Exception):
+            return {"rejection": f"the collator raised {described(batch)}"}
+        return self._reader.rows(batch, 1)[0]
+
+
+def _store(rows: Iterator[Row], path: str) -> set[str]:
     """Returns the columns that any row fills."""
     filled: set[str] = set()
-    remaining = iter(rows)
     with pq.ParquetWriter(path, _SCHEMA) as writer:
-        while group := list(islice(remaining, _ROWS_A_GROUP)):
+        while group := list(islice(rows, _ROWS_A_GROUP)):
             filled.update(*group)
             writer.write_table(pa.Table.from_pylist(group, _SCHEMA))
     return filled
@@ -79,8 +183,8 @@ class LiveTrainer(Trainer):
 
 
 class _LiveSession(Session):
-    def measurer(self, layout: Layout, toolkit: Toolkit) -> Measurer:
-        return _CollatedMeasurer(layout, toolkit.bounds, toolkit.engine)
+    def measurer(self, layout: Layout, bounds: Bounds, engine: Engine | None, add_eos: bool) -> Measurer:
+        return _CollatedMeasurer(layout, bounds, engine)
 
 
 class _CollatedMeasurer(StoredMeasurer):
