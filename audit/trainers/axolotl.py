@@ -10,10 +10,10 @@ from audit.core.errors import AuditError
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.formats.discovery.inspection import Inspection
+from audit.shapes.parts.template import field_role
 from audit.trainers.asked import ESTIMATES, AskedTrainer
-from audit.trainers.axolotl_types import typed
 from audit.trainers.base import AtLimit, Reading, refused_layout
-from audit.trainers.config import Dataset, TrainerConfig, Written, loader_of
+from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written, loader_of
 
 _PRETRAINING = "pretraining_dataset"
 _LISTS = ("datasets", "test_datasets", _PRETRAINING)
@@ -35,6 +35,9 @@ _AT_LIMIT = {
     "truncate": "axolotl cuts off the end, with its EOS (excess_length_strategy: truncate).",
     "raise": "axolotl raises on the first of them (excess_length_strategy: raise).",
 }
+_USUAL_SPEAKERS = {"human": "user", "gpt": "assistant"}
+# The prompt's column, by the function that ends the name of a type such as chatml.intel.
+_PROMPT_COLUMNS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt"}
 
 
 class Axolotl(AskedTrainer):
@@ -142,7 +145,62 @@ def _dataset(config: TrainerConfig, name: str, key: str, index: int) -> Dataset:
     dataset = Dataset(name, paths, is_eval, split, subset if isinstance(subset, str) else None, entry)
     if key == _PRETRAINING and entry.get("type", "pretrain") == "pretrain":
         return replace(dataset, shape="text", needs={"text": entry.get("text_column") or "text"})
-    return typed(dataset, entry, config)
+    return _typed(dataset, entry, config)
+
+
+def _typed(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset:
+    """With the columns that its type reads, which a repair may cut. Any other type is given all of them."""
+    method, kind = config.values.get("rl"), entry.get("type")
+    if method in ("dpo", "ipo", "simpo", "kto"):
+        known = _preference(dataset, entry, config, method == "kto")
+    elif isinstance(kind, dict):
+        needs = {"prompt": kind.get("field_instruction") or "instruction"}
+        needs["completion"] = kind.get("field_output") or "output"
+        may_have = {role: kind.get(f"field_{role}") or role for role in ("input", "system")}
+        known = replace(dataset, shape="completion", needs=needs, may_have=may_have)
+    else:
+        known = None if method else _supervised(dataset, entry, config)
+    return known or replace(dataset, reads_every_column=True)
+
+
+def _supervised(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset | None:
+    kind = str(entry.get("type")).partition(":")[0]
+    if kind == "alpaca":
+        needs = {"prompt": "instruction", "completion": "output"}
+        return replace(dataset, shape="completion", needs=needs, may_have={"input": "input"})
+    if kind == "completion":
+        return replace(dataset, shape="text", needs={"text": entry.get("field") or "text"})
+    if kind == "chat_template":
+        needs = {"messages": entry.get("field_messages") or "messages"}
+        may_have = {"system": "system", "tools": "tools", field_role("images"): "images"}
+        return replace(dataset, shape="chat", needs=needs, may_have=may_have, spelling=_spelling(entry, config))
+    return None
+
+
+def _preference(dataset: Dataset, entry: Json, config: TrainerConfig, is_kto: bool) -> Dataset | None:
+    kind, shape = entry.get("type"), "kto" if is_kto else "preference"
+    answers = ("completion", "label") if is_kto else ("chosen", "rejected")
+    if isinstance(kind, dict):
+        needs = {role: kind.get(f"field_{role}") or role for role in ("prompt", *answers)}
+        return replace(dataset, shape=shape, needs=needs, may_have={"system": kind.get("field_system") or "system"})
+    if kind in ("chat_template", "chat_template.default", "chat_template.argilla_chat"):
+        needs = {role: entry.get(f"field_{role}") or role for role in answers}
+        if not kind.endswith("argilla_chat"):
+            needs["prompt"] = entry.get("field_messages") or "messages"
+        return replace(dataset, shape=shape, needs=needs, spelling=_spelling(entry, config))
+    family, _, function = str(kind).partition(".")
+    if family in ("chatml", "llama3") and function in _PROMPT_COLUMNS:
+        needs = {"prompt": _PROMPT_COLUMNS[function]} | {role: role for role in answers}
+        return replace(dataset, shape=shape, needs=needs, may_have={"system": "system"})
+    return None
+
+
+def _spelling(entry: Json, config: TrainerConfig) -> Spelling:
+    keys = config.get("message_property_mappings", dict, entry) or {}
+    role, content = (entry.get(f"message_field_{key}") or keys.get(key) or key for key in ("role", "content"))
+    roles = config.get("roles", dict, entry) or {}
+    speakers = {str(name): speaker for speaker, names in roles.items() for name in names or ()}
+    return Spelling(role, content, speakers or _USUAL_SPEAKERS, training_key=entry.get("message_field_training"))
 
 
 def _at_limit(excess: str, is_pretraining: bool, packed: bool, slices_some: bool) -> AtLimit:

@@ -222,10 +222,15 @@ def _with_columns(config: TrainerConfig, dataset: Dataset) -> Dataset:
             f"Add it to its columns in {_INFO}."
         )
     keys |= {"system": "system", "tools": "tools"} | ({} if is_chat else {"history": "history"})
-    needs = {role: columns[key] for role, key in keys.items() if columns.get(key)}
+    used = {role: columns[key] for role, key in keys.items() if columns.get(key)}
     media = tuple(filter(None, map(columns.get, _MEDIA)))
-    needs |= {field_role(name): name for name in media}
-    needs, may_have = _needed_and_optional(about, columns, needs)
+    used |= {field_role(name): name for name in media}
+    optional = ("system", "tools") if about.get("formatting") == "openai" else ()
+    needs = {role: name for role, name in used.items() if role not in optional}
+    # The converter may read these too, though this stage has no use for them.
+    spare = filter(None, map(columns.get, ("response", "query", "kto_tag")))
+    may_have = {field_role(name): name for name in spare if name not in used.values()}
+    may_have |= {role: used[role] for role in optional if role in used}
     spelling = _spelling(config, stage, tags) if is_chat else None
     return replace(dataset, shape=shape, needs=needs, may_have=may_have, media=media, spelling=spelling)
 
@@ -249,15 +254,6 @@ def _spelling(config: TrainerConfig, stage: str, tags: Json) -> Spelling:
     speakers = {str(tags[tag]): speaker for tag, speaker in _SPEAKERS.items() if tags.get(tag)}
     last_only = stage == "kto" or (stage == "sft" and bool(config.get("mask_history", bool)))
     return Spelling(str(tags.get("role_tag")), str(tags.get("content_tag")), speakers, last_only)
-
-
-def _needed_and_optional(about: Json, columns: Json, used: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    optional = ("system", "tools") if about.get("formatting") == "openai" else ()
-    # The converter may read these too, though this stage has no use for them.
-    spare = filter(None, map(columns.get, ("response", "query", "kto_tag")))
-    may_have = {field_role(name): name for name in spare if name not in used.values()}
-    may_have |= {role: used[role] for role in optional if role in used}
-    return {role: name for role, name in used.items() if role not in optional}, may_have
 
 
 def _stored(folder: str) -> tuple[Dataset, ...]:

@@ -51,11 +51,6 @@ def as_trl_reads(layout: Layout, columns: Sequence[Column], text_column: str, ma
     return layout
 
 
-def _first_message(column: Column) -> dict[str, object]:
-    first = column.outline[0] if isinstance(column.outline, list) and column.outline else None
-    return first if isinstance(first, dict) else {}
-
-
 def _why_it_fails(layout: Layout, columns: dict[str, Column], text_column: str) -> str | None:
     roles = layout.columns
     if "input_ids" in roles:
@@ -65,7 +60,12 @@ def _why_it_fails(layout: Layout, columns: dict[str, Column], text_column: str) 
     if "prompt" in columns and "messages" in roles:
         return "beside a prompt column it looks for a completion, not for messages. Remove that column"
     talk = [columns[name] for name in (*_TALK, roles.get("messages")) if name in columns]
-    return next(filter(None, map(_wrong_form, talk)), None) or _mixed_forms(talk)
+    if why := next(filter(None, map(_wrong_form, talk)), None):
+        return why
+    strings, lists = ([column.name for column in talk if column.kind == kind] for kind in ("text", "messages"))
+    if strings and lists:
+        return f"{strings[0]} is a string, and {lists[0]} a list of messages. Make them alike, or remove the spare one"
+    return None
 
 
 def _wrong_names(roles: dict[str, str], text_column: str) -> str | None:
@@ -88,15 +88,9 @@ def _wrong_form(column: Column) -> str | None:
     if column.kind == "message":
         return f"{column.name} is one message. Put it in a list"
     key = "from" if column.name == "conversations" else "role"
-    if (first := _first_message(column)) and key not in first:
+    first = column.outline[0] if isinstance(column.outline, list) and column.outline else None
+    if first and isinstance(first, dict) and key not in first:
         return f"the messages in {column.name} have no `{key}`. Store them in messages, with role and content"
-    return None
-
-
-def _mixed_forms(talk: list[Column]) -> str | None:
-    strings, lists = ([column.name for column in talk if column.kind == kind] for kind in ("text", "messages"))
-    if strings and lists:
-        return f"{strings[0]} is a string, and {lists[0]} a list of messages. Make them alike, or remove the spare one"
     return None
 
 
@@ -104,8 +98,10 @@ def _how_it_misreads(
     layout: Layout, columns: dict[str, Column], text_column: str, masks_prompts: bool | None
 ) -> str | None:
     roles = layout.columns
-    if roles.get("messages") == "conversations" and (odd := _odd_speaker(columns["conversations"])):
-        return f"it hands the speaker {odd} to the template as it is. Rename the speakers to user and assistant"
+    if roles.get("messages") == "conversations":
+        speakers = (own.get("from") for own in columns["conversations"].outline or () if isinstance(own, dict))
+        if odd := next((speaker for speaker in speakers if speaker not in _KNOWN_SPEAKERS), None):
+            return f"it hands the speaker {odd} to the template as it is. Rename the speakers to user and assistant"
     if (mask := roles.get("completion_mask")) and "labels" not in roles:
         is_applied = {"prompt", "completion"} <= columns.keys() if masks_prompts is None else masks_prompts
         if mask != "completion_mask" or not is_applied:
@@ -113,8 +109,3 @@ def _how_it_misreads(
     if "completion" in roles and "label" not in roles and not layout.conversational and text_column in columns:
         return f"it appends EOS to {text_column}, and so not to completion. Remove the column {text_column}"
     return None
-
-
-def _odd_speaker(column: Column) -> str | None:
-    speakers = (message.get("from") for message in column.outline or () if isinstance(message, dict))
-    return next((speaker for speaker in speakers if speaker not in _KNOWN_SPEAKERS), None)
