@@ -1,7 +1,5 @@
 """The public functions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 

@@ -1,7 +1,5 @@
 """The steps from a caller's arguments to a run, which the command line and the Python functions share."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """`audit show`: one example, token by token."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

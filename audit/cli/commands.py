@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that help and errors come at once."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

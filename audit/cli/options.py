@@ -1,7 +1,5 @@
 """Turns the declarations in `audit.core.settings` into typer options."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields

@@ -1,7 +1,5 @@
 """Progress on stderr: a bar on a terminal, and an occasional plain line in a log."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 import time

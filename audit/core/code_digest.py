@@ -1,7 +1,5 @@
 """Two installs from git can share a version number, so whatever is saved is keyed on the code itself."""
 
-from __future__ import annotations
-
 import os
 from functools import cache
 

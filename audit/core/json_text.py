@@ -1,7 +1,5 @@
 """Indented JSON, for the files that are stored and for what is printed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """What measuring needs to know about a file's images or recordings, and what it learns of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

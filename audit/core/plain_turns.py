@@ -1,7 +1,5 @@
 """The commonest kind of conversation, which has quick paths of its own."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 PlainTurns: TypeAlias = tuple[tuple[str, ...], list[str]]  # the roles, and the texts

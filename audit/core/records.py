@@ -1,7 +1,5 @@
 """Plain values that pass between the layers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 

@@ -1,7 +1,5 @@
 """Keeps what is slow to build and depends only on its inputs, such as a parsed tokenizer, for later runs."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import sys

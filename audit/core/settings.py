@@ -1,7 +1,5 @@
 """Every option of `scan` and `fix`, declared once: flags, variables and settings files all come from here."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields

@@ -1,7 +1,5 @@
 """Local paths and fsspec URLs behind one set of functions. fsspec is imported only for a URL."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil

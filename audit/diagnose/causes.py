@@ -1,7 +1,5 @@
 """Orders a sign's causes by the clues, and gives each the scan that would settle it."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass

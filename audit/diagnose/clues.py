@@ -1,7 +1,5 @@
 """Details of a log that speak for or against a cause. causes.toml says how much each one counts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

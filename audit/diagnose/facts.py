@@ -1,7 +1,5 @@
 """What a log says about its run: the trainer, the model, the data and the limits."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

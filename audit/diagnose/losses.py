@@ -1,7 +1,5 @@
 """Signs that lie in the course of the loss, and not in any one line."""
 
-from __future__ import annotations
-
 import math
 import re
 

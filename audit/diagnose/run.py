@@ -1,7 +1,5 @@
 """`audit diagnose`: from a crash log to its likely causes, and the scan that would settle them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 

@@ -3,8 +3,6 @@
 Patterns run in Polars, on many lines at a time. Its regular expressions take linear time whatever a log holds.
 """
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping

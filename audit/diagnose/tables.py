@@ -1,7 +1,5 @@
 """The known signs of failure and their causes, read from the TOML files beside this one."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from collections.abc import Mapping, Sequence

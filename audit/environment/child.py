@@ -1,7 +1,5 @@
 """A long-lived process in another interpreter, which holds one object and is asked through it. serve.py runs there."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import shutil

@@ -1,7 +1,5 @@
 """Finds the training environment."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Joins the repaired pieces of each file into its output file, its set-aside rows and its change log."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Proves that a fix lost no row: its counts add up, and each file that it wrote holds the rows that it should."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice

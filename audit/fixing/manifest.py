@@ -1,7 +1,5 @@
 """Builds manifest.json, from which every other view of a fix is made."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import chain

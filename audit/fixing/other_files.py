@@ -1,7 +1,5 @@
 """Carries the files that are not data into the output, and brings those that describe the data in line with it."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 

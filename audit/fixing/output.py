@@ -1,7 +1,5 @@
 """The form in which repaired rows leave: as they came, in another format, or as training-ready ids."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import suppress

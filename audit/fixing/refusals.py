@@ -1,7 +1,5 @@
 """What makes a fix stop without writing anything."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter, defaultdict
 

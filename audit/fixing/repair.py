@@ -1,7 +1,5 @@
 """Repairs every piece, and saves its output rows, the rows set aside and its part of the change log."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A fix: measure, repair the pieces, assemble the files, and publish the output."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 

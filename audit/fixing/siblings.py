@@ -1,7 +1,5 @@
 """Rewrites each sibling to match the repaired rows, or refuses the fix where none could."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A file's bytes with its compression undone, and the reverse."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

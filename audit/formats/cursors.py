@@ -1,7 +1,5 @@
 """Where a thread stopped in a file that can only be read forwards, so that its next piece goes on from there."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import deque

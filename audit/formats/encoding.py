@@ -1,7 +1,5 @@
 """Which encoding a text file has. All that is above this layer sees UTF-8."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections.abc import Callable, Iterable

@@ -3,8 +3,6 @@
 Every place is counted in that content. A file's size on disk says nothing of where its content ends.
 """
 
-from __future__ import annotations
-
 import codecs
 import io
 import zlib

@@ -1,7 +1,5 @@
 """What every measurer does, whether it tokenizes a row or reads its stored ids."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from functools import cached_property

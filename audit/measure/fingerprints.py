@@ -1,7 +1,5 @@
 """A number for each example that is equal where the model is fed the same, and one for its label."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """Measures a `label` column: class numbers, names, lists of either, a value for each class, or scores."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Stops a run whose detected shape leaves out much of the rows' text, since its figures would mean nothing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

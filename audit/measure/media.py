@@ -1,7 +1,5 @@
 """Adds a row's media, of whatever kind, to whatever measures its text: each is expanded to its real tokens."""
 
-from __future__ import annotations
-
 import copy
 import re
 from bisect import bisect

@@ -1,7 +1,5 @@
 """Measures stored token ids, in NumPy alone."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a batch's ids and labels will teach the model, whichever trainer built them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from audit.core.arrays import Mask, Ragged, offsets_of

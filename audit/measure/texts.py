@@ -1,7 +1,5 @@
 """Measures every shape that needs the tokenizer."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """What a kind of media must know. One that stands among a chat's words knows more: see placement.py."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

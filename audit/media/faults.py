@@ -1,7 +1,5 @@
 """Why an image or a recording gives no figure."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

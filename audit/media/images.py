@@ -3,8 +3,6 @@
 The processor runs in a child process of the training environment, and its answers are kept on disk.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

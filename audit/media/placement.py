@@ -1,7 +1,5 @@
 """Media that stand among a chat's words, and are fed as tokens in their place."""
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from collections.abc import Iterator

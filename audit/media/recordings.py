@@ -1,7 +1,5 @@
 """Recordings: the length of each from its header, judged against what a speech model can hear."""
 
-from __future__ import annotations
-
 import re
 from typing import IO, Any, NamedTuple, TypeGuard
 

@@ -1,7 +1,5 @@
 """Every kind of media."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from audit.core.records import Layout

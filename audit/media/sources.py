@@ -1,7 +1,5 @@
 """From a cell that names or holds a media file to that file's bytes."""
 
-from __future__ import annotations
-
 import base64
 import json
 import os

@@ -1,7 +1,5 @@
 """The tokenizers of speech models: Whisper's prefix for a language, and the alphabet of a CTC model."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from dataclasses import replace

@@ -3,8 +3,6 @@
 A parity test holds class_defaults.json to those classes.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Finds a model's small files: in a folder, in the hub's cache, or on the hub."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterator, Sequence

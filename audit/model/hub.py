@@ -4,8 +4,6 @@
 `snapshot_download` would wait for ever on a hub that does not answer, and would lose track of cached weights.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import time

@@ -1,7 +1,5 @@
 """The longest input that a config allows, and whether a longer one crashes."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A model's real limits, worked out from its config.json."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 

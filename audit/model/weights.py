@@ -1,7 +1,5 @@
 """What local safetensors files say of the token tables. Only headers and single rows are read."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from pathlib import Path

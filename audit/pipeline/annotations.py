@@ -1,7 +1,5 @@
 """A row in its task's own terms, for the report and for `audit show`."""
 
-from __future__ import annotations
-
 from audit.core.errors import RowFault
 from audit.core.records import Row
 from audit.measure.base import Measurer

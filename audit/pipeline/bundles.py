@@ -1,7 +1,5 @@
 """A piece has a fixed cost, which for a tiny file is nearly all. So a long run of them is measured and saved as one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 

@@ -1,7 +1,5 @@
 """What the classes of the whole dataset decide, which no single piece can know."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field, replace
 

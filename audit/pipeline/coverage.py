@@ -1,7 +1,5 @@
 """Checks, by what reading really did, that a file's pieces cover it: nothing left out, and nothing read twice."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextvars import copy_context
 from typing import NamedTuple

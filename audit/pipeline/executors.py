@@ -1,7 +1,5 @@
 """Chooses where a plan's tasks run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Notices an input that changes under a run. Results that mix two versions of a file must not be published."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager

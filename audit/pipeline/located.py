@@ -1,7 +1,5 @@
 """A measured piece with its place in the dataset, and its saved measurements as the rules see them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter

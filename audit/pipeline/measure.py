@@ -1,7 +1,5 @@
 """Measures a piece, or a bundle of tiny ones, and saves the result, unless that was already done."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace

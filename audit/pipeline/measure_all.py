@@ -1,7 +1,5 @@
 """The pass that `scan` and `fix` share: measure every piece, and place it in its file."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator

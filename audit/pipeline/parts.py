@@ -1,7 +1,5 @@
 """Saved work: streams of Arrow batches, each proven whole by a receipt that is written after it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress

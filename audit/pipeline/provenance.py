@@ -1,7 +1,5 @@
 """The parts that a scan's report and a fix's manifest have in common."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterable

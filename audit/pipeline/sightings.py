@@ -1,7 +1,5 @@
 """The media files that a piece's measurements rest on. They are saved beside them, and looked at before any reuse."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 

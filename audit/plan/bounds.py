@@ -1,7 +1,5 @@
 """Works out what an example must stay within, from the model, the trainer and the settings."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from audit.core.errors import AuditError

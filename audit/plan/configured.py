@@ -1,7 +1,5 @@
 """From a trainer's config in place of a dataset to the trainer and its files, and back to a config after a fix."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What every task of a run shares. Workers get it once, and need no hub."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field

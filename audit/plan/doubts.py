@@ -1,7 +1,5 @@
 """What a run cannot check, and must say so."""
 
-from __future__ import annotations
-
 from audit.core.quoting import listed
 from audit.core.records import Layout
 from audit.rules.base import RULES, SetupFacts

@@ -1,7 +1,5 @@
 """Takes a first look at every file, in whichever way is quickest for their number, size and place."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import NamedTuple

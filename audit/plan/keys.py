@@ -1,7 +1,5 @@
 """Keys each piece on all that its measurements depend on, so that saved work is reused only while it is right."""
 
-from __future__ import annotations
-
 import os
 from datetime import date
 

@@ -1,7 +1,5 @@
 """Makes a fix measure every row with the label that `--remap-labels` gives it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from audit.core.errors import AuditError

@@ -1,7 +1,5 @@
 """What a call takes from elsewhere: its report folder, and the last scan there. docs/usage.md states the rule."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

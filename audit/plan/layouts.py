@@ -1,7 +1,5 @@
 """Gives each file of a dataset its layout, and leaves out the files that turn out not to be data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`audit.scan_trainer`: a scan of the batches that a live trainer would feed its model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

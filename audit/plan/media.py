@@ -1,7 +1,5 @@
 """Tells each file's layout where its media lie, and what the model makes of them."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from functools import cache

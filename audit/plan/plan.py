@@ -1,7 +1,5 @@
 """Decides once what a run will read: the files, their pieces and layouts, the model and the bounds."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

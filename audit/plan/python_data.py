@@ -1,7 +1,5 @@
 """Streams and formatting functions, which only Python can pass. Their rows are written to files, and scanned there."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

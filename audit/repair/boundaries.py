@@ -1,7 +1,5 @@
 """Where to cut a string: at a paragraph, a sentence, a line or a word, and never inside a grapheme."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left, bisect_right
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The table in `.audit/changes/`: one row for each input row that was changed or set aside."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import islice, starmap
 

@@ -1,7 +1,5 @@
 """What every repair of text works with. Text is always sliced from the original, never decoded from ids."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

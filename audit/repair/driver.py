@@ -1,7 +1,5 @@
 """Runs the repair of each row, measures what the repairs propose, and lets nothing else out."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Which repair a row gets, and which losses stop a fix. A scan's advice goes by the same tests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Shortens the passages of a row until it fits: the longest first, and answers only where that is allowed."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import Counter
 

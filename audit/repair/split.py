@@ -1,7 +1,5 @@
 """Splits the longest text of a row into chunks that fit."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from audit.core.quoting import counted

@@ -1,7 +1,5 @@
 """Repairs conversations at the boundaries between turns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from audit.core.quoting import counted

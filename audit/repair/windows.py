@@ -1,7 +1,5 @@
 """Repairs stored token ids, with every parallel column kept in step."""
 
-from __future__ import annotations
-
 from itertools import accumulate, pairwise, takewhile
 
 from audit.core.quoting import counted

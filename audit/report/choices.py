@@ -1,7 +1,5 @@
 """The limits and batch sizes that a reader can choose on the page, and all that its script looks up for them."""
 
-from __future__ import annotations
-
 import math
 
 from audit.core.records import Json

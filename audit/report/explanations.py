@@ -1,7 +1,5 @@
 """The text of `audit model` and `audit rules`."""
 
-from __future__ import annotations
-
 from audit.core.errors import AuditError
 from audit.model.limits import ModelLimits
 from audit.report.terminal import Style

@@ -1,7 +1,5 @@
 """Writes the files of a report, and reads a stored one back."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """The self-contained pages. Templates escape everything, and the page's policy forbids any other script."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import marshal

@@ -1,7 +1,5 @@
 """Markdown: a scan's summary for a CI job, and the catalogue of rules for the docs."""
 
-from __future__ import annotations
-
 import html
 import re
 

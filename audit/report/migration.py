@@ -1,7 +1,5 @@
 """Brings what an earlier release stored up to today's keys, so that no other code need know of it."""
 
-from __future__ import annotations
-
 from audit.core.records import Json
 from audit.repair.costs import Figures
 

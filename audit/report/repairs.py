@@ -1,7 +1,5 @@
 """What the page says of each repair, at the scan's limit and at any other, and which command should come next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Histograms as they are stored in report.json."""
 
-from __future__ import annotations
-
 from operator import mul
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The rules that judge an example's images and recordings."""
 
-from __future__ import annotations
-
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag

@@ -1,7 +1,5 @@
 """The errors that an example of any shape can have."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from audit.core.arrays import Mask

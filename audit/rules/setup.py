@@ -1,7 +1,5 @@
 """The rules that judge the model, the tokenizer and whole files. No repair of rows helps with these."""
 
-from __future__ import annotations
-
 from audit.core.quoting import counted, listed
 from audit.core.records import FileNote
 from audit.rules.base import Problem, SetupFacts, setup_rule

@@ -1,7 +1,5 @@
 """The rules about annotated text: tags, spans and answers; and about the columns of an embedding task."""
 
-from __future__ import annotations
-
 from audit.core.quoting import listed
 from audit.core.records import Flag
 from audit.rules.base import Problem, SetupFacts, flag_rule, setup_rule

@@ -1,7 +1,5 @@
 """The rules about what an example teaches, where nothing crashes and nothing is cut."""
 
-from __future__ import annotations
-
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import NEVER, Bounds, Flag

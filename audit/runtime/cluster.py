@@ -1,7 +1,5 @@
 """Runs the same tasks on an existing Ray cluster."""
 
-from __future__ import annotations
-
 import logging
 import socket
 import time

@@ -1,7 +1,5 @@
 """The one interface that every executor has: a `map` that keeps the tasks' order."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

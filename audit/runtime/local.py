@@ -7,8 +7,6 @@ A fork copies no thread but its own. So a worker uses neither the tokenizer's th
 the parent's remote file systems, and starts what threads it needs itself.
 """
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import math

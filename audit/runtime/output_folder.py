@@ -1,7 +1,5 @@
 """The folder that `fix` writes. It is built beside its final place, and moved there whole."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The folder that `scan` writes. It may be shared with a user's files, which are never touched."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """What would stop a fix, which repair to choose, and commands that run as printed, whatever is scanned later."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from audit.core import storage

@@ -1,7 +1,5 @@
 """What an epoch will cost, and what each repair would keep: from a trial, or at other limits from lengths alone."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Quotes a row for the report: the place of its fault, or the whole as the model reads it."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from itertools import pairwise

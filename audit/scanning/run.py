@@ -1,7 +1,5 @@
 """A scan: measure, judge, quote, and publish the report."""
 
-from __future__ import annotations
-
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress

@@ -1,7 +1,5 @@
 """Builds report.json, from which every other view of a scan is made."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from audit.core.quoting import counted, listed, share

@@ -1,7 +1,5 @@
 """Has every piece judged, and adds up the results: in total, by split, and as a few figures for each file."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain, groupby, zip_longest

@@ -1,7 +1,5 @@
 """What every shape provides. No file but a shape's own tests its name."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from audit.core.errors import AuditError

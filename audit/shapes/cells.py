@@ -1,7 +1,5 @@
 """Reads and shortens the strings inside a row, however deep they lie."""
 
-from __future__ import annotations
-
 import json
 from bisect import bisect_left, bisect_right
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A list of messages, of which the assistant's are learnt. Its last answer may have a verdict: a label or a reward."""
 
-from __future__ import annotations
-
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.plain_turns import plain_turns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span

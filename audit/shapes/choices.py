@@ -1,7 +1,5 @@
 """Multiple choice: each choice is paired with what they all share, and the label names the right one."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from itertools import count, takewhile

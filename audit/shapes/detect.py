@@ -1,7 +1,5 @@
 """Asks each shape in turn, and says which flag would settle it where none or several answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A row seen as turns, whether it stores them as messages, as pairs, or in one string."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Texts that are compared with each other: pairs, scored pairs, triplets, and lists of negatives."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import replace

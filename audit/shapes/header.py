@@ -3,8 +3,6 @@
 That is all that a shape looks at to recognise itself. The roles that only one shape has stand in that shape's file.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

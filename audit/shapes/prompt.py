@@ -1,7 +1,5 @@
 """The shapes that begin with a prompt: alone, with an answer, with a label on that answer, or with two answers."""
 
-from __future__ import annotations
-
 from audit.core.errors import AuditError
 from audit.core.records import Layout
 from audit.shapes.base import Shape, layout_of

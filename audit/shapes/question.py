@@ -1,7 +1,5 @@
 """Extractive question answering: the answer is a span of the context."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

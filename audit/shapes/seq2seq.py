@@ -1,7 +1,5 @@
 """An encoder-decoder's source and target, each with a limit of its own."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from audit.core.records import Column, Layout, Row

@@ -1,7 +1,5 @@
 """A text whose entities are given as spans of characters."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A recording, and the transcript that a speech model learns to write."""
 
-from __future__ import annotations
-
 from audit.core.errors import AuditError
 from audit.core.records import Layout, Row
 from audit.shapes.base import Shape, layout_of

@@ -1,7 +1,5 @@
 """Words that are stored already split, each with a tag."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections import Counter

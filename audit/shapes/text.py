@@ -1,7 +1,5 @@
 """Plain text, alone or with a class or a score: one column, or a pair that the tokenizer joins."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial

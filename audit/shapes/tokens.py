@@ -1,7 +1,5 @@
 """Token ids that were stored beforehand, with their labels and masks."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from audit.core.records import ANSWER_POSITIONS, Column, Layout

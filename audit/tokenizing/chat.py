@@ -1,7 +1,5 @@
 """Renders conversations, and finds the assistant's part of the result."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Uses a shortcut only while it agrees with the reference: on awkward texts first, then on a sample of every batch."""
 
-from __future__ import annotations
-
 import random
 import threading
 from collections.abc import Callable, Sequence

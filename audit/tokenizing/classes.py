@@ -3,8 +3,6 @@
 Such a class keeps the vocabulary of tokenizer.json and puts its own steps around it, so the two can give different ids.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple

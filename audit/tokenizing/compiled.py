@@ -1,7 +1,5 @@
 """One interface over tokenizers 1.x and 0.2x. It imports no array library, so that compiling can start early."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Texts to arrays of ids, and where in a text each token lies."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The encoder of `WordByWord`. Arrow splits and joins, so Python sees each distinct word of a batch only once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

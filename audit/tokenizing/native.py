@@ -1,7 +1,5 @@
 """SentencePiece, tiktoken and Tekken files, converted to tokenizer.json and checked against their own libraries."""
 
-from __future__ import annotations
-
 import base64
 import importlib
 import re

@@ -1,7 +1,5 @@
 """Makes of tokenizer.json what AutoTokenizer of transformers 5 makes of it and the files beside it."""
 
-from __future__ import annotations
-
 import fnmatch
 
 from audit.core.records import Json

@@ -1,7 +1,5 @@
 """Compiles chat templates as transformers does, within limits on time and output."""
 
-from __future__ import annotations
-
 import json
 import threading
 import time

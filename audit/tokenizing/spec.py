@@ -1,7 +1,5 @@
 """A plain description of a tokenizer, which any worker can compile."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Parts of a tokenizer.json, written as data, since the two lines of tokenizers share the format but not an API."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import orjson

@@ -1,7 +1,5 @@
 """Loads a tokenizer: through the training environment, from its files, or from a live object."""
 
-from __future__ import annotations
-
 import re
 from contextlib import closing, suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A trainer whose formatting is not copied: its own functions are asked, in its own interpreter."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Measures rows by asking the trainer."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from audit.core.arrays import Ragged

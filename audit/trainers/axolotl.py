@@ -1,7 +1,5 @@
 """axolotl: its config, its dataset types, and what it does at `sequence_len`."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 

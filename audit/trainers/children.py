@@ -1,7 +1,5 @@
 """Long-lived processes in a trainer's interpreter. inside/rows.py is the other end."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from typing import NamedTuple

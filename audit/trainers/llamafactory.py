@@ -1,7 +1,5 @@
 """LLaMA-Factory: its config, dataset_info.json, and what it does at `cutoff_len`."""
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import replace

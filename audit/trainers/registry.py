@@ -1,7 +1,5 @@
 """Every trainer. To add one, write its file and name it here."""
 
-from __future__ import annotations
-
 from audit.core.errors import AuditError
 from audit.trainers.axolotl import Axolotl
 from audit.trainers.base import Trainer

@@ -1,7 +1,5 @@
 """A trainer's part in one run: its tokenizer and templates, its measurers, and any processes that they ask."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple

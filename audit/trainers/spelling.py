@@ -1,7 +1,5 @@
 """Lets a shape's builder work on messages that are spelt as a config says."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """TRL, whose formatting is small and stable enough to be followed without asking it."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass, replace

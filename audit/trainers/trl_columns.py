@@ -1,7 +1,5 @@
 """Which columns TRL's trainers read, and which datasets they reject or misread."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A dataset card: the YAML at the top of README.md, which says which files make which split, and names classes."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

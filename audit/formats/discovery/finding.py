@@ -1,7 +1,5 @@
 """Turns paths, globs and URLs into data files, and says why each other file is skipped."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

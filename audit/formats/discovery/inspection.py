@@ -1,7 +1,5 @@
 """A first look at a file: its dialect, its pieces, and what its columns hold."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """How `datasets.load_dataset` would fare with these files together."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Files that are known, by name or by first bytes, to hold no examples or none that are read."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable

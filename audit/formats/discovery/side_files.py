@@ -1,7 +1,5 @@
 """Brings the files that describe a dataset in line with its repaired data."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Finds parallel files, which have one name and an ending for each column, as `train.en` and `train.de` do."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections import defaultdict

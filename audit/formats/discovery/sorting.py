@@ -1,7 +1,5 @@
 """Decides for each file that was found whether it is data, and of which format and split."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

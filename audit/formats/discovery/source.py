@@ -1,7 +1,5 @@
 """The files of a dataset and those that were passed over, narrowed to the config and splits that were asked for."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter

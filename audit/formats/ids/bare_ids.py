@@ -1,7 +1,5 @@
 """nanoGPT's token files: nothing but ids, with EOS after each document. Only their values tell their width."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

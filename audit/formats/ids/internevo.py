@@ -1,7 +1,5 @@
 """InternEvo's token files: JSON Lines in a `.bin`, and their offsets in a `.bin.meta`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The shards of llm.c and modded-nanogpt: a header of 256 int32, then ids. A document starts with EOS."""
 
-from __future__ import annotations
-
 import struct
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Megatron's token files: bare ids in a `.bin`, and their lengths in an `.idx`."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 

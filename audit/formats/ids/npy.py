@@ -1,7 +1,5 @@
 """NumPy's `.npy`, holding ids: a row for each example, or one stream with EOS after each document."""
 
-from __future__ import annotations
-
 import io
 import math
 import re

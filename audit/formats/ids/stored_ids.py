@@ -1,7 +1,5 @@
 """What the formats of token ids share: reading arrays, and finding the documents in one long stream."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 

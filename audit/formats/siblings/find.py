@@ -1,7 +1,5 @@
 """Finds the siblings of the data files that a fix changes."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Makes one table of a text file and the file of labels beside it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 
 from audit.core.errors import FileFault

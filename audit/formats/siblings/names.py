@@ -1,7 +1,5 @@
 """What the names of two files say about whether they belong together."""
 
-from __future__ import annotations
-
 import os
 import re
 

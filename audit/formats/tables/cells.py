@@ -1,7 +1,5 @@
 """What the formats share whose rows are runs of separately encoded cells."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar

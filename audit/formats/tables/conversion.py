@@ -1,7 +1,5 @@
 """Carries rows between JSON and Arrow, and refuses where a value would not come out the same."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

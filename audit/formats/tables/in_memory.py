@@ -1,7 +1,5 @@
 """Datasets and tables in memory, laid out as files so that they take the same path as any other."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrow IPC, in both its forms: the file, and the stream that `save_to_disk` writes."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress

@@ -3,8 +3,6 @@
 A sample holds the sizes of the cells that have no fixed one, and then the cells.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

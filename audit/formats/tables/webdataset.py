@@ -1,7 +1,5 @@
 """WebDataset: a tar in which neighbouring files with one stem make a sample, and their endings its columns."""
 
-from __future__ import annotations
-
 import copy
 import gzip
 import io

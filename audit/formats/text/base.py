@@ -1,7 +1,5 @@
 """What the text formats share. They read through `streams`, which shows how much of a file was read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import chain
 

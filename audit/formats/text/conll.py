@@ -3,8 +3,6 @@
 CoNLL-U is the kind that Universal Dependencies uses. Its comments, ranges such as 2-3 and empty nodes are not words.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence

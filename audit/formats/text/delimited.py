@@ -1,7 +1,5 @@
 """CSV and TSV. Every cell is text: `null` is a word, and `007` keeps its zeros."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

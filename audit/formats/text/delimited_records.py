@@ -1,7 +1,5 @@
 """Finds the records in the lines of a CSV or TSV file, and the places where a piece can start."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """JSON files: a row a line, an array, an array under a key, or a run of indented objects. The content tells which."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence

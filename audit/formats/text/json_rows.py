@@ -1,7 +1,5 @@
 """Rows of JSON: parsed quickly, and edited in place so that other cells keep their exact text."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

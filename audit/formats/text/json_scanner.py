@@ -1,7 +1,5 @@
 """Finds the values in a stream of JSON without parsing them."""
 
-from __future__ import annotations
-
 import json
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Text files that are, line for line, the columns of one table: `train.en` and `train.de`, or texts and labels."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Text and Markdown, with a line, a paragraph or the whole file as the example."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain

@@ -1,7 +1,5 @@
 """SQuAD's nested JSON: articles hold paragraphs, which hold questions. Each question is a row."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

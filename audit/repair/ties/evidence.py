@@ -1,7 +1,5 @@
 """A row as the tests for a tie see it: the example's text beside every other value."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re

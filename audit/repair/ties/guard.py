@@ -1,7 +1,5 @@
 """Accounts for every other column of a batch before its rows are cut."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, islice

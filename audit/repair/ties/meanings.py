@@ -1,7 +1,5 @@
 """Finds values that speak of the example as a whole: a judgement of its last answer, or a recording of its words."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

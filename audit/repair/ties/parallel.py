@@ -1,7 +1,5 @@
 """Finds lists that have one value for each word, token or turn of the example."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Finds numbers that point into the example: by their names, by what they quote, or by where they fall."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What is wrong with a conversation, and what a template leaves out of it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Spans of characters in a text, in whichever form a column stores them, and how they follow a cut."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Messages in either schema, `role` and `content` or ShareGPT's `from` and `value`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from typing import Any

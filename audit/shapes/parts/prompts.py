@@ -1,7 +1,5 @@
 """Builds a prompt, alone or with its answers, from plain strings or from messages."""
 
-from __future__ import annotations
-
 import os
 import re
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Finds the rows in which the right text and a wrong one are the same, or become so at some limit."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from audit.core.arrays import Ints

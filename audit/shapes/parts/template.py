@@ -1,7 +1,5 @@
 """The user's own format, as `--template` gives it."""
 
-from __future__ import annotations
-
 import string
 
 from audit.core.errors import AuditError, EmptyRow

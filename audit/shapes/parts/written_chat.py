@@ -1,7 +1,5 @@
 """A conversation that was already rendered into one string. It is cut turn by turn, and keeps its markers."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from itertools import pairwise

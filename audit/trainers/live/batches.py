@@ -1,7 +1,5 @@
 """Takes a collated batch apart into what the model is fed of each row."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 

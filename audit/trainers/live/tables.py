@@ -1,7 +1,5 @@
 """The limits of a live model: its config's, corrected by the tables that it really has."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from dataclasses import replace
