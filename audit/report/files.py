@@ -1,4 +1,4 @@
-"""Writes the files of a report, and reads a stored one back."""
+"""Writes the files of a report, and reads a stored one back. No other code knows what earlier releases stored."""
 
 import json
 import re
@@ -7,8 +7,9 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.json_text import indented
+from audit.core.records import Json
+from audit.repair.costs import Figures
 from audit.report import html, markdown
-from audit.report.migration import migrate
 from audit.report.schema.common import FORMAT
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
@@ -43,6 +44,8 @@ def read_stored(path: str) -> Any:
     if stored.get("format") != FORMAT:
         raise AuditError(f"{path} has format {stored.get('format')}, from a newer audit. Upgrade, or scan again.")
     try:
+        _fill(stored["settings"], batch_size=None)
+        migrate = _migrate_report if "verdict" in stored else _migrate_manifest
         migrate(stored)
     except (KeyError, TypeError, AttributeError) as error:
         raise AuditError(f"{path} has lost part of what audit wrote in it. Delete it, and scan again.") from error
@@ -52,3 +55,31 @@ def read_stored(path: str) -> Any:
 def read_report(folder: str) -> ScanReport | None:
     report: ScanReport | None = read_stored(storage.join(folder, "report.json"))
     return report
+
+
+def _fill(part: Json, **defaults: object) -> None:
+    """Format 1 has only gained keys. Each that is missing gets the value that says "nothing of the kind is known"."""
+    part.update(defaults | part)
+
+
+def _migrate_report(report: Json) -> None:
+    _fill(report, silenced=[], budget=None, other_limits=None, command_parts=None)
+    _fill(report, fix_stops={"keeps_every_class_from": 0, "sibling": None})
+    _fill(report["statistics"], classes=None)
+    for option in report["strategies"].values():
+        _fill(option, obstacle=None, range={name: [option[name], option[name]] for name in Figures._fields})
+    if report["budget"] and not report["budget"]["basis"]["lengths"]:  # The whole dataset's were not repeated.
+        lengths, targets = report["statistics"]["length"], report["statistics"]["target_length"]
+        report["budget"]["basis"].update(lengths=lengths["histogram"], targets=targets and targets["histogram"])
+    splits = {file["file"]: file["split"] for file in report["statistics"]["files"]}
+    for row in report["offenders"]:
+        _fill(row, split=splits[row["file"]])
+        if row["excerpt"]:
+            _fill(row["excerpt"], sequence=None, opening=None)
+
+
+def _migrate_manifest(manifest: Json) -> None:
+    _fill(manifest["statistics"], targets_before=None, targets_after=None)
+    for samples in (manifest["sample_cuts"], *(group["samples"] for group in manifest["set_aside"])):
+        for sample in samples:
+            _fill(sample, target_length=None)

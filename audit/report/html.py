@@ -16,8 +16,8 @@ from markupsafe import Markup
 from audit.core import storage
 from audit.core.quoting import counted, printable, shortened
 from audit.core.remembered import remembered
-from audit.report import charts, repairs, terminal
-from audit.report.choices import choices
+from audit.report import charts, terminal
+from audit.report.choices import as_scanned, choices
 from audit.report.schema.fix import Manifest
 from audit.report.schema.scan import ScanReport
 from audit.rules.base import RULES
@@ -121,7 +121,7 @@ def scan_page(report: ScanReport) -> str:
         files=files,
         budget=report["budget"],
         choices=choices(report),
-        scanned=repairs.as_scanned(report),
+        scanned=as_scanned(report),
     )
 
 

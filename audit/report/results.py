@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,7 +37,7 @@ def _parts(folder: str) -> Iterator[bytes]:
 def _frame(parts: Iterable[bytes]) -> pl.DataFrame:
     import polars as pl
 
-    return pl.concat([pl.read_parquet(io.BytesIO(part)) for part in parts])
+    return pl.concat([pl.read_parquet(part) for part in parts])
 
 
 def _framed(page: str) -> str:

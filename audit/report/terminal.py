@@ -89,12 +89,14 @@ def _limit_lines(result: ScanReport | Manifest, style: Style) -> list[str]:
     return lines
 
 
-def _histogram(lengths: Distribution, limit: int | None, style: Style) -> list[str]:
+def _length_lines(lengths: Distribution, limit: int | None, style: Style) -> list[str]:
     bars = charts.bars(lengths["histogram"], charts.Axis.covering(lengths, limit), limit, 7)
     filled = [index for index, bar in enumerate(bars) if bar.examples]
     bars = bars[filled[0] : filled[-1] + 1]
     tallest, digits = max(bar.examples for bar in bars), len(f"{bars[-1].high:,}")
-    lines = []
+    marks = lengths["percentiles"]
+    summary = f"median {marks['50']:,}, 99% within {marks['99']:,}, longest {lengths['max']:,}"
+    lines = [*style.labelled("Lengths", summary), ""]
     for index, bar in enumerate(bars):
         if bar.over and (index == 0 or not bars[index - 1].over):
             lines.append(style(f"  {'':>{2 * digits + 1}} {f' limit {limit:,} ':-^{_BAR_WIDTH}}", "dim"))
@@ -123,34 +125,25 @@ def _data_lines(report: ScanReport, style: Style) -> list[str]:
     return lines
 
 
-def _length_lines(report: ScanReport, style: Style) -> list[str]:
-    lengths = report["statistics"]["length"]
-    if lengths is None:
-        return []
-    marks = lengths["percentiles"]
-    lines = style.labelled("Lengths", f"median {marks['50']:,}, 99% within {marks['99']:,}, longest {lengths['max']:,}")
-    return [*lines, "", *_histogram(lengths, report["limits"]["max_length"], style)]
-
-
-def _about_row(row: OffendingRow, rule: str) -> str:
-    if row["detail"] and rule not in (too_long.name, answer_cut_off.name):
-        return shortened(row["detail"], 160)
-    target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
-    return counted(row["length"] or 0, "token") + target
-
-
 def _finding_lines(finding: StoredFinding, offenders: list[OffendingRow], style: Style) -> list[str]:
     rule, severity = finding["rule"], finding["severity"]
     lines = style.labelled(severity, f"{rule}: {finding['message']}", severity)
     rows = [row for row in offenders if rule in row["findings"]]
     if rule == too_long.name:
         rows.sort(key=lambda row: -(row["length"] or 0))
-    shown = rows[: _ROWS_SHOWN if severity == "error" else 1]
-    return lines + [" " * 11 + style(f"{place(row)}: {_about_row(row, rule)}", "dim") for row in shown]
+    for row in rows[: _ROWS_SHOWN if severity == "error" else 1]:
+        target = f", and a target of {row['target_length']:,}" if row["target_length"] else ""
+        about = counted(row["length"] or 0, "token") + target
+        if row["detail"] and rule not in (too_long.name, answer_cut_off.name):
+            about = shortened(row["detail"], 160)
+        lines.append(" " * 11 + style(f"{place(row)}: {about}", "dim"))
+    return lines
 
 
 def scan_summary(report: ScanReport, page: str | None, style: Style) -> str:
-    lines = _data_lines(report, style) + _limit_lines(report, style) + _length_lines(report, style)
+    lines = _data_lines(report, style) + _limit_lines(report, style)
+    if lengths := report["statistics"]["length"]:
+        lines += _length_lines(lengths, report["limits"]["max_length"], style)
     if budget := report["budget"]:
         lines += ["", *(line for label, text in budget_sentences(budget) for line in style.labelled(label, text))]
     lines += [""] if report["findings"] else []
@@ -186,10 +179,8 @@ def fix_summary(manifest: Manifest, output: str, style: Style) -> str:
     if manifest["answers"]:
         lines += style.labelled("Answers", f"{manifest['answers_lost']:,} of {manifest['answers']:,} lost or shortened")
     for group in manifest["set_aside"][:6]:
-        first = place(group["samples"][0])
-        lines += style.labelled(
-            "Aside", f"{counted(group['count'], 'row')}, first {first}: {group['reason']}", "warning"
-        )
+        rows, first = counted(group["count"], "row"), place(group["samples"][0])
+        lines += style.labelled("Aside", f"{rows}, first {first}: {group['reason']}", "warning")
     for note in manifest["notes"]:
         lines += style.labelled("note", note, "note")
     for finding in manifest["remaining_errors"]:

@@ -12,7 +12,7 @@ from audit.pipeline.provenance import out_flag
 from audit.plan.destination import default_output
 from audit.plan.plan import Plan
 from audit.repair.policy import classes_to_keep
-from audit.report.repairs import SCAN_AGAIN, next_step
+from audit.report.choices import SCAN_AGAIN, next_step
 from audit.report.schema.scan import FileFigures, Recommendation, ScanFacts
 from audit.rules import rows as row_rules
 from audit.runtime.output_folder import MANIFEST

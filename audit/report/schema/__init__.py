@@ -1,1 +1,1 @@
-"""The types of report.json and manifest.json. A key that is added needs a default in report/migration.py."""
+"""The types of report.json and manifest.json. A key that is added needs a default in report/files.py."""
