@@ -26,7 +26,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     with folder.held(), watch.explaining_failures():
         with executor_for(plan) as executor:
             dataset = measure_all(plan, executor, (folder.measures,), progress)
-            tally = Tally(dataset.pieces, plan.context.bounds)
+            tally = Tally(dataset.pieces, plan.context.bounds, plan.settings.excerpts)
             tally.judge(executor, storage.join(folder.stage, "examples"))
             looking = look_again(dataset.pieces, tally, plan.settings.excerpts, executor)
             cost = budget(plan, dataset, tally)  # Worked out here, while the workers are busy.

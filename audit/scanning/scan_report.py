@@ -119,13 +119,10 @@ def _class_counts(classes: Counter[str]) -> ClassCounts | None:
 def _offenders(tally: Tally, seen: Seen, plan: Plan) -> list[OffendingRow]:
     """In the dataset's order, those with errors first."""
     errors = set(names_in(error_bits(plan.context.bounds)))
-    quoting = {rule.name for rule in ROW_RULES if rule.detail_quotes_text}
     in_order = sorted(tally.offenders(), key=lambda own: (own.piece, own.listed["row"]))
     rows = sorted((own.listed for own in in_order), key=lambda row: errors.isdisjoint(row["findings"]))
     for row in rows:
         row["excerpt"] = seen.excerpts.get((row["file"], row["row"]))
-        if not plan.settings.excerpts and quoting.intersection(row["findings"]):
-            row["detail"] = None
     return rows
 
 

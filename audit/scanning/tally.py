@@ -24,8 +24,8 @@ _TRAINING = "train"
 
 
 class Tally:
-    def __init__(self, pieces: list[LocatedPiece], bounds: Bounds) -> None:
-        self._pieces, self._bounds = pieces, bounds
+    def __init__(self, pieces: list[LocatedPiece], bounds: Bounds, excerpts: bool) -> None:
+        self._pieces, self._bounds, self._excerpts = pieces, bounds, excerpts
         self.parts = 0
         self.total = Summary()
         self.splits: defaultdict[str, Summary] = defaultdict(Summary)
@@ -52,7 +52,8 @@ class Tally:
             own_runs = {run.start: range(run.start - done, run.stop - done) for run in runs if rows}
             listed = self.splits[pieces[0].planned.piece.file.split].first
             enough = {rule for rule, offenders in listed.items() if len(offenders) == LISTED_FOR_A_RULE}
-            yield PartTask(pieces, first, storage.join(folder, f"part-{first:06}.parquet"), enough, own_runs)
+            target = storage.join(folder, f"part-{first:06}.parquet")
+            yield PartTask(pieces, first, target, self._excerpts, enough, own_runs)
             first, done = first + len(pieces), done + rows
 
     def _add_parts(self, parts: Iterator[tuple[Summary, list[PieceFigures]]]) -> Iterator[PieceFigures]:

@@ -147,6 +147,19 @@ def test_no_excerpts_leaves_all_text_out():
     assert not any(b"confidential" in path.read_bytes() for path in shared if path.is_file())
 
 
+@pytest.mark.parametrize("ignore", [[], ["template-error"]])
+def test_no_excerpts_leaves_out_what_a_template_quotes(ignore):
+    refusal = "{% if 'confid' in m.content %}{{ raise_exception(m.content) }}{% endif %}"
+    Path("t.jinja").write_text("{% for m in messages %}" + refusal + "{{ m.content }}\n{% endfor %}")
+    answer = {"role": "assistant", "content": "Yes"}
+    rows = [{"messages": [{"role": "user", "content": text}, answer]} for text in ("Hi", "confidential", "Hi")]
+    options = {"model": SMOL, "chat_template": "t.jinja", "ignore": ignore}
+    shown, hidden = (scan_rows(rows, excerpts=excerpts, **options) for excerpts in (True, False))
+    details = shown.examples["detail"].to_list()
+    assert "confidential" in details[1] and hidden.examples["detail"].to_list() == [None, None, details[2]]
+    assert "confidential" not in Path("audit-report/report.json").read_text()
+
+
 def test_a_million_rows_make_a_small_page(browser):
     offsets = np.append(0, np.random.default_rng(0).integers(1, 9, 1_000_000).cumsum()).astype(np.int32)
     pq.write_table(
