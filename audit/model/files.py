@@ -62,7 +62,7 @@ def locate(
     """
     if name in TIKTOKEN_NAMES and not Path(name).exists():
         return ModelFiles(name, ())  # tiktoken fetches these itself.
-    wanted = _Wanted(tokenizer, remote_code, _inside("--subfolder", subfolder or ""))
+    wanted = _WantedFiles(tokenizer, remote_code, _inside("--subfolder", subfolder or ""))
     snapshots = [_find(name, revision, wanted)]
     bases: list[str] = []
     while base := _base_model(snapshots[-1].folder):
@@ -76,7 +76,7 @@ def locate(
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _WantedFiles:
     tokenizer: bool
     remote_code: bool
     subfolder: str
@@ -104,7 +104,7 @@ def _inside(what: str, path: str) -> str:
     return "/".join(parts)
 
 
-def _find(name: str, revision: str | None, wanted: _Wanted) -> Snapshot:
+def _find(name: str, revision: str | None, wanted: _WantedFiles) -> Snapshot:
     path = Path(name).expanduser()
     if path.is_file():
         return Snapshot(path.parent)
