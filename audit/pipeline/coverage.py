@@ -34,7 +34,8 @@ def coverage_fault(pieces: list[PieceEvidence]) -> str | None:
     """Why the file of these pieces cannot be called read."""
     file = pieces[0].piece.file
     if file.listed_rows is None:
-        gap = _gap_between(len(file.dialect.bom), [own.stretch for own in pieces if own.stretch]) if file.size else None
+        start = len((file.sides[0] if file.sides else file).dialect.bom)  # The evidence is of the first side.
+        gap = _gap_between(start, [own.stretch for own in pieces if own.stretch]) if file.size else None
     else:
         gap = _gap_in_rows(pieces)
     return gap and f"was not read whole: {gap}. {_REMEDY}"

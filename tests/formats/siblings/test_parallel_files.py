@@ -211,3 +211,10 @@ def test_two_texts_share_their_labels_and_labels_can_be_renamed():
     assert read("fixed/train_premise.txt") == without(EN, 2, 5)
     assert read("fixed/train_hypothesis.txt") == without(DE, 2, 5)
     assert read("fixed/train_labels.txt") == without(["0", "1"] * 6, 2, 5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_first_side_may_have_a_byte_order_mark(pair, encoding):
+    write("data/train.en", EN, encoding)
+    fix_checked("data", "drop", **OPTIONS)
+    assert (read("fixed/train.en", encoding), read("fixed/train.de")) == (without(EN, 2, 5), without(DE, 2, 5))
