@@ -51,7 +51,9 @@ def _texts_of(labels: LineFile, texts: list[LineFile]) -> list[str]:
     near = [text for text in texts if names.are_near(text.name, labels.name)]
     # Where a folder holds several pairs, the names say which is whose.
     namesakes = [text for text in near if names.family(text.name) == names.family(labels.name)]
-    if partners := [text.name for text in namesakes or near if labels.is_as_long_as(text)]:
+    # A header above the labels and a blank line below the texts make the lengths equal, with every label one line off.
+    level = (text for text in namesakes or near if not labels.header_for(text.counts.last_filled))
+    if partners := [text.name for text in level if labels.is_as_long_as(text)]:
         return partners
     if len(namesakes) != 1:
         return []

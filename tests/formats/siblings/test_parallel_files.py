@@ -218,3 +218,12 @@ def test_the_first_side_may_have_a_byte_order_mark(pair, encoding):
     write("data/train.en", EN, encoding)
     fix_checked("data", "drop", **OPTIONS)
     assert (read("fixed/train.en", encoding), read("fixed/train.de")) == (without(EN, 2, 5), without(DE, 2, 5))
+
+
+def test_a_blank_last_line_does_not_make_a_header_a_label():
+    labels = [str(n % 3) for n in range(12)]
+    write("data/train_text.txt", [*EN, ""])
+    write("data/train_labels.txt", ["label", *labels])
+    audit.fix("data", strategy="drop", output="fixed", model=BERT, max_length=32)
+    assert read("fixed/train_text.txt") == [*without(EN, 2), ""]
+    assert read("fixed/train_labels.txt") == ["label", *without(labels, 2)]
