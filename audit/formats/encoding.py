@@ -14,6 +14,7 @@ _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", UTF8)
 _HIGH_BYTES = bytes(range(128, 256))
 _SAMPLE_BYTES = 100_000
 _CONTEXT_BYTES = 100
+_MOST_BYTES_BY_CHANCE = 16
 _RUN = re.compile(rb"[\x80-\xff]+")
 _RUNS_NEARBY = re.compile(rb"[\x80-\xff]++(?:[\0-\x7f]{1,%d}+[\x80-\xff]++)*" % (2 * _CONTEXT_BYTES))
 # Filler, and a UTF-8 letter, quote mark or emoji cut short. No text in another encoding has only these.
@@ -34,7 +35,9 @@ def declared(head: bytes, given: str | None) -> str | None:
     if marked := next((name for name in _MARKED if head.startswith("\ufeff".encode(name))), None):
         return marked
     if given:
-        return _named(given)
+        name = _named(given)
+        # One flag speaks for all of a dataset's files, and would garble those that are UTF-8 already.
+        return UTF8 if name != UTF8 and _is_surely_utf8(head, name) else name
     # Without its mark, UTF-16 can pass for UTF-8 that is full of NULs.
     return guess if b"\0" in head[:512] and (guess := _guess(head)) in _MARKED else None
 
@@ -81,6 +84,14 @@ def has_utf8_line(block: bytes, name: str) -> bool:
             if not line.isascii() and len(line.decode().encode(name)) < len(line):
                 return True
     return False
+
+
+def _is_surely_utf8(head: bytes, name: str) -> bool:
+    """And not text in `name` that is valid UTF-8 by chance."""
+    block = head.rstrip(_HIGH_BYTES)  # It may end within a character.
+    if block.isascii() or not is_utf8(block):
+        return False
+    return len(block) - len(block.translate(None, _HIGH_BYTES)) > _MOST_BYTES_BY_CHANCE or has_utf8_line(block, name)
 
 
 def _is_damaged_utf8(sample: bytes) -> bool:

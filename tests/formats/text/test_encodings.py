@@ -148,3 +148,11 @@ def test_a_short_line_that_is_utf8_by_chance_is_read_as_typed(encoding, line, sh
     Path("a.txt").write_bytes((f"{line}\n" * 200 + f"{short}\n").encode(encoding))
     audit.fix("a.txt", strategy="drop", format="jsonl", output="fixed")
     assert read_jsonl("fixed/a.jsonl")[-1] == {"text": short}
+
+
+@pytest.mark.parametrize("text", ["туман", SAYINGS["gbk"]])
+def test_a_named_encoding_does_not_garble_a_file_of_utf8(text):
+    Path("a.txt").write_bytes(f"{text}\n".encode())
+    Path("b.txt").write_bytes("Ні\n".encode("cp1251"))  # valid UTF-8, by chance
+    assert converted(["a.txt", "b.txt"], encoding="cp1251") == [text]
+    assert read_jsonl("rows/b.jsonl") == [{"text": "Ні"}]
