@@ -97,8 +97,17 @@ def _is_surely_utf8(head: bytes, name: str) -> bool:
 def _is_damaged_utf8(sample: bytes) -> bool:
     """chardet would name some other encoding, in which the sound rows are garbled. Chance makes few runs valid."""
     runs = _RUN.findall(sample)
-    valid = sum(map(len, filter(is_utf8, runs)))
+    valid = sum(map(len, filter(_is_utf8_run, runs)))
     return valid * 10 >= sum(map(len, runs)) or all(map(_DAMAGE.fullmatch, runs))
+
+
+def _is_utf8_run(run: bytes) -> bool:
+    """Whole, or cut short after a few letters, as by a limit that counts bytes."""
+    try:
+        letters, size = codecs.utf_8_decode(run, "strict", False)
+    except UnicodeDecodeError:
+        return False
+    return size == len(run) or len(letters) > 1
 
 
 def _guess(sample: bytes) -> str:

@@ -156,3 +156,9 @@ def test_a_named_encoding_does_not_garble_a_file_of_utf8(text):
     Path("b.txt").write_bytes("Ні\n".encode("cp1251"))  # valid UTF-8, by chance
     assert converted(["a.txt", "b.txt"], encoding="cp1251") == [text]
     assert read_jsonl("rows/b.jsonl") == [{"text": "Ні"}]
+
+
+@pytest.mark.parametrize("text", ["中文字", "туман", "とても良い商品です"])
+def test_the_only_word_beyond_ascii_may_be_cut_short(text):
+    Path("a.txt").write_bytes(PLAIN + text.encode()[:-1] + b"\n" + PLAIN)
+    assert rows_with(audit.scan("a.txt"), "unreadable-row") == [1]
