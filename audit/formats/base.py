@@ -95,6 +95,7 @@ class Batch(ABC):
     """Some consecutive rows of a piece, with the unreadable ones in their places."""
 
     risky_starts: str = ""  # characters that a cut should not leave at the start of a cell
+    aligned_columns: Sequence[str] = ()  # each says the same as the others, so none is true of a part of another
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -87,6 +87,7 @@ class _ParallelBatch(RawBatch):
     def __init__(self, raws: list[bytes], file: DataFile, lines_before: int) -> None:
         super().__init__(raws, file.dialect)
         self._sides = dict(zip(file.dialect.header, file.sides, strict=True))
+        self.aligned_columns = [column for column in self._sides if column != LABEL_COLUMN]
         self.lines_read = lines_before + len(raws)
         self.lines = np.arange(lines_before, self.lines_read, dtype=np.int64) + 1
         self.parsed = [self._cells(row, raw) for row, raw in enumerate(raws)]

@@ -69,7 +69,9 @@ class Guard:
     @cached_property
     def _ties(self) -> list[Tie]:
         rows = list(self._evidence.values())
-        return list(dict.fromkeys(chain(parallel_ties(rows), position_ties(rows))))
+        aligned = (name for name in self._batch.aligned_columns if name != self._layout.columns.get("label"))
+        side_ties = (Tie((name,), "is a file that matches the text line for line") for name in aligned)
+        return list(dict.fromkeys(chain(parallel_ties(rows), position_ties(rows), side_ties)))
 
     @cached_property
     def _evidence(self) -> dict[int, Evidence]:

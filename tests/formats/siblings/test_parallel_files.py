@@ -227,3 +227,13 @@ def test_a_blank_last_line_does_not_make_a_header_a_label():
     audit.fix("data", strategy="drop", output="fixed", model=BERT, max_length=32)
     assert read("fixed/train_text.txt") == [*without(EN, 2), ""]
     assert read("fixed/train_labels.txt") == ["label", *without(labels, 2)]
+
+
+@pytest.mark.parametrize("strategy", ["truncate", "chunk"])
+def test_a_side_that_is_not_measured_is_not_left_beside_a_part(pair, strategy):
+    options = {"strategy": strategy, "output": "fixed", "model": BERT, "max_length": 32, "column": "text=en"}
+    write("data/train.de", [f"Satz {n}" for n in range(12)])
+    with pytest.raises(audit.AuditError, match=r"train\.en:2 is too long, and its column de .* --copy-column de"):
+        audit.fix("data", **options)
+    assert audit.fix("data", copy_column="de", **options).changed == 1
+    assert len(read("fixed/train.de")) == len(read("fixed/train.en"))
