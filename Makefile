@@ -4,6 +4,9 @@ PYTEST_ARGS ?= -q -n 2
 DATASET ?=
 BENCH_ARGS ?=
 QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
+# The line of tokenizers has no bearing on these, so they run once.
+SAME_ON_BOTH_LINES = core diagnose fixing formats/discovery formats/ids formats/siblings formats/tables model report \
+	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py
 TRAINERS = .venv-llamafactory/.ready .venv-axolotl/.ready
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
@@ -36,7 +39,7 @@ test-quick: .venv-test/.ready
 
 test-parity: .venv-parity/.ready current-tokenizers
 	.venv-parity/bin/python -c "import torch, transformers, trl"
-	.venv-parity/bin/python -m pytest $(PYTEST_ARGS)
+	.venv-parity/bin/python -m pytest $(PYTEST_ARGS) $(addprefix --ignore=tests/,$(SAME_ON_BOTH_LINES))
 
 # Each file of tests keeps one trainer's interpreter alive, so a file stays with one worker.
 test-trainers: .venv-test/.ready $(TRAINERS)
