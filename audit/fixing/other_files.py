@@ -10,8 +10,7 @@ from audit.core.code_digest import digest_of
 from audit.core.errors import Refusal
 from audit.fixing.output import output_file
 from audit.formats.discovery import side_files
-from audit.formats.discovery.card import with_class_names
-from audit.formats.discovery.source import card_of_selection
+from audit.formats.discovery.card import card_of_selection, with_class_names
 from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.media.sources import place_in
@@ -52,7 +51,7 @@ def _carry_side_files(plan: Plan, outcome: side_files.RepairedData | None, stage
             continue  # Beside another format, a loader would refuse the folder or take these for data.
         if storage.basename(name) in side_files.DESCRIPTIONS and outcome:
             content = storage.read_bytes(source)
-            content = card_of_selection(content, plan.source) if name == "README.md" else content
+            content = card_of_selection(content, plan.source.unselected) if name == "README.md" else content
             storage.write_bytes(target, side_files.updated(name, content, outcome))
         elif not storage.exists(target):
             storage.copy(source, target)

@@ -9,8 +9,8 @@ from audit.core.quoting import counted, shell_command
 from audit.fixing.repair import CHANGES, RepairedFile
 from audit.formats import streams
 from audit.formats.discovery.source import Source
+from audit.formats.line_file import LineFile
 from audit.formats.siblings.find import Sibling, SiblingFinder
-from audit.formats.siblings.lines import LineFile
 from audit.pipeline.parts import read_part
 
 

@@ -334,14 +334,6 @@ class Indexed(Format):
         return None
 
 
-class BinFormat(Format):
-    """One of the formats whose files end in `.bin`."""
-
-    @abstractmethod
-    def recognises(self, file: DataFile, head: bytes) -> bool:
-        """Whether a file with these first bytes has this format."""
-
-
 def even_ranges(total: int, count: int) -> list[tuple[int, int]]:
     count = max(1, min(count, total))
     return [(total * index // count, total * (index + 1) // count) for index in range(count)]
@@ -350,6 +342,13 @@ def even_ranges(total: int, count: int) -> list[tuple[int, int]]:
 def byte_pieces(file: DataFile, piece_bytes: int) -> list[Piece]:
     ranges = even_ranges(file.size, round(file.size / piece_bytes))
     return [Piece(file, start, stop, stop - start) for start, stop in ranges]
+
+
+def row_pieces(file: DataFile, rows: int, piece_bytes: int) -> list[Piece]:
+    """For a file in which any row can be sought."""
+    file = file._replace(listed_rows=rows)
+    ranges = even_ranges(rows, file.size // piece_bytes) if rows else []
+    return [Piece(file, start, stop, file.size * (stop - start) // rows) for start, stop in ranges]
 
 
 def corrupt(what: str, error: object) -> FileFault:

@@ -1,6 +1,6 @@
 """Every format. To add one, write its file and name it here."""
 
-from audit.formats.base import BinFormat, DataFile, Disguised, Format, Indexed, ReadOptions
+from audit.formats.base import DataFile, Disguised, Format, Indexed, ReadOptions
 from audit.formats.ids.bare_ids import BareIds
 from audit.formats.ids.internevo import InternEvo
 from audit.formats.ids.llmc import LlmcShard
@@ -17,13 +17,6 @@ from audit.formats.text.parallel import ParallelText, side_paths
 from audit.formats.text.plain_text import PlainText
 from audit.formats.text.squad import Squad
 
-# A `.bin` is the first of these that recognises it, or else bare ids.
-_BIN_FORMATS: list[BinFormat] = [
-    Megatron(),
-    LlmcShard(),
-    Npy(),
-    InternEvo(),
-]
 FORMATS: list[Format] = [
     Parquet(),
     Ipc(),
@@ -38,8 +31,12 @@ FORMATS: list[Format] = [
     Squad(),
     Mds(),
     WebDataset(),
-    BareIds(unless=_BIN_FORMATS),
-    *_BIN_FORMATS,
+    BareIds(),
+    # A `.bin` is the first of these that is hidden in it, or else bare ids.
+    Megatron(),
+    LlmcShard(),
+    Npy(),
+    InternEvo(),
 ]
 _DISGUISED = [known for known in FORMATS if isinstance(known, Disguised)]
 INDEXED = [known for known in FORMATS if isinstance(known, Indexed)]
@@ -54,10 +51,7 @@ def indexes_of(file: DataFile, path: str | None = None) -> list[str]:
 
 
 def format_named(name: str) -> Format:
-    for known in FORMATS:
-        if known.name == name:
-            return known
-    raise KeyError(name)
+    return next(known for known in FORMATS if known.name == name)
 
 
 def format_of(file: DataFile) -> Format:

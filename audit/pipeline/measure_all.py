@@ -14,7 +14,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
 from audit.formats.compression import read_listener
-from audit.formats.discovery.loader_notes import WholeFileNotes
+from audit.formats.discovery.loader_notes import notes_on_types
 from audit.pipeline.bundles import bundles
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import PieceEvidence, coverage_fault
@@ -118,7 +118,9 @@ def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], pro
 
 def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
     """Numbers the rows and lines through the file's pieces."""
-    name, notes = pieces[0].planned.piece.file.name, WholeFileNotes()
+    name = pieces[0].planned.piece.file.name
+    notes: set[str] = set()
+    column_types: set[tuple[str, str]] = set()
     rows = lines = 0
     for planned, reading, receipt, offset in pieces:
         if reading.rows:
@@ -129,7 +131,8 @@ def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
         result.reused += receipt.reused
         if reading is receipt.readings[0]:  # The first of a bundle stands for all.
             result.add_counts(planned, receipt)
-        notes.add_piece(reading.loader_notes, reading.column_types)
+        notes.update(reading.loader_notes)
+        column_types.update((column, kind) for column, kind in reading.column_types)  # Saved pairs come back as lists.
         if reading.fault:  # Past it, row numbers cannot be trusted.
             read = f" Only its first {rows:,} rows were read." if rows else ""
             result.setup.faults.append(FileNote(name, reading.fault + read))
@@ -138,4 +141,4 @@ def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
         evidence = [PieceEvidence(own.planned.piece, own.reading.rows, own.reading.stretch) for own in pieces]
         if fault := coverage_fault(evidence):
             result.setup.faults.append(FileNote(name, fault))
-    result.setup.loader_notes.extend(FileNote(name, note) for note in notes.notes())
+    result.setup.loader_notes.extend(FileNote(name, note) for note in sorted([*notes, *notes_on_types(column_types)]))

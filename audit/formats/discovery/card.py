@@ -62,13 +62,34 @@ def _patterns(node: Any, split: str) -> Iterator[tuple[str, str]]:
             yield from _patterns(item, split)
 
 
+def card_of_selection(content: bytes, unselected: set[str]) -> bytes:
+    """The card without the splits and configs whose files are left out, at which a loader would stop."""
+    card, body = parse_card(content) or ({}, "")
+    declared = declared_splits(card, unselected)
+    if not any(declared.values()):
+        return content
+    configs = []
+    for config in card["configs"]:
+        name = str(config.get("config_name", "default")) if isinstance(config, dict) else None
+        gone = {split for (own, split), files in declared.items() if own == name and files}
+        if not gone:
+            configs.append(config)
+        elif isinstance(config["data_files"], list):  # Paths that name no split make up one together.
+            entries = (entry for entry in config["data_files"] if isinstance(entry, dict))
+            if left := [entry for entry in entries if str(entry.get("split", "train")) not in gone]:
+                configs.append(config | {"data_files": left})
+    return card_bytes(card | {"configs": configs}, body)
+
+
 def with_class_names(content: bytes, schemas: dict[str, pa.Schema]) -> bytes | None:
     """The card with features for each config whose files agree on them. None if there are no classes to name."""
     card, body = parse_card(content) or ({}, "\n" + content.decode(errors="surrogateescape"))
     configs: defaultdict[str, list[str]] = defaultdict(list)
     for (config, _), names in (declared_splits(card, schemas) or {("default", ""): list(schemas)}).items():
         configs[config] += names
-    infos = _infos(card)
+    recorded = card.get("dataset_info")
+    listed = recorded if isinstance(recorded, list) else [recorded]
+    infos = {info.get("config_name", "default"): info for info in listed if isinstance(info, dict)}
     added = False
     for config, names in configs.items():
         own = [_card_features(schema) for schema in {id(schemas[name]): schemas[name] for name in names}.values()]
@@ -76,12 +97,6 @@ def with_class_names(content: bytes, schemas: dict[str, pa.Schema]) -> bytes | N
             infos.setdefault(config, {"config_name": config})["features"] = own[0]
             added = True
     return card_bytes(card | {"dataset_info": list(infos.values())}, body) if added else None
-
-
-def _infos(card: Json) -> dict[str, Json]:
-    infos = card.get("dataset_info")
-    listed = infos if isinstance(infos, list) else [infos]
-    return {info.get("config_name", "default"): info for info in listed if isinstance(info, dict)}
 
 
 def _card_features(schema: pa.Schema) -> Any:

@@ -61,7 +61,12 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
     source = Source(root_of(paths))
     found: dict[str, storage.Entry] = {}
     for path in with_other_sides(paths[0]) if len(paths) == 1 else paths:
-        _add_entries(path, source, found)
+        for entry in _entries(path):
+            name = without_query(entry.path)[len(source.root) :].lstrip("/")
+            if found.setdefault(name, entry).path != entry.path:
+                raise AuditError(f"Only its query tells {path} from another of the addresses. Scan them one by one.")
+            if entry.path == path:
+                source.named.add(name)
     Sorter(source, found, exclude).sort_out()
     total = sum(file.size for file in source.files)
     source.files = [file._replace(is_dominant=True) if file.size * 3 > total else file for file in source.files]
@@ -74,15 +79,6 @@ def discover(paths: Sequence[str], exclude: Sequence[str] = ()) -> Source:
             f"These endings are read: {known_endings()}."
         )
     return source
-
-
-def _add_entries(path: str, source: Source, found: dict[str, storage.Entry]) -> None:
-    for entry in _entries(path):
-        name = without_query(entry.path)[len(source.root) :].lstrip("/")
-        if found.setdefault(name, entry).path != entry.path:
-            raise AuditError(f"Only its query tells {path} from another of the addresses. Scan them one by one.")
-        if entry.path == path:
-            source.named.add(name)
 
 
 def _entries(path: str) -> Iterator[storage.Entry]:

@@ -67,8 +67,7 @@ def _columns(batch: Batch) -> Iterator[Column]:
             yield _arrow_column(batch, name, kind, rows)
     elif isinstance(batch, RowBatch):
         # Every row of the batch lends its keys: an optional column may start late.
-        names = dict.fromkeys(name for row in batch.parsed for name in row)
-        for name in names:
+        for name in dict.fromkeys(name for row in batch.parsed for name in row):
             values = batch.values(name)
             sampled = [values[row] for row in rows]
             if all(value is None for value in sampled):
@@ -101,16 +100,14 @@ def _arrow_column(batch: ArrowBatch, name: str, kind: pa.DataType, rows: list[in
 
 def _nested_columns(name: str, values: list[Any]) -> Iterator[Column]:
     objects = [value for value in values if isinstance(value, dict)]
+    keys = dict.fromkeys(key for value in objects for key in value)
     mostly_objects = len(objects) * 2 > sum(value is not None for value in values)
-    if mostly_objects and name.count(".") < _MOST_NESTING and not _is_message(objects[0]):
-        keys = list(dict.fromkeys(key for value in objects for key in value))
-        if name.endswith("kwargs") or name.lower() in _MEDIA_NAMES or len(keys) > 100:
-            yield _column(name, values)
-            return
-        for key in keys:
-            yield from _nested_columns(f"{name}.{key}", [v.get(key) if isinstance(v, dict) else None for v in values])
-    else:
+    stays_whole = name.endswith("kwargs") or name.lower() in _MEDIA_NAMES or name.count(".") >= _MOST_NESTING
+    if not mostly_objects or stays_whole or len(keys) > 100 or _is_message(objects[0]):
         yield _column(name, values)
+        return
+    for key in keys:
+        yield from _nested_columns(f"{name}.{key}", [v.get(key) if isinstance(v, dict) else None for v in values])
 
 
 def _is_message(value: Any) -> bool:
@@ -135,15 +132,11 @@ def _decoded(value: Any) -> Any:
     return value
 
 
-def _commonest_kind(values: list[Any]) -> str:
-    kinds = [_kind(value) for value in values if value is not None and value != []]
-    # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
-    return max(dict.fromkeys(kinds), key=lambda kind: (kinds.count(kind), kind == "text"), default="null")
-
-
 def _column(name: str, stored: list[Any]) -> Column:
     values = list(map(_decoded, stored))
-    kind = _commonest_kind(values)
+    kinds = [_kind(value) for value in values if value is not None and value != []]
+    # On a tie, text wins: a stray number in a text column is a bad row, not the column's nature.
+    kind = max(dict.fromkeys(kinds), key=lambda kind: (kinds.count(kind), kind == "text"), default="null")
     if kind == "null":
         return Column(name, kind)
     if name.lower() in _MEDIA_NAMES:

@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
 
 from audit.core.quoting import listed
 from audit.core.records import FileNote
@@ -20,11 +19,6 @@ def notes_from_first_rows(inspections: list[Inspection]) -> list[FileNote]:
     for file in files:
         if not file.size and not format_of(file).loading.accepts_empty:
             notes.append(FileNote(file.name, "it has no rows, so load_dataset may fail"))
-    return notes + _columns_that_the_first_file_lacks(inspections)
-
-
-def _columns_that_the_first_file_lacks(inspections: list[Inspection]) -> list[FileNote]:
-    notes = []
     firsts: dict[tuple[str, str], Inspection] = {}
     for found in inspections:
         file = found.file
@@ -42,31 +36,20 @@ def _filled_columns(found: Inspection) -> set[str]:
     return {column.name.partition(".")[0] for column in found.columns if is_typed or column.kind != "null"}
 
 
-class WholeFileNotes:
-    """What only the pieces of one file show together."""
-
-    def __init__(self) -> None:
-        self._notes: set[str] = set()
-        self._types: defaultdict[str, set[str]] = defaultdict(set)
-        self._typed_early: set[str] = set()
-
-    def add_piece(self, notes: Iterable[str], column_types: Iterable[tuple[str, str]]) -> None:
-        self._notes.update(notes)
-        for column, kind in column_types:
-            if not kind.startswith(LATE):
-                self._typed_early.add(column)
-            kind = kind.removeprefix(LATE)
-            self._types[column].add("number" if kind in ("int", "float") else kind)
-
-    def notes(self) -> list[str]:
-        late = [
-            f"column {column} first appears late in the file, with no value in the first 10 MB, "
-            "so load_dataset fails on it"
-            for column in self._types.keys() - self._typed_early
-        ]
-        mixed = [
-            f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
-            for column, kinds in self._types.items()
-            if len(kinds) > 1
-        ]
-        return sorted([*self._notes, *late, *mixed])
+def notes_on_types(column_types: set[tuple[str, str]]) -> list[str]:
+    """From each column with each type of value in it, in all the pieces of one file."""
+    types: defaultdict[str, set[str]] = defaultdict(set)
+    for column, kind in column_types:
+        kind = kind.removeprefix(LATE)
+        types[column].add("number" if kind in ("int", "float") else kind)
+    typed_early = {column for column, kind in column_types if not kind.startswith(LATE)}
+    late = [
+        f"column {column} first appears late in the file, with no value in the first 10 MB, so load_dataset fails on it"
+        for column in types.keys() - typed_early
+    ]
+    mixed = [
+        f"column {column} changes type ({', '.join(sorted(kinds))}), so load_dataset fails or alters its values"
+        for column, kinds in types.items()
+        if len(kinds) > 1
+    ]
+    return late + mixed

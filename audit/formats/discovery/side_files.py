@@ -59,12 +59,16 @@ def updated(name: str, content: bytes, repaired: RepairedData) -> bytes:
     if not isinstance(about, dict):
         return content
     if base == "state.json" and "_data_files" in about:
-        _update_state(about, name, repaired)
+        kept = [repaired.names.get(os.path.join(folder, item["filename"])) for item in about["_data_files"]]
+        about["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
+        about["_fingerprint"] = hashlib.sha256(f"{repaired.identity} {name}".encode()).hexdigest()[:16]
+        if folder in repaired.schemas and about.get("_format_columns"):
+            about["_format_columns"] = repaired.schemas[folder].names
     elif base == "dataset_dict.json":
         left = {os.path.dirname(file) for file in repaired.names}
         about["splits"] = [split for split in about.get("splits", ()) if os.path.join(folder, split) in left]
     elif base == "dataset_info.json":
-        _forget_sizes(about)
+        about = {key: value for key, value in about.items() if key not in _SIZES}
         if folder in repaired.schemas:
             about["features"] = _features(repaired.schemas[folder])
     elif base == "dataset_infos.json":
@@ -73,25 +77,12 @@ def updated(name: str, content: bytes, repaired: RepairedData) -> bytes:
     return json.dumps(about, indent=2).encode()
 
 
-def _update_state(state: Json, name: str, repaired: RepairedData) -> None:
-    folder = os.path.dirname(name)
-    kept = [repaired.names.get(os.path.join(folder, item["filename"])) for item in state["_data_files"]]
-    state["_data_files"] = [{"filename": os.path.basename(file)} for file in kept if file]
-    state["_fingerprint"] = hashlib.sha256(f"{repaired.identity} {name}".encode()).hexdigest()[:16]
-    if folder in repaired.schemas and state.get("_format_columns"):
-        state["_format_columns"] = repaired.schemas[folder].names
-
-
-def _forget_sizes(info: Json) -> None:
-    for key in _SIZES:
-        info.pop(key, None)
-
-
 def _update_info(info: Any, repaired: RepairedData) -> None:
     """The features are kept where they still hold, since only they have the names of the classes."""
     if not isinstance(info, dict):
         return
-    _forget_sizes(info)
+    for key in _SIZES:
+        info.pop(key, None)
     if not repaired.schemas or "features" not in info:
         return
     features = info["features"]
@@ -121,16 +112,12 @@ def _updated_card(content: bytes, repaired: RepairedData) -> bytes:
     for config in card["configs"] if renamed and isinstance(card.get("configs"), list) else ():
         for key in set(config if isinstance(config, dict) else ()) & _READER_OPTIONS:
             del config[key]
-    body = _with_new_names(body, renamed)
+    # In the card's prose and examples too. Within a web address, a name means the file as it was published.
+    in_prose = {os.path.basename(old): os.path.basename(new) for old, new in renamed.items()} | renamed
+    body = _PATH.sub(lambda found: in_prose.get(found[0], found[0]), body)
     if repr((card, body)) == before:
         return content
     return card_bytes(card, body) if card else body.encode(errors="surrogateescape")
-
-
-def _with_new_names(text: str, renamed: dict[str, str]) -> str:
-    """For the card's prose and examples. Within a web address, a name means the file as it was published."""
-    names = {os.path.basename(old): os.path.basename(new) for old, new in renamed.items()} | renamed
-    return _PATH.sub(lambda found: names.get(found[0], found[0]), text)
 
 
 def card_for(splits: dict[str, list[str]]) -> bytes:
@@ -147,11 +134,9 @@ def _renamed(node: Any, names: dict[str, str | None], folder: str = "") -> Any:
     if isinstance(node, list):
         items = [_renamed(item, names, folder) for item in node]
         return [path for item in items for path in (item if isinstance(item, list) else [item])]
-    return _followed(node, names, folder) if isinstance(node, str) else node
-
-
-def _followed(pattern: str, names: dict[str, str | None], folder: str) -> str | list[str]:
-    now = [names[old] for old in matching(names, folder + pattern)]
+    if not isinstance(node, str):
+        return node
+    now = [names[old] for old in matching(names, folder + node)]
     kept = [name for name in now if name]
-    still_matches = not now or (kept and matching(kept, folder + pattern) == kept)
-    return pattern if still_matches else [name.removeprefix(folder) for name in kept]
+    still_matches = not now or (kept and matching(kept, folder + node) == kept)
+    return node if still_matches else [name.removeprefix(folder) for name in kept]

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from audit.core import storage
 from audit.formats.base import DataFile
 from audit.formats.discovery.not_data import may_hold_examples, split_ending, why_skipped
+from audit.formats.line_file import LineFile
 from audit.formats.registry import format_claiming
-from audit.formats.siblings.lines import LineFile
 from audit.formats.text.parallel import ParallelText, table_of
 
 # A language, as in en, en_XX or eng_Latn; or a direction.
@@ -56,13 +56,11 @@ def sides_among(unclaimed: Iterable[tuple[str, str]], is_all_there_is: bool) -> 
 
 def with_sides_joined(files: list[DataFile]) -> list[DataFile]:
     """The files, with one table in place of each set of sides."""
-    joined = []
+    joined = [file for file in files if file.format != ParallelText.name]
     by_stem: defaultdict[str, list[DataFile]] = defaultdict(list)
     for file in files:
         if file.format == ParallelText.name:
             by_stem[split_ending(file.name)[0]].append(file)
-        else:
-            joined.append(file)
     for sides in by_stem.values():
         sides.sort(key=_source_first)
         joined.append(table_of(sides, [_column(side.name) for side in sides]))

@@ -13,17 +13,10 @@ from audit.core.quoting import shell_command
 from audit.core.records import FileNote
 from audit.formats.base import DataFile, Format, Indexed
 from audit.formats.discovery.card import declared_splits, parse_card
-from audit.formats.discovery.not_data import (
-    HEAD_BYTES,
-    NOTES,
-    foreign_datasets,
-    may_hold_examples,
-    refuse_other_content,
-    split_ending,
-    why_skipped,
-)
+from audit.formats.discovery.not_data import NOTES, foreign_datasets, may_hold_examples, split_ending, why_skipped
 from audit.formats.discovery.sides import sides_among, with_sides_joined
 from audit.formats.discovery.source import Source
+from audit.formats.not_ids import HEAD_BYTES, refuse_other_content
 from audit.formats.registry import FORMATS, INDEXED, format_claiming, format_named, known_endings
 from audit.formats.text.parallel import ParallelText
 
@@ -46,30 +39,29 @@ class Sorter:
             if storage.basename(name) == "report.json" and is_report(entry.path)
         )
         self._skips = {name: skip for name in found if (skip := why_skipped(name, reports))}
-        self._foreign = foreign_datasets(
-            (name, entry.path)
-            for name, entry in found.items()
-            if name not in self._skips and not self._is_excluded(name)
-        )
-        self._foreign_starts = tuple(self._foreign)
         candidates = [name for name in found if name not in self._skips]
-        self._claimants = {name: _claimant(name) for name in found}
-        self._claimants |= dict.fromkeys(self._sides(candidates), format_named(ParallelText.name))
+        wanted = [name for name in candidates if not self._is_excluded(name)]
+        self._foreign = foreign_datasets((name, found[name].path) for name in wanted)
+        self._claimants = {name: format_claiming(split_ending(name)[1]) for name in found}
+        unclaimed = [(name, found[name].path) for name in wanted if not self._claimants[name]]
+        sides = sides_among(unclaimed, is_all_there_is=len(unclaimed) == len(wanted))
+        self._claimants |= dict.fromkeys(sides, format_named(ParallelText.name))
         self._declared = self._splits_in_the_card(candidates)
         self._notes = self._notes_beside_tables(candidates)
-        self._formats = {kind for name in candidates if self._is_main_data(name) and (kind := self._claimants[name])}
+        self._formats = {kind for name in wanted if self._is_main_data(name) and (kind := self._claimants[name])}
 
     def sort_out(self) -> None:
         for start, (what, remedy) in self._foreign.items():
             name = start.rstrip("/") or storage.basename(self._source.root)
             way_out = f" Or pass {shell_command(['--exclude', start + '*'])}." if start else ""
             self._source.faults.append(FileNote(name, f"is {what}, which is not read. {remedy}{way_out}"))
+        foreign_starts = tuple(self._foreign)
         for name, entry in sorted(self._found.items()):
             if name.encode(errors="ignore").decode() != name:
                 raise AuditError(f"The name of {name} is not UTF-8. Rename the file.")
             if self._is_excluded(name):
                 self._source.skip(name, "excluded by --exclude")
-            elif name.startswith(self._foreign_starts):
+            elif name.startswith(foreign_starts):  # Its metadata must not be taken for rows.
                 self._source.skip(name, "part of a dataset that is not read")
             elif name in self._source.named:
                 self._add(name, self._claimants[name] or _sniffed_format(entry.path), _split_of(name))
@@ -78,11 +70,6 @@ class Sorter:
             elif not self._is_index(name, entry.path):
                 self._place(name, entry)
         self._source.files = with_sides_joined(self._source.files)
-
-    def _sides(self, candidates: list[str]) -> set[str]:
-        names = [name for name in candidates if not self._is_excluded(name)]
-        unclaimed = [(name, self._found[name].path) for name in names if not self._claimants[name]]
-        return sides_among(unclaimed, is_all_there_is=len(unclaimed) == len(names))
 
     def _place(self, name: str, entry: storage.Entry) -> None:
         source, kind = self._source, self._claimants[name]
@@ -131,7 +118,7 @@ class Sorter:
 
     def _is_main_data(self, name: str) -> bool:
         """A small JSON or text file beside arrays or archives describes them, and does not displace them."""
-        if self._is_excluded(name) or name in self._notes:
+        if name in self._notes:
             return False
         return self._found[name].size > _DESCRIPTION_BYTES or not _DESCRIPTION.fullmatch(storage.basename(name))
 
@@ -146,14 +133,11 @@ class Sorter:
         return declared
 
     def _notes_beside_tables(self, candidates: list[str]) -> set[str]:
-        table_bytes = sum(self._found[name].size for name in candidates if _is_table(self._claimants[name]))
+        tables = (name for name in candidates if (kind := self._claimants[name]) and not kind.claim.is_prose)
+        table_bytes = sum(self._found[name].size for name in tables)
         notes = {name for name in candidates if name not in self._declared and NOTES.fullmatch(name)}
         is_corpus = len(notes) > 1 and sum(self._found[name].size for name in notes) > table_bytes
         return set() if is_corpus or not table_bytes else notes
-
-
-def _claimant(name: str) -> Format | None:
-    return format_claiming(split_ending(name)[1])
 
 
 def _saved_folders(source: Source, found: dict[str, storage.Entry]) -> dict[str, set[str]]:
@@ -189,10 +173,6 @@ def _split_of(name: str) -> str:
             if words.search(part):
                 return split
     return "train"
-
-
-def _is_table(kind: Format | None) -> bool:
-    return kind is not None and not kind.claim.is_prose
 
 
 def _sniffed_format(path: str) -> Format:

@@ -5,13 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import FileNote
 from audit.formats.base import DataFile
-from audit.formats.discovery.card import card_bytes, declared_splits, parse_card
 
 _NUMBERED_SHARD = re.compile(r"(.*)\d{5}-of-(\d{5}).*")
 
@@ -57,7 +55,11 @@ def select(source: Source, config: str | None, splits: Sequence[str]) -> None:
 
 
 def _select_config(source: Source, config: str) -> None:
-    configs = source.configs or _folders_as_configs(source)
+    folders: dict[str, dict[str, str]] = {}
+    for file in source.files:
+        if "/" in file.name:
+            folders.setdefault(file.name.partition("/")[0], {})[file.name] = file.split
+    configs = source.configs or folders
     if not configs:
         raise AuditError(
             "This dataset has no configs: no card declares any, and it has no folders. Leave out --config."
@@ -72,14 +74,6 @@ def _select_config(source: Source, config: str) -> None:
     source.files = [file._replace(split=splits[file.name]) for file in source.files]
 
 
-def _folders_as_configs(source: Source) -> dict[str, dict[str, str]]:
-    configs: dict[str, dict[str, str]] = {}
-    for file in source.files:
-        if "/" in file.name:
-            configs.setdefault(file.name.partition("/")[0], {})[file.name] = file.split
-    return configs
-
-
 def _keep(source: Source, names: set[str], flag: str) -> None:
     for file in source.files:
         if file.name not in names:
@@ -89,26 +83,3 @@ def _keep(source: Source, names: set[str], flag: str) -> None:
     # What describes only a folder that is left out must not reach a repaired copy.
     gone = set(map(os.path.dirname, source.unselected)) - set(map(os.path.dirname, names)) - {""}
     source.side_files = [name for name in source.side_files if os.path.dirname(name) not in gone]
-
-
-def card_of_selection(content: bytes, source: Source) -> bytes:
-    """The card without the splits and configs that are left out, at which a loader would stop."""
-    card, body = parse_card(content) or ({}, "")
-    declared = declared_splits(card, source.unselected)
-    if not any(declared.values()):
-        return content
-    configs = []
-    for config in card["configs"]:
-        name = str(config.get("config_name", "default")) if isinstance(config, dict) else None
-        gone = {split for (own, split), files in declared.items() if own == name and files}
-        if not gone:
-            configs.append(config)
-        elif left := _without_splits(config["data_files"], gone):
-            configs.append(config | {"data_files": left})
-    return card_bytes(card | {"configs": configs}, body)
-
-
-def _without_splits(data_files: Any, gone: set[str]) -> list[Any]:
-    """Paths that name no split make up one together."""
-    entries = data_files if isinstance(data_files, list) else []
-    return [entry for entry in entries if isinstance(entry, dict) and str(entry.get("split", "train")) not in gone]

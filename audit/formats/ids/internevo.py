@@ -10,10 +10,12 @@ from audit.core import storage
 from audit.core.arrays import Ints, offsets_of
 from audit.core.errors import FileFault
 from audit.formats import streams
-from audit.formats.base import Batch, BinFormat, Capacity, Claim, DataFile, Indexed, Loading, Piece, ReadOptions
+from audit.formats.base import Batch, Capacity, Claim, DataFile, Disguised, Indexed, Loading, Piece, ReadOptions
 from audit.formats.ids.stored_ids import count_up_to, read_array, read_npy_header, stamped_with
 from audit.formats.text.json_document import JsonLines
 from audit.formats.text.json_rows import JsonBatch
+
+_STALE = "does not match its .meta index. Delete the .meta, and `audit fix` writes a new one."
 
 
 class _Meta(NamedTuple):
@@ -38,14 +40,16 @@ class _Meta(NamedTuple):
         return count_up_to(offset - 1, self.lines, lambda first, stop: self.entries(first, stop)[:, 0])
 
 
-class InternEvo(JsonLines, BinFormat, Indexed):
+class InternEvo(JsonLines, Disguised, Indexed):
     name = "internevo"
+    hides_in = ("bin",)
     claim = Claim()
     capacity = Capacity(holds_lists=False)
     loading = Loading(accepts_empty=True, changes_in=JsonLines.loading.changes_in)
 
-    def recognises(self, file: DataFile, head: bytes) -> bool:
-        return (head.startswith(b"{") and b'"tokens"' in head[:256]) or storage.exists(file.path + ".meta")
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        head = storage.read_bytes(file.path, 256)
+        return (head.startswith(b"{") and b'"tokens"' in head) or storage.exists(file.path + ".meta")
 
     def indexed_by(self, name: str, path: str) -> list[str]:
         return [name.removesuffix(".meta")] if name.endswith(".bin.meta") else []
@@ -64,14 +68,11 @@ class InternEvo(JsonLines, BinFormat, Indexed):
                 shape, by_column, dtype = read_npy_header(stream)
                 start = stream.tell()
         except FileFault as error:
-            raise self._stale() from error
+            raise FileFault(_STALE) from error
         is_a_table = len(shape) == 2 and shape[1] == 2 and dtype.kind in "iu"
         if not is_a_table or not 0 <= 2 * shape[0] * dtype.itemsize <= storage.stat(path).size - start:
-            raise self._stale()
+            raise FileFault(_STALE)
         return _Meta(path, dtype.str, start, shape[0], by_column)
-
-    def _stale(self) -> FileFault:
-        return FileFault("does not match its .meta index. Delete the .meta, and `audit fix` writes a new one.")
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         if piece.file.dialect.variant != "indexed":
@@ -84,15 +85,15 @@ class InternEvo(JsonLines, BinFormat, Indexed):
             listed = meta.entries(entry, min(entry + batch.size, meta.lines))
             entry += batch.size
             if len(listed) < batch.size or not isinstance(batch, JsonBatch):
-                raise self._stale()
+                raise FileFault(_STALE)
             sizes = np.array([len(raw) + 1 for raw in batch.raws], np.int64)
             counts = zip(batch.values("tokens"), listed[:, 1].tolist(), strict=True)
             miscounted = any(isinstance(tokens, list) and len(tokens) != count for tokens, count in counts)
             if miscounted or (np.diff(listed[:, 0]) < sizes[:-1]).any():
-                raise self._stale()
+                raise FileFault(_STALE)
             yield batch
         if entry != stop:
-            raise self._stale()
+            raise FileFault(_STALE)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         sizes: list[int] = []

@@ -7,8 +7,8 @@ import numpy as np
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault, Refusal
-from audit.formats.base import BinFormat, DataFile, ReadOptions, corrupt
-from audit.formats.ids.stored_ids import WINDOW_IDS, IdRun, IdRunFormat, chosen_eos
+from audit.formats.base import DataFile, Disguised, ReadOptions, corrupt
+from audit.formats.ids.stored_ids import WINDOW_IDS, IdRunFormat, chosen_eos, ids_at
 
 _HEADER_BYTES = 1024
 _FIELDS = struct.Struct("<iii")  # magic, version, ids
@@ -23,11 +23,12 @@ class _Version(NamedTuple):
 _VERSIONS = {20240520: _Version(1, "uint16", 50256), 20240801: _Version(7, "uint32", 128000)}
 
 
-class LlmcShard(IdRunFormat, BinFormat):
+class LlmcShard(IdRunFormat, Disguised):
     name = "llmc"
+    hides_in = ("bin",)
 
-    def recognises(self, file: DataFile, head: bytes) -> bool:
-        return int.from_bytes(head[:4], "little") in _VERSIONS
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        return int.from_bytes(storage.read_bytes(file.path, 4), "little") in _VERSIONS
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         header = storage.read_bytes(file.path, _HEADER_BYTES)
@@ -61,7 +62,7 @@ def _opening_id(file: DataFile, version: _Version, options: ReadOptions) -> int:
         eos = chosen_eos(options)
     except AuditError:
         eos = None
-    ids = IdRun(file).ids(0, WINDOW_IDS)
+    ids = ids_at(file, 0, WINDOW_IDS)
     if eos is None or version.opening_id in ids[:1]:
         return version.opening_id
     return version.opening_id if np.count_nonzero(ids == version.opening_id) > np.count_nonzero(ids == eos) else eos

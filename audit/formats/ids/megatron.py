@@ -11,19 +11,19 @@ from audit.core.arrays import Ints, offsets_of
 from audit.core.errors import FileFault
 from audit.formats.base import (
     BATCH_ROWS,
-    MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
     Batch,
-    BinFormat,
     Capacity,
     DataFile,
+    Disguised,
     Indexed,
     Piece,
     ReadOptions,
     corrupt,
+    row_pieces,
 )
-from audit.formats.ids.stored_ids import WINDOW_IDS, count_up_to, id_batch, read_array, row_pieces, stamped_with
+from audit.formats.ids.stored_ids import WINDOW_IDS, count_up_to, id_batch, read_array, stamped_with
 from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.formats.tables.cells import check_row_size
 
 _INDEX_HEADER = struct.Struct("<9sQBQQ")  # magic, version, id type, sequences, document indices
 _INDEX_MAGIC = b"MMIDIDX\0\0"
@@ -34,11 +34,12 @@ def _index_path(path: str) -> str:
     return path.removesuffix(".bin") + ".idx"
 
 
-class Megatron(BinFormat, Indexed):
+class Megatron(Disguised, Indexed):
     name = "megatron"
+    hides_in = ("bin",)
     capacity = Capacity(holds_lists=False)
 
-    def recognises(self, file: DataFile, head: bytes) -> bool:
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
         return storage.exists(_index_path(file.path))
 
     def file_called(self, path: str) -> str | None:
@@ -101,8 +102,7 @@ class Megatron(BinFormat, Indexed):
         follows = lengths.min() >= 0 and (pointers == pointers[0] + offsets[:-1] * width).all()
         if not follows or not 0 <= pointers[0] <= file.size - offsets[-1] * width:
             raise corrupt("Megatron data", "the lengths and pointers in its .idx disagree")
-        if lengths.max() * width > MAX_ROW_BYTES:
-            raise FileFault(ROW_TOO_LARGE)
+        check_row_size(int(lengths.max()) * width)
         documents = self._documents(piece) if columns is None else None
         start = 0
         while start < len(lengths):

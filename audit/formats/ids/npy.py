@@ -11,29 +11,11 @@ from numpy.lib import format as npy
 
 from audit.core import storage
 from audit.core.errors import FileFault, Refusal
-from audit.formats.base import (
-    BATCH_ROWS,
-    MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
-    Batch,
-    BinFormat,
-    Claim,
-    DataFile,
-    Piece,
-    ReadOptions,
-    corrupt,
-)
+from audit.formats.base import BATCH_ROWS, Batch, Claim, DataFile, Disguised, Piece, ReadOptions, corrupt, row_pieces
 from audit.formats.ids.bare_ids import BareIds
-from audit.formats.ids.stored_ids import (
-    WINDOW_IDS,
-    IdRunFormat,
-    chosen_eos,
-    id_batch,
-    read_array,
-    read_npy_header,
-    row_pieces,
-)
+from audit.formats.ids.stored_ids import WINDOW_IDS, IdRunFormat, chosen_eos, id_batch, read_array, read_npy_header
 from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.formats.tables.cells import check_row_size
 
 _MAGIC = b"\x93NUMPY"
 _NOT_IDS = re.compile(r"(?<![a-z])((label|mask|position|offset)s?|targets|lengths|weights|type_ids)(?![a-z])")
@@ -62,16 +44,16 @@ def _check_array(file: DataFile, shape: tuple[int, ...], by_columns: bool, dtype
         raise FileFault("is stored by columns or big-endian. Save it again in C order and this machine's byte order.")
     if min(shape) < 0 or len(file.dialect.prefix) + math.prod(shape) * dtype.itemsize != file.size:
         raise corrupt("NumPy data", f"its header gives the shape {shape}, and it has {file.size:,} bytes")
-    if math.prod(shape[1:]) * dtype.itemsize > MAX_ROW_BYTES:
-        raise FileFault(ROW_TOO_LARGE)
+    check_row_size(math.prod(shape[1:]) * dtype.itemsize)
 
 
-class Npy(IdRunFormat, BinFormat):
+class Npy(IdRunFormat, Disguised):
     name = "npy"
+    hides_in = ("bin",)
     claim = Claim(endings=(".npy",), signatures=(_MAGIC,), is_auxiliary=True)
 
-    def recognises(self, file: DataFile, head: bytes) -> bool:
-        return head.startswith(_MAGIC)
+    def is_hidden_in(self, file: DataFile, options: ReadOptions) -> bool:
+        return storage.read_bytes(file.path, len(_MAGIC)) == _MAGIC
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         if found := _NOT_IDS.search(storage.basename(file.name).lower()):

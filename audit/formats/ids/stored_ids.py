@@ -20,7 +20,6 @@ from audit.formats.base import (
     ReadOptions,
     byte_pieces,
     corrupt,
-    even_ranges,
 )
 from audit.formats.streams import tell_stretch
 from audit.formats.tables.arrow_rows import ArrowBatch
@@ -51,13 +50,6 @@ def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[
         raise corrupt("NumPy data", error) from error
 
 
-def row_pieces(file: DataFile, rows: int, piece_bytes: int) -> list[Piece]:
-    """For a file in which any row can be sought."""
-    file = file._replace(listed_rows=rows)
-    ranges = even_ranges(rows, file.size // piece_bytes) if rows else []
-    return [Piece(file, start, stop, file.size * (stop - start) // rows) for start, stop in ranges]
-
-
 def count_up_to(value: int, count: int, read: Callable[[int, int], Ints]) -> int:
     """How many of `count` sorted numbers in a file are at most `value`. `read` takes a start and a stop."""
     low, high = 0, count
@@ -82,59 +74,42 @@ def chosen_eos(options: ReadOptions) -> int | None:
     return options.model_eos_id() if options.eos_id is None and options.model_eos_id else options.eos_id
 
 
-class IdRun:
-    """The ids after a file's header. One id ends each document (`eos_id`) or starts it (`opening_id`)."""
+def id_count(file: DataFile) -> int:
+    return (file.size - len(file.dialect.prefix)) // np.dtype(file.dialect.dtype).itemsize
 
-    def __init__(self, file: DataFile) -> None:
-        self._file, self._dialect = file, file.dialect
-        self._header = len(file.dialect.prefix)
-        self._width = np.dtype(file.dialect.dtype).itemsize
-        self._opens = file.dialect.opening_id is not None
-        self._mark = file.dialect.opening_id if self._opens else file.dialect.eos_id
-        self.length = (file.size - self._header) // self._width
 
-    def ids(self, start: int, count: int) -> Ints:
-        count = max(min(count, self.length - start), 0)
-        return read_array(self._file.path, self._dialect.dtype, self._header + start * self._width, count)
+def ids_at(file: DataFile, start: int, count: int) -> Ints:
+    """So many of the ids after a file's header, or as many as are left."""
+    offset = len(file.dialect.prefix) + start * np.dtype(file.dialect.dtype).itemsize
+    return read_array(file.path, file.dialect.dtype, offset, max(min(count, id_count(file) - start), 0))
 
-    def documents(self, piece: Piece) -> Iterator[Batch]:
-        """The documents that start within the piece, whose bounds are bytes."""
-        start, stop = (max(at - self._header, 0) // self._width for at in (piece.start, piece.stop))
-        if start:
-            later = self._boundaries(self.ids(start - 1, stop - start + 1))
-            start = start - 1 + int(later[0]) if len(later) else stop
-        while start < stop:
-            ids, ends = self._whole_documents(start, stop - start + _WORTH_ONE_READ)
-            offsets = np.append(0, ends[: np.searchsorted(ends, stop - start) + 1])
-            yield id_batch(ids[: offsets[-1]], offsets)
-            end = start + int(offsets[-1])
-            tell_stretch(self._file, start, end, end == self.length)
-            start = end
 
-    def _boundaries(self, ids: Ints) -> Ints:
-        """The positions after the first at which a document starts."""
-        return np.flatnonzero((ids[1:] if self._opens else ids) == self._mark) + 1
+def _boundaries(file: DataFile, ids: Ints) -> Ints:
+    """The positions after the first at which a document starts."""
+    opening = file.dialect.opening_id
+    return np.flatnonzero(ids == file.dialect.eos_id if opening is None else ids[1:] == opening) + 1
 
-    def _whole_documents(self, start: int, wanted: int) -> tuple[Ints, Ints]:
-        """Ids from `start` on, and where at least one document ends in them."""
-        window = min(wanted, WINDOW_IDS)
-        while True:
-            ids = self.ids(start, window)
-            ends = self._boundaries(ids)
-            if start + len(ids) == self.length and len(ids) not in ends[-1:]:
-                ends = np.append(ends, len(ids))
-            if len(ends):
-                return ids, ends
-            if ids.nbytes >= MAX_ROW_BYTES:
-                raise FileFault(
-                    f"has no id {self._mark} in {MAX_ROW_BYTES >> 20} MiB, so its documents cannot "
-                    "be told apart. Check --dtype and --eos-id."
-                )
-            window *= 2
+
+def _whole_documents(file: DataFile, start: int, window: int) -> tuple[Ints, Ints]:
+    """Ids from `start` on, and where at least one document ends in them."""
+    while True:
+        ids = ids_at(file, start, window)
+        ends = _boundaries(file, ids)
+        if start + len(ids) == id_count(file) and len(ids) not in ends[-1:]:
+            ends = np.append(ends, len(ids))
+        if len(ends):
+            return ids, ends
+        if ids.nbytes >= MAX_ROW_BYTES:
+            mark = file.dialect.eos_id if file.dialect.opening_id is None else file.dialect.opening_id
+            raise FileFault(
+                f"has no id {mark} in {MAX_ROW_BYTES >> 20} MiB, so its documents cannot "
+                "be told apart. Check --dtype and --eos-id."
+            )
+        window *= 2
 
 
 class IdRunFormat(Format):
-    """A header, which may be empty, and then one long run of ids."""
+    """A header, which may be empty, and then one run of ids. One id ends each document, or starts it."""
 
     capacity = Capacity(holds_lists=False)
 
@@ -146,7 +121,19 @@ class IdRunFormat(Format):
         return byte_pieces(file, piece_bytes)
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        return IdRun(piece.file).documents(piece)
+        """The documents that start within the piece, whose bounds are bytes."""
+        file, width = piece.file, np.dtype(piece.file.dialect.dtype).itemsize
+        start, stop = (max(at - len(file.dialect.prefix), 0) // width for at in (piece.start, piece.stop))
+        if start:
+            later = _boundaries(file, ids_at(file, start - 1, stop - start + 1))
+            start = start - 1 + int(later[0]) if len(later) else stop
+        while start < stop:
+            ids, ends = _whole_documents(file, start, min(stop - start + _WORTH_ONE_READ, WINDOW_IDS))
+            offsets = np.append(0, ends[: np.searchsorted(ends, stop - start) + 1])
+            yield id_batch(ids[: offsets[-1]], offsets)
+            end = start + int(offsets[-1])
+            tell_stretch(file, start, end, end == id_count(file))
+            start = end
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         opening, count = file.dialect.opening_id, 0

@@ -10,9 +10,9 @@ from audit.core import storage
 from audit.formats.base import DataFile
 from audit.formats.discovery.not_data import may_hold_examples, why_skipped
 from audit.formats.discovery.source import Source
+from audit.formats.line_file import LineFile
 from audit.formats.registry import format_of
 from audit.formats.siblings import names
-from audit.formats.siblings.lines import LineFile
 
 # A file that is measured too; one that `fix` carries over; one that --exclude names; one that was never named.
 Standing: TypeAlias = Literal["data", "carried", "excluded", "outside"]
@@ -95,6 +95,17 @@ class SiblingFinder:
                 yield self._line_file(other)
 
 
+def lists_classes(file: LineFile, rows: int) -> bool:
+    """Whether it names each class once, where a file of labels would have one for each of so many rows."""
+    if not names.words(file.name) & names.CLASS_WORDS:
+        return False
+    if file.array_length is not None:
+        return 2 * file.array_length <= rows
+    entries = list(filter(None, file.sample))
+    are_names = file.holds_labels and not all(line[-1:].isdigit() for line in entries)
+    return 0 < len(entries) == len(set(entries)) and (are_names or 2 * file.counts.filled <= rows)
+
+
 def _belong_together(file: DataFile, own: LineFile, other: LineFile, rows: int) -> bool:
     is_prose = format_of(file).claim.is_prose
     if names.are_named_as_a_pair(own.name, other.name):
@@ -110,7 +121,7 @@ def _are_a_pair_by_name_alone(file: DataFile, own: LineFile, other: LineFile, ro
 
 
 def _must_be_as_long(file: DataFile, own: LineFile, other: LineFile, rows: int, entries: int) -> bool:
-    if not _are_a_pair_by_name_alone(file, own, other, rows) or other.lists_classes(rows):
+    if not _are_a_pair_by_name_alone(file, own, other, rows) or lists_classes(other, rows):
         return False
     if (names.words(own.name) ^ names.words(other.name)) & names.PAIR_WORDS:
         return True

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from audit.core.errors import FileFault
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.source import Source
+from audit.formats.line_file import LineFile
 from audit.formats.registry import probed
 from audit.formats.siblings import names
-from audit.formats.siblings.lines import LineFile
+from audit.formats.siblings.find import lists_classes
 from audit.formats.text.parallel import LABEL_COLUMN, table_of
 from audit.formats.text.plain_text import PlainText
 
@@ -59,7 +60,7 @@ def _texts_of(labels: LineFile, texts: list[LineFile]) -> list[str]:
         return []
     rows = namesakes[0].counts.filled
     # With a header, or with no labels for blank lines, it still has an entry for each row. A fix follows that.
-    return [] if labels.header_for(rows) is not None or labels.lists_classes(rows) else [namesakes[0].name]
+    return [] if labels.header_for(rows) is not None or lists_classes(labels, rows) else [namesakes[0].name]
 
 
 def _column(name: str, texts: list[str]) -> str:

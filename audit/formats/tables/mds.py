@@ -35,10 +35,10 @@ from audit.formats.base import (
     ReadOptions,
     corrupt,
     patched,
+    row_pieces,
 )
 from audit.formats.compression import compression_of
-from audit.formats.ids.bare_ids import check_sample
-from audit.formats.ids.stored_ids import row_pieces
+from audit.formats.not_ids import check_sample
 from audit.formats.tables.cells import BlockReader, CellBatch, in_batches, text_or_bytes
 
 _INDEX = "index.json"

@@ -15,7 +15,6 @@ from audit.core import storage
 from audit.core.errors import FileFault
 from audit.formats import streams
 from audit.formats.base import DataFile, ReadOptions
-from audit.formats.siblings import names
 
 _SAMPLE_LINES = 200
 _LARGEST_JSON_BYTES = 256 << 20
@@ -88,16 +87,6 @@ class LineFile:
         may_have_one = _TABLE.fullmatch(self.name) or (first.isalpha() and all(line[-1:].isdigit() for line in rest))
         headers = (0, 1) if may_have_one else (0,)
         return next((size for size in headers if self.counts.last_filled <= size + rows <= self.counts.all), None)
-
-    def lists_classes(self, rows: int) -> bool:
-        """Whether it names each class once, where a file of labels would have one for each of so many rows."""
-        if not names.words(self.name) & names.CLASS_WORDS:
-            return False
-        if self.array_length is not None:
-            return 2 * self.array_length <= rows
-        entries = list(filter(None, self.sample))
-        are_names = self.holds_labels and not all(line[-1:].isdigit() for line in entries)
-        return 0 < len(entries) == len(set(entries)) and (are_names or 2 * self.counts.filled <= rows)
 
     @cached_property
     def array_length(self) -> int | None:
