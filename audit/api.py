@@ -1,15 +1,37 @@
-"""The public functions."""
+"""The public functions, and the steps from their arguments to a run, which the command line shares."""
 
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
-from audit.calls import fix_with, limits_of, scan_live_trainer, scan_with
+from audit.core import storage
+from audit.core.errors import AuditError, explained_failures
 from audit.core.progress import Progress
-from audit.core.settings import PathLike
-from audit.model.limits import ModelLimits
-from audit.plan.last_scan import USUAL_OUT
-from audit.plan.python_data import STREAM_ROWS, FormattingFunction
+from audit.core.records import Json
+from audit.core.settings import FixSettings, PathLike, resolve
+from audit.formats.discovery.finding import data_path
+from audit.formats.tables import in_memory
+from audit.model.files import locate
+from audit.model.limits import ModelLimits, read_facts
+from audit.plan.chosen_model import ChosenModel
+from audit.plan.configured import settings_for
+from audit.plan.destination import default_output
+from audit.plan.last_scan import USUAL_OUT, report_folder, settings_for_fix
+from audit.plan.live_trainer import plan_for_trainer
+from audit.plan.plan import Extras, Plan, make_plan
+from audit.plan.python_data import (
+    STREAM_ROWS,
+    FormattingFunction,
+    store_formatted,
+    store_streams,
+    stream_doubts,
+    streams_of,
+)
 from audit.report.results import FixResult, ScanResult
+from audit.scanning.run import run_scan
 
 
 class Options(TypedDict, total=False):
@@ -82,7 +104,9 @@ def scan_trainer(
 
     Its prepared datasets go through its own collator, on the CPU. Of a stream, the first `stream_rows` are taken.
     """
-    return scan_live_trainer(trainer, out, {"ignore": ignore, "excerpts": excerpts}, stream_rows)
+    with explained_failures(), ExitStack() as stack:
+        plan = plan_for_trainer(trainer, {"ignore": ignore, "excerpts": excerpts}, stream_rows, _scratch_folder(stack))
+        return _scan(plan, out, Progress())
 
 
 def fix(
@@ -128,4 +152,100 @@ def fix(
 
 def model_limits(name_or_dir: PathLike, *, revision: str | None = None, subfolder: str | None = None) -> ModelLimits:
     """The limits of a hub model or a folder, from its config.json alone."""
-    return limits_of(name_or_dir, revision, subfolder)
+    with explained_failures():
+        files = locate(os.fspath(name_or_dir), tokenizer=False, revision=revision, subfolder=subfolder)
+        if not files.path("config.json"):
+            raise AuditError(f"{files.name} has no config.json. Name the model's own folder or hub name.")
+        return read_facts(files).limits
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _paths_of(dataset: Any) -> list[str] | None:
+    """None for a dataset in memory."""
+    items = dataset if isinstance(dataset, list | tuple) and dataset else [dataset]
+    if not all(map(_is_path, items)):
+        return None
+    return list(dict.fromkeys(data_path(storage.absolute(item)) for item in items))
+
+
+def _saved(dataset: Any, stack: ExitStack) -> list[str]:
+    return [in_memory.save(dataset, os.path.join(_scratch_folder(stack), "dataset"))]
+
+
+def _split_off_tokenizer(given: Mapping[str, Any]) -> tuple[Json, Any]:
+    tokenizer = given.get("tokenizer")
+    return (
+        (dict(given), None) if tokenizer is None or _is_path(tokenizer) else ({**given, "tokenizer": None}, tokenizer)
+    )
+
+
+def scan_with(
+    dataset: Any,
+    out: PathLike | None,
+    given: Mapping[str, Any],
+    progress: Progress,
+    model: ChosenModel | None = None,
+    formatting: FormattingFunction | None = None,
+    stream_rows: int = STREAM_ROWS,
+) -> ScanResult:
+    if misplaced := given.keys() & vars(FixSettings()).keys():
+        raise AuditError(f"{min(misplaced)} is an option of fix, not of scan.")
+    options, tokenizer = _split_off_tokenizer(given)
+    with explained_failures(), ExitStack() as stack:
+        unread: dict[str, str] = {}
+        if streams := streams_of(dataset):
+            dataset = _scratch_folder(stack)
+            unread = stream_doubts(store_streams(streams, stream_rows, dataset), stream_rows)
+        named = _paths_of(dataset)
+        paths = named or _saved(dataset, stack)
+        settings, _ = settings_for(paths, options)
+        if formatting:
+            store_formatted(paths, settings, formatting, texts := _scratch_folder(stack))
+            paths, settings = [texts], replace(settings, column=(), template=None, field=None, encoding=None)
+        # No command can name an object in memory, or a report that will be gone.
+        is_fleeting = bool(streams or formatting) or out is None
+        extras = Extras(tokenizer, model, unread=unread, was_saved=not named, in_memory=is_fleeting)
+        return _scan(make_plan(paths, settings, extras=extras), out, progress)
+
+
+def _scratch_folder(stack: ExitStack) -> str:
+    return stack.enter_context(tempfile.TemporaryDirectory(prefix="audit-"))
+
+
+def _scan(plan: Plan, out: PathLike | None, progress: Progress) -> ScanResult:
+    out = report_folder(out)
+    scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
+    folder = scratch.name if scratch else storage.absolute(out or ".")
+    return run_scan(plan, folder, progress, scratch)
+
+
+def fix_with(
+    dataset: Any,
+    output: PathLike | None,
+    out: PathLike | None,
+    given: Mapping[str, Any],
+    overwrite: bool,
+    dry_run: bool,
+    progress: Progress,
+) -> FixResult:
+    from audit.fixing.run import run_fix  # A scan need not wait for this.
+
+    options, tokenizer = _split_off_tokenizer(given)
+    with explained_failures(), ExitStack() as stack:
+        out, named = report_folder(out), _paths_of(dataset)
+        if dataset is None or named:
+            # No scan on disk can stand for a live tokenizer.
+            paths, settings, repair = settings_for_fix(named, options, out if tokenizer is None or not named else None)
+        elif output is None and not dry_run:
+            raise AuditError("A dataset in memory has no folder to write beside. Pass output=.")
+        else:
+            paths, (settings, repair) = _saved(dataset, stack), resolve(options)
+        if repair.strategy is None:
+            raise AuditError("Choose what happens to long rows: --strategy truncate, chunk or drop.")
+        plan = make_plan(paths, settings, repair, Extras(tokenizer, in_memory=dataset is not None and not named))
+        destination = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
+        scanned = storage.absolute(out) if out else None
+        return FixResult(run_fix(plan, destination, scanned, overwrite, dry_run, progress))

@@ -118,10 +118,10 @@ def scan(
         from audit.plan.chosen_model import head_start
 
         target = head_start(dataset, options)
-        from audit import calls
+        from audit import api
         from audit.report import terminal
 
-        result = calls.scan_with(dataset, out or default_out(), options, progress, target)
+        result = api.scan_with(dataset, out or default_out(), options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     if as_json:
         _print_json(result.report)
@@ -162,10 +162,10 @@ def fix(
     The exit status is 0 only if the copy would scan without errors.
     """
     with _running() as progress:
-        from audit import calls
+        from audit import api
         from audit.report import terminal
 
-        result = calls.fix_with(dataset or None, output, out or default_out(), options, overwrite, dry_run, progress)
+        result = api.fix_with(dataset or None, output, out or default_out(), options, overwrite, dry_run, progress)
     if as_json:
         _print_json(result.manifest)
     else:

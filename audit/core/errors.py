@@ -1,8 +1,11 @@
 """The errors that users are meant to read."""
 
 import errno
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from audit.core.quoting import printable
 
 
 class AuditError(Exception):
@@ -35,10 +38,6 @@ class TemplateFault(RowFault):
 
 def warn(message: str) -> None:
     """Says on stderr, or in the calling program's log, what the user should know of a run that goes on."""
-    import logging  # Too slow to import for every start.
-
-    from audit.core.quoting import printable
-
     logging.getLogger("audit").warning("%s", printable(message))
 
 

@@ -17,12 +17,7 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Ints) -> Histogram:
-        if len(values) and values.min() >= 0 and values.max() < 16 * len(values):
-            counts = np.bincount(values)
-            return cls(np.flatnonzero(counts), counts[counts > 0])
-        ordered = np.sort(values)
-        starts = run_starts(ordered)
-        return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+        return cls(*np.unique(values, return_counts=True))
 
     @classmethod
     def weighted(cls, values: Ints, weights: Ints) -> Histogram:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterable
-from functools import cache
 
 # C0 and C1 controls, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -11,12 +10,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\
 
 def printable(text: str, keep: str = "") -> str:
     """`text` with every control character, except those in `keep`, spelled as an escape."""
-    return _unsafe_but(keep).sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-@cache
-def _unsafe_but(keep: str) -> re.Pattern[str]:
-    return re.compile(f"{_UNSAFE.pattern}(?<![{re.escape(keep)}])") if keep else _UNSAFE
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def shell_word(word: str) -> str:

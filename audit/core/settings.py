@@ -1,6 +1,8 @@
 """Every option of `scan` and `fix`, declared once: flags, variables and settings files all come from here."""
 
+import difflib
 import os
+import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeAlias
@@ -11,105 +13,107 @@ from audit.core.storage import relative_to_here
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OUT = "audit-report"
-DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
-
-_MODEL, _LIMITS, _EXAMPLES = "Model", "Limits", "How rows become examples"
-_FILES, _RUN, _REPAIR = "Reading files", "Running and reporting", "Repair"
+_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
 
-def _option(panel: str, kind: type, value: str, about: str, default: Any = None, **more: Any) -> Any:
-    return field(default=default, metadata={"panel": panel, "kind": kind, "value": value, "about": about, **more})
+def _option(kind: type, value: str, about: str, default: Any = None, **more: Any) -> Any:
+    return field(default=default, metadata={"kind": kind, "value": value, "about": about, **more})
 
 
-def _text(panel: str, value: str, about: str, **more: Any) -> Any:
-    return _option(panel, str, value, about, **more)
+def _text(value: str, about: str, **more: Any) -> Any:
+    return _option(str, value, about, **more)
 
 
-def _number(panel: str, about: str, default: int | None = None, least: int = 1) -> Any:
-    return _option(panel, int, "N", about, default, least=least)
+def _number(about: str, default: int | None = None, least: int = 1) -> Any:
+    return _option(int, "N", about, default, least=least)
 
 
-def _list(panel: str, value: str, about: str) -> Any:
-    return _option(panel, list, value, f"{about} Repeatable.", ())
+def _list(value: str, about: str) -> Any:
+    return _option(list, value, f"{about} Repeatable.", ())
 
 
-def _switch(panel: str, about: str, default: bool = False) -> Any:
-    return _option(panel, bool, "", about, default)
+def _switch(about: str, default: bool = False) -> Any:
+    return _option(bool, "", about, default)
 
 
-def _choice(panel: str, choices: tuple[str, ...], about: str, default: str | None = None) -> Any:
+def _choice(choices: tuple[str, ...], about: str, default: str | None = None) -> Any:
     value = "|".join(choices) if len(choices) < 4 else "NAME"
     listing = "" if len(choices) < 4 else f" One of: {', '.join(choices)}."
-    return _option(panel, str, value, about + listing, default, choices=choices)
+    return _option(str, value, about + listing, default, choices=choices)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
+    """The options about the model and its limits, which hold for any dataset."""
+
+    model: str | None = _text("NAME|DIR", "Hub name or folder. Weights are never downloaded.", path=True)
+    revision: str | None = _text("REF", "The model's branch, tag or commit on the hub.")
+    subfolder: str | None = _text("NAME", "The folder that holds the model, within its repository.")
+    tokenizer: str | None = _text("NAME|PATH", "Another tokenizer: hub name, folder or file.", path=True)
+    python: str | None = _text(
+        "PATH", "The training environment's interpreter, to ask it for ids; or 'none'.", path=True
+    )
+    trust_remote_code: bool = _switch("Let the training environment run a tokenizer's or a config's code.")
+
+    max_length: int | None = _number("The trainer's limit, in tokens. Default: the model's.")
+    max_target_length: int | None = _number("The limit for an encoder-decoder's target.")
+    reserve: int = _number("Positions kept free for generated tokens.", 0, 0)
+    vocab_size: int | None = _number("Embedding rows, if there is no config or the script resizes.")
+    num_labels: int | None = _number("Size of the classification head.")
+    batch_size: int | None = _number("Examples in a batch, for the report's budget. Default: 8.")
+    packed: bool = _switch("The trainer concatenates and re-slices, so a long row is only a note.")
+    trainer: str | None = _text("NAME", "The trainer, as in trl or llamafactory, where no config shows it.")
+
+
+@dataclass(frozen=True)
+class Settings(ModelSettings):
     """The options that `scan` and `fix` share."""
 
-    model: str | None = _text(_MODEL, "NAME|DIR", "Hub name or folder. Weights are never downloaded.", path=True)
-    revision: str | None = _text(_MODEL, "REF", "The model's branch, tag or commit on the hub.")
-    subfolder: str | None = _text(_MODEL, "NAME", "The folder that holds the model, within its repository.")
-    tokenizer: str | None = _text(_MODEL, "NAME|PATH", "Another tokenizer: hub name, folder or file.", path=True)
-    python: str | None = _text(
-        _MODEL, "PATH", "The training environment's interpreter, to ask it for ids; or 'none'.", path=True
-    )
-    trust_remote_code: bool = _switch(_MODEL, "Let the training environment run a tokenizer's or a config's code.")
+    shape: str | None = _text("NAME", "Override the detected shape, as in text, chat, completion or prompt.")
+    column: tuple[str, ...] = _list("ROLE=NAME", "Name a column, as in text=body or completion=answers[0].")
+    template: str | None = _text("TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
+    chat_template: str | None = _text("FILE", "A Jinja chat template to use.", path=True)
+    add_eos: bool = _switch("The trainer appends EOS to plain text.")
+    language: str | None = _text("CODE", "The language in a speech model's prefix, as in fr.")
 
-    max_length: int | None = _number(_LIMITS, "The trainer's limit, in tokens. Default: the model's.")
-    max_target_length: int | None = _number(_LIMITS, "The limit for an encoder-decoder's target.")
-    reserve: int = _number(_LIMITS, "Positions kept free for generated tokens.", 0, 0)
-    vocab_size: int | None = _number(_LIMITS, "Embedding rows, if there is no config or the script resizes.")
-    num_labels: int | None = _number(_LIMITS, "Size of the classification head.")
-    batch_size: int | None = _number(_LIMITS, "Examples in a batch, for the report's budget. Default: 8.")
-    packed: bool = _switch(_LIMITS, "The trainer concatenates and re-slices, so a long row is only a note.")
-    trainer: str | None = _text(_LIMITS, "NAME", "The trainer, as in trl or llamafactory, where no config shows it.")
+    config: str | None = _text("NAME", "Read only this config of the dataset, as its card or folders name it.")
+    split: tuple[str, ...] = _list("NAME", "Read only this split.")
+    sample_by: str = _choice(("line", "paragraph", "file"), "The example in a text file.", "line")
+    field: str | None = _text("KEY", "The key of a JSON file that holds the rows.")
+    encoding: str | None = _text("NAME", "The encoding of text files. Default: detected.")
+    delimiter: str | None = _text("CHAR", "The separator of CSV files. Default: detected.")
+    dtype: str | None = _choice(_DTYPES, "The id type of a bare .bin file.")
+    eos_id: int | None = _number("The id that ends each document of a bare .bin file.", least=0)
+    media_dir: str | None = _text("DIR", "Where the relative paths of images and audio start.", path=True)
+    exclude: tuple[str, ...] = _list("GLOB", "Skip the files that match.")
 
-    shape: str | None = _text(_EXAMPLES, "NAME", "Override the detected shape, as in text, chat, completion or prompt.")
-    column: tuple[str, ...] = _list(_EXAMPLES, "ROLE=NAME", "Name a column, as in text=body or completion=answers[0].")
-    template: str | None = _text(_EXAMPLES, "TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
-    chat_template: str | None = _text(_EXAMPLES, "FILE", "A Jinja chat template to use.", path=True)
-    add_eos: bool = _switch(_EXAMPLES, "The trainer appends EOS to plain text.")
-    language: str | None = _text(_EXAMPLES, "CODE", "The language in a speech model's prefix, as in fr.")
-
-    config: str | None = _text(_FILES, "NAME", "Read only this config of the dataset, as its card or folders name it.")
-    split: tuple[str, ...] = _list(_FILES, "NAME", "Read only this split.")
-    sample_by: str = _choice(_FILES, ("line", "paragraph", "file"), "The example in a text file.", "line")
-    field: str | None = _text(_FILES, "KEY", "The key of a JSON file that holds the rows.")
-    encoding: str | None = _text(_FILES, "NAME", "The encoding of text files. Default: detected.")
-    delimiter: str | None = _text(_FILES, "CHAR", "The separator of CSV files. Default: detected.")
-    dtype: str | None = _choice(_FILES, DTYPES, "The id type of a bare .bin file.")
-    eos_id: int | None = _number(_FILES, "The id that ends each document of a bare .bin file.", least=0)
-    media_dir: str | None = _text(_FILES, "DIR", "Where the relative paths of images and audio start.", path=True)
-    exclude: tuple[str, ...] = _list(_FILES, "GLOB", "Skip the files that match.")
-
-    workers: int | None = _number(_RUN, "Worker processes. Default: the CPUs available.")
-    ray: str | None = _text(_RUN, "ADDRESS", "Run on an existing Ray cluster.")
-    excerpts: bool = _switch(_RUN, "Show dataset text in the report. Leave it out for sharing.", True)
-    ignore: tuple[str, ...] = _list(_RUN, "RULE", "Silence a rule.")
-    fail_on: str = _choice(_RUN, ("error", "warning", "never"), "The findings that make a scan exit 1.", "error")
+    workers: int | None = _number("Worker processes. Default: the CPUs available.")
+    ray: str | None = _text("ADDRESS", "Run on an existing Ray cluster.")
+    excerpts: bool = _switch("Show dataset text in the report. Leave it out for sharing.", True)
+    ignore: tuple[str, ...] = _list("RULE", "Silence a rule.")
+    fail_on: str = _choice(("error", "warning", "never"), "The findings that make a scan exit 1.", "error")
 
 
 @dataclass(frozen=True)
 class FixSettings:
     """The options of `fix` alone."""
 
-    strategy: str = _choice(_REPAIR, ("truncate", "chunk", "drop"), "What to do with a row that is too long.")
-    side: str = _choice(_REPAIR, ("right", "left"), "The side that truncation removes.", "right")
-    overlap: int = _number(_REPAIR, "Tokens that each chunk repeats from the one before.", 0, 0)
-    cut_answers: bool = _switch(_REPAIR, "Shorten an answer that cannot fit, instead of setting it aside.")
+    strategy: str = _choice(("truncate", "chunk", "drop"), "What to do with a row that is too long.")
+    side: str = _choice(("right", "left"), "The side that truncation removes.", "right")
+    overlap: int = _number("Tokens that each chunk repeats from the one before.", 0, 0)
+    cut_answers: bool = _switch("Shorten an answer that cannot fit, instead of setting it aside.")
     copy_column: tuple[str, ...] = _list(
-        _REPAIR, "NAME", "This column or file does not depend on the text: repeat it through a cut."
+        "NAME", "This column or file does not depend on the text: repeat it through a cut."
     )
-    drop_rule: tuple[str, ...] = _list(_REPAIR, "RULE", "Set aside the rows of this warning too.")
-    remap_labels: tuple[str, ...] = _list(_REPAIR, "OLD=NEW", "Give the rows of one class another label.")
-    allow_loss: bool = _switch(_REPAIR, "Go on even if a whole class, or most of the dataset, is set aside.")
-    emit: str = _choice(_REPAIR, ("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
-    format: str | None = _choice(_REPAIR, ("parquet", "arrow", "jsonl"), "Convert on the way out.")
+    drop_rule: tuple[str, ...] = _list("RULE", "Set aside the rows of this warning too.")
+    remap_labels: tuple[str, ...] = _list("OLD=NEW", "Give the rows of one class another label.")
+    allow_loss: bool = _switch("Go on even if a whole class, or most of the dataset, is set aside.")
+    emit: str = _choice(("rows", "ids"), "Write the rows, or input_ids and labels.", "rows")
+    format: str | None = _choice(("parquet", "arrow", "jsonl"), "Convert on the way out.")
 
 
 OPTIONS = {option.name: option for kind in (Settings, FixSettings) for option in fields(kind)}
-ABOUT_THE_MODEL = {name for name, option in OPTIONS.items() if option.metadata["panel"] in (_MODEL, _LIMITS)}
+ABOUT_THE_MODEL = {option.name for option in fields(ModelSettings)}
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -175,8 +179,6 @@ def _file_table() -> tuple[Json, str | None]:
     for name, keys in (("audit.toml", ()), ("pyproject.toml", ("tool", "audit"))):
         if not os.path.isfile(name):
             continue
-        import tomllib
-
         try:
             with open(name, encoding="utf-8-sig") as stream:
                 table = tomllib.loads(stream.read())
@@ -193,8 +195,6 @@ def _checked_all(values: Mapping[str, Any], file: str | None = None) -> Json:
     for key, value in values.items():
         name = key.replace("-", "_")
         if name not in OPTIONS:
-            import difflib
-
             close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, OPTIONS, 1))
             raise AuditError(f"{f'{file}: t' if file else 'T'}here is no setting named {key}.{close}")
         if value is not None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextvars import copy_context
-from typing import NamedTuple
 
-from audit.formats.base import Batch, DataFile, Piece
+from audit.formats.base import Batch, DataFile
 from audit.formats.streams import stretch_listener
 
 _REMEDY = "If the file did not change meanwhile, this is a fault in audit: report it, and convert the file for now."
@@ -24,20 +23,13 @@ def watched(batches: Iterator[Batch], file: DataFile, stretch: list[int]) -> Ite
         yield batch
 
 
-class PieceEvidence(NamedTuple):
-    piece: Piece
-    rows: int
-    stretch: list[int]
-
-
-def coverage_fault(pieces: list[PieceEvidence]) -> str | None:
-    """Why the file of these pieces cannot be called read."""
-    file = pieces[0].piece.file
+def coverage_fault(file: DataFile, rows: int, stretches: list[list[int]]) -> str | None:
+    """Why a file cannot be called read, given all the rows that were read and the stretch of each piece."""
     if file.listed_rows is None:
         start = len((file.sides[0] if file.sides else file).dialect.bom)  # The evidence is of the first side.
-        gap = _gap_between(start, [own.stretch for own in pieces if own.stretch]) if file.size else None
+        gap = _gap_between(start, list(filter(None, stretches))) if file.size else None
     else:
-        gap = _gap_in_rows(pieces)
+        gap = None if rows == file.listed_rows else f"it lists {file.listed_rows:,} rows, and {rows:,} were read"
     return gap and f"was not read whole: {gap}. {_REMEDY}"
 
 
@@ -50,8 +42,3 @@ def _gap_between(reached: int, stretches: list[list[int]]) -> str | None:
             return f"reading stopped at position {reached:,} and went on at position {start:,}"
         reached, has_ended = stop, bool(is_the_end)
     return None if has_ended else f"reading stopped at position {reached:,}, before the end"
-
-
-def _gap_in_rows(pieces: list[PieceEvidence]) -> str | None:
-    listed, read = pieces[0].piece.file.listed_rows, sum(own.rows for own in pieces)
-    return None if listed == read else f"it lists {listed:,} rows, and {read:,} were read"

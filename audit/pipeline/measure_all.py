@@ -17,7 +17,7 @@ from audit.formats.compression import read_listener
 from audit.formats.discovery.loader_notes import notes_on_types
 from audit.pipeline.bundles import bundles
 from audit.pipeline.census import Census
-from audit.pipeline.coverage import PieceEvidence, coverage_fault
+from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, measure_pieces
@@ -118,7 +118,7 @@ def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], pro
 
 def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
     """Numbers the rows and lines through the file's pieces."""
-    name = pieces[0].planned.piece.file.name
+    file = pieces[0].planned.piece.file
     notes: set[str] = set()
     column_types: set[tuple[str, str]] = set()
     rows = lines = 0
@@ -135,10 +135,11 @@ def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
         column_types.update((column, kind) for column, kind in reading.column_types)  # Saved pairs come back as lists.
         if reading.fault:  # Past it, row numbers cannot be trusted.
             read = f" Only its first {rows:,} rows were read." if rows else ""
-            result.setup.faults.append(FileNote(name, reading.fault + read))
+            result.setup.faults.append(FileNote(file.name, reading.fault + read))
             break
     else:
-        evidence = [PieceEvidence(own.planned.piece, own.reading.rows, own.reading.stretch) for own in pieces]
-        if fault := coverage_fault(evidence):
-            result.setup.faults.append(FileNote(name, fault))
-    result.setup.loader_notes.extend(FileNote(name, note) for note in sorted([*notes, *notes_on_types(column_types)]))
+        if fault := coverage_fault(file, rows, [own.reading.stretch for own in pieces]):
+            result.setup.faults.append(FileNote(file.name, fault))
+    result.setup.loader_notes.extend(
+        FileNote(file.name, note) for note in sorted([*notes, *notes_on_types(column_types)])
+    )

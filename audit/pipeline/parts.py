@@ -1,7 +1,7 @@
 """Saved work: streams of Arrow batches, each proven whole by a receipt that is written after it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
@@ -26,17 +26,11 @@ def part_writer(path: str, compressed: bool = False) -> Iterator[Callable[[pa.Re
         yield write
 
 
-def read_part(path: str, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
+def read_part(path: str) -> Iterator[pa.RecordBatch]:
     with storage.open_read(path) as stream:
         if stream.read(1):
             stream.seek(0)
-            wanted = None
-            if columns is not None:
-                wanted = [at for at, name in enumerate(pa.ipc.open_stream(stream).schema.names) if name in columns]
-                stream.seek(0)
-            yield from pa.ipc.open_stream(
-                stream, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
-            )
+            yield from pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 def write_receipt(base: str, parts: list[str], content: Json) -> None:

@@ -55,15 +55,16 @@ def limits(plan: Plan) -> Limits:
 
 
 def shapes(plan: Plan) -> list[ShapeInUse]:
+    files = Counter(repr(layout) for _, layout in plan.files)
     return [
         {
             "shape": layout.shape,
             "description": shape_of(layout).description,
             "columns": {role: layout.spelling(role) for role in layout.columns if not role.startswith("{")},
             "template": layout.template,
-            "files": files,
+            "files": files[repr(layout)],
         }
-        for layout, files in plan.files_by_layout
+        for layout in plan.layouts
     ]
 
 

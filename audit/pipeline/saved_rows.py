@@ -79,6 +79,6 @@ def _first_table(path: str) -> SavedRows:
 
 def saved_keys(path: str) -> Iterator[tuple[Ints, Ints]]:
     """The key of each example and of its label, a table at a time."""
-    for table in read_part(path, ("example_key", "label_key")):
+    for table in read_part(path):
         keys = to_numpy(table.column("example_key"))
         yield keys, to_numpy(table.column("label_key")) if "label_key" in table.schema.names else np.zeros_like(keys)

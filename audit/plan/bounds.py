@@ -135,16 +135,13 @@ def _stop_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> tuple[int,
 
 def _untrained_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> list[int]:
     """Those whose row is all zero, which the padding's is by design."""
-    return [index for index in _zero_rows(model, tokenizer) if index != model.facts.special_ids.get("pad")]
-
-
-def _zero_rows(model: ChosenModel, tokenizer: TokenizerSpec | None) -> list[int]:
     rows = model.facts.limits.embedding_rows
     if model.files is None or rows is None:
         return []
-    ids = (
-        {*range(rows)}
-        if rows <= _ROWS_READ_WHOLE
-        else {*range(_ROWS_AT_EACH_END), *range(rows - _ROWS_AT_EACH_END, rows)}
-    )
-    return all_zero_rows(model.files, ids.union(tokenizer.control_tokens.values() if tokenizer else ()), rows) or []
+    ids = set(tokenizer.control_tokens.values() if tokenizer else ())
+    if rows <= _ROWS_READ_WHOLE:
+        ids.update(range(rows))
+    else:
+        ids.update(range(_ROWS_AT_EACH_END), range(rows - _ROWS_AT_EACH_END, rows))
+    zero = all_zero_rows(model.files, ids, rows) or []
+    return [index for index in zero if index != model.facts.special_ids.get("pad")]

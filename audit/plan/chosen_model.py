@@ -116,9 +116,8 @@ class ChosenModel:
             raise AuditError(f"--chat-template takes a file or a template's text, and there is no file {given[:200]}.")
         if given:
             return {"default": Path(given).read_text(encoding="utf-8-sig", errors="replace")}
-        from audit.media.images import (
-            processor_template,
-        )  # It imports NumPy and Arrow, which `head_start` must precede.
+        # This imports NumPy and Arrow, which `head_start` must precede.
+        from audit.media.images import processor_template
 
         if self.files and not self.settings.tokenizer and self.live is None and (own := processor_template(self.files)):
             return {"default": own}

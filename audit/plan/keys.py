@@ -5,20 +5,18 @@ from datetime import date
 
 from audit.core.code_digest import code_digest, digest_of
 from audit.plan.context import PlannedPiece, WorkerContext
-from audit.plan.layouts import LaidOut, distinct_layouts
+from audit.plan.layouts import LaidOut
 from audit.tokenizing import compiled
 from audit.trainers.base import Trainer
 
 
 def keyed_pieces(laid_out: list[LaidOut], context: WorkerContext, trainer: Trainer) -> list[PlannedPiece]:
     identity = _identity(context, trainer)
-    # A layout is slow to spell out, and thousands of files may share one.
-    digests = {id(layout): digest_of(layout) for layout in distinct_layouts(laid_out)}
     pieces = []
     for found, layout in laid_out:
         file = found.file
         stamp = file.stamp or os.urandom(8).hex()
-        about = (identity, file.path, stamp, file.format, *file.dialect, digests[id(layout)])
+        about = digest_of((identity, file.path, stamp, file.format, *file.dialect, layout))
         pieces += [PlannedPiece(own, layout, digest_of((about, own[1:]))) for own in found.pieces]
     return pieces
 

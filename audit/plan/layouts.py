@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import FileNote, IdStream, Layout
-from audit.formats.base import DataFile, Dialect
+from audit.formats.base import DataFile
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.source import Source
 from audit.formats.registry import format_of
@@ -24,11 +24,6 @@ _NOTHING_READABLE = Layout(_STORED.name, {role.name: role.name for role in _STOR
 class LaidOut(NamedTuple):
     inspection: Inspection
     layout: Layout
-
-
-def distinct_layouts(laid_out: list[LaidOut]) -> list[Layout]:
-    """Files that are alike share one object, though two objects may still be equal."""
-    return list({id(layout): layout for _, layout in laid_out}.values())
 
 
 def request_of(model: ChosenModel) -> Request:
@@ -73,7 +68,8 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, rea
         if may_be_stray and layout.is_guess and len(inspections) > 1:
             strays[file.name] = f"{file.name} is one JSON object, not rows."
         else:
-            layouts[file.name] = _for_dialect(layout, file.dialect)
+            stream = IdStream(file.dialect.signed_ids, file.dialect.eos_id, file.dialect.opening_id)
+            layouts[file.name] = layout if stream == layout.stream else replace(layout, stream=stream)
     if strays and not layouts:
         raise AuditError(next(iter(strays.values())))
     for name in strays:
@@ -83,11 +79,6 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, rea
     return [
         LaidOut(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in strays
     ]
-
-
-def _for_dialect(layout: Layout, dialect: Dialect) -> Layout:
-    stream = IdStream(dialect.signed_ids, dialect.eos_id, dialect.opening_id)
-    return layout if stream == layout.stream else replace(layout, stream=stream)
 
 
 class _Detector:

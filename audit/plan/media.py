@@ -30,8 +30,24 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trai
     folder = model.settings.media_dir
     if folder and not storage.is_folder(folder):
         raise AuditError(f"--media-dir takes a folder, and there is none at {folder}.")
-    planner = _MediaPlanner(model, source.root, trainer)
-    planned = [LaidOut(found, planner.layout(found, layout)) for found, layout in laid_out]
+    files = model.files or ModelFiles("", ())
+    taken = [medium for medium in chat_media() if medium.is_taken_by(files)]
+    intake_of = cache(lambda medium: medium.intake_of(files, model.settings))
+    planned = []
+    for found, layout in laid_out:
+        fed = [medium for medium in MEDIA if medium.role in layout.columns or medium in taken]
+        media = [medium for medium in fed if layout.conversational or not issubclass(medium, ChatMedium)]
+        if media and not layout.trainer.dataset:  # A trainer that is asked expands the media itself.
+            for medium in (medium for medium in taken if medium in media):
+                layout = _with_usual_column(medium, found, layout)
+            setup = replace(
+                MediaSetup((), (folder,)) if folder else _usual_folders(found, layout, source.root),
+                intakes={medium.role: intake_of(medium) for medium in media},
+                fills_only_parts=trainer.fills_only_parts,
+                limits_the_length=any(medium.limits_the_length(intake_of(medium)) for medium in media),
+            )
+            layout = replace(layout, media_setup=setup)
+        planned.append(LaidOut(found, layout))
     if any(layout.media_setup for _, layout in planned):  # Media files are then read through the rows that name them.
         endings = tuple(f".{ending}" for medium in MEDIA for ending in medium.endings)
         source.skipped[:] = [note for note in source.skipped if not note.file.lower().endswith(endings)]
@@ -39,37 +55,10 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trai
     return planned
 
 
-class _MediaPlanner:
-    def __init__(self, model: ChosenModel, root: str, trainer: Trainer) -> None:
-        files = model.files or ModelFiles("", ())
-        self._fills_only_parts = trainer.fills_only_parts
-        self._settings, self._root = model.settings, root
-        self._taken = [medium for medium in chat_media() if medium.is_taken_by(files)]
-        self._intake_of = cache(lambda medium: medium.intake_of(files, model.settings))
-
-    def layout(self, found: Inspection, layout: Layout) -> Layout:
-        if layout.trainer.dataset:
-            return layout  # The trainer that is asked expands the media itself.
-        fed = [medium for medium in MEDIA if medium.role in layout.columns or medium in self._taken]
-        media = [medium for medium in fed if layout.conversational or not issubclass(medium, ChatMedium)]
-        if not media:
-            return layout
-        for medium in (medium for medium in self._taken if medium in media):
-            layout = _with_usual_column(medium, found, layout)
-        setup = replace(
-            self._folders(found, layout),
-            intakes={medium.role: self._intake_of(medium) for medium in media},
-            fills_only_parts=self._fills_only_parts,
-            limits_the_length=any(medium.limits_the_length(self._intake_of(medium)) for medium in media),
-        )
-        return replace(layout, media_setup=setup)
-
-    def _folders(self, found: Inspection, layout: Layout) -> MediaSetup:
-        if self._settings.media_dir:
-            return MediaSetup((), (self._settings.media_dir,))
-        beside = tuple(dict.fromkeys([storage.parent(found.file.path), self._root]))
-        others = () if os.getcwd() in beside else (os.getcwd(),)
-        return MediaSetup(beside, others, _are_elsewhere(_first_paths(found, layout), (*beside, *others)))
+def _usual_folders(found: Inspection, layout: Layout, root: str) -> MediaSetup:
+    beside = tuple(dict.fromkeys([storage.parent(found.file.path), root]))
+    others = () if os.getcwd() in beside else (os.getcwd(),)
+    return MediaSetup(beside, others, _are_elsewhere(_first_paths(found, layout), (*beside, *others)))
 
 
 def _are_elsewhere(paths: list[str], starts: tuple[str, ...]) -> bool:

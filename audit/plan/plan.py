@@ -1,9 +1,8 @@
 """Decides once what a run will read: the files, their pieces and layouts, the model and the bounds."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError
@@ -20,10 +19,10 @@ from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import reading_and_source
 from audit.plan.context import PlannedPiece, WorkerContext
 from audit.plan.doubts import doubts_about
-from audit.plan.inspecting import Inspector, inspect_all
+from audit.plan.inspecting import inspect_all
 from audit.plan.keys import keyed_pieces
 from audit.plan.labels import with_remapped_labels
-from audit.plan.layouts import LaidOut, distinct_layouts, lay_out, request_of
+from audit.plan.layouts import LaidOut, lay_out, request_of
 from audit.plan.media import with_media
 from audit.rules.base import SetupFacts
 from audit.runtime.local import available_cpus
@@ -47,6 +46,7 @@ class Plan:
     repair: FixSettings  # for a scan, the defaults
     source: Source
     files: list[tuple[DataFile, Layout]]
+    layouts: list[Layout]  # each distinct one, in the order of the files
     pieces: list[PlannedPiece]
     context: WorkerContext
     setup: SetupFacts
@@ -61,20 +61,6 @@ class Plan:
     @property
     def size(self) -> int:
         return sum(planned.piece.weight for planned in self.pieces)
-
-    @cached_property
-    def layouts(self) -> list[Layout]:
-        """Each distinct one, in the order of the files."""
-        return [layout for layout, _ in self.files_by_layout]
-
-    @cached_property
-    def files_by_layout(self) -> list[tuple[Layout, int]]:
-        files = Counter(id(layout) for _, layout in self.files)
-        counts: dict[str, tuple[Layout, int]] = {}
-        for layout in {id(layout): layout for _, layout in self.files}.values():
-            _, earlier = counts.get(repr(layout), (layout, 0))
-            counts[repr(layout)] = layout, earlier + files[id(layout)]
-        return list(counts.values())
 
     def compile(self) -> None:
         """Builds the tokenizer and templates now, so that forked workers share them."""
@@ -112,15 +98,15 @@ def make_plan(
     trainer, model = reading.trainer, _chosen_model(extras, reading.settings, paths)
 
     files = [file for file in source.files if extras.only in (None, file.path)]
-    inspector = Inspector(_read_options(model), piece_bytes(sum(file.size for file in files)))
-    inspections = inspect_all(files, inspector, settings.workers or available_cpus())
+    options, size = _read_options(model), sum(file.size for file in files)
+    inspections = inspect_all(files, options, piece_bytes(size), settings.workers or available_cpus())
     laid_out = lay_out(inspections, request_of(model), source, reading)
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     repair = trainer.fix_settings(reading, repair) if repair else FixSettings()
     laid_out = with_remapped_labels(with_media(laid_out, model, source, trainer), repair)
 
-    layouts = distinct_layouts(laid_out)
+    layouts = list({repr(layout): layout for _, layout in laid_out}.values())
     tokenizes = any(shape_of(layout).tokenizes for layout in layouts)
     has_chats = any(layout.conversational for layout in layouts)
     parts = ModelParts(partial(_usual_tokenizer, model, tokenizes), model.chat_templates, has_chats)
@@ -154,12 +140,13 @@ def make_plan(
         repair=repair,
         source=source,
         files=[(found.file, layout) for found, layout in laid_out],
+        layouts=layouts,
         pieces=keyed_pieces(laid_out, context, trainer),
         context=context,
         setup=setup,
         model_name=model.name,
         explanation=explanation,
-        read_options=inspector.options,
+        read_options=options,
         reading=reading,
         doubts={**reading.doubts, **session.doubts, **extras.unread, **doubts_about(setup, layouts)},
         notes=reading.notes + session.notes,

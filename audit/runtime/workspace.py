@@ -44,8 +44,15 @@ class Workspace:
             storage.remove(storage.parent(self.stage))
             yield self
             return
-        with self._locked(), self._staging():
-            yield self
+        with self._locked():
+            storage.remove(storage.parent(self.stage))
+            try:
+                os.makedirs(self.stage)
+                yield self
+            finally:
+                with suppress(OSError):
+                    storage.remove(self.stage)
+                    os.rmdir(storage.parent(self.stage))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -69,17 +76,6 @@ class Workspace:
 
     def _take_over(self) -> None:
         storage.write_bytes(self._lock, self._owner.encode())
-
-    @contextmanager
-    def _staging(self) -> Iterator[None]:
-        storage.remove(storage.parent(self.stage))
-        try:
-            os.makedirs(self.stage)
-            yield
-        finally:
-            with suppress(OSError):
-                storage.remove(self.stage)
-                os.rmdir(storage.parent(self.stage))
 
     def _confirm_owner(self) -> None:
         """Where there are no locks, the later run takes over, and the earlier one must not publish."""

@@ -12,8 +12,7 @@ import polars as pl
 import pytest
 
 import audit
-from audit.api import Options
-from audit.calls import scan_with
+from audit.api import Options, scan_with
 from audit.cli.commands import _print_json
 from audit.core.progress import Progress
 from audit.core.settings import Settings

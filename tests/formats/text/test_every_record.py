@@ -14,7 +14,7 @@ from audit.formats.cursors import forget_cursor
 from audit.formats.discovery.finding import discover
 from audit.formats.discovery.inspection import inspect
 from audit.formats.registry import format_of
-from audit.pipeline.coverage import PieceEvidence, coverage_fault, watched
+from audit.pipeline.coverage import coverage_fault, watched
 from tests.formats.test_round_trips import COMPRESSORS, delimited
 from tests.formats.text.test_encodings import SAYINGS
 from tests.helpers import BERT
@@ -83,14 +83,13 @@ def unit_of(name):
 
 def rows_in(path, piece_bytes=10**9):
     found = inspect(discover([str(path)]).files[0], ReadOptions(unit_of(path.name)), piece_bytes)
-    rows, evidence = [], []
+    rows, stretches = [], []
     for piece in found.pieces:
         stretch = []
         batches = watched(format_of(piece.file).read(piece, None), piece.file, stretch)
-        own = [row for batch in batches for row in batch.records()]
-        evidence.append(PieceEvidence(piece, len(own), stretch))
-        rows += own
-    assert (found.fault, coverage_fault(evidence)) == (None, None)
+        rows += [row for batch in batches for row in batch.records()]
+        stretches.append(stretch)
+    assert (found.fault, coverage_fault(found.file, len(rows), stretches)) == (None, None)
     return rows
 
 
