@@ -20,11 +20,11 @@ from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import settings_for
 from audit.plan.destination import default_output
 from audit.plan.last_scan import USUAL_OUT, report_folder, settings_for_fix
-from audit.plan.live_trainer import plan_for_trainer
 from audit.plan.plan import Extras, Plan, make_plan
 from audit.plan.python_data import (
     STREAM_ROWS,
     FormattingFunction,
+    plan_for_trainer,
     store_formatted,
     store_streams,
     stream_doubts,

@@ -15,7 +15,7 @@ from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.media.sources import place_in
 from audit.pipeline.located import LocatedPiece
-from audit.pipeline.sightings import saved_sightings
+from audit.pipeline.parts import saved_sightings
 from audit.plan.plan import Plan
 
 

@@ -9,7 +9,7 @@ from audit.measure.labels import is_name
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MOST_COUNTED
 from audit.plan.context import PlannedPiece
-from audit.plan.labels import indexes_a_head
+from audit.plan.layouts import indexes_a_head
 
 
 @dataclass

@@ -15,8 +15,7 @@ import numpy as np
 
 from audit.core.arrays import Ints, offsets_of
 from audit.core.measurements import Columns
-from audit.pipeline.located import LocatedPiece, Matches, as_saved
-from audit.pipeline.saved_rows import saved_keys
+from audit.pipeline.located import LocatedPiece, Matches, as_saved, saved_keys
 from audit.rules.base import DATASET_RULES
 
 if TYPE_CHECKING:

@@ -1,29 +1,37 @@
-"""Measures a piece, or a bundle of tiny ones, and saves the result, unless that was already done."""
+"""Measures a piece and saves the result, unless that was already done.
+
+A piece has a fixed cost, which for a tiny file is nearly all. So a long run of them is handled as one bundle.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from audit.core import storage
+from audit.core.code_digest import digest_of
 from audit.core.errors import FileFault
 from audit.core.histogram import Histogram
 from audit.core.media import Sighting
-from audit.formats.base import Batch
+from audit.core.records import Row
+from audit.formats.base import BATCH_ROWS, Batch, RowBatch
 from audit.measure.fingerprints import add_fingerprints
 from audit.measure.left_out import refuse_left_out_text
-from audit.pipeline.bundles import joined, saved_name
 from audit.pipeline.coverage import watched
-from audit.pipeline.parts import read_receipt, write_receipt
-from audit.pipeline.saved_rows import saved_rows_writer
-from audit.pipeline.sightings import SIGHTINGS, are_media_unchanged, save_sightings
+from audit.pipeline.located import saved_rows_writer
+from audit.pipeline.parts import SIGHTINGS, are_media_unchanged, read_receipt, save_sightings, write_receipt
 from audit.plan.context import PlannedPiece, WorkerContext
+from audit.shapes.registry import shape_of
 
 _MOST_BAD_IDS = 200
 _MOST_COLUMNS = 200
 MOST_COUNTED = 20_000  # classes
 _LONGEST_NAME = 500
+FEWEST_TO_BUNDLE = 64
+_MOST_FILES, _MOST_BYTES = 512, 1 << 20
 
 
 @dataclass(slots=True)
@@ -60,7 +68,7 @@ class MeasureTask(NamedTuple):
 
 
 def measure_pieces(context: WorkerContext, task: MeasureTask) -> Receipt:
-    name, has_media = saved_name(task.pieces), task.pieces[0].layout.media_setup is not None
+    name, has_media = _saved_name(task.pieces), task.pieces[0].layout.media_setup is not None
     for base in (storage.join(folder, name) for folder in task.folders):
         if (saved := read_receipt(base)) and (not has_media or are_media_unchanged(base)):
             readings = [PieceReading(**reading) for reading in saved["readings"]]
@@ -84,7 +92,7 @@ def _measure(context: WorkerContext, pieces: list[PlannedPiece], path: str) -> t
     sightings: dict[str, Sighting] = {}
     starts, stops, is_provisional = Histogram(), Histogram(), False
     with saved_rows_writer(path) as save:
-        for batch in batches if len(pieces) == 1 else joined(batches, layout.names):
+        for batch in batches if len(pieces) == 1 else _joined(batches, layout.names):
             measurer = context.measurer(layout)
             measurements = measurer.measure(batch)
             add_fingerprints(batch, measurements, measurer)
@@ -120,3 +128,60 @@ def _read(planned: PlannedPiece, reading: PieceReading) -> Iterator[Batch]:
     except FileFault as fault:
         reading.fault = str(fault)
     reading.loader_notes, reading.column_types = sorted(notes), sorted(types)[: 2 * _MOST_COLUMNS]
+
+
+def bundles(pieces: Sequence[PlannedPiece]) -> Iterator[list[PlannedPiece]]:
+    """All the pieces, in order. Most are alone."""
+    for kind, group in groupby(pieces, _kind):
+        alike = list(group)
+        if kind is None or len(alike) < FEWEST_TO_BUNDLE:
+            yield from ([planned] for planned in alike)
+            continue
+        start = size = 0
+        for stop, planned in enumerate(alike, 1):
+            size += planned.piece.file.size
+            if size >= _MOST_BYTES or stop - start == _MOST_FILES or stop == len(alike):
+                yield alike[start:stop]
+                start, size = stop, 0
+
+
+def _kind(planned: PlannedPiece) -> object:
+    """What the files of a bundle share. None for one that is measured alone."""
+    file, layout = planned.piece.file, planned.layout
+    if not file.is_tiny or layout.unused.media or layout.media_setup or not shape_of(layout).tokenizes:
+        return None
+    return layout, file.split, file.format
+
+
+def _saved_name(pieces: list[PlannedPiece]) -> str:
+    """Saved work is kept for as long as the key that begins its name is current."""
+    keys = [planned.key for planned in pieces]
+    return keys[0] if len(keys) == 1 else f"{keys[0]}.{digest_of(keys)}"
+
+
+def _joined(batches: Iterable[Batch], columns: list[str]) -> Iterator[Batch]:
+    """The same rows, in batches of about the usual size."""
+    waiting: list[Batch] = []
+    rows = 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += batch.size
+        if rows >= BATCH_ROWS:
+            yield _as_one(waiting, columns)
+            waiting, rows = [], 0
+    if waiting:
+        yield _as_one(waiting, columns)
+
+
+def _as_one(batches: list[Batch], columns: list[str]) -> Batch:
+    rows: list[Row] = []
+    faults: dict[int, str] = {}
+    for batch in batches:
+        faults |= {len(rows) + row: fault for row, fault in batch.faults.items()}
+        # Where there is no schema, a late row can bring a column that matters, such as images.
+        rows += batch.rows([*columns, *batch.column_names()] if isinstance(batch, RowBatch) else columns)
+    one = RowBatch(rows)
+    one.faults = faults
+    if lines := [batch.lines for batch in batches if batch.lines is not None]:
+        one.lines = np.concatenate(lines)
+    return one

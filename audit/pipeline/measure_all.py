@@ -15,12 +15,11 @@ from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
 from audit.formats.compression import read_listener
 from audit.formats.discovery.loader_notes import notes_on_types
-from audit.pipeline.bundles import bundles
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
-from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, measure_pieces
+from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, bundles, measure_pieces
 from audit.plan.context import PlannedPiece
 from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts

@@ -1,5 +1,9 @@
-"""Saved work: streams of Arrow batches, each proven whole by a receipt that is written after it."""
+"""Saved work: streams of Arrow batches, each proven whole by a receipt that is written after it.
 
+The media files that measurements rest on are saved beside them, and looked at before any reuse.
+"""
+
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -7,8 +11,12 @@ from contextlib import ExitStack, contextmanager, suppress
 import pyarrow as pa
 
 from audit.core import storage
+from audit.core.media import Sighting
 from audit.core.records import Json
 from audit.formats.compression import KeptOpen
+from audit.media.sources import stamp_at
+
+SIGHTINGS = ".media.json"
 
 
 @contextmanager
@@ -58,3 +66,21 @@ def adopt(_: object, task: tuple[str, str]) -> None:
         for ending in json.loads(receipt)["sizes"]:
             storage.link_or_copy(theirs + ending, ours + ending)
         storage.write_bytes(f"{ours}.json", receipt)
+
+
+def save_sightings(base: str, sightings: dict[str, Sighting]) -> str:
+    """Returns their digest."""
+    content = json.dumps(sightings).encode()
+    storage.write_bytes(base + SIGHTINGS, content)
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def saved_sightings(base: str) -> dict[str, Sighting]:
+    return {path: Sighting(*seen) for path, seen in json.loads(storage.read_bytes(base + SIGHTINGS)).items()}
+
+
+def are_media_unchanged(base: str) -> bool:
+    try:
+        return all(stamp_at(path) == seen.stamp for path, seen in saved_sightings(base).items())
+    except (OSError, ValueError, TypeError):
+        return False

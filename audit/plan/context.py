@@ -1,19 +1,28 @@
-"""What every task of a run shares. Workers get it once, and need no hub."""
+"""What a worker is given: the context that every task of a run shares, once, and pieces. It needs no hub.
 
+Each piece is keyed on all that its measurements depend on, so that saved work is reused only while it is right.
+"""
+
+import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
+from audit.core.code_digest import code_digest, digest_of
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
 from audit.formats.registry import format_of
 from audit.measure.base import Measurer
 from audit.measure.media import with_media
+from audit.plan.layouts import LaidOut
+from audit.tokenizing import compiled
 from audit.tokenizing.compiled import Compiled
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
+from audit.trainers.base import Trainer
 from audit.trainers.session import Session
 
 
@@ -63,3 +72,32 @@ class WorkerContext:
         if (key := repr(layout)) not in self._measurers:
             self._measurers[key] = with_media(self.session.measurer(layout, self.bounds, self.engine, self.add_eos))
         return self._measurers[key]
+
+
+def keyed_pieces(laid_out: list[LaidOut], context: WorkerContext, trainer: Trainer) -> list[PlannedPiece]:
+    identity = _identity(context, trainer)
+    pieces = []
+    for found, layout in laid_out:
+        file = found.file
+        stamp = file.stamp or os.urandom(8).hex()
+        about = digest_of((identity, file.path, stamp, file.format, *file.dialect, layout))
+        pieces += [PlannedPiece(own, layout, digest_of((about, own[1:]))) for own in found.pieces]
+    return pieces
+
+
+def _identity(context: WorkerContext, trainer: Trainer) -> str:
+    """Everything but the file that a measurement depends on. The length limit is not part of it."""
+    bounds, tokenizer = context.bounds, context.tokenizer
+    dated = any("strftime_now" in source for source in context.chat_templates.values())
+    parts = (
+        code_digest(),
+        compiled.VERSION,
+        tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
+        context.chat_templates,
+        dated and date.today(),
+        context.add_eos,
+        (trainer.name, context.session.fingerprint),
+        (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
+        (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),
+    )
+    return digest_of(parts)

@@ -17,12 +17,10 @@ from audit.formats.siblings.labels import join_label_files
 from audit.plan.bounds import requested_length, settle_bounds
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import reading_and_source
-from audit.plan.context import PlannedPiece, WorkerContext
+from audit.plan.context import PlannedPiece, WorkerContext, keyed_pieces
 from audit.plan.doubts import doubts_about
 from audit.plan.inspecting import inspect_all
-from audit.plan.keys import keyed_pieces
-from audit.plan.labels import with_remapped_labels
-from audit.plan.layouts import LaidOut, lay_out, request_of
+from audit.plan.layouts import LaidOut, lay_out, request_of, with_remapped_labels
 from audit.plan.media import with_media
 from audit.rules.base import SetupFacts
 from audit.runtime.local import available_cpus

@@ -17,7 +17,7 @@ from audit.formats.tables.ipc import Ipc
 from audit.formats.tables.parquet import Parquet
 from audit.formats.text.json_document import JsonDocument, JsonLines
 from audit.formats.text.json_rows import JsonBatch
-from audit.pipeline.bundles import FEWEST_TO_BUNDLE
+from audit.pipeline.measure import FEWEST_TO_BUNDLE
 from tests.helpers import message
 
 ROWS = [{"text": f"row {number} of the keeper's log"} for number in range(200)]

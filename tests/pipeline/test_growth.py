@@ -201,7 +201,7 @@ def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path)
         if number % 10 == 2:
             path.write_text("\n{broken\n" + path.read_text())
     options = {"model": GPT2, "max_length": 32, "workers": 2}
-    monkeypatch.setattr("audit.pipeline.bundles.FEWEST_TO_BUNDLE", 8)
+    monkeypatch.setattr("audit.pipeline.measure.FEWEST_TO_BUNDLE", 8)
     monkeypatch.setattr("audit.plan.inspecting.FEWEST_FOR_PROCESSES", 8)
     monkeypatch.setattr("audit.plan.inspecting.FILES_A_TASK", 5)
 
@@ -217,7 +217,7 @@ def test_tiny_files_are_bundled_and_give_the_same_results(monkeypatch, tmp_path)
     assert audit.scan("data", out="report", **options).report["run"]["reused_pieces"] == 24
     write_jsonl("data/train-015.jsonl", [{"prompt": "Changed", "completion": " yes"}])
     changed = results("changed")
-    monkeypatch.setattr("audit.pipeline.bundles.FEWEST_TO_BUNDLE", 1000)
+    monkeypatch.setattr("audit.pipeline.measure.FEWEST_TO_BUNDLE", 1000)
     monkeypatch.setattr("audit.plan.inspecting.FEWEST_FOR_PROCESSES", 1000)
     monkeypatch.setattr("audit.scanning.tally.MOST_ROWS_TOGETHER", 0)
     assert bundled != changed == results("separate")
