@@ -20,7 +20,7 @@ from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import settings_for
 from audit.plan.destination import default_output
 from audit.plan.last_scan import USUAL_OUT, report_folder, settings_for_fix
-from audit.plan.plan import Extras, Plan, make_plan
+from audit.plan.plan import Plan, make_plan
 from audit.plan.python_data import (
     STREAM_ROWS,
     FormattingFunction,
@@ -207,8 +207,10 @@ def scan_with(
             paths, settings = [texts], replace(settings, column=(), template=None, field=None, encoding=None)
         # No command can name an object in memory, or a report that will be gone.
         is_fleeting = bool(streams or formatting) or out is None
-        extras = Extras(tokenizer, model, unread=unread, was_saved=not named, in_memory=is_fleeting)
-        return _scan(make_plan(paths, settings, extras=extras), out, progress)
+        plan = make_plan(
+            paths, settings, tokenizer=tokenizer, model=model, unread=unread, was_saved=not named, in_memory=is_fleeting
+        )
+        return _scan(plan, out, progress)
 
 
 def _scratch_folder(stack: ExitStack) -> str:
@@ -245,7 +247,7 @@ def fix_with(
             paths, (settings, repair) = _saved(dataset, stack), resolve(options)
         if repair.strategy is None:
             raise AuditError("Choose what happens to long rows: --strategy truncate, chunk or drop.")
-        plan = make_plan(paths, settings, repair, Extras(tokenizer, in_memory=dataset is not None and not named))
+        plan = make_plan(paths, settings, repair, tokenizer=tokenizer, in_memory=dataset is not None and not named)
         destination = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
         scanned = storage.absolute(out) if out else None
         return FixResult(run_fix(plan, destination, scanned, overwrite, dry_run, progress))

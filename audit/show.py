@@ -17,7 +17,7 @@ from audit.formats.discovery.sides import with_other_sides
 from audit.measure.base import Measurer
 from audit.pipeline.annotations import annotations_of
 from audit.plan.configured import data_root, settings_for
-from audit.plan.plan import Extras, Plan, make_plan
+from audit.plan.plan import Plan, make_plan
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style, place
 from audit.rules.base import judge, rules_in
@@ -82,7 +82,7 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
         meant = [*with_other_sides(path), *with_other_sides(storage.join(root, name))]
         if found := next((own for own in meant if own in known), None):
-            return make_plan(last["dataset"], settings, extras=Extras(only=found))
+            return make_plan(last["dataset"], settings, only=found)
         # Another file shares the model and its limits, but need not share the columns.
         last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
     if storage.is_folder(path):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -63,7 +61,6 @@ class Histogram:
 
     def covering(self, percents: tuple[float, ...]) -> list[int]:
         """For each percentage, the smallest value that at least so many are within."""
-        values, counts = self.as_lists()
-        within = list(accumulate(counts))
-        needed = (max(1, -(-round(percent * 10) * within[-1] // 1000)) for percent in percents)
-        return [values[bisect_left(within, count)] for count in needed]
+        values, counts = self.arrays()
+        needed = [max(1, -(-round(percent * 10) * self.count // 1000)) for percent in percents]
+        return [int(values[place]) for place in np.searchsorted(counts.cumsum(), needed)]

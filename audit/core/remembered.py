@@ -11,7 +11,7 @@ from typing import TypeVar
 from xxhash import xxh3_128
 
 from audit.core import storage
-from audit.core.code_digest import code_digest
+from audit.core.code_digest import code_digest, digest_of
 
 Value = TypeVar("Value")
 
@@ -20,7 +20,8 @@ MOST_KEPT = 48
 
 def remembered(inputs: Iterable[str | bytes], build: Callable[[], Value]) -> Value:
     """What `build` gave the last time that it had these inputs. A cache that cannot be used is passed over."""
-    path = storage.cache_folder() / "built" / _key([code_digest(), sys.version, *inputs])
+    digests = [xxh3_128(part).digest() if isinstance(part, bytes) else part for part in inputs]
+    path = storage.cache_folder() / "built" / digest_of((code_digest(), sys.version, digests))
     with suppress(Exception):  # A damaged pickle can raise anything.
         known: Value = pickle.loads(_read_own(path))
         return known
@@ -31,11 +32,6 @@ def remembered(inputs: Iterable[str | bytes], build: Callable[[], Value]) -> Val
         for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_KEPT]:
             old.unlink()
     return value
-
-
-def _key(inputs: Iterable[str | bytes]) -> str:
-    parts = (part if isinstance(part, bytes) else ascii(part).encode() for part in inputs)
-    return xxh3_128(b"".join(xxh3_128(part).digest() for part in parts)).hexdigest()
 
 
 def _read_own(path: Path) -> bytes:

@@ -77,16 +77,15 @@ class ChosenModel:
     def tokenizer(self) -> TokenizerSpec:
         settings = self.settings
         if self.live is not None:
-            return self._with_prefix(live_tokenizer(self.live))
-        files = self.files
-        if settings.tokenizer or files is None:
-            files = locate(settings.tokenizer or STAND_IN, True, settings.trust_remote_code)
-        if alphabet := ctc_tokenizer(files, settings.language):
-            return alphabet
-        return self._with_prefix(load_tokenizer(files, settings.python, settings.trust_remote_code))
-
-    def _with_prefix(self, tokenizer: TokenizerSpec) -> TokenizerSpec:
-        return with_language(tokenizer, self.settings.language) if self.settings.language else tokenizer
+            tokenizer = live_tokenizer(self.live)
+        else:
+            files = self.files
+            if settings.tokenizer or files is None:
+                files = locate(settings.tokenizer or STAND_IN, True, settings.trust_remote_code)
+            if alphabet := ctc_tokenizer(files, settings.language):
+                return alphabet
+            tokenizer = load_tokenizer(files, settings.python, settings.trust_remote_code)
+        return with_language(tokenizer, settings.language) if settings.language else tokenizer
 
     def tokenizer_if_any(self) -> TokenizerSpec | None:
         """For stored ids, which are measured without one."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
@@ -66,18 +66,6 @@ class Plan:
             self.context.measurer(layout)
 
 
-class Extras(NamedTuple):
-    """What a caller brings that paths and settings cannot say."""
-
-    tokenizer: Any = None  # a live one
-    model: ChosenModel | None = None  # that was chosen already
-    reading: Reading | None = None  # of a live trainer
-    only: str | None = None  # the path of the one file to read
-    unread: Mapping[str, str] = {}  # doubts about rows that never reached the files
-    was_saved: bool = False  # the files were just written from a dataset in memory
-    in_memory: bool = False
-
-
 def piece_bytes(total: int) -> int:
     """From the data's size alone, so that saved work serves any number of workers."""
     wanted = max(_SMALLEST_PIECE, *(min(total // count, most) for count, most in _GROWTH))
@@ -85,17 +73,29 @@ def piece_bytes(total: int) -> int:
 
 
 def make_plan(
-    paths: Sequence[str], settings: Settings, repair: FixSettings | None = None, extras: Extras | None = None
+    paths: Sequence[str],
+    settings: Settings,
+    repair: FixSettings | None = None,
+    *,
+    tokenizer: Any = None,  # a live one
+    model: ChosenModel | None = None,  # that was chosen already
+    reading: Reading | None = None,  # of a live trainer
+    only: str | None = None,  # the path of the one file to read
+    unread: Mapping[str, str] = {},  # doubts about rows that never reached the files
+    was_saved: bool = False,  # the files were just written from a dataset in memory
+    in_memory: bool = False,
 ) -> Plan:
-    extras = extras or Extras()
-    reading, source = (extras.reading, discover(paths)) if extras.reading else reading_and_source(paths, settings)
+    reading, source = (reading, discover(paths)) if reading else reading_and_source(paths, settings)
     select(source, settings.config, settings.split)
     join_label_files(source, settings.sample_by)
-    if extras.was_saved:
+    if was_saved:
         source.skipped.clear()  # These are only the files that saving it made.
-    trainer, model = reading.trainer, _chosen_model(extras, reading.settings, paths)
+    trainer = reading.trainer
+    if model is None or model.settings != reading.settings:  # The trainer may have changed them since a head start.
+        folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
+        model = ChosenModel.choose(reading.settings, folder, tokenizer)
 
-    files = [file for file in source.files if extras.only in (None, file.path)]
+    files = [file for file in source.files if only in (None, file.path)]
     options, size = _read_options(model), sum(file.size for file in files)
     inspections = inspect_all(files, options, piece_bytes(size), settings.workers or available_cpus())
     laid_out = lay_out(inspections, request_of(model), source, reading)
@@ -146,18 +146,10 @@ def make_plan(
         explanation=explanation,
         read_options=options,
         reading=reading,
-        doubts={**reading.doubts, **session.doubts, **extras.unread, **doubts_about(setup, layouts)},
+        doubts={**reading.doubts, **session.doubts, **unread, **doubts_about(setup, layouts)},
         notes=reading.notes + session.notes,
-        in_memory=extras.in_memory or extras.was_saved or extras.tokenizer is not None,
+        in_memory=in_memory or was_saved or tokenizer is not None,
     )
-
-
-def _chosen_model(extras: Extras, settings: Settings, paths: Sequence[str]) -> ChosenModel:
-    """One that was given a head start serves, unless the trainer has changed the settings since."""
-    if extras.model and extras.model.settings == settings:
-        return extras.model
-    folder = paths[0] if len(paths) == 1 and base_folder(paths[0]) == paths[0] else None
-    return ChosenModel.choose(settings, folder, extras.tokenizer)
 
 
 def _trainer_processes(laid_out: list[LaidOut], settings: Settings) -> int:

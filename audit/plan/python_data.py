@@ -17,7 +17,7 @@ from audit.formats.discovery.finding import discover
 from audit.formats.discovery.inspection import inspect
 from audit.formats.registry import format_of
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.plan import Extras, Plan, make_plan
+from audit.plan.plan import Plan, make_plan
 from audit.tokenizing.tokenizer import live_tokenizer
 from audit.trainers.base import read_run
 from audit.trainers.live.collated import collate
@@ -123,7 +123,7 @@ def plan_for_trainer(trainer: Any, given: Mapping[str, Any], stream_rows: int, s
     reading = replace(read_run(live, settings), doubts=stream_doubts(cut_short, stream_rows), notes=(note,))
     model = inner_model(trainer.model)
     chosen = ChosenModel(settings, _tokenizer(trainer), model.name_or_path or type(model).__name__, None, facts)
-    return make_plan([scratch], settings, extras=Extras(model=chosen, reading=reading, in_memory=True))
+    return make_plan([scratch], settings, model=chosen, reading=reading, in_memory=True)
 
 
 def _tokenizer(trainer: Any) -> Any:
