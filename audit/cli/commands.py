@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import webbrowser
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -81,6 +80,8 @@ def _running() -> Iterator[Progress]:
 
 
 def _open_page(path: str) -> None:
+    import webbrowser
+
     if storage.is_remote(path) or not webbrowser.open(Path(path).absolute().as_uri()):
         print(f"No browser could open {printable(path)}. Copy it to a machine that has one.", file=sys.stderr)
 

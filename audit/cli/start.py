@@ -1,5 +1,6 @@
 """Runs the command line, and settles the exit status where a stream is full or closed, or Ctrl-C is pressed."""
 
+import gc
 import io
 import os
 import sys
@@ -52,6 +53,7 @@ def main() -> None:
                 "A report or a repaired dataset is in its folder all the same.",
                 file=sys.stderr,
             )
+    gc.freeze()  # Python would otherwise search everything for cycles as it exits.
     sys.exit(status)
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import groupby
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from audit.tokenizing import compiled
 from audit.tokenizing.shortcuts import SecondEngine
 
 _LONG_SCAN_SECONDS = 10
+_WORTH_POLARS_SECONDS = 2.5
 _EXTRA_HINT = "With this tokenizer, the `fast` extra makes a scan quicker: pip install '.[fast]' in a clone."
 _ENVIRONMENT_HINT = (
     f"This environment has tokenizers {compiled.VERSION}. For a scan several times as fast, install audit in an "
@@ -90,13 +92,13 @@ class _Measured(NamedTuple):
 def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], progress: Progress) -> Iterator[_Measured]:
     """Every piece, in order."""
     progress.begin("Measuring", plan.size)
-    hint, hint_at = _faster_engine_hint(plan.setup), time.monotonic() + _LONG_SCAN_SECONDS
+    hint, started = _faster_engine_hint(plan.setup), time.monotonic()
     done = examples = 0
 
     def report(position: int = 0) -> None:
         nonlocal hint
         progress.reach(done + position, examples)
-        if hint and time.monotonic() > hint_at:
+        if hint and time.monotonic() - started > _LONG_SCAN_SECONDS:
             progress.note(hint)
             hint = None
 
@@ -105,6 +107,8 @@ def _measured(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], pro
         tasks = [MeasureTask(own, folders) for own in bundles(plan.pieces)]
         receipts = executor.map_in_runs(measure_pieces, tasks, lambda task: task.pieces[0].piece.read_from_the_top)
         for task, receipt in zip(tasks, receipts, strict=True):
+            if time.monotonic() - started > _WORTH_POLARS_SECONDS:
+                import_module("polars")  # Grouping copies needs it, and the workers would then wait for the import.
             offset = 0
             for planned, reading in zip(task.pieces, receipt.readings, strict=True):
                 done, examples = done + planned.piece.weight, examples + reading.rows
