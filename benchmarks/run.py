@@ -1,4 +1,4 @@
-"""`make bench`: prints a Markdown table row for each figure of docs/performance.md."""
+"""`make bench`: times scans and fixes, and prints the figures as Markdown tables."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """A new shape, format and rule, each defined in one place; and the recipes of docs/development.md, as they run."""
 
+import gzip
 import inspect
 import re
 import textwrap
@@ -10,14 +11,15 @@ import pytest
 import audit
 from audit.formats import registry as formats
 from audit.formats import streams
-from audit.formats.base import Claim, Format, RawBatch
+from audit.formats.base import Claim, RawBatch
+from audit.formats.text.base import TextFormat
 from audit.rules import base as rules
 from audit.rules.base import row_rule
 from audit.shapes import registry as shapes
 from audit.shapes.base import Shape
 from audit.shapes.builder import Builder, Example, SequenceKind
 from audit.shapes.header import Role
-from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, rows_with
+from tests.helpers import GPT2, PROJECT, counts, encode, fix_checked, read_jsonl, rows_with
 from tests.media.clips import Clips
 from tests.trainers.test_recipe import Tiller
 
@@ -42,7 +44,7 @@ class DebateBuilder(Builder):
         return self.cell_passages(row, {"motion": "context"})
 
 
-class Pairs(Format):
+class Pairs(TextFormat):
     """Lines such as `text=Hello|id=1`."""
 
     name = "pairs"
@@ -55,9 +57,6 @@ class Pairs(Format):
     def write(self, file, batches, target):
         streams.write_lines(file.dialect, batches, target)
         return [target]
-
-    def describe(self, file):
-        return "pairs"
 
 
 class PairsBatch(RawBatch):
@@ -112,6 +111,14 @@ def test_scan_and_fix_work_with_a_new_shape_format_and_rule(extended):
         rf"motion=tide( tide)+\|pro=Yes.\|con=No.\|ruling={ruling}",
         Path("fixed/debates.pairs").read_text().splitlines()[1],
     )
+
+
+def test_a_new_text_format_is_decompressed_and_decoded_for_it(extended):
+    motions = [f"Żółw {number} płynie we mgle." for number in range(300)]
+    lines = "".join(f"motion={motion}|pro=Yes.|con=No.|ruling=Carried.\n" for motion in motions)
+    Path("debates.pairs.gz").write_bytes(gzip.compress(lines.encode("utf-16")))
+    audit.fix("debates.pairs.gz", model=GPT2, shape="debate", strategy="drop", format="jsonl", output="fixed")
+    assert [row["motion"] for row in read_jsonl("fixed/debates.jsonl")] == motions
 
 
 def test_the_docs_show_the_five_recipes_as_they_run():
