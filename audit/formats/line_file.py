@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class LineFile:
 
     def lines(self) -> Iterator[bytes]:
         if self.text:
-            yield from chain.from_iterable(streams.read_lines(streams.whole_piece(self.text)))
+            yield from streams.lines_of(self.text)
 
     @cached_property
     def sample(self) -> list[bytes]:

@@ -58,7 +58,7 @@ def _faults_of(side: DataFile, file: DataFile) -> Iterator[None]:
 
 def _lines(side: DataFile, file: DataFile) -> Iterator[bytes]:
     with _faults_of(side, file):
-        for line in chain.from_iterable(streams.read_lines(streams.whole_piece(side))):
+        for line in streams.lines_of(side):
             if b"\n" in line:
                 raise FileFault("ends some lines with CR and some with LF. Save it with one kind of line end.")
             yield line
