@@ -71,6 +71,7 @@ class Settings(ModelSettings):
 
     shape: str | None = _text("NAME", "Override the detected shape, as in text, chat, completion or prompt.")
     column: tuple[str, ...] = _list("ROLE=NAME", "Name a column, as in text=body or completion=answers[0].")
+    metadata: tuple[str, ...] = _list("FIELD", "This field is not meant for the model, as in notes or messages[*].id.")
     template: str | None = _text("TEXT", r"The trainer's format, as in 'Q: {question}\nA: {answer}'.")
     chat_template: str | None = _text("FILE", "A Jinja chat template to use.", path=True)
     add_eos: bool = _switch("The trainer appends EOS to plain text.")

@@ -17,9 +17,9 @@ from audit.pipeline.executors import executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
-from audit.plan.configured import rescan_command, write_config
 from audit.plan.destination import check_apart
 from audit.plan.plan import Plan
+from audit.plan.rewritten import rescan_command, write_config
 from audit.report import files
 from audit.report.schema.fix import Manifest
 from audit.runtime.output_folder import MANIFEST, OutputFolder

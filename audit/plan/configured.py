@@ -1,4 +1,4 @@
-"""From a trainer's config in place of a dataset to the trainer and its files, and back to a config after a fix."""
+"""From a trainer's config in place of a dataset to the trainer and its files."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,14 +7,14 @@ from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.core.quoting import listed, shell_command
+from audit.core.quoting import listed
 from audit.core.records import FileNote
-from audit.core.settings import FixSettings, Settings, as_flags, flag_of, resolve
+from audit.core.settings import FixSettings, Settings, flag_of, resolve
 from audit.formats.base import DataFile
 from audit.formats.discovery.finding import discover, is_pattern, root_of
 from audit.formats.discovery.source import Source
 from audit.trainers.base import Reading, Trainer, read_run
-from audit.trainers.config import Dataset, TrainerConfig, Written, read_config
+from audit.trainers.config import Dataset, TrainerConfig, read_config
 from audit.trainers.registry import trainer_named, trainer_of
 
 # A flag for one of the first overrides the config. The rest could only make the figures differ from the trainer's.
@@ -118,28 +118,3 @@ def _discover_into(source: Source, dataset: Dataset, settings: Settings) -> list
     source.named |= set(map(renamed, found.named))
     split = "validation" if dataset.is_eval else "train"
     return [file._replace(name=renamed(file.name), split=split) for file in _files_of(dataset, found)]
-
-
-def rescan_command(config: str, settings: Settings) -> str:
-    """The new config holds what the flags overrode."""
-    flags = as_flags(replace(settings, model=None, max_length=None, exclude=()))
-    return shell_command(["audit", "scan", storage.relative_to_here(config), *flags])
-
-
-def write_config(
-    reading: Reading, names: dict[str, str | None], holds_ids: bool, stage: str, output: str
-) -> str | None:
-    """Stages all that the trainer needs to train on the output. Returns the path that its config will have."""
-    sources = reading.files_of or {"train": list(names)}
-    files = {dataset: [name for own in stored if (name := names.get(own))] for dataset, stored in sources.items()}
-    if reading.config and (emptied := [dataset for dataset, own in files.items() if not own]):
-        raise AuditError(f"No row of {emptied[0]} would be left. Remove it from {reading.config.name}, or mend it.")
-    values, contents = reading.trainer.rewritten(reading, Written(output, files, holds_ids))
-    name = None
-    if reading.config:
-        # Among the data, a loader would take a file called train.yaml for the train split.
-        name = f".audit/{reading.config.name}"
-        contents[name] = reading.config.dumped(values)
-    for own, content in contents.items():
-        storage.write_bytes(storage.join(stage, own), content)
-    return storage.join(output, name) if name else None

@@ -14,6 +14,7 @@ from audit.formats.discovery.inspection import Inspection
 from audit.shapes.detect import detect
 from audit.shapes.header import Request, plain_name
 from audit.trainers.config import Dataset, TrainerConfig, Written
+from audit.trainers.rehearsal import MeasuredFile, Rehearsal
 from audit.trainers.session import ModelParts, Session
 
 
@@ -85,6 +86,10 @@ class Trainer:
         """Gets ready to measure, in at most so many processes of its own."""
         tokenizer = model.load_tokenizer()
         return Session(tokenizer, model.templates_for(tokenizer))
+
+    def rehearse(self, reading: Reading, session: Session, files: list[MeasuredFile]) -> Rehearsal | None:
+        """Runs its whole preparation on the measured rows. None where no config says which rows it takes."""
+        return None
 
     def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
         """With the format that it needs. Raises where it could not train on the output."""

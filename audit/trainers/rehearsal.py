@@ -1,0 +1,32 @@
+"""What a trainer's whole preparation does with the rows: checks, loading, slicing, mixing, splitting and packing."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from audit.core.arrays import Ints
+
+
+class MeasuredFile(NamedTuple):
+    """What a rehearsal is told of one file, so that it need not tokenize a row again."""
+
+    name: str  # as in the report
+    path: str
+    lengths: Ints  # of each row, with the limit lifted; -1 where the trainer gives no ids for it
+
+
+class TakenRows(NamedTuple):
+    """The rows of one split, in the trainer's order. A row that it takes twice stands twice.
+
+    A row that the trainer selects, and then drops as too long or malformed, is still among them.
+    """
+
+    files: Ints  # each an index into the measured files
+    rows: Ints  # each counted from 0 in its file
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    refusal: str | None = None  # in the trainer's own words, where the run cannot start
+    taken: dict[str, TakenRows] = field(default_factory=dict)  # by split; empty where it did not get that far
+    sequences: dict[str, int] = field(default_factory=dict)  # by split: how many it has after dropping and packing
+    doubts: dict[str, str] = field(default_factory=dict)  # a few words for each thing unchecked, and a sentence
