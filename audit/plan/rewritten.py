@@ -7,7 +7,7 @@ from audit.core.errors import AuditError
 from audit.core.quoting import shell_command
 from audit.core.settings import Settings, as_flags
 from audit.trainers.base import Reading
-from audit.trainers.config import Written
+from audit.trainers.config import Written, WrittenDataset
 
 
 def rescan_command(config: str, settings: Settings) -> str:
@@ -24,7 +24,8 @@ def write_config(
     files = {dataset: [name for own in stored if (name := names.get(own))] for dataset, stored in sources.items()}
     if reading.config and (emptied := [dataset for dataset, own in files.items() if not own]):
         raise AuditError(f"No row of {emptied[0]} would be left. Remove it from {reading.config.name}, or mend it.")
-    values, contents = reading.trainer.rewritten(reading, Written(output, files, holds_ids))
+    datasets = tuple(WrittenDataset(own.name, own, own.is_eval, files.get(own.name, [])) for own in reading.datasets)
+    values, contents = reading.trainer.rewritten(reading, Written(output, files, holds_ids, datasets))
     name = None
     if reading.config:
         # Among the data, a loader would take a file called train.yaml for the train split.

@@ -46,14 +46,30 @@ class Dataset:
     media: tuple[str, ...] = ()
     spelling: Spelling | None = None
     reads_every_column: bool = False
+    choosing: tuple[str, ...] = ()  # the settings in force that slice, sample, repeat, interleave or split its rows
+
+
+class WrittenDataset(NamedTuple):
+    """The rows that one dataset gave to one split."""
+
+    name: str  # no other has it
+    source: Dataset  # whose entry says how they are formatted
+    is_eval: bool  # unlike the source's, true also for rows that were held out of the training data
+    files: list[str]  # relative to the output, and the only data in their folder. Empty if the source was not read
 
 
 class Written(NamedTuple):
-    """Where a fix put the datasets."""
+    """Where a fix put the datasets.
+
+    The choice among the rows is made already. So a config names each of `datasets` for its split, to be read whole and
+    once, and names no other. It keeps no setting that chooses rows, since that would now choose others.
+    """
 
     output: str
     files: dict[str, list[str]]  # by dataset; each relative to the output
     holds_ids: bool
+    datasets: tuple[WrittenDataset, ...] = ()  # in the config's order
+    keeps_order: bool = True  # false where the trainer took rows from several files in turn
 
 
 @dataclass(frozen=True)
