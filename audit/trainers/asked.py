@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+import numpy as np
+
 from audit.core.errors import FileFault
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout, UnusedColumns
@@ -25,6 +27,7 @@ from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layout
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
+from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.spelling import RespeltBuilder
 
@@ -114,13 +117,18 @@ class AskedTrainer(Trainer):
         doubts = {ESTIMATES: reading.doubts.get(ESTIMATES, why)}
         return AskedSession(tokenizer, model.templates_for(tokenizer), ascii(spellings), doubts, spellings=spellings)
 
+    def _whole_setup(self, reading: Reading, config: TrainerConfig) -> Json:
+        trusts = reading.settings.trust_remote_code
+        if config.values.get("trust_remote_code") and not trusts:
+            config = config.with_values(trust_remote_code=False)
+        return self.setup(reading, config) | {"folder": config.folder, "trusts_code": trusts}
+
     def _asking(
         self, reading: Reading, config: TrainerConfig, model: ModelParts, found: Environment, processes: int
     ) -> Session:
         installed, trusts = f"{self.title} {found.version}", reading.settings.trust_remote_code
         distrusts = bool(config.values.get("trust_remote_code")) and not trusts
-        setup = self.setup(reading, config.with_values(trust_remote_code=False) if distrusts else config)
-        setup |= {"folder": config.folder, "trusts_code": trusts}
+        setup = self._whole_setup(reading, config)
         launch = Launch(self.title, found, self.preparation, self.variables, setup, self.tested_version)
         children = Children(launch, processes)
         told = children.description()
@@ -155,6 +163,20 @@ class AskedTrainer(Trainer):
             resized_to=told["resized_to"] or 0,
             resize_step=self.resize_step(reading),
         )
+
+    def rehearse(self, reading: Reading, session: Session, files: list[MeasuredFile]) -> Rehearsal | None:
+        """The reading may be of another config than the session's, such as a fix's output."""
+        if reading.config is None or not isinstance(session, AskedSession) or session.children is None:
+            return None
+        lengths = [(file.path, file.lengths.astype(np.int64).tobytes()) for file in files]
+        told = session.children.rehearse(self._whole_setup(reading, reading.config), lengths)
+        doubts = told["doubts"]
+        if unknown := told["not_understood"]:
+            doubts["some settings"] = (
+                f"Not understood: {listed(unknown, 12)}. {self.title} may feed other tokens than were measured."
+            )
+        taken = {split: _taken_rows(numbers, files) for split, numbers in told["taken"].items()}
+        return Rehearsal(refusal=told["refusal"], taken=taken, sequences=told["sequences"], doubts=doubts)
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
         dataset = reading.dataset_of.get(found.file.path)
@@ -193,6 +215,14 @@ class AskedTrainer(Trainer):
         # The trainer knows what the columns mean. For a repair, the longest text is the example.
         longest = max(found.columns, key=lambda column: column.characters)
         return Layout("text", {"text": longest.name}, variant=UNKNOWN_FORM)
+
+
+def _taken_rows(packed: bytes, files: list[MeasuredFile]) -> TakenRows:
+    """From numbers that run through all the files."""
+    numbers = np.frombuffer(packed, np.int64)
+    firsts = np.cumsum([0, *(len(file.lengths) for file in files)])
+    indexes = np.searchsorted(firsts, numbers, side="right") - 1
+    return TakenRows(indexes, numbers - firsts[indexes])
 
 
 def _plain_template(tokenizer: TokenizerSpec) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import Json, Row
@@ -54,9 +54,18 @@ class Children:
         return description
 
     def encode(self, dataset: str, rows: list[Row]) -> list[Json]:
+        encoded: list[Json] = self._call("encode", dataset, rows)
+        return encoded
+
+    def rehearse(self, setup: Json, files: list[tuple[str, bytes]]) -> Json:
+        """Each file is its path and its rows' lengths. The setup may differ from the one that was loaded."""
+        outcome: Json = self._call("rehearse", setup, files)
+        return outcome
+
+    def _call(self, method: str, *arguments: object) -> Any:
         child, description = self._take()
         try:
-            encoded: list[Json] = child.call("encode", dataset, rows)
+            answer = child.call(method, *arguments)
         except ChildFault as fault:
             self._idle.put(error := self.launch.explained(fault, was_loading=False))
             raise error from None
@@ -64,7 +73,7 @@ class Children:
             self._idle.put(AuditError("The run was stopped."))
             raise
         self._idle.put((child, description))
-        return encoded
+        return answer
 
     def close(self) -> None:
         with self._lock:

@@ -4,10 +4,15 @@ tokenizer, resized_to    the trainer's tokenizer, and the rows that it grows the
 sources                  the files and folders whose content decides the ids
 encode(dataset, row)     a dict of `sequences`, each a pair of ids and labels, and any further figures;
                          or a string, which says why the trainer skips the row
+rehearse(setup, stage)   runs the trainer's whole preparation, and notes on the `Stage` what it does. The setup may be
+                         that of another config with the same model. What the trainer raises is its refusal
+
+Making the class needs no more of the config than measuring does, so that a config which is refused still gets a report.
 """
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import inspect
 import os
@@ -20,6 +25,7 @@ from typing import Any
 
 from audit.environment.serve import described
 from audit.tokenizing.probe import describe
+from audit.trainers.inside.stage import NotRehearsed, Stage
 
 
 def _digest(sources: list[str]) -> str:
@@ -51,6 +57,24 @@ class RowServer:
     def encode(self, dataset: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self._encode_row(dataset, row) for row in rows]
 
+    def rehearse(self, setup: dict[str, Any], files: list[tuple[str, bytes]]) -> dict[str, Any]:
+        home, refusal = os.getcwd(), None
+        os.chdir(setup["folder"])
+        stage = Stage(files)
+        try:
+            if not hasattr(self._preparation, "rehearse"):
+                raise NotRehearsed("This trainer's checks, slicing, mixing and packing were not rehearsed.")
+            self._preparation.rehearse(setup, stage)
+        except NotRehearsed as reason:
+            stage.doubts["which rows the trainer takes"] = str(reason)
+        except Exception as error:
+            if self._is_no_verdict(error):
+                raise
+            refusal = described(error)
+        finally:
+            os.chdir(home)
+        return stage.outcome(refusal)
+
     def _encode_row(self, dataset: str, row: dict[str, Any]) -> dict[str, Any]:
         try:
             encoded = self._preparation.encode(dataset, row)
@@ -61,12 +85,15 @@ class RowServer:
                 for sequence in encoded["sequences"]
             ]
         except Exception as error:
-            if isinstance(error, (MemoryError, ImportError)) or self._is_a_wrong_call(error):
-                raise  # No fault of the row's.
+            if self._is_no_verdict(error):
+                raise
             return {"rejected": f"raises {described(error)}"}
         return {**encoded, "sequences": packed}
 
-    def _is_a_wrong_call(self, error: Exception) -> bool:
-        """Whether our own file called a function that has moved, or whose arguments have changed."""
-        is_ours = traceback.extract_tb(error.__traceback__)[-1].filename == inspect.getfile(type(self._preparation))
+    def _is_no_verdict(self, error: Exception) -> bool:
+        """Whether this machine is at fault, or our own code called a function that has moved or changed."""
+        if isinstance(error, (MemoryError, ImportError)) or getattr(error, "errno", None) == errno.ENOSPC:
+            return True
+        folder = os.path.dirname(traceback.extract_tb(error.__traceback__)[-1].filename)
+        is_ours = folder == os.path.dirname(inspect.getfile(type(self._preparation)))
         return is_ours and ("argument" in str(error) or str(error).startswith("module "))
