@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from audit.core.arrays import Ints
 
 
@@ -22,6 +24,7 @@ class TakenRows(NamedTuple):
 
     files: Ints  # each an index into the measured files
     rows: Ints  # each counted from 0 in its file
+    datasets: Ints = np.zeros(0, int)  # each an index into `reading.datasets`, since two may share a file
 
 
 @dataclass(frozen=True)
