@@ -106,7 +106,7 @@ class AskedTrainer(Trainer):
                 "For exact ones, scan that config in place of the dataset."
             )
         elif ESTIMATES not in reading.doubts and (found := find_environment(python, self.name, may_lack=True)):
-            return self._asking(reading, config, model, found, processes)
+            return self._asking(reading, model, Children(self._launch(reading, config, found), processes))
         else:
             why = (
                 f"Lengths are estimates, since {self.title} was not found. "
@@ -117,20 +117,28 @@ class AskedTrainer(Trainer):
         doubts = {ESTIMATES: reading.doubts.get(ESTIMATES, why)}
         return AskedSession(tokenizer, model.templates_for(tokenizer), ascii(spellings), doubts, spellings=spellings)
 
+    def restart(self, reading: Reading, model: ModelParts, running: Session) -> Session:
+        """For another config, in the processes of a session that runs. Stopping either session stops both."""
+        children = running.children if isinstance(running, AskedSession) else None
+        if not (children and reading.config) or ESTIMATES in reading.doubts:
+            return self.start(reading, model, 1)
+        launch = self._launch(reading, reading.config, children.launch.environment)
+        return self._asking(reading, model, children.relaunched(launch))
+
+    def _launch(self, reading: Reading, config: TrainerConfig, found: Environment) -> Launch:
+        setup = self._whole_setup(reading, config)
+        return Launch(self.title, found, self.preparation, self.variables, setup, self.tested_version)
+
     def _whole_setup(self, reading: Reading, config: TrainerConfig) -> Json:
         trusts = reading.settings.trust_remote_code
         if config.values.get("trust_remote_code") and not trusts:
             config = config.with_values(trust_remote_code=False)
         return self.setup(reading, config) | {"folder": config.folder, "trusts_code": trusts}
 
-    def _asking(
-        self, reading: Reading, config: TrainerConfig, model: ModelParts, found: Environment, processes: int
-    ) -> Session:
-        installed, trusts = f"{self.title} {found.version}", reading.settings.trust_remote_code
-        distrusts = bool(config.values.get("trust_remote_code")) and not trusts
-        setup = self._whole_setup(reading, config)
-        launch = Launch(self.title, found, self.preparation, self.variables, setup, self.tested_version)
-        children = Children(launch, processes)
+    def _asking(self, reading: Reading, model: ModelParts, children: Children) -> Session:
+        found, setup = children.launch.environment, children.launch.setup
+        installed = f"{self.title} {found.version}"
+        distrusts = reading.values.get("trust_remote_code") and not reading.settings.trust_remote_code
         told = children.description()
 
         doubts, notes = {}, []
@@ -175,7 +183,7 @@ class AskedTrainer(Trainer):
             doubts["some settings"] = (
                 f"Not understood: {listed(unknown, 12)}. {self.title} may feed other tokens than were measured."
             )
-        taken = {split: _taken_rows(numbers, files) for split, numbers in told["taken"].items()}
+        taken = {split: _taken_rows(numbers, told["runs"], reading) for split, numbers in told["taken"].items()}
         return Rehearsal(refusal=told["refusal"], taken=taken, sequences=told["sequences"], doubts=doubts)
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
@@ -217,12 +225,13 @@ class AskedTrainer(Trainer):
         return Layout("text", {"text": longest.name}, variant=UNKNOWN_FORM)
 
 
-def _taken_rows(packed: bytes, files: list[MeasuredFile]) -> TakenRows:
-    """From numbers that run through all the files."""
+def _taken_rows(packed: bytes, runs: list[tuple[int, int, str]], reading: Reading) -> TakenRows:
+    """From the numbers that a `Stage` gave out."""
+    names = [dataset.name for dataset in reading.datasets]
+    table = np.array([(first, file, names.index(name)) for first, file, name in runs], np.int64).reshape(-1, 3)
     numbers = np.frombuffer(packed, np.int64)
-    firsts = np.cumsum([0, *(len(file.lengths) for file in files)])
-    indexes = np.searchsorted(firsts, numbers, side="right") - 1
-    return TakenRows(indexes, numbers - firsts[indexes])
+    firsts, files, datasets = table[np.searchsorted(table[:, 0], numbers, side="right") - 1].T
+    return TakenRows(files, numbers - firsts, datasets)
 
 
 def _plain_template(tokenizer: TokenizerSpec) -> dict[str, str]:

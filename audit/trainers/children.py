@@ -35,23 +35,36 @@ class Launch(NamedTuple):
         )
 
 
+class _Loaded(NamedTuple):
+    child: Child
+    launch: Launch
+    description: Json
+
+
 class Children:
     """Children that threads take turns with. They start together, since importing a trainer takes many seconds."""
 
     def __init__(self, launch: Launch, count: int = 1) -> None:
         self.launch, self._count = launch, count
         self._lock = threading.Lock()
+        self._stopped = threading.Event()
         self._all: list[Child] = []
-        self._idle: queue.SimpleQueue[tuple[Child, Json] | AuditError] = queue.SimpleQueue()
+        # The child that was used last most likely has the right config loaded.
+        self._idle: queue.LifoQueue[_Loaded | AuditError] = queue.LifoQueue()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Children, (self.launch,)
 
+    def relaunched(self, launch: Launch) -> "Children":
+        """The same processes, for another config. Each loads it when it is next asked about rows."""
+        other = Children.__new__(Children)
+        vars(other).update(vars(self), launch=launch)
+        return other
+
     def description(self) -> Json:
         """What loading the config showed."""
-        child, description = self._take()
-        self._idle.put((child, description))
-        return description
+        self._idle.put(loaded := self._take())
+        return loaded.description
 
     def encode(self, dataset: str, rows: list[Row]) -> list[Json]:
         encoded: list[Json] = self._call("encode", dataset, rows)
@@ -62,42 +75,46 @@ class Children:
         outcome: Json = self._call("rehearse", setup, files)
         return outcome
 
+    def close(self) -> None:
+        with self._lock:
+            for child in self._all:
+                child.close()
+            self._stopped.set()
+            self._idle.put(AuditError("The run was stopped."))
+
     def _call(self, method: str, *arguments: object) -> Any:
-        child, description = self._take()
+        loaded = self._take()
         try:
-            answer = child.call(method, *arguments)
+            answer = loaded.child.call(method, *arguments)
         except ChildFault as fault:
             self._idle.put(error := self.launch.explained(fault, was_loading=False))
             raise error from None
         except BaseException:
             self._idle.put(AuditError("The run was stopped."))
             raise
-        self._idle.put((child, description))
+        self._idle.put(loaded)
         return answer
 
-    def close(self) -> None:
+    def _take(self) -> _Loaded:
         with self._lock:
-            for child in self._all:
-                child.close()
-            self._count = 0
-            self._idle.put(AuditError("The run was stopped."))
-
-    def _take(self) -> tuple[Child, Json]:
-        with self._lock:
-            while len(self._all) < self._count:
+            while len(self._all) < self._count and not self._stopped.is_set():
                 self._all.append(Child(self.launch.environment.python, self.launch.variables))
-                threading.Thread(target=self._load, args=(self._all[-1],), daemon=True).start()
+                threading.Thread(target=self._start, args=(self._all[-1],), daemon=True).start()
         taken = self._idle.get()
+        if isinstance(taken, _Loaded) and taken.launch is not self.launch:
+            taken = self._load(taken.child)
         if isinstance(taken, AuditError):
             self._idle.put(taken)  # For the other threads that wait.
             raise taken
         return taken
 
-    def _load(self, child: Child) -> None:
+    def _start(self, child: Child) -> None:
+        self._idle.put(self._load(child))
+
+    def _load(self, child: Child) -> _Loaded | AuditError:
         launch = self.launch
         try:
-            self._idle.put(
-                (child, child.load("audit.trainers.inside.rows:RowServer", launch.preparation, launch.setup))
-            )
+            description = child.load("audit.trainers.inside.rows:RowServer", launch.preparation, launch.setup)
         except ChildFault as fault:
-            self._idle.put(launch.explained(fault, was_loading=True))
+            return launch.explained(fault, was_loading=True)
+        return _Loaded(child, launch, description)

@@ -13,29 +13,29 @@ class NotRehearsed(Exception):
 
 
 class Stage:
-    """The measured rows of all files are numbered from 0, one file after another. A number can ride in a column."""
+    """Gives each row that a dataset loads a number, which can ride through the preparation in a column."""
 
     def __init__(self, files: list[tuple[str, bytes]]) -> None:
+        self._files = {_spelling_of(path): (index, lengths) for index, (path, lengths) in enumerate(files)}
+        self._runs: list[tuple[int, int, str]] = []  # the first number of a file's rows, that file, and the dataset
         self.lengths = array("q")  # by number, with the limit lifted; -1 where the trainer gives no ids for the row
-        self._numbers: dict[str, range] = {}
-        for path, lengths in files:
-            first = len(self.lengths)
-            self.lengths.frombytes(lengths)
-            self._numbers[_spelling_of(path)] = range(first, len(self.lengths))
         self.sequences: dict[str, int] = {}  # by split: how many it has after dropping and packing
         self.not_understood: list[str] = []  # settings that may bear on the data, and were not applied
         self.doubts: dict[str, str] = {}  # a few words for each other thing unchecked, and a sentence
         self._taken: dict[str, bytes] = {}
 
-    def numbers(self, paths: Iterable[str], loaded: int | None = None) -> array[int]:
-        """Of the rows of these files, in this order. `loaded` is how many rows the trainer found in them."""
-        numbers, paths = array("q"), list(paths)
+    def numbers(self, dataset: str, paths: Iterable[str], loaded: int | None = None) -> range:
+        """New ones for the rows of these files, in this order. `loaded` is how many the trainer found in them."""
+        first = len(self.lengths)
         for path in paths:
-            if _spelling_of(path) not in self._numbers:
+            if _spelling_of(path) not in self._files:
                 raise NotRehearsed(f"The trainer reads {path}, which was not measured.")
-            numbers.extend(self._numbers[_spelling_of(path)])
+            index, lengths = self._files[_spelling_of(path)]
+            self._runs.append((len(self.lengths), index, dataset))
+            self.lengths.frombytes(lengths)
+        numbers = range(first, len(self.lengths))
         if loaded not in (None, len(numbers)):
-            raise NotRehearsed(f"The trainer finds {loaded:,} rows in {paths[0]}, and {len(numbers):,} were measured.")
+            raise NotRehearsed(f"The trainer finds {loaded:,} rows in {dataset}, and {len(numbers):,} were measured.")
         return numbers
 
     def take(self, split: str, numbers: Iterable[int]) -> None:
@@ -45,6 +45,7 @@ class Stage:
     def outcome(self, refusal: str | None) -> dict[str, Any]:
         return {
             "refusal": refusal,
+            "runs": self._runs,
             "taken": self._taken,
             "sequences": self.sequences,
             "not_understood": self.not_understood,
