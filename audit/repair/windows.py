@@ -77,7 +77,7 @@ class Windows:
     def _spans(self, body: Span, room: int, chunks: bool, smallest_tail: int) -> list[Span]:
         (start, stop), overlap = body, self._settings.overlap
         if not chunks or stop - start <= room:
-            keeps_start = self._settings.side == "right" or self._answer_columns  # The question comes first.
+            keeps_start = self._settings.side != "left" or self._answer_columns  # The question comes first.
             return [(start, min(stop, start + room)) if keeps_start else (max(start, stop - room), stop)]
         spans: list[Span] = []
         while start + room < stop:
