@@ -20,6 +20,7 @@ class Chat(Shape):
     needs: tuple[Role, ...] = (MESSAGES,)
     may_have = CHAT_EXTRAS
     is_divisible = True
+    has_prompt = True
 
     def layout(self, header: Header, found: Found) -> Layout:
         return layout_of(self.name, found, conversational=True)

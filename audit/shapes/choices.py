@@ -30,7 +30,7 @@ class Choices(Shape):
     may_have = (_CONTEXT, _QUESTION, _RIGHT, _KEYS)
     label_is_class = False
     why_no_ids = "multiple choice has a sequence for each choice"
-    note_on_cut_ends = "Contexts were cut from the end. If the choices continue them, use --side left."
+    has_prompt = True
 
     def find(self, header: Header) -> Found:
         found = super().find(header)

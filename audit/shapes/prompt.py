@@ -31,7 +31,7 @@ REJECTED = Role("rejected", ("rejected",), TALK)
 
 class PromptedShape(Shape):
     may_have = (PROMPT, INPUT, HISTORY, *CHAT_EXTRAS)
-    note_on_cut_ends = "Prompts were cut from the end. If theirs hold the question, use --side left."
+    has_prompt = True
 
     def layout(self, header: Header, found: Found) -> Layout:
         return layout_of(self.name, found, _is_conversational(found))

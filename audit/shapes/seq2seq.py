@@ -17,6 +17,7 @@ class Seq2Seq(Shape):
     needs = (SOURCE,)
     may_have = (TARGET, INPUT)
     has_target = True
+    has_prompt = True
     learns_its_tokens = False
 
     def find(self, header: Header) -> Found:
