@@ -111,6 +111,8 @@ class LocatedPiece(NamedTuple):
     matches: Matches | None = None
     offset: int | None = None  # of its first row, where `saved` holds a bundle
     head: frozenset[str] = frozenset()  # where there are more class names than the head has rows: those that fit
+    # By split: how often the trainer takes each row. None where nothing was rehearsed, so the file's split holds.
+    taken: dict[str, Ints] | None = None
 
     @property
     def read_from_the_top(self) -> object:

@@ -21,11 +21,13 @@ from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, bundles, measure_pieces
+from audit.pipeline.rehearse import rehearse
 from audit.plan.context import PlannedPiece
 from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts
 from audit.tokenizing import compiled
 from audit.tokenizing.shortcuts import SecondEngine
+from audit.trainers.rehearsal import Rehearsal
 
 _LONG_SCAN_SECONDS = 10
 _WORTH_POLARS_SECONDS = 2.5
@@ -46,6 +48,7 @@ class MeasuredDataset:
     run_starts: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     run_stops: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     reused: int = 0
+    rehearsal: Rehearsal | None = None
 
     @property
     def rows(self) -> int:
@@ -79,6 +82,7 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
             sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
         )
     result.pieces = result.census.tell(result.pieces, plan.context.bounds)
+    result.rehearsal, result.pieces, result.setup = rehearse(plan, result.pieces, result.setup)
     return result
 
 

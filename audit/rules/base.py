@@ -46,6 +46,9 @@ class SetupFacts:
     misread_columns: list[str] = field(default_factory=list)
     length_origin: str = "--max-length"  # of `requested_length`
     token_name: Callable[[int], str | None] = str
+    refusal: str | None = None  # of the trainer, when its preparation was rehearsed
+    thrown_away: dict[str, tuple[int, int]] = field(default_factory=dict)  # by dataset: rows lost to mixing, and all
+    leaked_splits: dict[str, int] = field(default_factory=dict)  # the rows of each that lies wholly in training data
 
 
 class DatasetFigures(NamedTuple):

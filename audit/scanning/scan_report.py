@@ -52,6 +52,7 @@ def scan_report(
     findings += common.setup_findings(setup)
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
+    doubts = plan.doubts | (dataset.rehearsal.doubts if dataset.rehearsal else {})
     forbids_cuts, forbids_any = advice.sibling_stops(plan, tally.files)
     facts: ScanFacts = {
         "examples": total.counts["examples"],
@@ -62,7 +63,7 @@ def scan_report(
         "findings": findings,
         "unreadable_files": common.file_reasons(setup.faults),
         "loader_notes": common.file_reasons(setup.loader_notes),
-        "not_checked": _not_checked(plan, total),
+        "not_checked": _not_checked(plan, total, doubts),
         **common.provenance(plan),
         "strategies": forecast.strategies(total, seen.tried, seen.obstacle or forbids_cuts, plan),
         "statistics": _statistics(tally, plan, bad_tokens, classes),
@@ -70,7 +71,7 @@ def scan_report(
         "offenders": _offenders(tally, seen, plan),
         "fix_stops": {"keeps_every_class_from": advice.keeps_every_class_from(plan, total), "sibling": forbids_any},
     }
-    judged, advised = _verdict(facts, plan.doubts), advice.recommendation(facts, plan)
+    judged, advised = _verdict(facts, doubts), advice.recommendation(facts, plan)
     commands = advice.Commands(plan, out)
     return {
         "tool": "audit",
@@ -126,7 +127,7 @@ def _offenders(tally: Tally, seen: Seen, plan: Plan) -> list[OffendingRow]:
     return rows
 
 
-def _not_checked(plan: Plan, total: Summary) -> list[str]:
+def _not_checked(plan: Plan, total: Summary, doubts: dict[str, str]) -> list[str]:
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     layouts = plan.layouts
     ignored = dict.fromkeys(name for layout in layouts for name in layout.unused.texts)
@@ -134,7 +135,7 @@ def _not_checked(plan: Plan, total: Summary) -> list[str]:
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [
         (plan.setup.stand_in, f"Your own model: {plan.model_name} stood in for it. Pass --model."),
-        *((True, note) for note in (*plan.doubts.values(), *plan.notes)),
+        *((True, note) for note in (*doubts.values(), *plan.notes)),
         (has_labels and not bounds.num_labels, "Large class labels: the head's size is unknown. Pass --num-labels."),
         (
             plan.setup.model.encoder_decoder and not total.histograms["target_length"].count,
