@@ -48,6 +48,7 @@ class Flag:
     SHORT_RECORDING = 1 << 35
     REJECTED = 1 << 28  # by the trainer, which gives no ids for it
     MISREAD = 1 << 29  # by the trainer, though it could be measured
+    SLICED = 1 << 30  # by the trainer, into as many sequences as it needs, so its length is no fault
 
     UNMEASURED = UNREADABLE | TEMPLATE_ERROR | REJECTED
 
@@ -119,6 +120,7 @@ class TrainerView(NamedTuple):
     # Why it rejects or misreads the rows that have something in a column; or with None, every row.
     objections: tuple[tuple[str | None, str], ...] = ()
     is_refused: bool = False  # it cannot read the file at all, so nothing is measured
+    is_sliced: bool = False  # it slices a long row of this file into several, whatever it does with other files'
     doubts: tuple[tuple[str, str], ...] = ()  # a few words for each thing that is not checked, and a sentence
 
 
