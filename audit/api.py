@@ -115,7 +115,7 @@ def fix(
     strategy: Literal["truncate", "chunk", "drop"] | None = None,
     output: PathLike | None = None,
     out: PathLike | None = USUAL_OUT,
-    side: Literal["right", "left"] | None = None,
+    side: Literal["right", "left", "middle"] | None = None,
     overlap: int | None = None,
     cut_answers: bool | None = None,
     copy_column: str | Sequence[str] | None = None,
