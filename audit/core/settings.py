@@ -101,7 +101,8 @@ class FixSettings:
 
     strategy: str = _choice(("truncate", "chunk", "drop"), "What to do with a row that is too long.")
     side: str | None = _choice(
-        ("right", "left", "middle"), "What truncation removes. Default: the middle of a prompt, the right of other text."
+        ("right", "left", "middle"),
+        "What truncation removes. Default: the middle of a prompt, the right of other text.",
     )
     overlap: int = _number("Tokens that each chunk repeats from the one before.", 0, 0)
     cut_answers: bool = _switch("Shorten an answer that cannot fit, instead of setting it aside.")

@@ -22,8 +22,10 @@ _OVERRIDES = ("model", "max_length", "trainer")
 _THE_CONFIGS_ALONE = ("tokenizer", "shape", "column", "template", "chat_template", "add_eos", "packed", "revision")
 
 
-def reading_and_source(paths: Sequence[str], settings: Settings) -> tuple[Reading, Source]:
-    config = read_config(paths[0]) if len(paths) == 1 else None
+def reading_and_source(
+    paths: Sequence[str], settings: Settings, config: TrainerConfig | None = None
+) -> tuple[Reading, Source]:
+    config = config or (read_config(paths[0]) if len(paths) == 1 else None)
     if not (config and (trainer := trainer_of(config, settings.trainer))):
         return read_run(trainer_named(settings.trainer), settings), discover(paths, settings.exclude)
     if given := [name for name in _THE_CONFIGS_ALONE if getattr(settings, name)]:

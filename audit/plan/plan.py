@@ -27,7 +27,8 @@ from audit.runtime.local import available_cpus
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import Reading, Trainer
-from audit.trainers.session import ModelParts
+from audit.trainers.config import TrainerConfig
+from audit.trainers.session import ModelParts, Session
 
 _MOST_TRAINER_PROCESSES = 16
 _SMALLEST_PIECE = 1 << 19
@@ -80,12 +81,14 @@ def make_plan(
     tokenizer: Any = None,  # a live one
     model: ChosenModel | None = None,  # that was chosen already
     reading: Reading | None = None,  # of a live trainer
+    config: TrainerConfig | None = None,  # in place of the one at `paths`
+    running: Session | None = None,  # of the same trainer, whose processes are borrowed
     only: str | None = None,  # the path of the one file to read
     unread: Mapping[str, str] = {},  # doubts about rows that never reached the files
     was_saved: bool = False,  # the files were just written from a dataset in memory
     in_memory: bool = False,
 ) -> Plan:
-    reading, source = (reading, discover(paths)) if reading else reading_and_source(paths, settings)
+    reading, source = (reading, discover(paths)) if reading else reading_and_source(paths, settings, config)
     select(source, settings.config, settings.split)
     join_label_files(source, settings.sample_by)
     if was_saved:
@@ -108,7 +111,10 @@ def make_plan(
     tokenizes = any(shape_of(layout).tokenizes for layout in layouts)
     has_chats = any(layout.conversational for layout in layouts)
     parts = ModelParts(partial(_usual_tokenizer, model, tokenizes), model.chat_templates, has_chats)
-    session = trainer.start(reading, parts, _trainer_processes(laid_out, settings))
+    if running:
+        session = trainer.restart(reading, parts, running)
+    else:
+        session = trainer.start(reading, parts, _trainer_processes(laid_out, settings))
     requested = requested_length(reading, layouts)
     model = model if tokenizes else model.for_stored_ids(requested.tokens)
     bounds, explanation = settle_bounds(model, reading, session, layouts, repair)

@@ -87,6 +87,10 @@ class Trainer:
         tokenizer = model.load_tokenizer()
         return Session(tokenizer, model.templates_for(tokenizer))
 
+    def restart(self, reading: Reading, model: ModelParts, running: Session) -> Session:
+        """As `start`, for a second config of the same run. It may borrow the processes of `running`."""
+        return self.start(reading, model, 1)
+
     def rehearse(self, reading: Reading, session: Session, files: list[MeasuredFile]) -> Rehearsal | None:
         """Runs its whole preparation on the measured rows. None where no config says which rows it takes."""
         return None
