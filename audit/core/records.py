@@ -40,6 +40,8 @@ class Flag:
     BAD_LABEL = 8192
     WORD_WITHOUT_TOKEN = 16384
     FALSE_NEGATIVE = 32768
+    UNUSABLE_LABEL = 1 << 16
+    MISORDERED = 1 << 17
     MALFORMED_CHAT = 1 << 24
     SHIFTED_LABELS = 1 << 25
     MEDIA_MISMATCH = 1 << 32
@@ -100,6 +102,11 @@ class Labelling(NamedTuple):
     """What is known of the labels beyond their column."""
 
     width: int | None = None  # of the first rows' labels, where they hold a value for each class
+    are_verdicts: bool = False  # KTO's: whether each answer is wanted
+    are_classes_of_rows: bool = False  # a head reads one label for each whole row
+    head: int | None = None  # the outputs of that head, where they are known
+    are_index_lists: bool = False  # in the first rows they are lists of whole numbers, and not one in each
+    are_untyped: bool = False  # they are CSV cells, whose type the loader infers
     renamed: tuple[tuple[str, str], ...] = ()  # from --remap-labels: each old label with its new one
     has_unanswerable: bool = False  # whether a question of the split has no answer. Known only after measuring
 
@@ -165,6 +172,8 @@ class Column:
     largest_storable: int | None = None  # the largest id that the stored type can hold
     characters: int = 0  # of text in the first rows
     outline: Any = field(default=None, compare=False)  # the first value, with its lists and strings cut short
+    # The ends of a few distinct values of the first rows, as text. None are kept of lists or objects.
+    samples: tuple[str, ...] = field(default=(), compare=False, repr=False)
     path: Path = ()  # set where the user named something inside the column
 
     @property

@@ -44,6 +44,8 @@ class SetupFacts:
     loader_notes: list[FileNote] = field(default_factory=list)
     unread: list[FileNote] = field(default_factory=list)
     misread_columns: list[str] = field(default_factory=list)
+    verdicts: dict[str, set[str]] = field(default_factory=dict)  # by split: the KTO labels that it has
+    unended_files: Callable[[], list[str]] = list  # of plain text to which nothing appends a stop token
     length_origin: str = "--max-length"  # of `requested_length`
     token_name: Callable[[int], str | None] = str
     refusal: str | None = None  # of the trainer, when its preparation was rehearsed
