@@ -82,6 +82,7 @@ class Bounds:
     stop_ids: tuple[int, ...] = ()  # that end generation; none for a model that does not generate
     output_rows: int | None = None  # where the model can write fewer tokens than it can read
     untrained_ids: tuple[int, ...] = ()  # whose embedding row is all zero
+    softened_rules: tuple[str, ...] = ()  # errors that are only warnings for this data or this model
     ignored_rules: tuple[str, ...] = ()  # by --ignore
     dropped_rules: tuple[str, ...] = ()  # by --drop-rule, which makes a warning an error
 

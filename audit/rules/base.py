@@ -95,6 +95,8 @@ class RowRule(Rule):
     def severity_under(self, bounds: Bounds) -> str:
         if self.name in bounds.dropped_rules:
             return "error"
+        if self.name in bounds.softened_rules:
+            return "warning"
         return "note" if bounds.packed and self.harmless_when_packed else self.severity
 
 
