@@ -88,9 +88,9 @@ if __name__ == "__main__":
     results = {"no cluster": on_ray("scan", "d", *options, "--out", "unused")}
     cluster = start_cluster()
     results["from none"] = scale_up_under(cluster, "scan", "d", *options, "--out", "grown-report")
-    for _ in range(3):  # Now and then Ray fails to start its own server for a client.
+    for _ in range(3):  # On a busy machine, Ray may give up on its own server for a client.
         results["client"] = on_ray("scan", "d", *options, "--out", "client-report", address="ray://127.0.0.1:10001")
-        if "No Ray cluster answers" not in results["client"]["stderr"]:
+        if results["client"]["status"] != 2 or not HAS_CLIENT:
             break
     results["scan"] = on_ray("scan", "d", *options, "--out", "ray-report", kill_after="ray-report/*/measures/*.json")
     results["fix"] = on_ray(*FIX, "--out", "ray-report", "--output", "ray-fixed", kill_after="*/repairs/*.json")

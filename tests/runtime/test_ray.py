@@ -54,6 +54,8 @@ def test_a_cluster_gives_the_local_result_though_workers_are_killed(tmp_path):
     Path("home/ray_bootstrap_config.yaml").write_text("{}")
     variables = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(PROJECT)} | s3_variables(5000)
     variables |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # gRPC's handlers for a fork now and then kill the server that Ray starts for a client.
+    variables["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Ray's socket paths must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         variables["RAY_TMPDIR"] = scratch
