@@ -47,12 +47,13 @@ def _leaves_files_out(plan: Plan) -> bool:
 
 
 def _measured_files(plan: Plan, pieces: list[LocatedPiece]) -> list[MeasuredFile]:
-    lengths: dict[str, list[Ints]] = {file.name: [np.zeros(0, np.int64)] for file, _ in plan.files}
+    parts: dict[str, list[Ints]] = {file.name: [np.zeros((3, 0), np.int64)] for file, _ in plan.files}
     for piece in pieces:
-        lengths[piece.planned.piece.file.name] += [
-            np.where(columns["flags"] & Flag.UNMEASURED, -1, columns["length"]) for columns, _ in piece.measurements()
-        ]
-    return [MeasuredFile(file.name, file.path, np.concatenate(lengths[file.name])) for file, _ in plan.files]
+        for columns, _ in piece.measurements():
+            lengths = np.where(columns["flags"] & Flag.UNMEASURED, -1, columns["length"])
+            starts = np.where(columns.get("supervised_tokens", lengths) > 0, columns.get("answer_start", 0), -1)
+            parts[piece.planned.piece.file.name].append(np.stack([lengths, columns["example_key"], starts]))
+    return [MeasuredFile(file.name, file.path, *np.hstack(parts[file.name])) for file, _ in plan.files]
 
 
 def _with_takers(pieces: list[LocatedPiece], files: list[MeasuredFile], rehearsal: Rehearsal) -> list[LocatedPiece]:

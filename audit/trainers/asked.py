@@ -176,8 +176,11 @@ class AskedTrainer(Trainer):
         """The reading may be of another config than the session's, such as a fix's output."""
         if reading.config is None or not isinstance(session, AskedSession) or session.children is None:
             return None
-        lengths = [(file.path, file.lengths.astype(np.int64).tobytes()) for file in files]
-        told = session.children.rehearse(self._whole_setup(reading, reading.config), lengths)
+        figures = [
+            (file.path, [own.astype(np.int64).tobytes() for own in (file.lengths, file.keys, file.answer_starts)])
+            for file in files
+        ]
+        told = session.children.rehearse(self._whole_setup(reading, reading.config), figures)
         doubts = told["doubts"]
         if unknown := told["not_understood"]:
             doubts["some settings"] = (

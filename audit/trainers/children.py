@@ -70,8 +70,8 @@ class Children:
         encoded: list[Json] = self._call("encode", dataset, rows)
         return encoded
 
-    def rehearse(self, setup: Json, files: list[tuple[str, bytes]]) -> Json:
-        """Each file is its path and its rows' lengths. The setup may differ from the one that was loaded."""
+    def rehearse(self, setup: Json, files: list[tuple[str, list[bytes]]]) -> Json:
+        """Each file is its path and its rows' figures. The setup may differ from the one that was loaded."""
         outcome: Json = self._call("rehearse", setup, files)
         return outcome
 

@@ -14,6 +14,8 @@ class MeasuredFile(NamedTuple):
     name: str  # as in the report
     path: str
     lengths: Ints  # of each row, with the limit lifted; -1 where the trainer gives no ids for it
+    keys: Ints = np.zeros(0, int)  # the same for rows that have the same ids
+    answer_starts: Ints = np.zeros(0, int)  # of the first token that has a loss; -1 where none has
 
 
 class TakenRows(NamedTuple):

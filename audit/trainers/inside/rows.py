@@ -57,7 +57,7 @@ class RowServer:
     def encode(self, dataset: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [self._encode_row(dataset, row) for row in rows]
 
-    def rehearse(self, setup: dict[str, Any], files: list[tuple[str, bytes]]) -> dict[str, Any]:
+    def rehearse(self, setup: dict[str, Any], files: list[tuple[str, list[bytes]]]) -> dict[str, Any]:
         home, refusal = os.getcwd(), None
         os.chdir(setup["folder"])
         stage = Stage(files)

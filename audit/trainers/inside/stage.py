@@ -15,10 +15,11 @@ class NotRehearsed(Exception):
 class Stage:
     """Gives each row that a dataset loads a number, which can ride through the preparation in a column."""
 
-    def __init__(self, files: list[tuple[str, bytes]]) -> None:
-        self._files = {_spelling_of(path): (index, lengths) for index, (path, lengths) in enumerate(files)}
+    def __init__(self, files: list[tuple[str, list[bytes]]]) -> None:
+        self._files = {_spelling_of(path): (index, figures) for index, (path, figures) in enumerate(files)}
         self._runs: list[tuple[int, int, str]] = []  # the first number of a file's rows, that file, and the dataset
         self.lengths = array("q")  # by number, with the limit lifted; -1 where the trainer gives no ids for the row
+        self.keys, self.answer_starts = array("q"), array("q")  # by number, as a MeasuredFile has them
         self.sequences: dict[str, int] = {}  # by split: how many it has after dropping and packing
         self.not_understood: list[str] = []  # settings that may bear on the data, and were not applied
         self.doubts: dict[str, str] = {}  # a few words for each other thing unchecked, and a sentence
@@ -30,9 +31,10 @@ class Stage:
         for path in paths:
             if _spelling_of(path) not in self._files:
                 raise NotRehearsed(f"The trainer reads {path}, which was not measured.")
-            index, lengths = self._files[_spelling_of(path)]
+            index, figures = self._files[_spelling_of(path)]
             self._runs.append((len(self.lengths), index, dataset))
-            self.lengths.frombytes(lengths)
+            for column, more in zip((self.lengths, self.keys, self.answer_starts), figures, strict=True):
+                column.frombytes(more)
         numbers = range(first, len(self.lengths))
         if loaded not in (None, len(numbers)):
             raise NotRehearsed(f"The trainer finds {loaded:,} rows in {dataset}, and {len(numbers):,} were measured.")
