@@ -137,6 +137,7 @@ def make_plan(
         misread_columns=list(dict.fromkeys(name for layout in layouts for name in layout.unused.misread)),
         length_origin=requested.origin,
         token_name=context.token_name,
+        foreign_templates=session.foreign_templates,
     )
     return Plan(
         paths=paths,

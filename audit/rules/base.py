@@ -19,6 +19,7 @@ from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote, Flag
 from audit.model.limits import ModelFacts
 from audit.tokenizing.spec import TokenizerSpec
+from audit.trainers.inside.markers import ForeignTemplate
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,6 +49,7 @@ class SetupFacts:
     unended_files: Callable[[], list[str]] = list  # of plain text to which nothing appends a stop token
     length_origin: str = "--max-length"  # of `requested_length`
     token_name: Callable[[int], str | None] = str
+    foreign_templates: tuple[ForeignTemplate, ...] = ()
     refusal: str | None = None  # of the trainer, when its preparation was rehearsed
     thrown_away: dict[str, tuple[int, int]] = field(default_factory=dict)  # by dataset: rows lost to mixing, and all
     leaked_splits: dict[str, int] = field(default_factory=dict)  # the rows of each that lies wholly in training data

@@ -12,6 +12,7 @@ from audit.shapes.builder import Builder, Formatting
 from audit.shapes.registry import shape_of
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
+from audit.trainers.inside.markers import ForeignTemplate
 
 
 class ModelParts(NamedTuple):
@@ -35,6 +36,7 @@ class Session:
     doubts: dict[str, str] = field(default_factory=dict)  # as in a Reading
     notes: tuple[str, ...] = ()
     untrained_ids: tuple[int, ...] = ()  # that the model's files do not show
+    foreign_templates: tuple[ForeignTemplate, ...] = ()  # of the trainer's, which do not suit the tokenizer
 
     def embedding_rows(self, rows: int) -> int:
         """Of a model that comes with so many, once the trainer has resized it."""
