@@ -10,6 +10,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from audit.core.errors import Refusal
 from audit.core.records import Row
 from audit.rules.base import RowRule
 from audit.rules.rows import too_long
@@ -39,6 +40,10 @@ ANSWER_TOO_LONG = Reason(
     "The limit is too low for these answers: raise it, or pass --cut-answers.",
 )
 NO_CUT_FITS = Reason("no cut makes it fit")
+
+
+def no_middle(why: str) -> Refusal:
+    return Refusal(f"--side middle cannot be obeyed: {why}. Nothing was written. Leave out --side, or use chunk.")
 
 
 class RowVerdict(NamedTuple):
@@ -97,6 +102,7 @@ class Sample(NamedTuple):
     across: str
     across_first: bool = False
     across_kept: bool = False  # in the next chunk
+    further: tuple[str, ...] = ()  # where a middle went: what was kept after it, and so on by turns
 
 
 @dataclass

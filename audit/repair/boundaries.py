@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import cached_property
 
 import regex
@@ -29,6 +30,7 @@ _FIRST = [
     re.compile(pattern).search
     for pattern in (r"\n[ \t\r]*\n", rf"{_SENTENCE}\s+|{_WIDE_SENTENCE}", r"\n", r"\s(?=\S)|[，、；：]", r"\s")
 ]
+SENTENCE_BREAK = re.compile(rf"{_SENTENCE}\s+|{_WIDE_SENTENCE}\s*|\n\s*")
 _WORD_LEVEL = 3
 _VISIBLE = re.compile(r"\S").search
 _GRAPHEMES = regex.compile(r"\X").finditer
@@ -63,13 +65,13 @@ def _outside_a_flag(text: str, position: int, floor: int) -> int:
 class TokenizedText:
     """A passage with the estimated end of each of its tokens, so that a number of tokens can be turned into a cut."""
 
-    def __init__(self, passage: Passage, ends: Ints, risky_starts: str) -> None:
+    def __init__(self, passage: Passage, ends: Ints, risky_starts: str, special: Iterable[Span] = ()) -> None:
         self.passage, self.text = passage, passage.text
         self._risky_starts = risky_starts
         self._ends = ends.data  # Indexing it gives plain ints, quickly.
         self.count = len(self._ends)
         self._whole: list[Span] = []  # which no cut falls inside, with those that overlap made one
-        for start, stop in sorted(passage.whole):
+        for start, stop in sorted([*passage.whole, *special]):
             if self._whole and start < self._whole[-1][1]:
                 self._whole[-1] = self._whole[-1][0], max(stop, self._whole[-1][1])
             else:
@@ -102,7 +104,7 @@ class TokenizedText:
         low = min(self.position(first + least), high)
         return self._last_boundary(start, self.position(first + spare), low, high)
 
-    def head(self, tokens: int) -> Span:
+    def head(self, tokens: int, fill: float = FILL) -> Span:
         start = grapheme_around(self.text, len(self.text) - len(self.text.lstrip()))[0]
         # Whitespace that would fill half the room is not what the user wants kept.
         start = start if start < len(self.text) and self.before(start) * 2 > tokens else 0
@@ -110,7 +112,7 @@ class TokenizedText:
         first = self.before(start)
         if start and first + tokens >= self.count:
             return start, len(self.text)
-        stop = self.stop(start, first, int(tokens * FILL) + 1, tokens, len(self.text) - 1)
+        stop = self.stop(start, first, int(tokens * fill) + 1, tokens, len(self.text) - 1)
         return start, max(stop, self.least_stop(start))
 
     def tail(self, tokens: int) -> Span:

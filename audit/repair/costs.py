@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from audit.core.arrays import Ints, Mask
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
-from audit.rules.base import ROW_RULES, bit_of
+from audit.rules.base import judge
 from audit.shapes.registry import shape_of
 
 CUTTING = ("truncate", "chunk")
@@ -50,8 +51,9 @@ def answers_in(columns: Columns) -> Ints:
 
 def _is_sound(columns: Columns, errors: Ints, bounds: Bounds) -> Mask:
     """Whether a row would have no error under a limit that is high enough."""
-    of_length = sum(bit_of(rule) for rule in ROW_RULES if rule.is_about_length)
-    sound: Mask = (errors & ~of_length == 0) & (columns["flags"] & (Flag.SAME_SIDES | Flag.UNMEASURED) == 0)
+    if errors.any():
+        errors = errors & judge(columns, replace(bounds, max_length=None, max_target_length=None))
+    sound: Mask = (errors == 0) & (columns["flags"] & (Flag.SAME_SIDES | Flag.UNMEASURED) == 0)
     if "target_length" in columns and bounds.max_target_length:
         sound &= columns["target_length"] <= bounds.max_target_length
     return sound

@@ -28,7 +28,7 @@ def verdicts_of(columns: Columns, bounds: Bounds) -> list[RowVerdict]:
     rules = {bits: tuple(rules_in(bits)) for bits in set(errors)}
     lengths, targets = columns["length"], columns.get("target_length", np.zeros_like(columns["length"]))
     limits = unlimited if bounds.packed else bounds
-    excess = lengths - (limits.max_length or sys.maxsize)
+    excess = lengths - np.where(columns["flags"] & Flag.SLICED, sys.maxsize, limits.max_length or sys.maxsize)
     target_excess = targets - (limits.max_target_length or sys.maxsize)
     sizes = (array.tolist() for array in (lengths, excess, targets, target_excess))
     return list(map(RowVerdict, *sizes, map(rules.__getitem__, errors), columns["flags"].tolist()))

@@ -12,6 +12,7 @@ from audit.repair.base import Outcome, Reason, RowVerdict, Steps, set_aside
 from audit.repair.cutter import Cutter
 from audit.repair.shorten import shorten
 from audit.repair.split import split
+from audit.repair.ties.meanings import PLACEHOLDER
 from audit.repair.turns import Conversation
 from audit.repair.windows import Windows
 from audit.shapes.dialogue import Dialogue
@@ -36,13 +37,19 @@ def repair_of(
         return (yield from Windows(row, measurer, settings).repair(verdict, chunks))
     if why := measurer.builder.why_not_cut(row):
         return set_aside(Reason.never_cut(why))
-    cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, settings, measurer.placeholder_pattern)
     dialogue = measurer.builder.dialogue(row)
+    has_unmeasured_media = bool(measurer.layout.unused.media)
+    patterns = measurer.control_pattern, measurer.placeholder_pattern or (PLACEHOLDER if has_unmeasured_media else None)
+    is_prompted = measurer.shape.has_prompt or dialogue is not None
+    cutter = Cutter(measurer.builder, measurer.engine, batch, verdict.limit, settings, *patterns, is_prompted)
     if dialogue is None:
         outcome = (yield from split(cutter, row, verdict)) if chunks else None
         return outcome or _instead_of_chunks((yield from shorten(cutter, row, verdict)), settings)
     judge = dialogue.judge or judge
-    if (turn := measurer.last_turn_with_media(row, dialogue.column)) is not None:
+    turn = measurer.last_turn_with_media(row, dialogue.column)
+    if turn is None and has_unmeasured_media:
+        turn = max((at for at, own in enumerate(dialogue.turns) if PLACEHOLDER.search(own.words)), default=None)
+    if turn is not None:
         return _instead_of_chunks((yield from _keep_media(cutter, row, verdict, dialogue, turn, judge)), settings)
     conversation = Conversation(row, dialogue, cutter)
     if dialogue.is_prompt:

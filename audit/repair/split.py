@@ -46,7 +46,7 @@ def split(cutter: Cutter, row: Row, verdict: RowVerdict) -> Steps[Outcome | None
         return None
     left_out = f"; left out {counted(len(chunks) - len(wanted), 'part')} with nothing to learn" * (wanted != chunks)
     outputs = [Output(chunk.row, chunk.verdict, [kept_part(Cut(passage, chunk.span))]) for chunk in wanted]
-    sample = sample_of(Cut(passage, wanted[0].span))._replace(across_kept=not left_out)
+    sample = sample_of([Cut(passage, wanted[0].span)])._replace(across_kept=not left_out)
     return Outcome("chunked", f"split {outputs[0].kept[0].column.removesuffix('.*')}{left_out}", outputs, 0, sample)
 
 

@@ -22,14 +22,19 @@ class Conversation:
         self._kept_turns: set[int] = set()
 
     def truncate(self) -> Steps[Outcome]:
-        from_the_end = self._cutter.settings.side == "left"
+        """A chat's middle lies between its system prompt and its last question, which is shortened before it goes."""
+        side = self._cutter.side
+        from_the_end = side != "right"
         order = range(self._count)[:: -1 if from_the_end else 1]
+        failure = set_aside(_NO_ANSWER)
         for index in order:
             if (yield from self._fits(index, index + 1)):
                 widest = self._backward(index) if from_the_end else self._forward(index, index + 1)
                 return self._outcome("truncated", [self._take((yield from widest))], [])
-        failure = set_aside(_NO_ANSWER)
-        for cut_answers in (False, True)[: 1 + self._cutter.settings.cut_answers]:
+            if side == "middle" and (failure := (yield from self._shortened(index, cut_answers=False))).outputs:
+                return self._outcome("truncated", failure.outputs, [failure])
+        untried = [] if side == "middle" else [False]
+        for cut_answers in untried + [True] * self._cutter.settings.cut_answers:
             for index in order:
                 if (failure := (yield from self._shortened(index, cut_answers))).outputs:
                     return self._outcome("truncated", failure.outputs, [failure])

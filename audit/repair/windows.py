@@ -1,15 +1,15 @@
 """Repairs stored token ids, with every parallel column kept in step."""
 
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, chain, pairwise, takewhile
 
 from audit.core.quoting import counted
 from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Row, Span
 from audit.core.settings import FixSettings
 from audit.measure.base import Measurer
-from audit.repair.base import ANSWER_TOO_LONG, Kept, Outcome, Output, Reason, RowVerdict, Steps, set_aside
+from audit.repair.base import ANSWER_TOO_LONG, Kept, Outcome, Output, Reason, RowVerdict, Steps, no_middle, set_aside
 
 _WINDOWS_AT_ONCE = 512
-_NOTHING_SUPERVISED = Reason("no supervised token is left after the cut", "Raise the limit, or try the other --side.")
+_NOTHING_SUPERVISED = Reason("no supervised token is left after the cut", "Raise the limit, or try another --side.")
 
 
 class Windows:
@@ -47,25 +47,28 @@ class Windows:
             return set_aside(Reason("the limit leaves no room between the framing tokens"))
         head, body, tail = (first, first + before), (first + before, stop - after), (stop - after, stop)
 
-        spans = self._spans(body, room, chunks, verdict.smallest_tail)
-        useful = [span for span in spans if self._supervised(span, before)]
+        windows = self._windows(body, room, chunks, verdict.smallest_tail)
+        useful = [spans for spans in windows if self._is_useful(spans, before)]
         outputs = []
         for at in range(0, len(useful), _WINDOWS_AT_ONCE):
             group = useful[at : at + _WINDOWS_AT_ONCE]
-            rows = [self._window(head, span, tail) for span in group]
-            for span, window, measured in zip(group, rows, (yield rows), strict=True):
+            rows = [self._window(head, spans, tail) for spans in group]
+            for spans, window, measured in zip(group, rows, (yield rows), strict=True):
                 if not measured.ok:
                     return set_aside(measured.after_a_cut)
-                outputs.append(Output(window, measured, [Kept(self._column, "tokens", *span)]))
+                outputs.append(Output(window, measured, [Kept(self._column, "tokens", *span) for span in spans]))
         if not outputs:
             return set_aside(_NOTHING_SUPERVISED)
-        if len(spans) > 1:
-            idle = len(spans) - len(outputs)
+        if len(windows) > 1:
+            idle = len(windows) - len(outputs)
             note = f"; set aside {counted(idle, 'window')} with nothing supervised" if idle else ""
             return Outcome("chunked", f"split {self._column}{note}", outputs)
-        removed = [(body[0], spans[0][0]), (spans[0][1], body[1])]
+        edges = [body[0], *chain.from_iterable(windows[0]), body[1]]
+        removed = zip(edges[::2], edges[1::2], strict=True)
         lost = self._has_labels and any(self._supervised(span, 1) for span in removed)
         reason = f"shortened {self._column}{'; supervised tokens were cut' if lost else ''}"
+        if self._answer_columns and self._settings.side == "left":
+            reason += "; kept the start in spite of --side left, since it holds the question"
         return Outcome("truncated", reason, outputs, int(lost or cuts_target))
 
     def _missing_marks(self) -> tuple[list[int], list[int]]:
@@ -74,11 +77,22 @@ class Windows:
         before = [opening] if opening is not None and self._ids[0] != opening else []
         return before, [closing] if closing is not None and self._ids[-1] != closing else []
 
-    def _spans(self, body: Span, room: int, chunks: bool, smallest_tail: int) -> list[Span]:
+    def _truncated(self, body: Span, room: int) -> list[Span]:
+        (start, stop), side = body, self._settings.side
+        if stop - start <= room:
+            return [body]
+        if side == "middle":
+            if self._answer_columns or self._row.get(self._roles.get("seq_lengths", "")):
+                raise no_middle("positions in the stored ids, of an answer or of packed sequences, could not follow")
+            return [(start, start + room // 2), (stop - (room - room // 2), stop)]
+        keeps_start = side != "left" or self._answer_columns  # The question comes first.
+        return [(start, start + room) if keeps_start else (stop - room, stop)]
+
+    def _windows(self, body: Span, room: int, chunks: bool, smallest_tail: int) -> list[list[Span]]:
+        """For each output row, the parts of the body that it holds."""
         (start, stop), overlap = body, self._settings.overlap
         if not chunks or stop - start <= room:
-            keeps_start = self._settings.side != "left" or self._answer_columns  # The question comes first.
-            return [(start, min(stop, start + room)) if keeps_start else (max(start, stop - room), stop)]
+            return [self._truncated(body, room)]
         spans: list[Span] = []
         while start + room < stop:
             end = start + room
@@ -86,7 +100,7 @@ class Windows:
                 end = stop - smallest_tail
             spans.append((start, end))
             start = end - overlap
-        return [*spans, (start, stop)]
+        return [[span] for span in (*spans, (start, stop))]
 
     def _without_padding(self) -> Span:
         special, mask = self._special, self._roles.get("attention_mask")
@@ -112,6 +126,9 @@ class Windows:
         after = next((len(option) for option in closers if option and values[-len(option) :] == option), 0)
         return (before, after) if before + after < len(ids) else (0, 0)
 
+    def _is_useful(self, spans: list[Span], before: int) -> bool:
+        return any(self._supervised(span, before + index) for index, span in enumerate(spans))
+
     def _supervised(self, span: Span, before: int) -> bool:
         """Whether the span itself has a loss. A repeated EOS does not make a window worth training on."""
         row = self._row
@@ -127,11 +144,11 @@ class Windows:
         masks = [row[column][part] for column in self._masks]
         return any(map(all, zip(*masks, strict=True))) if masks else True
 
-    def _window(self, head: Span, span: Span, tail: Span) -> Row:
+    def _window(self, head: Span, spans: list[Span], tail: Span) -> Row:
         row, roles, window = self._row, self._roles, dict(self._row)
         for column in (self._column, *self._parallel):
             window[column] = []
-            for start, stop in (head, span, tail):
+            for start, stop in (head, *spans, tail):
                 window[column] += row[column][start:stop]
         opening, closing = self._missing_marks()
         window[self._column] = opening + window[self._column] + closing
@@ -145,7 +162,8 @@ class Windows:
         if row.get(column := roles.get("length", "")) == len(self._ids):
             window[column] = size
         if isinstance(packed := row.get(column := roles.get("seq_lengths", "")), list):
-            inside = [end - span[0] + head[1] - head[0] for end in accumulate(packed) if span[0] < end < span[1]]
+            first, last = spans[0]
+            inside = [end - first + head[1] - head[0] for end in accumulate(packed) if first < end < last]
             window[column] = [end - begin for begin, end in pairwise([0, *inside, size])]
         return window
 

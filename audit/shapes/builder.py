@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from audit.core.arrays import Ints, Ragged
@@ -107,8 +109,14 @@ class Passage(NamedTuple):
 
 
 class Cut(NamedTuple):
+    """A passage that loses its middle has one for each part that it keeps, one after the other."""
+
     passage: Passage
     kept: Span
+
+
+def by_passage(cuts: Sequence[Cut]) -> list[tuple[Passage, list[Span]]]:
+    return [(passage, [cut.kept for cut in own]) for passage, own in groupby(cuts, attrgetter("passage"))]
 
 
 class Builder(ABC):
@@ -148,7 +156,12 @@ class Builder(ABC):
 
     def cut(self, row: Row, cuts: Sequence[Cut]) -> Row:
         """A copy of `row` that keeps only these parts. A shape whose other columns follow a cut moves them here."""
-        return cells.without(row, (removal for passage, kept in cuts for removal in passage.outside([kept])))
+        return cells.without(row, (gone for passage, kept in by_passage(cuts) for gone in passage.outside(kept)))
+
+    @property
+    def can_lose_a_middle(self) -> bool:
+        """A shape that moves other columns in `cut` does so for one stretch of its text."""
+        return type(self).cut is Builder.cut
 
     def encode_first(self, examples: list[Example], engine: Engine) -> SequenceIds | None:
         """The first sequence, where it is not simply the first text encoded."""

@@ -18,18 +18,18 @@ class RespeltBuilder(Builder):
 
     def __init__(self, inner: Builder, spelling: Spelling) -> None:
         super().__init__(inner.layout, inner.formatting)
-        self._inner, self._spelling = inner, spelling
+        self._inner, self.spelling = inner, spelling
         self.sequences, self.loss = inner.sequences, inner.loss
         self._columns = [self.columns[role] for role in _ROLES_WITH_MESSAGES if role in self.columns]
 
     def _speaker(self, message: Message) -> str:
-        stored = str(message.get(self._spelling.role_key))
-        return self._spelling.speakers.get(stored, stored)
+        stored = str(message.get(self.spelling.role_key))
+        return self.spelling.speakers.get(stored, stored)
 
     def _usual_message(self, message: Any, is_learnt: bool = True) -> Any:
         if not isinstance(message, dict):
             return message
-        spelling, speaker = self._spelling, self._speaker(message)
+        spelling, speaker = self.spelling, self._speaker(message)
         usual = {key: value for key, value in message.items() if key not in (spelling.role_key, spelling.content_key)}
         usual |= {"role": "assistant" if speaker == "call" else speaker, "content": message.get(spelling.content_key)}
         return usual if is_learnt and message.get(spelling.training_key or "") is not False else usual | {"weight": 0}
@@ -38,7 +38,7 @@ class RespeltBuilder(Builder):
         usual = dict(row)
         for column in self._columns:
             if isinstance(messages := row[column], list):
-                first_learnt = len(messages) - 1 if self._spelling.learns_last_only else 0
+                first_learnt = len(messages) - 1 if self.spelling.learns_last_only else 0
                 usual[column] = [self._usual_message(own, at >= first_learnt) for at, own in enumerate(messages)]
             else:
                 usual[column] = self._usual_message(messages)
@@ -59,7 +59,7 @@ class RespeltBuilder(Builder):
 
     def _stored_place(self, place: Place) -> Place:
         column, *steps = place.path
-        inner = (self._spelling.content_key if step == "content" else step for step in steps)
+        inner = (self.spelling.content_key if step == "content" else step for step in steps)
         return Place((column, *inner), place.start)
 
     def dialogue(self, row: Row) -> Dialogue | None:
@@ -67,7 +67,7 @@ class RespeltBuilder(Builder):
         dialogue = self._inner.dialogue(usual)
         if dialogue is None:
             return None
-        if self._spelling.learns_last_only and not dialogue.is_prompt:
+        if self.spelling.learns_last_only and not dialogue.is_prompt:
             turns = [turn._replace(is_trained=True) for turn in dialogue.turns[:-1]]
             keeping = list_keeper(row, [dialogue.column], len(turns))
             return Dialogue(dialogue.column, turns, prompt_marks(turns), keeping, is_prompt=True)

@@ -17,9 +17,10 @@ def fix(messages, strategy, limit, **options):
 def test_truncation_keeps_as_many_whole_turns_as_fit():
     messages = chat(*[10] * 12, system="Be brief.")
     limit = smol_length(messages[:7]) + 5
-    assert fix(messages, "truncate", limit)[1] == [messages[:7]]
+    assert fix(messages, "truncate", limit, side="right")[1] == [messages[:7]]
     newest = messages[:1] + messages[-4:]
     assert fix(messages, "truncate", smol_length(newest), side="left")[1] == [newest]
+    assert fix(messages, "truncate", smol_length(newest))[1] == [newest]
 
 
 def test_an_unanswered_last_turn_is_left_out():
@@ -30,7 +31,7 @@ def test_an_unanswered_last_turn_is_left_out():
 def test_content_is_shortened_only_when_no_exchange_fits():
     messages = chat(300, 10, 10, 10)
     assert fix(messages, "truncate", 100)[1] == [messages[2:]]
-    [[question, answer]] = fix(messages[:2], "truncate", 100)[1]
+    [[question, answer]] = fix(messages[:2], "truncate", 100, side="right")[1]
     assert answer == messages[1] and messages[0]["content"].startswith(question["content"])
     assert smol_length([question, answer]) > 85
 
@@ -92,7 +93,8 @@ def test_content_parts_are_shortened_in_place():
     messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat(300, 5)]
     _, [row] = fix_rows([{"messages": messages}], "truncate", max_length=60, chat_template="parts.jinja")
     assert row["messages"][1] == messages[1]
-    assert messages[0]["content"][0]["text"].startswith(row["messages"][0]["content"][0]["text"])
+    before, after = (own[0]["content"][0]["text"] for own in (messages, row["messages"]))
+    assert len(after) < len(before) and (after[:20], after[-20:]) == (before[:20], before[-20:])
 
 
 def test_a_prompt_loses_its_oldest_turns_first():
@@ -146,7 +148,8 @@ def test_images_are_never_parted_from_their_placeholders():
         {"messages": messages[:2] + chat(99, 9), "images": ["a"]},
     ]
     result, fixed = fix_rows(rows, "truncate", model=SMOL, max_length=120)
-    assert fixed == [{"messages": messages[:2], "images": ["a"]}] and "placeholders" in result.changes["reason"][0]
+    assert fixed[-1] == {"messages": messages[:2], "images": ["a"]}
+    assert result.dropped == 1 and "images" in result.changes["reason"][0]
 
 
 def test_a_sample_shows_a_next_chunk_only_where_there_is_one():

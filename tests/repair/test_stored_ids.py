@@ -60,7 +60,7 @@ def emit(rows, **options):
 
 
 def test_emit_masks_the_prompt():
-    [row] = emit([{"prompt": prose(99), "completion": " yes"}], max_length=20)
+    [row] = emit([{"prompt": prose(99), "completion": " yes"}], max_length=40)
     answer = encode(GPT2, " yes<|endoftext|>")
     assert row["labels"] == [-100] * (len(row["input_ids"]) - 2) + answer and row["input_ids"][-2:] == answer
 

@@ -27,7 +27,7 @@ _RECORDED = re.compile(
 )
 _FILE = re.compile(r"[^\n]{0,2000}\.(wav|mp3|flac|ogg|opus|m4a|aac|aiff?|wma|sph|mp4|webm|mkv|mov|avi)([?#]\S*)?", re.I)
 _SIGNATURES = re.compile(rb"RIFF....(WAVE|AVI )|fLaC|OggS|ID3|....ftyp(M4A|mp4|isom)|\xff[\xf2\xf3\xfb]", re.DOTALL)
-_PLACEHOLDER = re.compile(r"<\|?(image|audio|video)\w*\|?>|'type': '(image|audio|video)'")
+PLACEHOLDER = re.compile(r"<\|?(image|audio|video)\w*\|?>|'type': '(image|audio|video)'")
 
 
 def is_judgement(site: Site, value: Any) -> bool:
@@ -53,4 +53,4 @@ def is_recording(site: Site, value: Any) -> bool:
 
 def placeholders(row: Row) -> int:
     """A processor pairs these, in order, with the items of a column that no repair changes."""
-    return len(_PLACEHOLDER.findall(repr(row)))
+    return len(PLACEHOLDER.findall(repr(row)))
