@@ -48,6 +48,8 @@ class Measurer(ABC):
         for where, why in self.layout.trainer.objections:
             rows = np.flatnonzero(batch.filled(where)).tolist() if where else range(batch.size)
             measurements.fault(dict.fromkeys(rows, why), Flag.MISREAD)
+        if self.layout.trainer.is_sliced:
+            measurements.flag(np.arange(batch.size), Flag.SLICED)
         measurements.fault(batch.faults)
         self._count_bad_ids(measurements)
         if self.shape.learns_its_tokens and "class_label" not in measurements.columns:
