@@ -11,6 +11,7 @@ from audit.core import storage
 from audit.core.errors import AuditError, explained_failures
 from audit.core.progress import Progress
 from audit.core.records import Json
+from audit.core.secrets import restored
 from audit.core.settings import FixSettings, PathLike, resolve
 from audit.formats.discovery.finding import data_path
 from audit.formats.tables import in_memory
@@ -168,7 +169,7 @@ def _paths_of(dataset: Any) -> list[str] | None:
     items = dataset if isinstance(dataset, list | tuple) and dataset else [dataset]
     if not all(map(_is_path, items)):
         return None
-    return list(dict.fromkeys(data_path(storage.absolute(item)) for item in items))
+    return list(dict.fromkeys(data_path(storage.absolute(restored(os.fspath(item)))) for item in items))
 
 
 def _saved(dataset: Any, stack: ExitStack) -> list[str]:

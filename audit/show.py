@@ -11,6 +11,7 @@ from audit.core.errors import AuditError
 from audit.core.measurements import SequenceIds
 from audit.core.quoting import counted, printable
 from audit.core.records import Flag, Layout
+from audit.core.secrets import restored
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
 from audit.formats.base import RowBatch
 from audit.formats.discovery.sides import with_other_sides
@@ -77,12 +78,13 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
     path = storage.absolute(name)
     last = last if last and is_same_model(last, given.get("model")) else None
     if last:
-        settings, _ = settings_for(last["dataset"], given, last)
-        root = data_root(last["dataset"], settings)
+        dataset = list(map(restored, last["dataset"]))
+        settings, _ = settings_for(dataset, given, last)
+        root = data_root(dataset, settings)
         known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
         meant = [*with_other_sides(path), *with_other_sides(storage.join(root, name))]
         if found := next((own for own in meant if own in known), None):
-            return make_plan(last["dataset"], settings, only=found)
+            return make_plan(dataset, settings, only=found)
         # Another file shares the model and its limits, but need not share the columns.
         last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}
     if storage.is_folder(path):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from audit.core.errors import AuditError
 from audit.core.records import Json
+from audit.core.secrets import restored
 from audit.core.storage import relative_to_here
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -222,7 +223,7 @@ def _checked(option: Field[Any], value: Any, origin: str) -> Any:
         return tuple(map(str, value)) if isinstance(value, list | tuple) else (str(value),)
     if not isinstance(value, str | os.PathLike):
         raise AuditError(f"{origin} takes text, not {type(value).__name__}.")
-    text = os.fspath(value)
+    text = restored(os.fspath(value))
     if "choices" in rules and text not in rules["choices"]:
         raise AuditError(f"{origin} takes one of {', '.join(rules['choices'])}; not {text!r}.")
     if "path" in rules and os.path.exists(os.path.expanduser(text)):

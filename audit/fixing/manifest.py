@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import chain
 
 from audit.core import storage
 from audit.core.quoting import counted, listed, shell_command
 from audit.core.settings import as_flags, as_json
+from audit.fixing.other_files import side_files_with_secrets
 from audit.fixing.repair import RepairedFile
 from audit.fixing.tally import RepairTally, row_counts
 from audit.formats.registry import format_of
@@ -27,8 +27,6 @@ def fix_manifest(
     for file in files:
         if file.counts:
             splits[file.source.split].update(file.counts)
-    for sample in () if plan.settings.excerpts else chain.from_iterable(tally.samples.values()):
-        sample["text"] = sample["detail"] = None
     provenance = common.provenance(plan)
     return {
         "tool": "audit",
@@ -96,6 +94,10 @@ def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[st
             plan.repair.remap_labels,
             f"Labels were remapped ({listed(plan.repair.remap_labels)}); {counted(tally.counts['relabelled'], 'row')} "
             "changed in no other way. Check any list of class names that goes with the data.",
+        ),
+        (
+            private := sorted(side_files_with_secrets(plan)),
+            f"Not carried over, since each seems to hold a secret: {listed(private)}.",
         ),
         (emptied, f"Every row of {listed(emptied, 3)} was set aside."),
         (plan.context.bounds.packed, "With --packed, long rows are no error, and were left as they are."),

@@ -8,6 +8,7 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.code_digest import digest_of
 from audit.core.errors import Refusal
+from audit.core.secrets import holds_a_secret
 from audit.fixing.output import output_file
 from audit.formats.discovery import side_files
 from audit.formats.discovery.card import card_of_selection, with_class_names
@@ -17,6 +18,9 @@ from audit.media.sources import place_in
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.parts import saved_sightings
 from audit.plan.plan import Plan
+
+_SCRIPTS_AND_SETTINGS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".env", ".sh", ".sbatch", ".py", ".ipynb", ".log")
+_MOST_SEARCHED = 1 << 24
 
 
 def write_descriptions(
@@ -45,7 +49,10 @@ def _carry_side_files(plan: Plan, outcome: side_files.RepairedData | None, stage
         for file, _ in plan.files:
             splits[file.split] += filter(None, [outcome.names[file.name]])
         storage.write_bytes(storage.join(stage, "README.md"), side_files.card_for(splits))
+    private = side_files_with_secrets(plan)
     for name in plan.source.side_files:
+        if name in private:
+            continue
         source, target = storage.join(plan.source.root, name), storage.join(stage, name)
         if storage.basename(name) in side_files.SAVED_TO_DISK and unpacked:
             continue  # Beside another format, a loader would refuse the folder or take these for data.
@@ -55,6 +62,17 @@ def _carry_side_files(plan: Plan, outcome: side_files.RepairedData | None, stage
             storage.write_bytes(target, side_files.updated(name, content, outcome))
         elif not storage.exists(target):
             storage.copy(source, target)
+
+
+def side_files_with_secrets(plan: Plan) -> set[str]:
+    """Scripts and settings that lie among the data. An output is often uploaded, so these stay behind."""
+    config, found = plan.reading.config, set()
+    for name in plan.source.side_files:
+        path = storage.join(plan.source.root, name)
+        may_hold_one = name.lower().endswith(_SCRIPTS_AND_SETTINGS) or (config and path == config.path)
+        if may_hold_one and holds_a_secret(storage.read_bytes(path, _MOST_SEARCHED).decode(errors="replace")):
+            found.add(name)
+    return found
 
 
 def _keep_class_names(plan: Plan, names: dict[str, str | None], stage: str) -> None:

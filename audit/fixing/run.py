@@ -7,6 +7,7 @@ from audit.core import storage
 from audit.core.errors import AuditError, Refusal
 from audit.core.progress import Progress
 from audit.core.quoting import listed
+from audit.core.secrets import how_to_supply
 from audit.fixing.assemble import assemble
 from audit.fixing.manifest import fix_manifest
 from audit.fixing.other_files import carry_media, media_to_carry
@@ -17,6 +18,7 @@ from audit.pipeline.executors import executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
+from audit.pipeline.provenance import privacy
 from audit.plan.destination import check_apart
 from audit.plan.plan import Plan
 from audit.plan.rewritten import rescan_command, write_config
@@ -75,16 +77,18 @@ def _run(plan: Plan, folder: OutputFolder, output: str, out: str | None, dry_run
         if dry_run:
             watch.check()
             folder.discard()
-            return manifest
+            return privacy(plan).public(manifest)
         if config := write_config(plan.reading, names, plan.repair.emit == "ids", folder.stage, output):
             manifest["config"], manifest["next_command"] = config, rescan_command(config, plan.settings)
             manifest["notes"].append(f"Train with {storage.relative_to_here(config)}, which names the repaired data.")
+            manifest["notes"] += how_to_supply(plan.reading.values)
         manifest["emptied_files"] = [file.source.name for file in repaired if not file.counts["output_rows"]]
         manifest["files"] = sorted(name for name in folder.staged() if not name.startswith(".audit/"))
         if missing := set(filter(None, names.values())) - set(manifest["files"]):
             raise AuditError(
                 f"{listed(missing)} did not reach {output}. Put --output on storage that every node shares."
             )
+        manifest = privacy(plan).public(manifest)
         files.write_fix_report(manifest, folder.stage, MANIFEST)
         watch.check()
         folder.publish()

@@ -113,6 +113,7 @@ class LocatedPiece(NamedTuple):
     head: frozenset[str] = frozenset()  # where there are more class names than the head has rows: those that fit
     # By split: how often the trainer takes each row. None where nothing was rehearsed, so the file's split holds.
     taken: dict[str, Ints] | None = None
+    is_private: bool = False  # so what measuring said of a row is withheld, since it may quote the row
 
     @property
     def read_from_the_top(self) -> object:
@@ -128,6 +129,8 @@ class LocatedPiece(NamedTuple):
         for columns, details, label_names in tables:
             if self.head:
                 details = _add_excess_classes(self.head, label_names, columns, details)
+            if self.is_private:
+                details = sparse_string_array({}, len(details))
             if self.matches:
                 details = _add_matches(self.matches, first, columns, details)
             first += len(details)

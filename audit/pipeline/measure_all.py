@@ -82,6 +82,8 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
             sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
         )
     result.pieces = result.census.tell(result.pieces, plan.context.bounds)
+    if not plan.settings.excerpts:
+        result.pieces = [piece._replace(is_private=True) for piece in result.pieces]
     result.rehearsal, result.pieces, result.setup = rehearse(plan, result.pieces, result.setup)
     return result
 

@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.records import FileNote
+from audit.core.secrets import without_secrets
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
 from audit.plan.plan import Plan
+from audit.report.privacy import Privacy
 from audit.report.schema.common import FileReason, Limits, Provenance, ShapeInUse, StoredFinding
 from audit.report.schema.scan import Silenced
 from audit.rules.base import SETUP_RULES, SetupFacts
@@ -89,6 +91,10 @@ def provenance(plan: Plan) -> Provenance:
             "python": sys.version.split()[0],
         },
     }
+
+
+def privacy(plan: Plan) -> Privacy:
+    return Privacy(plan.settings.excerpts, tuple(without_secrets(plan.reading.values)[1]))
 
 
 def out_flag(out: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError, warn
 from audit.core.quoting import shell_command
+from audit.core.secrets import hidden, restored
 from audit.core.settings import (
     DEFAULT_OUT,
     FixSettings,
@@ -53,7 +54,7 @@ def settings_for_fix(
     last = last_scan(out or default_out(), required=paths is None) if out or paths is None else None
     if not last or (paths and not (_covers(last, paths) and is_same_model(last, given.get("model")))):
         return paths or [], *settings_for(paths or [], given)
-    dataset, scan = paths or last["dataset"], f"the scan in {os.fspath(out or default_out())}"
+    dataset, scan = paths or list(map(restored, last["dataset"])), f"the scan in {os.fspath(out or default_out())}"
     scanned = dict(last["settings"])
     # The limit is written into the config that trains on the output, so only this very call may change it.
     limit = scanned.pop("max_length") if is_config(dataset, resolve(given, last)[0]) else None
@@ -61,12 +62,12 @@ def settings_for_fix(
         warn(f"The config's own limit applies, and not the --max-length {limit} of {scan}.")
     settings, repair = settings_for(dataset, given, {**last, "settings": scanned})
     unaided = replace(settings_for(dataset, given)[0], fail_on=settings.fail_on)
-    named = [] if paths else [storage.relative_to_here(path) for path in dataset]
+    named = [] if paths else [storage.relative_to_here(path) for path in last["dataset"]]
     if taken := [*named, *as_flags(settings, unlike=unaided)]:
-        warn(f"Taken from {scan}: {shell_command(taken)}")
+        warn(f"Taken from {scan}: {hidden(shell_command(taken))}")
     return dataset, settings, repair
 
 
 def _covers(last: ScanReport, paths: Sequence[str]) -> bool:
     scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
-    return all(any(storage.contains(own, path) for own in scanned) for path in paths)
+    return all(any(storage.contains(own, hidden(path)) for own in scanned) for path in paths)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import shell_command
+from audit.core.secrets import hidden, without_secrets
 from audit.core.settings import Settings, as_flags
 from audit.trainers.base import Reading
 from audit.trainers.config import Written, WrittenDataset
@@ -30,7 +31,7 @@ def write_config(
     if reading.config:
         # Among the data, a loader would take a file called train.yaml for the train split.
         name = f".audit/{reading.config.name}"
-        contents[name] = reading.config.dumped(values)
+        contents[name] = reading.config.dumped(without_secrets(values)[0])
     for own, content in contents.items():
-        storage.write_bytes(storage.join(stage, own), content)
+        storage.write_bytes(storage.join(stage, own), hidden(content.decode()).encode())
     return storage.join(output, name) if name else None

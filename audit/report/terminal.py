@@ -7,7 +7,8 @@ import shutil
 import textwrap
 from typing import IO, NamedTuple
 
-from audit.core.quoting import counted, printable, share, shortened
+from audit.core.quoting import counted, listed, printable, share, shortened
+from audit.core.secrets import variables_in
 from audit.report import charts
 from audit.report.schema.common import Distribution, RowPlace, ShapeInUse, StoredFinding
 from audit.report.schema.fix import Manifest
@@ -154,9 +155,16 @@ def scan_summary(report: ScanReport, page: str | None, style: Style) -> str:
     if report["verdict"]["status"] != "errors":
         lines += [style(line, "dim") for line in textwrap.wrap(report["not_checked"][-1], style.width)]
     lines += [style("Report", "dim") + "   " + style(page)] if page else []
-    if report["next_command"]:
-        lines.append(style("Next", "dim") + "     " + style(report["next_command"], "bold"))
-    return "\n".join(lines)
+    return "\n".join(lines + _next_lines(report["next_command"], style))
+
+
+def _next_lines(command: str | None, style: Style) -> list[str]:
+    if not command:
+        return []
+    lines = [style("Next", "dim") + "     " + style(command, "bold")]
+    if variables := variables_in(command):
+        lines.append(style(f"         A secret was left out of it. Before you run it, export {listed(variables)}."))
+    return lines
 
 
 def fix_sentence(manifest: Manifest) -> str:
@@ -190,6 +198,4 @@ def fix_summary(manifest: Manifest, output: str, style: Style) -> str:
         return "\n".join([*lines, style(f"This was a dry run: nothing was written to {output}.")])
     lines.append(style("Output", "dim") + "   " + style(output))
     lines.append(style("Report", "dim") + "   " + style(f"{output}/.audit/report.html"))
-    if manifest["next_command"]:
-        lines.append(style("Next", "dim") + "     " + style(manifest["next_command"], "bold"))
-    return "\n".join(lines)
+    return "\n".join(lines + _next_lines(manifest["next_command"], style))

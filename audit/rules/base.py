@@ -92,7 +92,6 @@ class RowRule(Rule):
     is_about_length: bool = False  # a high enough limit would mend it
     cut_may_mend: bool = False  # a cut may happen to remove what breaks it
     harmless_when_packed: bool = False
-    detail_quotes_text: bool = False  # a row's detail comes from others' code, and may hold the row's words
 
     def severity_under(self, bounds: Bounds) -> str:
         if self.name in bounds.dropped_rules:

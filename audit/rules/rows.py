@@ -181,7 +181,6 @@ flag_rule(
     "or content parts where it expects a string.",
     advice="Mend the row, or pass a template that accepts it with `--chat-template`. `audit fix` sets it aside.",
     usual_cause="The chat template probably does not suit these rows: pass the trainer's with --chat-template.",
-    detail_quotes_text=True,
 )
 
 
@@ -194,7 +193,6 @@ flag_rule(
     "axolotl also drops all of a `completion` document that lies past 64 times the limit.",
     advice="Each row's detail names the cause. Mend the config or the columns; `audit fix` sets single rows aside.",
     usual_cause="The config or the columns probably do not suit the trainer: `audit scan` names the cause.",
-    detail_quotes_text=True,
 )
 def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
     return flagged(rows, Flag.REJECTED | Flag.MISREAD) | above(rows, "length", bounds.longest_kept)

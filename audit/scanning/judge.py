@@ -42,7 +42,6 @@ class PartTask(NamedTuple):
     pieces: list[LocatedPiece]  # of one layout and split
     first_piece: int  # its place among all pieces
     target: str
-    excerpts: bool  # whether the dataset's text may be shown
     listed_enough: set[str]  # the rules for which the report has enough rows of this split
     runs: dict[int, range]  # the rows whose lengths are wanted for packing, counted from this part's first
 
@@ -146,10 +145,6 @@ class _JudgedRows:
         distinct, places = np.unique(names, return_inverse=True)  # Parquet needs a dictionary to have each name once.
         self._file_names, self._files = distinct.tolist(), places[columns["piece"] - task.first_piece]
         self._split = task.pieces[0].planned.piece.file.split
-        if not task.excerpts:  # A rule is asked even where --ignore silences it, since its detail is still there.
-            for rule in ROW_RULES:
-                if rule.detail_quotes_text and (broken := rule.check(columns, bounds)) is not None:
-                    self._details = self._details.take(number_array(np.arange(len(details)), valid=~broken))
         self._findings = judge(columns, bounds)
         self._errors = self._findings & error_bits(bounds)
         self.measured: Mask = columns["flags"] & Flag.UNMEASURED == 0

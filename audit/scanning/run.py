@@ -6,6 +6,7 @@ from audit.core.progress import Progress
 from audit.pipeline.executors import executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
+from audit.pipeline.provenance import privacy
 from audit.plan.plan import Plan
 from audit.report import files
 from audit.report.results import ScanResult
@@ -26,7 +27,7 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
     with folder.held(), watch.explaining_failures():
         with executor_for(plan) as executor:
             dataset = measure_all(plan, executor, (folder.measures,), progress)
-            tally = Tally(dataset.pieces, plan.context.bounds, plan.settings.excerpts)
+            tally = Tally(dataset.pieces, plan.context.bounds)
             tally.judge(executor, storage.join(folder.stage, "examples"))
             looking = look_again(dataset.pieces, tally, plan.settings.excerpts, executor)
             cost = budget(plan, dataset, tally)  # Worked out here, while the workers are busy.
@@ -34,8 +35,9 @@ def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -
             workers = executor.count_workers()
         if len(folder.staged()) != tally.parts:
             raise AuditError(f"The workers' results are not in {out}. Put --out on storage that every node shares.")
-        report = scan_report(plan, dataset, tally, seen, cost, out, workers)
+        report = privacy(plan).public(scan_report(plan, dataset, tally, seen, cost, out, workers))
         files.write_scan_report(report, folder.stage, MARKER)
         watch.check()
-        folder.publish({planned.key for planned in plan.pieces})
+        # Saved measurements hold class names and the words of errors.
+        folder.publish({planned.key for planned in plan.pieces if plan.settings.excerpts})
         return ScanResult(report, out, scratch)  # It reads the folder, so no other scan may have it yet.

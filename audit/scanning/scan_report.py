@@ -106,7 +106,7 @@ def _statistics(tally: Tally, plan: Plan, bad_tokens: list[BadId], classes: Coun
         "bad_ids": bad_tokens,
         "splits": [tally.figures(name, own.counts, own.histograms["length"]) for name, own in tally.splits.items()],
         "files": tally.files,
-        "classes": _class_counts(classes) if plan.settings.excerpts else None,
+        "classes": _class_counts(classes),
     }
 
 

@@ -24,8 +24,8 @@ _TRAINING = "train"
 
 
 class Tally:
-    def __init__(self, pieces: list[LocatedPiece], bounds: Bounds, excerpts: bool) -> None:
-        self._pieces, self._bounds, self._excerpts = pieces, bounds, excerpts
+    def __init__(self, pieces: list[LocatedPiece], bounds: Bounds) -> None:
+        self._pieces, self._bounds = pieces, bounds
         self.parts = 0
         self.total = Summary()
         self.splits: defaultdict[str, Summary] = defaultdict(Summary)
@@ -53,7 +53,7 @@ class Tally:
             listed = self.splits[pieces[0].planned.piece.file.split].first
             enough = {rule for rule, offenders in listed.items() if len(offenders) == LISTED_FOR_A_RULE}
             target = storage.join(folder, f"part-{first:06}.parquet")
-            yield PartTask(pieces, first, target, self._excerpts, enough, own_runs)
+            yield PartTask(pieces, first, target, enough, own_runs)
             first, done = first + len(pieces), done + rows
 
     def _add_parts(self, parts: Iterator[tuple[Summary, list[PieceFigures]]]) -> Iterator[PieceFigures]:
