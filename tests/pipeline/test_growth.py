@@ -14,7 +14,6 @@ import regex
 
 import audit
 from audit.formats.ids import stored_ids
-from audit.formats.tables import ipc
 from audit.pipeline import copies
 from audit.pipeline.parts import read_part
 from audit.repair import boundaries
@@ -171,16 +170,6 @@ def test_a_file_that_shrinks_while_it_is_read_is_named(name):
     command = [sys.executable, "-c", _SHRINKS_AFTER_READING, "scan", name, "--model", GPT2, "--workers", "1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and f"{name} changed during the run" in done.stderr
-
-
-def test_only_an_arrow_file_with_a_huge_batch_is_mapped(monkeypatch):
-    mapped, memory_map = [], pa.memory_map
-    monkeypatch.setattr(pa, "memory_map", lambda path: mapped.append(path[-7:]) or memory_map(path))
-    monkeypatch.setattr(ipc, "HUGE_BATCH_BYTES", 5000)
-    for name, rows in (("a.arrow", 10), ("b.arrow", None)):
-        _write_arrow(name, pa.table({"input_ids": [[1] * 10] * 100}), rows=rows)
-        assert audit.scan(name, model=GPT2, workers=1).report["tokens"] == 1000
-    assert set(mapped) == {"b.arrow"}
 
 
 def test_an_index_is_searched_without_reading_it_all():

@@ -27,9 +27,10 @@ from audit.formats.base import (
 from audit.formats.compression import KeptOpen
 from audit.formats.streams import tell_stretch
 from audit.formats.tables.arrow_rows import ArrowBatch, arrow_faults, bounded, holds_dictionary, top_level
+from audit.formats.tables.sparse_file import SparseFile
 
 HUGE_BATCH_BYTES = 256 << 20
-_MAPPED = "mapped"  # marks the dialect of a file with a batch too large for each worker to hold
+_SPARSE = "sparse"  # marks the dialect of a file of which a piece reads only its own rows
 _MOST_READS_OF_A_BATCH = 8  # Each piece of a batch reads all of it.
 # Arrow tells a batch's rows only by reading it whole. So a piece's bounds count shares: so many to a batch.
 _SHARES = 1 << 20
@@ -54,10 +55,15 @@ def group_pieces(file: DataFile, groups: list[tuple[int, int]], piece_bytes: int
 
 
 def _open(file: DataFile) -> Any:
-    """A mapped file that shrinks kills the process with no message, so one is mapped only where it must be."""
-    if storage.is_remote(file.path):
-        return storage.open_read(file.path)
-    return pa.memory_map(file.path) if file.dialect.dtype == _MAPPED else pa.OSFile(file.path)
+    """Never mapped: a mapped file that shrinks kills the process with no message."""
+    if file.dialect.dtype == _SPARSE:
+        return SparseFile(storage.open_read(file.path), file.size)
+    return storage.open_read(file.path) if storage.is_remote(file.path) else pa.OSFile(file.path)
+
+
+def _schema(file: DataFile) -> pa.Schema:
+    with arrow_faults("Arrow"), _open(file) as source:
+        return (pa.ipc.open_file if file.dialect.variant == "file" else pa.ipc.open_stream)(source).schema
 
 
 class _HeaderOnly(io.RawIOBase):
@@ -99,9 +105,8 @@ def _batch_bounds(file: DataFile) -> list[int]:
     return bounds
 
 
-def _tables(piece: Piece) -> Iterator[pa.RecordBatch]:
+def _tables(piece: Piece, source: Any) -> Iterator[pa.RecordBatch]:
     file, (first, stop) = piece.file, piece.groups
-    source = _open(file)
     options = pa.ipc.IpcReadOptions(use_threads=False)
     with arrow_faults("Arrow"):
         if file.dialect.variant == "file":
@@ -125,11 +130,17 @@ def _tables(piece: Piece) -> Iterator[pa.RecordBatch]:
     tell_stretch(file, before + piece.start, before + min(piece.stop, shares), not more and piece.stop >= shares)
 
 
-def _checked(table: pa.RecordBatch) -> pa.RecordBatch:
+def _rows_of(table: pa.RecordBatch, start: int, stop: int, source: Any) -> pa.RecordBatch:
     """Offsets are used as they stand, so a wrong one would read outside the batch."""
     with arrow_faults("Arrow"):
-        table.validate(full=True)
-    return table
+        rows = table.slice(start, stop - start)
+        if isinstance(source, SparseFile):
+            source.fill(table, start, stop)
+            # Copied, since the check of a slice looks at all the values of its lists, and most were not read.
+            columns = [pa.concat_arrays([column]) for column in rows.columns]
+            rows = pa.RecordBatch.from_arrays(columns, schema=rows.schema) if columns else rows
+        rows.validate(full=True)
+    return rows
 
 
 def _codec(file: DataFile) -> str | None:
@@ -158,24 +169,27 @@ class Ipc(Format):
             return [Piece(file, 0, TO_THE_END, file.size, (0, TO_THE_END))]
         bounds = _batch_bounds(file)
         sizes = [stop - start for start, stop in pairwise(bounds)]
-        if max(sizes, default=0) > HUGE_BATCH_BYTES:
-            file = file._replace(dialect=file.dialect._replace(dtype=_MAPPED))
+        is_huge = max(sizes, default=0) > HUGE_BATCH_BYTES
+        if is_huge and not file.dialect.compression and not holds_dictionary(_schema(file)):
+            file = file._replace(dialect=file.dialect._replace(dtype=_SPARSE))
         scale = _USUAL_RATIO if file.dialect.compression else 1
-        most = None if file.dialect.dtype == _MAPPED and not file.dialect.compression else _MOST_READS_OF_A_BATCH
+        most = None if file.dialect.dtype == _SPARSE else _MOST_READS_OF_A_BATCH
         pieces = group_pieces(file, [(_SHARES, size * scale) for size in sizes], piece_bytes, most=most)
         return [piece._replace(position=bounds[piece.groups[0]]) for piece in pieces]
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
-        for index, table in enumerate(_tables(piece)):
+        source = _open(piece.file)
+        for index, table in enumerate(_tables(piece, source)):
             first, last = max(piece.start - index * _SHARES, 0), min(piece.stop - index * _SHARES, _SHARES)
             start, stop = table.num_rows * first // _SHARES, table.num_rows * last // _SHARES
             if start < stop:
                 wanted = table if columns is None else table.select(top_level(table.schema, columns))
-                yield from bounded(_checked(wanted.slice(start, stop - start)))
+                yield from bounded(_rows_of(wanted, start, stop, source))
 
     def sample(self, piece: Piece) -> Batch | None:
-        tables = (table for table in _tables(piece) if table.num_rows)
-        return next((ArrowBatch(_checked(table.slice(0, 64))) for table in tables), None)
+        source = _open(piece.file)
+        tables = (table for table in _tables(piece, source) if table.num_rows)
+        return next((ArrowBatch(_rows_of(table, 0, min(table.num_rows, 64), source)) for table in tables), None)
 
     def write(self, file: DataFile, batches: Iterator[pa.RecordBatch], target: str) -> list[str]:
         first = next(batches)

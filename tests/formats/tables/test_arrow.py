@@ -1,5 +1,6 @@
 """Arrow files and streams are split into pieces that hold every row once."""
 
+import os
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from audit.core.errors import FileFault
 from audit.formats.base import DataFile, ReadOptions
+from audit.formats.tables import ipc, sparse_file
 from audit.formats.tables.ipc import Ipc
 
 TEXTS = [f"row {number}" for number in range(100)]
@@ -21,11 +23,14 @@ def write(table, variant="stream", rows=30, **options):
         writer.write_table(table, rows)
 
 
+def pieces_of(piece_bytes):
+    file = DataFile("d.arrow", "d.arrow", Path("d.arrow").stat().st_size, None, "arrow")
+    return Ipc().split(Ipc().probe(file, ReadOptions()), piece_bytes)
+
+
 def texts_by_piece(piece_bytes):
-    arrow = Ipc()
-    file = arrow.probe(DataFile("d.arrow", "d.arrow", Path("d.arrow").stat().st_size, None, "arrow"), ReadOptions())
-    pieces = arrow.split(file, piece_bytes)
-    return [[text for batch in arrow.read(piece, None) for text in batch.values("text")] for piece in pieces]
+    pieces = pieces_of(piece_bytes)
+    return [[text for batch in Ipc().read(piece, None) for text in batch.values("text")] for piece in pieces]
 
 
 @pytest.mark.parametrize("variant", ["file", "stream"])
@@ -62,3 +67,45 @@ def test_a_file_that_is_cut_within_a_batch_is_corrupt(variant):
         Path("d.arrow").write_bytes(whole[:size])
         with pytest.raises(FileFault, match="corrupt or cut short"):
             texts_by_piece(1000)
+
+
+@pytest.fixture
+def huge_batches(monkeypatch):
+    monkeypatch.setattr(ipc, "HUGE_BATCH_BYTES", 5000)
+    monkeypatch.setattr(sparse_file, "_HEADER_BYTES", 4096)
+
+
+@pytest.mark.parametrize("variant", ["file", "stream"])
+@pytest.mark.parametrize("options", [{}, {"use_legacy_format": True}])
+def test_the_pieces_of_a_huge_batch_hold_its_values(huge_batches, variant, options):
+    def some(make):
+        return [None if number % 7 == 3 else make(number) for number in range(1500)]
+
+    table = pa.table(
+        {
+            "text": some(lambda n: f"é{n}" * (n % 9)),
+            "ids": pa.array(some(lambda n: list(range(n % 5))), pa.large_list(pa.int32())),
+            "turns": some(lambda n: [{"content": str(n), "train": n % 2 == 0, "tags": ["a", None]}] * (n % 3)),
+            "pair": pa.array(some(lambda n: [n, n / 2]), pa.list_(pa.float32(), 2)),
+            "view": pa.array(some(lambda n: f"a text of some length {n}"), pa.string_view()),
+            "map": pa.array(some(lambda n: [(str(n), n)]), pa.map_(pa.string(), pa.int64())),
+            "nothing": [None] * 1500,
+        }
+    )
+    write(table, variant, 700, **options)
+    pieces = pieces_of(4000)
+    assert len(pieces) > 30
+    assert [
+        row for piece in pieces for batch in Ipc().read(piece, None) for row in batch.records()
+    ] == table.to_pylist()
+
+
+@pytest.mark.parametrize("variant", ["file", "stream"])
+def test_a_huge_batch_outlives_its_file_or_names_it(huge_batches, variant):
+    write(pa.table({"text": TEXTS * 100}), variant, None)
+    *_, piece = pieces_of(10_000)
+    batch = next(Ipc().read(piece, None))
+    os.truncate("d.arrow", 9000)
+    assert batch.values("text")[-1] == TEXTS[-1]
+    with pytest.raises(FileFault, match="corrupt or cut short"):
+        list(Ipc().read(piece, None))
