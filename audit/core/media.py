@@ -26,7 +26,6 @@ class MediaSetup:
 
     dataset_folders: tuple[str, ...]  # where a relative path is tried, in order
     other_folders: tuple[str, ...] = ()  # tried after those; a fix's output does not move them
-    are_elsewhere: bool = False  # none of the first rows' files is here, so a missing one is no error
     intakes: dict[str, Any] = field(default_factory=dict)  # what the model does with each medium, by its role
     fills_only_parts: bool = False  # the trainer puts listed media into empty content parts, and nowhere else
     limits_the_length: bool = False  # the model has no limit in tokens but what its media set, as under CTC

@@ -11,7 +11,7 @@ from audit.core.arrays import Ints
 from audit.core.media import MediaSetup, Sighting
 from audit.core.records import Row
 from audit.core.settings import Settings
-from audit.media.faults import Broken, MediaFault, Unchecked, cause_of
+from audit.media.faults import Broken, MediaFault, cause_of
 from audit.media.sources import MediaSource, items_in, place_in, source_of, stamp_at
 from audit.model.config import Config
 from audit.model.files import ModelFiles
@@ -99,10 +99,6 @@ class Medium(ABC, Generic[Intake, Extent]):
             self._sightings[path] = Sighting(stamp, moves)
             if stamp:
                 return path
-        if is_relative and setup.are_elsewhere:
-            raise Unchecked(
-                f"{source.name} is not here, nor are the first rows' files: say where they lie with --media-dir"
-            )
         raise Broken(f"there is no file {source.name}")
 
 

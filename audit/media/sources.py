@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.media.faults import Broken, MediaFault, Unchecked, cause_of
+from audit.media.faults import Broken, Unchecked, cause_of
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A data URI, or the start of a bare JPEG, PNG, GIF, WebP or WAV file in base64.
@@ -50,14 +50,6 @@ def source_of(value: Any) -> MediaSource:
     if _URL.match(path):  # It may hold a password or a signature, so it is not repeated.
         raise Unchecked("it is named by a URL, and none is fetched")
     return MediaSource(path[:200], path)
-
-
-def relative_path_in(value: Any) -> str | None:
-    try:
-        path = source_of(value).path
-    except MediaFault:
-        return None
-    return path if path and not os.path.isabs(path) else None
 
 
 def place_in(folder: str, path: str) -> str:

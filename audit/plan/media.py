@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from audit.core import storage
@@ -12,18 +11,13 @@ from audit.core.media import MediaSetup
 from audit.core.records import Layout
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.source import Source
-from audit.formats.registry import format_of
 from audit.media.placement import ChatMedium
-from audit.media.registry import MEDIA, chat_media, media_columns, media_held_in
-from audit.media.sources import items_in, place_in, relative_path_in, stamp_at
+from audit.media.registry import MEDIA, chat_media
 from audit.model.files import ModelFiles
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.layouts import LaidOut
 from audit.shapes.header import find_column
 from audit.trainers.base import Trainer
-
-_SAMPLE_PATHS = 200
-_TOO_MANY_TO_LOSE = 8
 
 
 def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trainer: Trainer) -> list[LaidOut]:
@@ -41,7 +35,7 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trai
             for medium in (medium for medium in taken if medium in media):
                 layout = _with_usual_column(medium, found, layout)
             setup = replace(
-                MediaSetup((), (folder,)) if folder else _usual_folders(found, layout, source.root),
+                MediaSetup((), (folder,)) if folder else _usual_folders(found, source.root),
                 intakes={medium.role: intake_of(medium) for medium in media},
                 fills_only_parts=trainer.fills_only_parts,
                 limits_the_length=any(medium.limits_the_length(intake_of(medium)) for medium in media),
@@ -55,22 +49,10 @@ def with_media(laid_out: list[LaidOut], model: ChosenModel, source: Source, trai
     return planned
 
 
-def _usual_folders(found: Inspection, layout: Layout, root: str) -> MediaSetup:
+def _usual_folders(found: Inspection, root: str) -> MediaSetup:
     beside = tuple(dict.fromkeys([storage.parent(found.file.path), root]))
     others = () if os.getcwd() in beside else (os.getcwd(),)
-    return MediaSetup(beside, others, _are_elsewhere(_first_paths(found, layout), (*beside, *others)))
-
-
-def _are_elsewhere(paths: list[str], starts: tuple[str, ...]) -> bool:
-    """A few files can go missing. Where many have, or all their folders, the paths start from some other folder."""
-    if len(set(paths)) >= _TOO_MANY_TO_LOSE:
-        return not any(stamp_at(place_in(start, path)) for path in paths for start in starts)
-    parents = set(map(os.path.dirname, paths))
-    return bool(paths) and not any(_is_folder(place_in(start, parent)) for start in starts for parent in parents)
-
-
-def _is_folder(path: str) -> bool:
-    return "\0" not in path and storage.is_folder(path.rstrip("/") or "/")
+    return MediaSetup(beside, others)
 
 
 def _with_usual_column(medium: type[ChatMedium[Any, Any]], found: Inspection, layout: Layout) -> Layout:
@@ -87,14 +69,3 @@ def _with_usual_column(medium: type[ChatMedium[Any, Any]], found: Inspection, la
             texts=tuple(other for other in layout.unused.texts if other != name),
         ),
     )
-
-
-def _first_paths(found: Inspection, layout: Layout) -> list[str]:
-    """The relative paths in the file's first rows."""
-    sample = format_of(found.file).sample(found.pieces[0]) if found.pieces and found.columns else None
-    columns = media_columns(layout)
-    cells = []
-    for row in sample.rows(layout.names, range(min(sample.size, _SAMPLE_PATHS))) if sample else ():
-        for name, value in row.items():
-            cells += items_in(value)[:8] if name in columns else media_held_in(value)
-    return list(islice(filter(None, map(relative_path_in, cells)), _SAMPLE_PATHS))

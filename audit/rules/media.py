@@ -9,7 +9,7 @@ flag_rule(
     Flag.MEDIA_MISMATCH,
     name="media-mismatch",
     severity="error",
-    title="placeholders and images differ in number",
+    title="placeholders and media differ in number",
     happens="The processor raises, or the model does: `Image features and image tokens do not match`.",
     why="The messages have more or fewer image parts and `<image>` marks than the row has images, or the chat "
     "template leaves an image out.",
@@ -25,6 +25,7 @@ flag_rule(
     happens="The loader raises when it reaches this row, which may be hours into the run.",
     why="The file is not there, is cut short or is of another kind, or the processor refuses its size.",
     advice="Restore the file, or say where relative paths start with `--media-dir`. `audit fix` sets these rows aside.",
+    message=lambda _: "missing or broken media. If relative paths start from another folder, pass --media-dir.",
     usual_cause="The paths probably start from another folder: check --media-dir.",
 )
 
@@ -33,11 +34,11 @@ flag_rule(
     name="image-cut-off",
     severity="error",
     harmless_when_packed=True,
-    title="the limit cuts an image",
-    happens="A trainer that cuts off the end leaves fewer image tokens than the image has features. The processor "
-    "or the model raises, or the model trains on a part of the image.",
-    why="An image's tokens end past the limit.",
-    advice="`audit fix` shortens the text, and sets a row aside if its images alone do not fit. To keep those, raise "
+    title="the limit cuts an image or other media",
+    happens="A trainer that cuts off the end leaves fewer placeholder tokens than the media have features. The "
+    "processor or the model raises, or the model trains on a part of them.",
+    why="The tokens of an image, or of other media in the chat, end past the limit.",
+    advice="`audit fix` shortens the text, and sets a row aside if its media alone do not fit. To keep those, raise "
     "`--max-length` or lower the resolution in the processor's settings.",
     is_about_length=True,
 )

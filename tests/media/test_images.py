@@ -107,11 +107,11 @@ def test_a_url_is_never_fetched():
     assert counts(result)["not-measured"] == 2 and result.ok
 
 
-def test_files_that_lie_elsewhere_are_not_called_missing():
+def test_any_number_of_missing_files_is_an_error():
     rows = showing("coco/a.png", "coco/b.png")
     result = scan(rows)
-    assert counts(result) == {"not-measured": 2} and "--media-dir" in result.examples["detail"][0]
-    assert counts(scan(showing(*(f"{number}.png" for number in range(8))))) == {"not-measured": 8}
+    assert counts(result) == {"unreadable-media": 2} and "--media-dir" in result.findings[0].message
+    assert counts(scan(showing(*(f"{number}.png" for number in range(8))))) == {"unreadable-media": 8}
     image("store/coco/a.png")
     assert rows_with(scan(rows, media_dir="store"), "unreadable-media") == [1]
     with pytest.raises(AuditError, match="--media-dir takes a folder"):
