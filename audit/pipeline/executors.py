@@ -1,19 +1,52 @@
-"""Chooses where a plan's tasks run."""
+"""Chooses where a plan's tasks run, and starts a run again if any task finds its tokenizer's shortcut wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
+from audit.core.code_digest import digest_of
+from audit.core.errors import AuditError
 from audit.formats.cursors import forget_cursor
 from audit.plan.context import WorkerContext
 from audit.plan.plan import Plan
 from audit.runtime.cluster import ray_executor
-from audit.runtime.executor import Executor
+from audit.runtime.executor import Executor, Result
 from audit.runtime.local import available_cpus, local_executor
+from audit.tokenizing.checked_shortcut import is_known_as_wrong, remember_as_wrong
 
 PieceExecutor: TypeAlias = Executor[WorkerContext]
 
 _SMALLEST_FOR_A_POOL = 1 << 19  # bytes
+
+
+class WrongShortcut(AuditError):
+    """The shortcut is only checked on samples, so all that it has measured is in doubt."""
+
+
+def with_true_ids(run: Callable[[Plan], Result], plan: Plan) -> Result:
+    """Runs the plan; or, where the shortcut differs from the reference, all of it with the reference alone."""
+    spec = plan.context.tokenizer
+    if spec is None or spec.shortcut is None:
+        return run(plan)
+    if not is_known_as_wrong(spec):
+        try:
+            return run(plan)
+        except WrongShortcut:
+            remember_as_wrong(spec)  # The worker that found it may be on another machine.
+    session = replace(plan.context.session, tokenizer=replace(spec, shortcut=None))
+    # Under new keys, no measurement or repair that was saved with the shortcut is found.
+    pieces = [planned._replace(key=digest_of((planned.key, "reference"))) for planned in plan.pieces]
+    return run(replace(plan, context=replace(plan.context, session=session), pieces=pieces))
+
+
+def _checked(function: Callable[[WorkerContext, Any], Result], context: WorkerContext, task: Any) -> Result:
+    result = function(context, task)
+    engine = vars(context).get("engine")  # To ask for it would compile it, in a worker that may need none.
+    if engine and engine.shortcut.was_wrong:
+        raise WrongShortcut("The fast tokenizer differs from the reference. Run the same command again.")
+    return result
 
 
 @contextmanager
@@ -28,8 +61,13 @@ def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
         workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
         chosen = local_executor(plan.context, max(workers, 1), cpus, plan.context.session.survives_fork)
     with chosen as executor:
+        runs_again = False
         try:
-            yield executor
+            yield replace(executor, submit=lambda function, task: executor.submit(partial(_checked, function), task))
+        except WrongShortcut:
+            runs_again = True
+            raise
         finally:
-            plan.context.session.stop()  # Threads that wait for it must end before the executor can.
+            if not runs_again:
+                plan.context.session.stop()  # Threads that wait for it must end before the executor can.
             forget_cursor()  # With one worker, this thread did the reading.

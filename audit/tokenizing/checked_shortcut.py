@@ -1,10 +1,15 @@
 """Uses a shortcut only while it agrees with the reference: on awkward texts first, then on a sample of every batch."""
 
+import os
 import random
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from audit.tokenizing.compiled import IS_FAST, encoding_thread_count
+from audit.core import storage
+from audit.core.code_digest import code_digest, digest_of
+from audit.tokenizing.compiled import IS_FAST, VERSION, encoding_thread_count
 from audit.tokenizing.shortcuts import Encoder
 from audit.tokenizing.spec import TokenizerSpec
 
@@ -33,6 +38,7 @@ class CheckedShortcut:
         self._random = random.Random(0)
         self._lock = threading.Lock()
         self.given_up: str | None = None  # why
+        self.was_wrong = False  # on real text, so that what it gave before, in any worker, cannot be trusted
         if spec.shortcut and spec.shortcut.worth(IS_FAST) and size > _REPAYS * len(spec.backend):
             try:
                 self._load()
@@ -81,7 +87,8 @@ class CheckedShortcut:
         """Returns the special tokens that stand around each of them."""
         added = self._spec.added_tokens
         texts = [*_AWKWARD, *(f"{token} a{token}{token}b \n{token}" for token in added[:50]), *added]
-        self._compare(texts, encoder(texts))
+        if not self._agree(texts, encoder(texts)):
+            raise ValueError("its ids differ from the reference's on awkward texts")
         before, _, after = self._reference(["a"], True)[0].partition(self._reference(["a"], False)[0])
         if [before + row + after for row in self._reference(_AWKWARD, False)] != self._reference(_AWKWARD, True):
             raise ValueError("the special tokens do not simply stand around the text")
@@ -103,9 +110,24 @@ class CheckedShortcut:
             self._to_check -= len(text)
             if self._to_check <= 0:
                 break
-        self._compare(sample, found)
+        if not self._agree(sample, found):
+            self.was_wrong = True
+            remember_as_wrong(self._spec)
+            raise ValueError("its ids differ from the reference's on the data")
 
-    def _compare(self, texts: Sequence[str], rows: Sequence[bytes | None]) -> None:
-        for text, row, right in zip(texts, rows, self._reference(texts, False), strict=True):
-            if row is not None and row != right:
-                raise ValueError(f"its ids differ from the reference's for {text[:80]!r}")
+    def _agree(self, texts: Sequence[str], rows: Sequence[bytes | None]) -> bool:
+        return all(row in (None, right) for row, right in zip(rows, self._reference(texts, False), strict=True))
+
+
+def remember_as_wrong(spec: TokenizerSpec) -> None:
+    """A later run checks other samples, and would reuse what the shortcut has measured."""
+    with suppress(OSError):
+        storage.write_bytes(str(_mark_of(spec)), b"")
+
+
+def is_known_as_wrong(spec: TokenizerSpec) -> bool:
+    return os.path.exists(_mark_of(spec))
+
+
+def _mark_of(spec: TokenizerSpec) -> Path:
+    return storage.cache_folder() / "wrong-shortcuts" / digest_of((code_digest(), VERSION, spec.digest))
