@@ -20,6 +20,7 @@ from audit.core.quoting import listed
 _COMMIT = re.compile("[0-9a-f]{40}")
 _BUSY = (429, 500, 502, 503, 504)
 _NO_LIMIT_IN = "generation_config.json"  # A scan can go on without it.
+_NEEDED_OFFLINE = ("config.json", "adapter_config.json", "sentence_bert_config.json", "tokenizer.json")
 # One command looks a model up several times, and a script may scan many datasets in a row.
 _FRESH_SECONDS = 60
 _recent: dict[tuple[Path, str], tuple[float, str, list[str]]] = {}
@@ -87,8 +88,13 @@ class Repository:
         if not self._select(self._present(commit)):
             raise error
         folder, missing = self._snapshots / commit, self._missing(commit)
-        if needed := [file for file in missing or () if not file.endswith(_NO_LIMIT_IN)]:
+        needed = [file for file in missing or () if not file.endswith(_NO_LIMIT_IN)]
+        if _is_offline():
+            needed = [file for file in needed if Path(file).name in _NEEDED_OFFLINE]
+        if needed:
             raise AuditError(f"The cached copy of {self._name} lacks {listed(needed)}. {error}") from error
+        if _is_offline():  # Training then sees this copy and nothing else.
+            return Snapshot(folder)
         if is_old:
             doubt = "is older than the hub's, which could not be fetched"
         elif missing:
@@ -97,7 +103,8 @@ class Repository:
             doubt = "was made by another program, and may lack files that set a limit or a chat template"
         else:
             return Snapshot(folder)
-        return Snapshot(folder, f"The cached copy of {self._name} {doubt}: scan again when the hub can be reached.")
+        remedy = "scan again when the hub can be reached, or set HF_HUB_OFFLINE=1 if you train with this copy"
+        return Snapshot(folder, f"The cached copy of {self._name} {doubt}: {remedy}.")
 
     def _cached_commit(self) -> str | None:
         commit = self._revision
@@ -122,11 +129,17 @@ class Repository:
         return storage.cache_folder() / "listings" / f"{self._root.name}-{commit}.json"
 
 
+def _is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
 def _list_files(name: str, revision: str, has_copy: bool) -> tuple[str, list[str]]:
     """The commit and its files. `model_info` takes longer to import, and does not ask a busy hub again."""
     from huggingface_hub import constants, utils
 
-    if constants.HF_HUB_OFFLINE:
+    if _is_offline():
         raise _HubError(_unreachable(name, "HF_HUB_OFFLINE is set"))
     try:
         response = utils.http_backoff(

@@ -124,7 +124,10 @@ def test_a_partial_copy_is_completed_or_named(hub):
         (CACHED / "snapshots" / commit / file).unlink()
     assert "lacks sentence_bert_config.json" in hub.look_up(env=OFFLINE)["error"]
     made_by_another_program = {"AUDIT_CACHE": "empty"}
-    assert "may lack files" in hub.look_up(env=OFFLINE | made_by_another_program)["caveat"]
+    offline = hub.look_up(env=OFFLINE | made_by_another_program)
+    assert (offline["length"], offline["caveat"]) == (512, None)  # Training would see no more.
+    hub.refusals = [("", 403)] * 2
+    assert "may lack files" in hub.look_up(env=made_by_another_program)["caveat"]
     whole = hub.look_up(env=made_by_another_program)
     assert (whole["length"], whole["caveat"]) == (384, None) and "chat_template.jinja" in whole["files"]
 
