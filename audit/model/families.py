@@ -59,3 +59,6 @@ ENCODER_DECODERS = _names("""
     mbart mt5 mvp nllb-moe pegasus pegasus_x plbart prophetnet seamless_m4t seamless_m4t_v2
     switch_transformers t5 t5gemma t5gemma2 umt5
 """)
+
+# Given no target, these feed their source to the decoder too, whose position table may be the smaller.
+DECODE_THEIR_SOURCE = _names("bart bigbird_pegasus led mbart mvp plbart")

@@ -10,10 +10,15 @@ from audit.core.errors import AuditError
 from audit.model.config import Config
 from audit.model.hub import Repository, Snapshot
 
-CONFIG_FILES = ("config.json", "adapter_config.json", "sentence_bert_config.json", "generation_config.json")
+CONFIG_FILES = (
+    "config.json",
+    "adapter_config.json",
+    "sentence_bert_config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+)
 TOKENIZER_FILES = (
     "tokenizer.json",
-    "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",

@@ -20,6 +20,7 @@ _POSITION_KEYS = (
 _OWN_POSITION_KEYS = {"mpt": "max_seq_len", "whisper": "max_target_positions"}
 _MINUS_ONE_IS_NO_LIMIT = ("xlnet", "transfo-xl")
 _SCALINGS = {"yarn": "YaRN", "linear": "linear RoPE"}
+_ORIGINAL = "original_max_position_embeddings"
 # These declare the length after linear scaling.
 _ALREADY_SCALED = ("gemma3", "t5gemma2")
 
@@ -29,9 +30,10 @@ class Length(NamedTuple):
     hard: bool
     arithmetic: str
     assumed: bool = False
+    open_question: str = ""  # where the files allow a longer reading too: a sentence that says what to pass
 
 
-def declared_length(config: Config, target: bool) -> Length:
+def declared_length(config: Config, target: bool, tokenizer_config: Config) -> Length:
     """With `target`, the length for the decoder of an encoder-decoder."""
     kind = str(config.text("model_type"))
     declared = _positions(kind, config, target) or _positions(kind, left_out(config), target)
@@ -44,10 +46,11 @@ def declared_length(config: Config, target: bool) -> Length:
         if tokens < 1:
             raise config.unusable(key, f"a number that leaves room for a token ({arithmetic})")
         return Length(tokens, True, f"{arithmetic} ({origin}); a longer input crashes")
-    tokens, arithmetic = _trained_length(kind, config, origin, positions)
-    if kind in families.UNBOUNDED | families.TABLE | families.AFTER_PADDING:
-        return Length(tokens, False, f"{arithmetic}: the trained context; a longer input does not crash")
-    return Length(tokens, False, f"{arithmetic}: assumed, because the model type {kind} is not known", True)
+    length = _trained_length(kind, config, origin, positions, tokenizer_config)
+    is_known = kind in families.UNBOUNDED | families.TABLE | families.AFTER_PADDING
+    meaning = "the trained context; a longer input does not crash"
+    meaning = meaning if is_known else f"assumed, because the model type {kind} is not known"
+    return length._replace(arithmetic=f"{length.arithmetic}: {meaning}", assumed=not is_known)
 
 
 def beside_virtual_tokens(length: Length, adapter: Config) -> Length:
@@ -132,8 +135,8 @@ def _padded_to(kind: str, config: Config, positions: int, target: bool) -> int |
     return None
 
 
-def _trained_length(kind: str, config: Config, origin: str, positions: int) -> tuple[int, str]:
-    unscaled = positions, f"{origin} {positions:,}"
+def _trained_length(kind: str, config: Config, origin: str, positions: int, tokenizer_config: Config) -> Length:
+    unscaled = Length(positions, False, f"{origin} {positions:,}")
     rope = config.section("rope_scaling") or config.section("rope_parameters")
     if rope is None:
         return unscaled
@@ -144,6 +147,17 @@ def _trained_length(kind: str, config: Config, origin: str, positions: int) -> t
     factor = rope.factor("factor")
     if factor is None:
         return unscaled
-    original = rope.whole("original_max_position_embeddings") or positions
-    tokens = int(factor * original)
-    return tokens, f"{_SCALINGS[scaling]} factor {factor:g} x {original:,} original positions = {tokens:,}"
+    original = rope.whole(_ORIGINAL) or (config.whole(_ORIGINAL) if scaling == "linear" else None)
+    tokens = int(factor * (original or positions))
+    how = f"{_SCALINGS[scaling]} factor {factor:g} x {original or positions:,} original positions = {tokens:,}"
+    if scaling != "linear" or original or tokens <= positions:
+        return Length(tokens, False, how)
+    # Vicuna-16k declares its positions before scaling, and DeepSeek-Coder after. Another stated length tells which.
+    stated = {tokenizer_config.length("model_max_length"), *map(config.length, _POSITION_KEYS)}
+    if tokens in stated:
+        return Length(tokens, False, how)
+    question = (
+        f"config.json does not say whether its {positions:,} positions already include the linear RoPE factor of "
+        f"{factor:g}. If the model was trained for {tokens:,} tokens, pass --max-length {tokens}."
+    )
+    return Length(positions, False, f"{unscaled.arithmetic}, taken to include its RoPE factor", False, question)

@@ -44,6 +44,7 @@ class ModelFacts:
     caveat: str | None = None  # why these facts may be stale, and the remedy
     stop_ids: tuple[int, ...] = ()  # the ids that end generation
     output_rows: int | None = None  # only where the output table is smaller than the input table
+    open_question: str = ""  # about a length that may be longer, with what to pass
 
 
 class _TableSizes(NamedTuple):
@@ -69,7 +70,8 @@ def read_facts(files: ModelFiles) -> ModelFacts:
         rows = _TableSizes(table.rows, f"rows of {table.name} in {table.path.name}", fewer)
 
     adapter = files.config("adapter_config.json")
-    own_length = beside_virtual_tokens(declared_length(reader, target=False), adapter)
+    tokenizer_config = files.config("tokenizer_config.json")
+    own_length = beside_virtual_tokens(declared_length(reader, False, tokenizer_config), adapter)
     crash_length = own_length.tokens if own_length.hard else None
     length = cut_by_sentence_transformers(own_length, files.config("sentence_bert_config.json"))
     limits = ModelLimits(
@@ -77,14 +79,17 @@ def read_facts(files: ModelFiles) -> ModelFacts:
         hard_limit=length.hard,
         embedding_rows=rows.input,
         assumed=length.assumed,
-        explanation={"max_length": length.arithmetic, "embedding_rows": rows.explanation},
+        explanation={
+            "max_length": ". ".join(filter(None, [length.arithmetic, length.open_question.rstrip(".")])),
+            "embedding_rows": rows.explanation,
+        },
     )
 
     heads = " ".join(outer.texts("architectures"))
     tags_tokens = "TokenClassification" in heads
     is_encoder = reader.text("model_type") in families.ENCODERS and not reader.flag("is_decoder")
     return ModelFacts(
-        _with_target(limits, writer, adapter) if encoder_decoder else limits,
+        _with_target(limits, writer, adapter, tokenizer_config) if encoder_decoder else limits,
         model_type=kind or None,
         crash_length=crash_length,
         position_rows=crash_length and max(crash_length, reader.length("max_position_embeddings") or 0),
@@ -97,11 +102,12 @@ def read_facts(files: ModelFiles) -> ModelFacts:
         special_ids=_special_ids(outer) | _special_ids(reader),
         stop_ids=_stop_ids(files.config("generation_config.json"), outer, writer),
         output_rows=rows.output,
+        open_question=length.open_question,
     )
 
 
-def _with_target(limits: ModelLimits, writer: Config, adapter: Config) -> ModelLimits:
-    target = declared_length(writer, target=True)
+def _with_target(limits: ModelLimits, writer: Config, adapter: Config, tokenizer_config: Config) -> ModelLimits:
+    target = declared_length(writer, True, tokenizer_config)
     if adapter.whole("num_transformer_submodules") == 2:
         target = beside_virtual_tokens(target, adapter)
     explanation = limits.explanation | {"max_target_length": target.arithmetic}

@@ -1,12 +1,12 @@
 """What local safetensors files say of the token tables. Only headers and single rows are read."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
+from audit.core.remembered import remembered
 from audit.model.files import ModelFiles
 
 _WEIGHT = r"(\.base_layer|\.modules_to_save)?\.weight$"
@@ -50,8 +50,8 @@ def token_tables(files: ModelFiles, expected_rows: int | None, encoder_decoder: 
     return None
 
 
-def all_zero_rows(files: ModelFiles, ids: Iterable[int], embedding_rows: int | None = None) -> list[int] | None:
-    """Those of `ids` whose row of the input table is all zero, in order. Ids outside the table are left out.
+def all_zero_rows(files: ModelFiles, embedding_rows: int | None = None) -> list[int] | None:
+    """The ids whose row of the input table is all zero, in order.
 
     None means that it could not be checked: there are no local weights, or they are quantized or cut short.
     `embedding_rows`, from the model's limits, tells the text model's table from any other.
@@ -60,24 +60,31 @@ def all_zero_rows(files: ModelFiles, ids: Iterable[int], embedding_rows: int | N
     if tables is None or tables.input.dtype not in _FLOAT_BYTES:
         return None
     table = tables.input
+    status = table.path.stat()
+    stamp = (table.path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return remembered([repr((table, stamp))], lambda: _zero_rows_of(table))
+
+
+def _zero_rows_of(table: Table) -> list[int] | None:
     width = _FLOAT_BYTES[table.dtype]
     row_bytes = table.columns * width
+    if table.path.stat().st_size < table.start + table.rows * row_bytes:
+        return None
     found = []
     with table.path.open("rb", buffering=0) as stream:
-        for index in sorted({int(index) for index in ids if 0 <= index < table.rows}):
+        for index in range(table.rows):
             stream.seek(table.start + index * row_bytes)
-            row = stream.read(row_bytes)
-            if len(row) < row_bytes:
-                return None
-            if _is_zero(row, width):
+            # A table can take gigabytes, and the first value clears nearly every row.
+            if _is_zero(stream.read(width), width) and _is_zero(stream.read(row_bytes - width), width):
                 found.append(index)
     return found
 
 
 def _is_zero(row: bytes, width: int) -> bool:
     """A float's last byte holds its sign, and -0.0 is zero too."""
-    lower_bytes_are_zero = not any(row[at::width].strip(b"\0") for at in range(width - 1))
-    return lower_bytes_are_zero and not row[width - 1 :: width].strip(b"\0\x80")
+    return not row[width - 1 :: width].strip(b"\0\x80") and not any(
+        row[at::width].strip(b"\0") for at in range(width - 1)
+    )
 
 
 def _tables_in(path: Path) -> list[Table]:

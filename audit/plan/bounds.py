@@ -5,6 +5,7 @@ from typing import NamedTuple
 from audit.core.errors import AuditError
 from audit.core.records import Bounds, Layout
 from audit.core.settings import FixSettings
+from audit.model.families import DECODE_THEIR_SOURCE
 from audit.model.weights import all_zero_rows
 from audit.plan.chosen_model import ChosenModel
 from audit.rules.base import RULES, RowRule, checked_names
@@ -12,10 +13,6 @@ from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength
 from audit.trainers.session import Session
-
-# Reading every row of a large table would take longer than a scan. Reserved tokens lie at its ends.
-_ROWS_READ_WHOLE = 60_000
-_ROWS_AT_EACH_END = 2048
 
 
 class _Lengths(NamedTuple):
@@ -41,7 +38,11 @@ def settle_bounds(
     settings, facts, limits = model.settings, model.facts, model.facts.limits
     how = {"max_length": "no config.json", "embedding_rows": "no config.json"} | limits.explanation
     requested = requested_length(reading, layouts)
+    if facts.open_question and not settings.max_length and (requested.tokens or 0) > (limits.max_length or 0):
+        requested = requested._replace(tokens=None)  # A trainer's limit does not say what the model was trained for.
     lengths = _lengths(model, session.tokenizer, requested, how["max_length"])
+    if facts.model_type in DECODE_THEIR_SOURCE and not any(map(_gives_decoder_input, layouts)):
+        lengths = _within_decoder(lengths, limits.max_target_length)
     usable = _less_reserve(lengths, settings.reserve)
     how["max_length"] = usable.explanation
 
@@ -81,12 +82,12 @@ def settle_bounds(
         packed=settings.packed,
         writes_labels=repair.emit == "ids" and _learns(layouts),
         cut_by_trainer=is_cut,
-        at_limit=at_limit.sentence,
+        at_limit=at_limit.sentence if is_cut else facts.open_question,
         cuts_ends=at_limit.cuts_ends,
         longest_kept=at_limit.most_slices and usable.limit and at_limit.most_slices * usable.limit,
         stop_ids=_stop_ids(model, session.tokenizer) if generates else (),
         output_rows=facts.output_rows if generates and rows == limits.embedding_rows else None,
-        untrained_ids=(*session.untrained_ids, *_untrained_ids(model, session.tokenizer)),
+        untrained_ids=(*session.untrained_ids, *_untrained_ids(model)),
         # To ask for a rule's rows to be set aside outweighs a setting that silences it.
         ignored_rules=tuple(name for name in checked_names(settings.ignore, "--ignore") if name not in dropped),
         dropped_rules=dropped,
@@ -107,6 +108,22 @@ def _lengths(model: ChosenModel, tokenizer: TokenizerSpec | None, requested: Req
         return _Lengths(crash, crash, trained, how)
     own = f". The model's own: {how}" if trained else ""
     return _Lengths(asked, crash, trained, f"{requested.origin} {asked:,}{own}")
+
+
+def _gives_decoder_input(layout: Layout) -> bool:
+    """A target does. So does a prompt, since generation starts the decoder itself."""
+    shape = shape_of(layout)
+    has_stored_target = not layout.columns.keys().isdisjoint(("target_ids", "decoder_input_ids"))
+    return shape.has_target or has_stored_target or not shape.learns_its_tokens
+
+
+def _within_decoder(lengths: _Lengths, positions: int | None) -> _Lengths:
+    if not positions or not lengths.crash or lengths.crash <= positions:
+        return lengths
+    if lengths.limit and lengths.limit <= positions:
+        return lengths._replace(crash=positions, trained=positions)
+    how = f"with no target, the source is fed to the decoder too, which has {positions:,} positions"
+    return _Lengths(positions, positions, positions, f"{how}; a longer input crashes")
 
 
 def _less_reserve(lengths: _Lengths, reserve: int) -> _Lengths:
@@ -133,15 +150,7 @@ def _stop_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> tuple[int,
     return tuple(sorted({*model.facts.stop_ids, *([special["eos"]] if "eos" in special else [])}))
 
 
-def _untrained_ids(model: ChosenModel, tokenizer: TokenizerSpec | None) -> list[int]:
+def _untrained_ids(model: ChosenModel) -> list[int]:
     """Those whose row is all zero, which the padding's is by design."""
-    rows = model.facts.limits.embedding_rows
-    if model.files is None or rows is None:
-        return []
-    ids = set(tokenizer.control_tokens.values() if tokenizer else ())
-    if rows <= _ROWS_READ_WHOLE:
-        ids.update(range(rows))
-    else:
-        ids.update(range(_ROWS_AT_EACH_END), range(rows - _ROWS_AT_EACH_END, rows))
-    zero = all_zero_rows(model.files, ids, rows) or []
-    return [index for index in zero if index != model.facts.special_ids.get("pad")]
+    zero = model.files and all_zero_rows(model.files, model.facts.limits.embedding_rows)
+    return [index for index in zero or () if index != model.facts.special_ids.get("pad")]

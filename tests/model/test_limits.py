@@ -8,9 +8,11 @@ import audit
 from audit.model.files import locate
 from audit.model.limits import read_facts
 from audit.plan.chosen_model import STAND_IN, STAND_IN_FACTS
-from tests.helpers import GPT2, ROBERTA, T5, run
+from tests.helpers import GPT2, ROBERTA, T5, message, rows_with, run, scan_rows
 
 LINEAR = {"rope_type": "linear", "factor": 8.0}
+POSITIONS = {"max_position_embeddings": 4096}
+ORIGINAL = "original_max_position_embeddings"
 
 
 def limits_of(**config):
@@ -50,7 +52,10 @@ def test_every_measured_model_type(data):
         ({"model_type": "gemma3", "max_position_embeddings": 9, "text_config": {"vocab_size": 5}}, 131072, False),
         ({"model_type": "own", "max_position_embeddings": 9, "text_config": {"vocab_size": 5}}, None, False),
         ({"model_type": "xlnet", "max_position_embeddings": -1}, None, False),
-        ({"model_type": "llama", "max_position_embeddings": 4096, "rope_scaling": LINEAR}, 32768, False),
+        ({"model_type": "llama", "max_position_embeddings": 4096, "rope_scaling": LINEAR}, 4096, False),
+        ({"model_type": "llama", "rope_scaling": LINEAR, "max_sequence_length": 32768} | POSITIONS, 32768, False),
+        ({"model_type": "llama", "rope_scaling": LINEAR | {ORIGINAL: 512}} | POSITIONS, 4096, False),
+        ({"model_type": "llama", "rope_scaling": LINEAR | {ORIGINAL: 4096}} | POSITIONS, 32768, False),
         ({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "rope_scaling": LINEAR}}, 131072, False),
         (
             {
@@ -186,3 +191,17 @@ def test_generation_stops_on_the_ids_of_its_own_config_first():
     assert read_facts(locate("model", False)).stop_ids == (2,)
     Path("model/generation_config.json").write_text('{"eos_token_id": [7, 0]}')
     assert read_facts(locate("model", False)).stop_ids == (7, 0)
+
+
+def test_a_row_between_two_readings_of_linear_scaling_is_not_ready():
+    limits_of(model_type="llama", vocab_size=50257, max_position_embeddings=128, rope_scaling=LINEAR)
+    short, between = {"text": "a" + " a" * 99}, {"text": "a" + " a" * 299}
+    options = {"model": "model", "tokenizer": GPT2}  # whose own limit of 1,024 says nothing of this model
+    assert scan_rows([short], **options).report["verdict"]["status"] == "clean"
+    for trainer in (None, "trl"):
+        result = scan_rows([short, between], trainer=trainer, **options)
+        assert rows_with(result, "too-long") == [1] and "pass --max-length 1024" in message(result, "too-long")
+    assert scan_rows([short, between], max_length=1024, **options).ok
+    for stated in (128, 1024):
+        Path("model/tokenizer_config.json").write_text(json.dumps({"model_max_length": stated}))
+        assert audit.model_limits("model").max_length == stated

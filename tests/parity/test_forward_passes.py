@@ -97,6 +97,18 @@ def test_config_switches(kind, switches):
         assert not fails(4, limits.max_target_length) and fails(4, limits.max_target_length + 1)
 
 
+def test_led_decodes_a_source_that_has_no_target():
+    tables = {"max_encoder_position_embeddings": 64, "max_decoder_position_embeddings": 30}
+    config = AutoConfig.for_model("led", vocab_size=99, attention_window=[16], **TINY_PAIR, **tables)
+    config.save_pretrained("model")
+    model, rows = AutoModel.from_config(config).eval(), [{"input_ids": [5] * size} for size in (30, 31, 64)]
+    crashing = [number for number, row in enumerate(rows) if crashes(model, row["input_ids"])]
+    for options in ({}, {"max_length": 64}):
+        assert rows_with(audit.scan(write_jsonl("a.jsonl", rows), model="model", **options), "too-long") == crashing
+    assert crashing == [1, 2]
+    assert audit.scan(write_jsonl("b.jsonl", [row | {"labels": [5, 6]} for row in rows]), model="model").ok
+
+
 def test_real_weights_overrule_the_config():
     model = tiny_llama(100)
     model.resize_token_embeddings(108)

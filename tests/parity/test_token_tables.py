@@ -82,15 +82,15 @@ def test_rows_that_are_all_zero(dtype):
     table[7] = -0.0
     table[50, -1] = -2.0  # In some formats only its last byte is set.
     model.to(dtype).save_pretrained("model", max_shard_size="4KB")
-    assert all_zero_rows(locate("model", False), [99, 3, 4, 7, 50, 100, -1, 3]) == [3, 7, 99]
+    assert all_zero_rows(locate("model", False)) == [3, 7, 98, 99]
 
 
 def test_rows_that_cannot_be_read_are_not_called_trained():
     save_tables({}, {"wte.weight": torch.zeros(9, 4)})
     path, files = Path("model/model.safetensors"), locate("model", False)
     path.write_bytes(path.read_bytes()[:-1])
-    assert all_zero_rows(files, [8]) is None
+    assert all_zero_rows(files) is None
     save_file({"wte.weight": torch.zeros(9, 4, dtype=torch.int8)}, path)
-    assert all_zero_rows(files, [8]) is None
+    assert all_zero_rows(files) is None
     path.unlink()
-    assert all_zero_rows(files, [8]) is None
+    assert all_zero_rows(files) is None

@@ -148,6 +148,13 @@ def test_a_token_whose_row_is_zero():
     assert rows_with(result, "untrained-token") == [1] and "fog" in result.examples["detail"][1]
 
 
+def test_every_row_of_a_large_table_is_looked_at():
+    table = np.ones((70_000, 2), np.float32)
+    table[35_000], table[35_001, 0] = 0, 0
+    rows = [{"input_ids": [5, index]} for index in (34_999, 35_000, 35_001)]
+    assert rows_with(scan_rows(rows, model=model_with_tables(wte=table)), "untrained-token") == [1]
+
+
 def test_a_label_past_the_output_table():
     model = model_with_tables(wte=np.ones((50257, 2), np.float32), lm_head=np.ones((50000, 2), np.float32))
     rows = [{"input_ids": [1, 50100, 2], "labels": labels} for labels in ([1, 50100, 2], [1, -100, 2])]
