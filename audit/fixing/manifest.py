@@ -52,7 +52,7 @@ def fix_manifest(
         "sample_cuts": tally.samples.get(None, []),
         "next_command": None if plan.in_memory else _rescan(plan, output),
         **provenance,  # type: ignore[typeddict-item]  # The run adds the keys that are not required.
-        "settings": provenance["settings"] | as_json(plan.repair),
+        "settings": provenance["settings"] | as_json(plan.repair) | {"side": plan.repair.side or _usual_side(plan)},
         "statistics": {
             "before": statistics.distribution(tally.lengths["length before"], limit),
             "after": statistics.distribution(tally.lengths["length after"], limit),
@@ -62,10 +62,14 @@ def fix_manifest(
     }
 
 
+def _usual_side(plan: Plan) -> str:
+    return "middle" if any(shape_of(layout).has_prompt for layout in plan.layouts) else "right"
+
+
 def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[str]:
     emptied = [file.source.name for file in files if file.counts["rows"] and not file.counts["output_rows"]]
     shapes = {shape_of(layout) for layout in plan.layouts}
-    cut_ends = plan.repair.side == "right" and tally.counts["truncated"]
+    cut_ends = plan.repair.side in (None, "right") and tally.counts["truncated"]
     has_stored_ids = not all(shape.tokenizes for shape in shapes)
     notes = [  # each with whether it applies
         (plan.setup.stand_in, f"No model was named, so {plan.model_name} was used as a stand-in."),
@@ -81,7 +85,10 @@ def _notes(plan: Plan, tally: RepairTally, files: list[RepairedFile]) -> list[st
             cut_ends and tally.counts["answers_lost"] and has_stored_ids,
             "Stored ids are cut at the limit whatever their labels. --side left would keep their ends.",
         ),
-        *((cut_ends, shape.note_on_cut_ends) for shape in shapes),
+        (
+            plan.repair.side == "right" and tally.counts["truncated"] and _usual_side(plan) == "middle",
+            "--side right takes the end off a long prompt, where its question often is. Without it, both ends stay.",
+        ),
         (
             tally.counts["truncated"] + tally.counts["chunked"] and has_stored_ids and plan.context.tokenizer is None,
             "No tokenizer was loaded, so framing tokens such as BOS and EOS were not kept in each piece.",
