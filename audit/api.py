@@ -17,6 +17,7 @@ from audit.formats.discovery.finding import data_path
 from audit.formats.tables import in_memory
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
+from audit.pipeline.executors import with_true_ids
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import settings_for
 from audit.plan.destination import default_output
@@ -222,7 +223,7 @@ def _scan(plan: Plan, out: PathLike | None, progress: Progress) -> ScanResult:
     out = report_folder(out)
     scratch = tempfile.TemporaryDirectory(prefix="audit-") if out is None else None
     folder = scratch.name if scratch else storage.absolute(out or ".")
-    return run_scan(plan, folder, progress, scratch)
+    return with_true_ids(lambda own: run_scan(own, folder, progress, scratch), plan)
 
 
 def fix_with(
@@ -251,4 +252,6 @@ def fix_with(
         plan = make_plan(paths, settings, repair, tokenizer=tokenizer, in_memory=dataset is not None and not named)
         destination = default_output(plan.paths, plan.source) if output is None else storage.absolute(output)
         scanned = storage.absolute(out) if out else None
-        return FixResult(run_fix(plan, destination, scanned, overwrite, dry_run, progress))
+        return FixResult(
+            with_true_ids(lambda own: run_fix(own, destination, scanned, overwrite, dry_run, progress), plan)
+        )
