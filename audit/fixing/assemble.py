@@ -12,9 +12,12 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.progress import Progress
 from audit.core.quoting import listed
+from audit.fixing.change_log import write_change_log
 from audit.fixing.counting import WrittenRows, check_outputs, check_set_aside, copy_whole
 from audit.fixing.other_files import write_descriptions
-from audit.fixing.repair import CHANGES, DROPPED, ROWS, RepairedFile
+from audit.fixing.picking import picked
+from audit.fixing.portions import Portion
+from audit.fixing.repair import DROPPED, ROWS, RepairedFile
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.side_files import with_features
 from audit.formats.registry import INDEXED, format_of, indexes_of
@@ -23,11 +26,11 @@ from audit.formats.tables import conversion
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.parts import read_part
 from audit.plan.plan import Plan
-from audit.repair.change_log import write_change_log
 
 
 class _AssemblyTask(NamedTuple):
     file: RepairedFile
+    portions: list[Portion] | None  # None where the file is written whole
     stage: str
     change_log: str
     options: ReadOptions  # that the input was read with
@@ -35,49 +38,57 @@ class _AssemblyTask(NamedTuple):
 
 
 class _Assembled(NamedTuple):
-    paths: list[str]  # empty if no row of the file is left
+    outputs: list[WrittenRows]  # empty if no row of the file is left
     schema: pa.Schema | None = None  # if it differs from the input's
 
 
 def assemble(
-    plan: Plan, files: list[RepairedFile], stage: str, executor: PieceExecutor, progress: Progress
-) -> dict[str, str | None]:
-    """Returns each input file's name in the output, or None where no row of it is left."""
+    plan: Plan,
+    files: list[RepairedFile],
+    portions: list[Portion],
+    stage: str,
+    executor: PieceExecutor,
+    progress: Progress,
+) -> dict[str, list[str]]:
+    """Writes the portions, or with none each file whole. Returns the data files made, by the name meant for them."""
     shared = _shared_schemas(files)
+    portions_of = defaultdict(list)
+    for portion in portions:
+        portions_of[portion.share.file].append(portion)
     tasks = [
         _AssemblyTask(
-            file, stage, _log_path(stage, number), _options_of(file.source, plan), shared.get(file.source.name)
+            file,
+            portions_of[file.source.name] if portions else None,
+            stage,
+            _log_path(stage, number),
+            _options_of(file.source, plan),
+            shared.get(file.source.name),
         )
         for number, file in enumerate(files)
     ]
     names: dict[str, str | None] = {}
     schemas: dict[str, pa.Schema] = {}
-    paths: Counter[str] = Counter()
-    written: list[WrittenRows] = []
+    made: dict[str, list[str]] = {}
+    to_check: list[WrittenRows] = []
     progress.begin("Writing", sum(file.source.size for file in files))
     done = 0
-    for task, assembled in zip(tasks, executor.map(_assemble_file, tasks), strict=True):
-        file = task.file
+    for file, (outputs, schema) in zip(files, executor.map(_assemble_file, tasks), strict=True):
         progress.reach(done := done + file.source.size, 0)
-        names[file.source.name] = assembled.paths[0][len(stage) + 1 :] if assembled.paths else None
-        schemas |= {} if assembled.schema is None else {file.source.name: assembled.schema}
-        paths.update(assembled.paths)
-        if file.parts and assembled.paths:
-            options = task.options if file.output == file.source else ReadOptions()
-            written.append(
-                WrittenRows(file.output.name, file.output, assembled.paths, file.counts["output_rows"], options)
-            )
-    if clashes := [path for path, count in paths.items() if count > 1]:
-        raise AuditError(f"The chunks of one file would replace {clashes[0][len(stage) + 1 :]}. Rename that file.")
+        made |= {own.name: [path[len(stage) + 1 :] for path in own.paths] for own in outputs}
+        names[file.source.name] = made[outputs[0].name][0] if outputs else None
+        schemas |= {} if schema is None else {file.source.name: schema}
+        to_check += outputs if file.parts else []
+    if clashes := [name for name, count in Counter(chain.from_iterable(made.values())).items() if count > 1]:
+        raise AuditError(f"The chunks of one file would replace {clashes[0]}. Rename that file.")
     for kind in INDEXED:
         if own := [name for file in files if (name := names[file.source.name]) and format_of(file.output) is kind]:
             kind.finish(own, plan.source.root, stage)
     rewrote = any(file.parts for file in files)
     if not rewrote:
-        write_change_log("", [], _log_path(stage, 0))
+        write_change_log(None, [], _log_path(stage, 0))
     write_descriptions(plan, names, schemas, rewrote, stage)
-    check_outputs(written, executor)
-    return names
+    check_outputs(to_check, executor)
+    return made
 
 
 def _log_path(stage: str, number: int) -> str:
@@ -102,31 +113,48 @@ def _options_of(file: DataFile, plan: Plan) -> ReadOptions:
 
 
 def _assemble_file(_: object, task: _AssemblyTask) -> _Assembled:
-    file, source, kind = task.file, task.file.source, format_of(task.file.output)
-    target = storage.join(task.stage, file.output.name)
+    file, source = task.file, task.file.source
     if not file.parts:
-        if file.is_retyped:  # It has no rows, and the other files change their form.
+        if file.is_retyped or task.portions is not None:  # It has no rows, and the other files change their form.
             return _Assembled([])
+        target = storage.join(task.stage, source.name)
         for old, new in zip([source.path, *indexes_of(source)], [target, *indexes_of(source, target)], strict=True):
             copy_whole(old, new)
-        return _Assembled([target])
+        return _Assembled([WrittenRows(source.name, source, [target], file.counts["rows"], task.options)])
 
-    changes = ((before, table) for base, before in file.parts.items() for table in read_part(base + CHANGES))
-    write_change_log(source.name, changes, task.change_log)
+    write_change_log(file, task.portions or [], task.change_log)
     if file.counts["dropped"]:
         _write_set_aside(task)
+    if task.portions is not None:
+        written = [_write(task, own.name, _rows_of(task, own), len(own.rows)) for own in task.portions if len(own.rows)]
+        return _Assembled([output for own in written for output in own.outputs])
     if file.counts["output_rows"]:
-        tables = _output_rows(file, task.schema)
-    elif file.is_retyped or not kind.loading.accepts_empty:
+        return _write(task, file.output.name, _tables(file, ROWS), file.counts["output_rows"])
+    if file.is_retyped or not format_of(source).loading.accepts_empty:
         return _Assembled([])
-    else:
-        tables = iter([next(_tables(file, DROPPED)).slice(0, 0)])
+    return _write(task, source.name, iter([next(_tables(file, DROPPED)).slice(0, 0)]), 0)
+
+
+def _rows_of(task: _AssemblyTask, portion: Portion) -> Iterator[pa.RecordBatch]:
+    file = task.file
+    row_bytes = sum(storage.stat(base + ROWS).size for base in file.parts) / file.counts["output_rows"]
+    scratch = f"{next(iter(file.parts))}.picked"
+    return picked(_tables(file, ROWS), portion.rows, row_bytes * len(portion.rows), scratch)
+
+
+def _write(task: _AssemblyTask, name: str, tables: Iterator[pa.RecordBatch], rows: int) -> _Assembled:
+    file, kind = task.file, format_of(task.file.output)
+    if task.schema is not None:
+        batches = (list(map(json.loads, raws)) for raws in raws_of(tables))
+        tables = (conversion.arrow_table(own, task.schema, file.source.name) for own in batches)
     first = next(tables)
     tables, schema = chain([first], tables), first.schema
     if file.is_retyped and kind.capacity.is_arrow:
         schema = with_features(schema)
         tables = (table.replace_schema_metadata(schema.metadata) for table in tables)
-    return _Assembled(kind.write(file.output, tables, target), schema if file.is_retyped else None)
+    paths = kind.write(file.output, tables, storage.join(task.stage, name))
+    options = task.options if file.output == file.source else ReadOptions()
+    return _Assembled([WrittenRows(name, file.output, paths, rows, options)], schema if file.is_retyped else None)
 
 
 def _write_set_aside(task: _AssemblyTask) -> None:
@@ -139,10 +167,3 @@ def _write_set_aside(task: _AssemblyTask) -> None:
 
 def _tables(file: RepairedFile, ending: str) -> Iterator[pa.RecordBatch]:
     return chain.from_iterable(read_part(base + ending) for base in file.parts)
-
-
-def _output_rows(file: RepairedFile, schema: pa.Schema | None) -> Iterator[pa.RecordBatch]:
-    if schema is None:
-        return _tables(file, ROWS)
-    batches = (list(map(json.loads, raws)) for raws in raws_of(_tables(file, ROWS)))
-    return (conversion.arrow_table(rows, schema, file.source.name) for rows in batches)

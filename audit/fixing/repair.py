@@ -19,7 +19,7 @@ from audit.core.quoting import shell_command
 from audit.core.settings import FixSettings
 from audit.fixing.counting import check_counts
 from audit.fixing.output import OutputForm, instalments, output_file
-from audit.fixing.tally import RepairTally, row_counts
+from audit.fixing.tally import UNTAKEN, RepairTally, row_counts
 from audit.formats.base import Batch, DataFile, RawBatch
 from audit.formats.registry import indexes_of
 from audit.formats.tables.arrow_rows import ArrowBatch
@@ -29,7 +29,7 @@ from audit.pipeline.located import LocatedPiece
 from audit.pipeline.parts import part_writer, read_receipt, write_receipt
 from audit.plan.context import WorkerContext
 from audit.plan.plan import Plan
-from audit.repair.base import Reason, RowVerdict
+from audit.repair.base import Reason, RowVerdict, set_aside
 from audit.repair.change_log import change_table
 from audit.repair.driver import Repairer, verdicts_of
 from audit.repair.ties.guard import TiedColumn
@@ -57,8 +57,9 @@ class _RepairTask(NamedTuple):
 
 
 def repair_all(
-    plan: Plan, pieces: list[LocatedPiece], folder: str, executor: PieceExecutor, progress: Progress
+    plan: Plan, pieces: list[LocatedPiece], copies_none: bool, folder: str, executor: PieceExecutor, progress: Progress
 ) -> tuple[RepairTally, list[RepairedFile]]:
+    """With `copies_none`, even the rows of a sound file are saved, to be dealt out."""
     files = {}
     for source, _ in plan.files:
         output = output_file(source, plan.repair)
@@ -71,7 +72,7 @@ def repair_all(
         identity = digest_of((identity, [planned.key for planned in plan.pieces]))
     rewritten = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
     for name, file in files.items():
-        if file.is_retyped or not all(map(storage.exists, indexes_of(file.source))):
+        if copies_none or file.is_retyped or not all(map(storage.exists, indexes_of(file.source))):
             rewritten.add(name)
     tasks = []
     for located in pieces:
@@ -130,15 +131,17 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
     ):
         for batch, columns, details in _batches(located):
             first = located.first_row + tally.counts["rows"]
+            untaken = dict.fromkeys(_untaken(located, tally.counts["rows"], batch.size), set_aside(UNTAKEN))
+            verdicts = {row: own for row, own in _verdicts_on_errors(columns, context).items() if row not in untaken}
             try:
-                outcomes = repairer.repair(batch, _verdicts_on_errors(columns, context), columns["length"].tolist())
+                outcomes = repairer.repair(batch, verdicts, columns["length"].tolist())
             except TiedColumn as tied:
                 raise Refusal(
                     f"{file.name}:{first + tied.row} is too long, and its column {tied.tie.column} {tied.tie.why}, "
                     "which a cut would leave wrong. Nothing was written. Use --strategy drop; or if that column does "
                     f"not depend on the text, add {shell_command(['--copy-column', tied.tie.column])}."
                 ) from None
-            outcomes |= form.unwritable(batch, outcomes)
+            outcomes = dict(sorted((outcomes | form.unwritable(batch, outcomes) | untaken).items()))
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
                 write_dropped(batch.select(dropped))
             if outcomes:
@@ -151,10 +154,19 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
             tally.add_batch(located, columns, outcomes, details)
             tally.counts.update(loosened_batches=int(loosened is not batch), odd_records=_odd_records(batch, dropped))
             if label := layout.columns.get("label"):
-                tally.add_classes(columns, dict(zip(dropped, batch.values(label, dropped), strict=True)))
+                lost = [row for row in dropped if row not in untaken]
+                tally.add_classes(columns, dict(zip(lost, batch.values(label, lost), strict=True)), list(untaken))
     schema = None if form.schema is None else form.schema.serialize().hex().decode()
     write_receipt(base, [ROWS, DROPPED, CHANGES], {"tally": tally.as_json(), "schema": schema})
     return tally, schema
+
+
+def _untaken(located: LocatedPiece, first: int, size: int) -> list[int]:
+    """Those rows of a batch that no split takes. `first` counts within the piece."""
+    if located.taken is None:
+        return []
+    times = np.sum([own[first : first + size] for own in located.taken.values()], axis=0)
+    return np.flatnonzero(times == 0).tolist()
 
 
 def _odd_records(batch: Batch, rows: list[int]) -> int:

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from dataclasses import dataclass
+from itertools import chain
 
 from audit.core import storage
 from audit.core.errors import AuditError, Refusal
@@ -9,12 +11,15 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.secrets import how_to_supply
 from audit.fixing.assemble import assemble
+from audit.fixing.choice import Choice, choice_of
 from audit.fixing.manifest import fix_manifest
 from audit.fixing.other_files import carry_media, media_to_carry
-from audit.fixing.refusals import check_settings, refuse_faults, refuse_losses
+from audit.fixing.output_check import check_output
+from audit.fixing.portions import Portion, portions_of, split_counts, written_datasets
+from audit.fixing.refusals import check_settings, refuse_faults, refuse_losses, refuse_shared_ids
 from audit.fixing.repair import repair_all
 from audit.fixing.siblings import siblings_in_step
-from audit.pipeline.executors import executor_for
+from audit.pipeline.executors import PieceExecutor, executor_for
 from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
@@ -26,8 +31,13 @@ from audit.report import files
 from audit.report.schema.fix import Manifest
 from audit.runtime.output_folder import MANIFEST, OutputFolder
 from audit.runtime.report_folder import ReportFolder
+from audit.trainers.config import Dataset, Written, WrittenDataset
 
 _MOST_SIBLING_NOTES = 3
+_DIVIDED = (
+    "The config chose among the rows, and would choose others after a repair. So each dataset of each split has a "
+    "folder with exactly its rows, and the new config reads these whole."
+)
 
 
 def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: bool, progress: Progress) -> Manifest:
@@ -53,43 +63,88 @@ def _run(plan: Plan, folder: OutputFolder, output: str, out: str | None, dry_run
                     scanned, keys = ReportFolder(out).measures, (own.key for own in plan.pieces)
                     tasks = ((storage.join(scanned, key), storage.join(folder.measures, key)) for key in keys)
                     list(executor.map(adopt, tasks))
-                dataset = measure_all(plan, executor, (folder.measures,), progress)
-                refuse_faults(dataset.setup.faults)
-                tally, repaired = repair_all(plan, dataset.pieces, folder.repairs, executor, progress)
-                refuse_losses(plan, tally, repaired)
-                siblings = siblings_in_step(plan.source, repaired, plan.repair.copy_column)
-                media = media_to_carry(dataset.pieces, plan.source.root, output)
-                if not dry_run:
-                    for sibling in siblings:
-                        sibling.write(folder.stage)
-                    names = assemble(plan, repaired, folder.stage, executor, progress)
-                    carry_media(media, folder.stage)
+                manifest = privacy(plan).public(_Fix(plan, folder, output, dry_run, executor, progress).stage())
         except Refusal:
             folder.discard()
             raise
-        manifest = fix_manifest(plan, dataset.setup, tally, repaired, output, dry_run)
-        manifest["notes"] += [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]]
+        if not dry_run:
+            files.write_fix_report(manifest, folder.stage, MANIFEST)
+        watch.check()
+        if dry_run:
+            folder.discard()
+        else:
+            folder.publish()
+    return manifest
+
+
+@dataclass(frozen=True)
+class _Fix:
+    plan: Plan
+    folder: OutputFolder
+    output: str
+    dry_run: bool
+    executor: PieceExecutor
+    progress: Progress
+
+    def stage(self) -> Manifest:
+        """Builds all of the output but its report."""
+        plan, folder, executor, progress = self.plan, self.folder, self.executor, self.progress
+        dataset = measure_all(plan, executor, (folder.measures,), progress)
+        refuse_faults(dataset.setup.faults)
+        choice = choice_of(plan, dataset)
+        refuse_shared_ids(plan, choice)
+        tally, repaired = repair_all(plan, dataset.pieces, choice.is_divided, folder.repairs, executor, progress)
+        portions = portions_of(choice, repaired)
+        refuse_losses(plan, tally, repaired, portions)
+        # The trainer reads no sibling, and there would be no one file for it to follow.
+        siblings = [] if choice.is_divided else siblings_in_step(plan.source, repaired, plan.repair.copy_column)
+        media = media_to_carry(dataset.pieces, plan.source.root, self.output)
+
+        setup, notes = dataset.setup, [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]]
+        if plan.reading.config or not self.dry_run:  # Only its output shows whether a config's fix would be published.
+            for sibling in siblings:
+                sibling.write(folder.stage)
+            made = assemble(plan, repaired, portions if choice.is_divided else [], folder.stage, executor, progress)
+            carry_media(media, folder.stage)
+            written = self._written(choice, portions, made)
+            if plan.reading.config:
+                setup, doubts = check_output(plan, dataset, portions, made, written, folder, progress)
+                notes += doubts.values()
+
+        manifest = fix_manifest(plan, setup, tally, repaired, self.output, self.dry_run)
+        manifest["notes"] = list(dict.fromkeys([*manifest["notes"], *notes]))
+        if choice.is_divided:
+            manifest["splits"], manifest["output_rows"] = split_counts(portions), sum(len(own.rows) for own in portions)
+            manifest["notes"].append(_DIVIDED)
         manifest["run"] = {
             "pieces": len(plan.pieces),
             "reused_measurements": dataset.reused,
             "reused_repairs": tally.counts["reused_pieces"],
         }
-        if dry_run:
-            watch.check()
-            folder.discard()
-            return privacy(plan).public(manifest)
-        if config := write_config(plan.reading, names, plan.repair.emit == "ids", folder.stage, output):
-            manifest["config"], manifest["next_command"] = config, rescan_command(config, plan.settings)
-            manifest["notes"].append(f"Train with {storage.relative_to_here(config)}, which names the repaired data.")
-            manifest["notes"] += how_to_supply(plan.reading.values)
-        manifest["emptied_files"] = [file.source.name for file in repaired if not file.counts["output_rows"]]
-        manifest["files"] = sorted(name for name in folder.staged() if not name.startswith(".audit/"))
-        if missing := set(filter(None, names.values())) - set(manifest["files"]):
+        if not self.dry_run:
+            self._add_config(manifest, written)
+            manifest["emptied_files"] = [file.source.name for file in repaired if not file.counts["output_rows"]]
+            manifest["files"] = self._staged_files(made)
+        return manifest
+
+    def _written(self, choice: Choice, portions: list[Portion], made: dict[str, list[str]]) -> Written:
+        datasets = written_datasets(self.plan.reading, portions, made)
+        if not self.plan.reading.config:
+            datasets = (WrittenDataset("train", Dataset("train", ()), False, list(chain.from_iterable(made.values()))),)
+        files = {own.source.name: own.files for own in datasets if own.files}
+        return Written(self.output, files, self.plan.repair.emit == "ids", datasets, choice.keeps_order)
+
+    def _add_config(self, manifest: Manifest, written: Written) -> None:
+        if config := write_config(self.plan.reading, written, self.folder.stage):
+            path = config.path
+            manifest["config"], manifest["next_command"] = path, rescan_command(path, self.plan.settings)
+            manifest["notes"].append(f"Train with {storage.relative_to_here(path)}, which names the repaired data.")
+            manifest["notes"] += how_to_supply(self.plan.reading.values)
+
+    def _staged_files(self, made: dict[str, list[str]]) -> list[str]:
+        staged = sorted(name for name in self.folder.staged() if not name.startswith(".audit/"))
+        if missing := set(chain.from_iterable(made.values())) - set(staged):
             raise AuditError(
-                f"{listed(missing)} did not reach {output}. Put --output on storage that every node shares."
+                f"{listed(missing)} did not reach {self.output}. Put --output on storage that every node shares."
             )
-        manifest = privacy(plan).public(manifest)
-        files.write_fix_report(manifest, folder.stage, MANIFEST)
-        watch.check()
-        folder.publish()
-    return manifest
+        return staged

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,8 @@ from audit.repair.costs import answers_in
 from audit.report.schema.fix import RowCounts, SampleChange
 
 _SAMPLES_OF_A_PIECE, _SAMPLES = 6, 12
+# Such a row is no loss, since the run never saw it.
+UNTAKEN = Reason("the config gives it to no split", "Correct the settings that choose the rows.")
 
 
 @dataclass
@@ -48,7 +51,8 @@ class RepairTally:
         answers, size = answers_in(columns), len(columns["flags"])
         for row, outcome in outcomes.items():
             self.counts[outcome.action] += 1
-            self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
+            if outcome.reason != UNTAKEN.words:
+                self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
             if not outcome.outputs:
                 self.reasons[Reason(outcome.reason, outcome.remedy)] += 1
             samples = self.samples.setdefault(None if outcome.outputs else outcome.reason, [])
@@ -65,12 +69,12 @@ class RepairTally:
         self.counts.update(rows=size, kept=kept, output_rows=kept + len(written), answers=int(answers.sum()))
         self.counts["uncounted_media"] += int(np.count_nonzero(columns["flags"] & Flag.MEDIA))
 
-    def add_classes(self, columns: Columns, lost: dict[int, object]) -> None:
-        """`lost` has the label of each row of the batch that was set aside."""
+    def add_classes(self, columns: Columns, lost: dict[int, object], untaken: Sequence[int] = ()) -> None:
+        """`lost` has the label of each other row of the batch that was set aside."""
         if "class_key" not in columns or len(self.classes) > MOST_CLASSES:
             return
         keys = columns["class_key"]  # 0 where a row has no class
-        self.classes.update(keys[keys != 0].tolist())
+        self.classes.update(filter(None, np.delete(keys, list(untaken)).tolist()))
         for row, label in lost.items():
             self.classes_lost[int(keys[row])] += 1
             self.class_names[int(keys[row])] = str(label)[:80]
