@@ -122,7 +122,7 @@ def _sample(
         "target_length": int(columns["target_length"][row]) if "target_length" in columns and is_measured else None,
         "output_rows": len(outcome.outputs),
         "output_lengths": [output.verdict.length for output in outcome.outputs[:8]],
-        "text": [outcome.sample.kept, outcome.sample.across] if outcome.sample else None,
+        "text": [outcome.sample.kept, outcome.sample.across, *outcome.sample.further] if outcome.sample else None,
         "removed_first": bool(outcome.sample and outcome.sample.across_first),
         "next_chunk": bool(outcome.sample and outcome.sample.across_kept),
     }
