@@ -125,6 +125,10 @@ class Batch(ABC):
         keep = set(rows)
         return self.rewrite({row: [] for row in range(self.size) if row not in keep})
 
+    def set_aside(self, rows: Sequence[int]) -> pa.RecordBatch:
+        """As `select`, for rows that the output will lack. It comes before `rewrite`."""
+        return self.select(rows)
+
     def column_types(self) -> set[tuple[str, str]]:
         """Each column with each type of value in it, for formats that have no schema."""
         return set()

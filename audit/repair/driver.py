@@ -17,6 +17,7 @@ from audit.measure.base import Measurer
 from audit.measure.labels import remapped
 from audit.repair.base import Outcome, Output, Reason, RowVerdict, Steps, set_aside
 from audit.repair.policy import may_be_cut, repair_of
+from audit.repair.ties.evidence import Tie
 from audit.repair.ties.guard import Guard
 from audit.rules.base import error_bits, judge, rules_in
 from audit.shapes.cells import pack_json, unpack_json
@@ -61,14 +62,14 @@ def drive(repairs: dict[int, Steps[Outcome]], measurer: Measurer) -> dict[int, O
 
 
 class Repairer:
-    def __init__(self, measurer: Measurer, settings: FixSettings) -> None:
-        self._measurer, self._settings = measurer, settings
+    def __init__(self, measurer: Measurer, settings: FixSettings, ties: Sequence[Tie] | None = None) -> None:
+        self._measurer, self._settings, self._ties = measurer, settings, ties
         self._layout = measurer.layout
 
     def repair(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         """An outcome for each row that has a verdict or a new label, whose outputs hold only the changed cells.
 
-        `lengths` has one for every row of the batch. Raises TiedColumn where a cut would corrupt another column.
+        `lengths` has one for every row of the batch.
         """
         outcomes = self._cut(batch, verdicts, lengths)
         return self._relabelled(batch, outcomes, lengths) if self._layout.labelling.renamed else outcomes
@@ -80,7 +81,7 @@ class Repairer:
         }
         if not wanted:
             return outcomes
-        guard = Guard(batch, self._measurer, wanted, lengths, self._settings.copy_column)
+        guard = Guard(batch, self._measurer, wanted, lengths, self._settings.copy_column, self._ties)
         sources = guard.sources
         repairs = {
             row: repair_of(sources[row], verdicts[row], guard.judge(row), batch, self._measurer, self._settings)
@@ -94,12 +95,6 @@ class Repairer:
             elif not verdicts[row].errors:
                 outcomes[row] = outcome
         return outcomes
-
-    def refuse_ties(self, batch: Batch, rows: list[int], lengths: Sequence[int]) -> None:
-        """Raises TiedColumn if a cut of any of these rows would, without making one."""
-        guard = Guard(batch, self._measurer, rows, lengths, self._settings.copy_column)
-        for row in rows:
-            guard.refuse_if_tied(row)
 
     def _as_patches(self, outcome: Outcome, source: Row) -> Outcome:
         for index, output in enumerate(outcome.outputs):

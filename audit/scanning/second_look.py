@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +23,14 @@ from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
+from audit.pipeline.ties import obstacle_to_cuts
 from audit.plan.context import WorkerContext
 from audit.repair.base import Outcome
 from audit.repair.costs import Figures, answers_in, is_plain, needs_a_cut
 from audit.repair.driver import Repairer, verdicts_of
-from audit.repair.ties.guard import TiedColumn
 from audit.report.schema.scan import RenderedExample, RowExcerpt
 from audit.rules.base import error_bits, judge
+from audit.rules.rows import too_long
 from audit.scanning.quote import example_parts, quote_row
 from audit.scanning.tally import Tally
 
@@ -37,7 +38,6 @@ _MOST_QUOTED_PIECES = 48
 # The most rows that a trial repairs, and the most tokens. Of plain text, lengths tell nearly all.
 _TRIAL, _PLAIN_TRIAL = (100, 80_000), (16, 20_000)
 _TRIED_TOKENS_SHARE = 1 / 1000  # of a large dataset, if that is more
-_MOST_EXAMINED = 1000  # long rows of a small dataset, for a column that forbids cuts
 _REREAD_BYTES, _REREAD_SHARE = 8 << 20, 1 / 16
 
 
@@ -68,7 +68,6 @@ class Seen:
 class _TrialSize(NamedTuple):
     rows: int
     longest: int  # Longer rows would take too long.
-    more: int  # rows of which only the other columns are examined
 
 
 @dataclass
@@ -93,7 +92,13 @@ def look_again(pieces: Sequence[LocatedPiece], tally: Tally, excerpts: bool, exe
         wanted[piece].trial = size
     # In order, since a compressed file can only be read forwards.
     tasks = [(pieces[piece], wanted[piece]) for piece in sorted(wanted)]
-    return executor.map_in_runs(_look_at_piece, tasks, lambda task: task[0].read_from_the_top)
+    seen = executor.map_in_runs(_look_at_piece, tasks, lambda task: task[0].read_from_the_top)
+    return chain(_look_for_ties(pieces, tally, executor), seen)
+
+
+def _look_for_ties(pieces: Sequence[LocatedPiece], tally: Tally, executor: PieceExecutor) -> Iterator[Seen]:
+    if tally.total.broken[too_long.name] and (found := obstacle_to_cuts(pieces, (), executor)):
+        yield Seen(obstacle=f"the column {found.tie.column} {found.tie.why}")
 
 
 def _trial_sizes(pieces: Sequence[LocatedPiece], tally: Tally) -> dict[int, _TrialSize]:
@@ -109,29 +114,24 @@ def _trial_sizes(pieces: Sequence[LocatedPiece], tally: Tally) -> dict[int, _Tri
     size = sum(piece.planned.piece.weight for piece in pieces)
     draws = rows if size <= _REREAD_BYTES else min(rows, max(int(len(pieces) * _REREAD_SHARE), 2))
     drawn = Counter(np.searchsorted(np.cumsum(long_rows), (np.arange(draws) + 0.5) * total / draws).tolist())
-    more = _MOST_EXAMINED // len(drawn) if size <= _REREAD_BYTES else 0
-    return {piece: _TrialSize(times * rows // draws, allowed, more) for piece, times in drawn.items()}
+    return {piece: _TrialSize(times * rows // draws, allowed) for piece, times in drawn.items()}
 
 
 def _look_at_piece(context: WorkerContext, task: tuple[LocatedPiece, _Wanted]) -> Seen:
     located, wanted = task
     measurer, name, seen = context.measurer(located.planned.layout), located.planned.piece.file.name, Seen()
     trial = _Trial(measurer, located, wanted.trial) if wanted.trial else None
-    examined = trial.examined.tolist() if trial else []
-    first, last = located.first_row, max([*wanted.findings, *examined, wanted.example or 0])
+    tried = trial.rows.tolist() if trial else []
+    first, last = located.first_row, max([*wanted.findings, *tried, wanted.example or 0])
     with suppress(FileFault):
-        # A trial must see the batches that a fix will, since they are what its other columns are judged by.
-        for batch in located.planned.batches(whole_rows=bool(examined)):
+        for batch in located.planned.batches(whole_rows=bool(tried)):
             rows = range(first, first + batch.size)
             for row in wanted.findings.keys() & rows:
                 seen.excerpts[name, row] = quote_row(measurer, batch, row - first, wanted.findings[row])
             if wanted.example is not None and wanted.example in rows:
                 parts = example_parts(measurer, batch, wanted.example - first)
                 seen.example = {"file": name, "row": wanted.example, "parts": parts}
-            try:
-                seen.tried += trial.repair(batch, first) if trial else []
-            except TiedColumn as tied:
-                seen.obstacle = seen.obstacle or f"the column {tied.tie.column} {tied.tie.why}"
+            seen.tried += trial.repair(batch, first) if trial else []
             if (first := rows.stop) > last:
                 break
     return seen
@@ -147,27 +147,17 @@ class _Trial:
         bounds = measurer.bounds
         errors = judge(columns, bounds) & error_bits(bounds)
         candidates = np.flatnonzero(needs_a_cut(columns, errors, bounds) & (columns["length"] <= size.longest))
-        tried = _spread(candidates, columns, size.rows)
-        # A column that forbids cuts may be filled in only a few rows, so more are examined than repaired.
-        others = np.delete(candidates, np.searchsorted(candidates, tried))[: size.more]
-        self._tried = tried + located.first_row
-        self.examined = np.sort(np.concatenate([tried, others])) + located.first_row
+        self.rows = _spread(candidates, columns, size.rows) + located.first_row
 
     def repair(self, batch: Batch, first_row: int) -> list[TriedRow]:
-        """Raises TiedColumn where a fix would."""
         measurer, start = self._measurer, first_row - self._first_row
-        tried, examined = (
-            rows[(rows >= first_row) & (rows < first_row + batch.size)] - first_row
-            for rows in (self._tried, self.examined)
-        )
-        if not len(examined):
+        tried = self.rows[(self.rows >= first_row) & (self.rows < first_row + batch.size)] - first_row
+        if not len(tried):
             return []
         picked = {name: values[tried + start] for name, values in self._columns.items()}
         verdicts = dict(zip(tried.tolist(), verdicts_of(picked, measurer.bounds), strict=True))
         known = self._columns["length"][start : start + batch.size]
         lengths = np.pad(known, (0, batch.size - len(known))).tolist()
-        if len(examined) > len(tried):
-            Repairer(measurer, FixSettings()).refuse_ties(batch, examined.tolist(), lengths)
         truncated = chunked = Repairer(measurer, FixSettings(strategy="truncate")).repair(batch, verdicts, lengths)
         if measurer.shape.can_chunk(measurer.layout):
             chunked = Repairer(measurer, FixSettings(strategy="chunk")).repair(batch, verdicts, lengths)

@@ -36,6 +36,8 @@ TIES = {
     "word-pairs": lambda text, start, end, at: {"notes": [{"p": at, "q": at + 1}]},
     "word-quoted": lambda text, start, end, at: {"notes": at, "name": text[start:end]},
     "alone": lambda text, start, end, at: {"notes": start},
+    "spelt": lambda text, start, end, at: {"notes": f"{start}-{end}"},
+    "spelt-list": lambda text, start, end, at: {"notes": f"0-1;{at}-{at + 1}"},
     "as-json": lambda text, start, end, at: {"notes": json.dumps([{"start": start, "end": end}])},
     "as-python": lambda text, start, end, at: {"notes": repr([(start, end, "LOC")])},
     "tags": lambda text, start, end, at: {"notes": [int(n == at) for n in range(len(text.split()))]},
@@ -105,6 +107,70 @@ def test_positions_in_stored_ids_stop_a_cut():
 def test_ordinary_metadata_is_repeated_with_no_flag(count):
     _, rows = fix_rows([{"text": prose(90, seed)} | metadata(seed) for seed in range(count)], "chunk", max_length=32)
     assert len(rows) > 2 * count and all(row == row | metadata(row["id"]) for row in rows)
+
+
+IDS = {
+    "id": lambda n: f"0-{n}",
+    "doc_id": lambda n: f"{n * 7 % 5}:{n * 11 % 13 + 5}",
+    "origin": lambda n: f"{n // 4}-{n + 3}",
+    "source": lambda n: f"1-{n * 5 % 12 + 2}",
+    "key": lambda n: f"{n * 5 % 12}-{n * 7 % 12 + 12}",
+    "parent_ids": lambda n: [f"0-{n}", f"1-{n + 1}"],
+    "qid": lambda n: [n * 5 % 12, n + 12],
+    "span_id": lambda n: n,
+    "age_range": lambda n: f"{n * 5 % 12}-{n + 18}",
+    "page_start": lambda n: n + 1,
+}
+
+
+@pytest.mark.parametrize("long_rows", [1, 12])
+def test_an_id_is_no_span(long_rows):
+    ids = [{name: make(n) for name, make in IDS.items()} for n in range(12)]
+    rows = [{"text": prose(90 if n >= 12 - long_rows else 9, n)} | own for n, own in enumerate(ids)]
+    result = fix(rows, "chunk")
+    assert (result.changed, result.dropped) == (long_rows, 0)
+    assert all(row == row | ids[row["span_id"]] for row in read_jsonl("fixed/data.jsonl"))
+
+
+@pytest.mark.parametrize("kind", ["named", "alone", "tags"])
+def test_ties_past_the_opening_are_found_whatever_the_pieces(kind, monkeypatch):
+    monkeypatch.setattr("audit.pipeline.ties._OPENING_LONG_ROWS", 10)
+    rows = [{"text": prose(60, seed)} for seed in range(40)]
+    rows[12::4] = tied_rows(kind, range(7))
+    for size in (10**6, 300):
+        monkeypatch.setattr("audit.plan.plan.piece_bytes", lambda total, size=size: size)
+        scan = audit.scan(write_jsonl("data.jsonl", rows), model=GPT2, max_length=32)
+        assert scan.report["strategies"]["chunk"]["obstacle"] is None
+        changes = fix(rows, "chunk", workers=1).changes
+        dropped = changes.filter(changes["action"] == "dropped")
+        assert dropped["row"].to_list() == list(range(12, 40, 4)) and "notes" in dropped["reason"][0]
+
+
+def test_a_scan_knows_what_a_fix_would_refuse_whatever_the_pieces(monkeypatch):
+    rows = [{"text": prose(60, seed)} for seed in range(120)]
+    rows[50::10] = tied_rows("alone", range(7))
+    for size in (10**6, 300):
+        monkeypatch.setattr("audit.plan.plan.piece_bytes", lambda total, size=size: size)
+        report = audit.scan(write_jsonl("data.jsonl", rows), model=GPT2, max_length=32).report
+        assert "notes" in report["strategies"]["chunk"]["obstacle"]
+        with pytest.raises(audit.AuditError, match=r"data.jsonl:50 .*--copy-column notes"):
+            fix(rows, "chunk", workers=1)
+
+
+@pytest.mark.parametrize(("kind", "usual"), [("tags", [1, 2]), ("quoted", {"says": ["fog"], "at": [3]})])
+def test_one_tied_row_is_not_outvoted(kind, usual):
+    rows = [{"text": prose(60, seed), "notes": usual} for seed in range(60)] + tied_rows(kind, [1])
+    changes = fix(rows, "chunk").changes
+    assert changes.filter(changes["action"] == "dropped")["row"].to_list() == [60]
+
+
+def test_a_list_of_objects_is_cut_with_its_text():
+    rows = [{"a": [{"b": prose(9, n), "by": f"hand {n}"} for n in range(size)]} for size in (14, 20, 25)]
+    result, fixed = fix_rows(rows, "truncate", max_length=32, column="text=a[*].b")
+    assert result.changed == 3 and all(row["a"][:2] == rows[0]["a"][:2] for row in fixed)
+    tagged = [{"a": [own | {"tags": ["O"] * 9} for own in row["a"]]} for row in rows]
+    with pytest.raises(audit.AuditError, match="--copy-column a"):
+        fix(tagged, "truncate", column="text=a[*].b")
 
 
 def test_ordinary_metadata_does_not_judge_a_chat():

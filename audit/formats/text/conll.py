@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from audit.core.errors import FileFault
 from audit.core.quoting import counted
@@ -27,6 +28,8 @@ _FIRST_WORD = re.compile(rb"^1\t([^\t\n]+\t){2}[A-Z]+\t([^\t\n]+\t){2}(\d+|_)\t(
 _NUMBERS = "word_number"  # follows a cut, and so tells which lines it kept
 _RANGES = "multiword_tags"  # marks a range as an entity, within which no cut is made
 _COLUMNS = ("FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "DEPREL", "MISC")  # HEAD and DEPS could not follow a cut.
+# Each opens something that is larger than a sentence, and than those after it here.
+_OPENERS = [re.compile(own) for own in (rb"#\s*global\.", rb"-DOCSTART-|#\s*(newdoc|meta::)", rb"#\s*newpar")]
 _COMMENT = re.compile(r"#\s*(sent_id|text|text[_\[].*?|translit)\s*=\s*(.*)")
 
 
@@ -41,13 +44,31 @@ class Sentence:
     after: list[bytes] = field(default_factory=list)
     line: int = 0  # of its first word
 
+    def as_bytes(self, newline: bytes) -> bytes:
+        return newline.join([*self.before, *self.words, *self.after, b""])
+
+    def openers(self) -> list[tuple[int, bytes]]:
+        """The lines that open a document or a paragraph, each with its rank. A blank line goes with the one above."""
+        ranks: list[int | None] = [None]
+        for line in self.before:
+            own = next((rank for rank, opener in enumerate(_OPENERS) if opener.match(line)), None)
+            ranks.append(own if line.strip() else ranks[-1])
+        return [(rank, line) for rank, line in zip(ranks[1:], self.before, strict=True) if rank is not None]
+
+    def inherit(self, openers: list[tuple[int, bytes]]) -> list[bytes]:
+        """Takes over, and returns, those that are still open here."""
+        own = min((rank for rank, _ in self.openers()), default=len(_OPENERS))
+        taken = [line for rank, line in openers if rank < own]
+        self.before = [*taken, *self.before]
+        return taken
+
 
 class SentenceBatch(RawBatch):
     """A row's bytes include the markup before its words, and the blank line after them."""
 
     def __init__(self, sentences: list[Sentence], dialect: Dialect) -> None:
-        newline = dialect.newline
-        super().__init__([newline.join([*own.before, *own.words, *own.after, b""]) for own in sentences], dialect)
+        super().__init__([own.as_bytes(dialect.newline) for own in sentences], dialect)
+        self.left_open: list[tuple[int, bytes]] = []  # by a last sentence that was set aside
         self.sentences = sentences
         self.lines = np.array([own.line for own in sentences], np.int64)
         self.parsed = [self._checked(row) for row in range(self.size)]
@@ -67,6 +88,18 @@ class SentenceBatch(RawBatch):
 
     def parse(self, row: int, lines: list[list[str]]) -> Row:
         return dict(zip(self.dialect.header, map(list, zip(*lines, strict=True)), strict=True))
+
+    def set_aside(self, rows: Sequence[int]) -> pa.RecordBatch:
+        """The line that opens a document moves on to its next sentence, so that two documents do not become one."""
+        for row in sorted(rows):
+            sentence = self.sentences[row]
+            if row + 1 == self.size:
+                self.left_open = sentence.openers()
+            elif taken := self.sentences[row + 1].inherit(sentence.openers()):
+                for line in taken:
+                    sentence.before.remove(line)
+                self.raws[row : row + 2] = [own.as_bytes(self.dialect.newline) for own in self.sentences[row : row + 2]]
+        return self.select(rows)
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         """A cut keeps a run of the words, so their lines are written as they stood."""
@@ -161,8 +194,11 @@ class Conll(TextFormat, Disguised):
 
     def read(self, piece: Piece, columns: Sequence[str] | None) -> Iterator[Batch]:
         sentences = _sentences(streams.lines_of(piece.file), self.is_markup)
+        left_open: list[tuple[int, bytes]] = []
         for own in in_batches(sentences, lambda sentence: sum(map(len, sentence.words))):
-            yield self.batch_type(own, piece.file.dialect)
+            own[0].inherit(left_open)
+            yield (batch := self.batch_type(own, piece.file.dialect))
+            left_open = batch.left_open
 
     def title(self, file: DataFile) -> str:
         return f"CoNLL, {counted(len(file.dialect.header), 'column')}"

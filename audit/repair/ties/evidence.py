@@ -51,7 +51,12 @@ class Evidence:
     texts: list[str]  # each cell or message that the example is made of
     turns: list[Turn]
     tokens: int
-    list_sizes: list[int]  # of the example's own lists
+    lists: dict[str, int]  # the size of each list whose items the example is joined from
+    aligned: list[str]  # the columns that are files which match the text line for line
+
+    @cached_property
+    def filled(self) -> set[Site]:
+        return filled_sites(self.others)
 
     @cached_property
     def bound(self) -> int:
@@ -88,6 +93,14 @@ class Evidence:
         return set(map(spelling, self.texts))
 
 
+class SpeltRange(list[int]):
+    """Two numbers in one string, such as `3-7`. Ids are often written so too."""
+
+
+def filled_sites(others: Row) -> set[Site]:
+    return {site for site, value in _walk((), others) if site and value not in (None, [], -1)}
+
+
 def spelling(text: str) -> str:
     """What is the same in a text and in its words or tokens, joined."""
     return _SUBWORD_MARKS.sub("", text).lower()
@@ -118,7 +131,8 @@ def decoded(value: Any, depth: int = _MOST_DEPTH) -> Any:
     if _WHOLE_NUMBER.fullmatch(value):
         return int(value)
     if _RANGES.fullmatch(value):
-        return [[int(start), int(stop)] for start, stop in re.findall(r"(\d+)[-: ](\d+)", value)]
+        ranges = [SpeltRange(map(int, pair)) for pair in re.findall(r"(\d+)[-: ](\d+)", value)]
+        return ranges if len(ranges) > 1 else ranges[0]
     return _parsed(value, depth) if depth and value[:1] + value[-1:] in ("[]", "{}", "()") else value
 
 

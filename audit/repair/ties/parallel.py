@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM
-from audit.repair.ties.evidence import Evidence, Site, Tie, last_name, spelling
+from audit.repair.ties.evidence import Evidence, Site, Tie, column_at, last_name, spelling
 from audit.shapes.dialogue import SYSTEM_ROLES
 
 # Short lists under these names describe the whole row, even where their length happens to agree.
@@ -14,6 +14,7 @@ _ORDINARY = re.compile(
     r"(.*_)?(tags|keywords|categories|topics|authors|urls|sources|languages|licenses|images|embeddings?|size|shape)"
 )
 _TOO_LONG_FOR_CHANCE = 12
+_LONG_ENOUGH_ALONE = 24
 _FEW = 4
 _STORED_UNITS = ("turn", "item")  # which the row itself holds as a list
 _PIECES = re.compile(r"\w+|[^\w\s]")
@@ -28,7 +29,7 @@ class _Sized(NamedTuple):
 def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
     sizes: defaultdict[Site, list[_Sized]] = defaultdict(list)
     for row in rows:
-        lists = [(site, items) for site, value in row.values if EVERY_ITEM not in site and (items := _items(value))]
+        lists = _lists_in(row)
         counts = _counts(row) if lists else {}
         for site, items in lists:
             if _spells_the_text(items, row):
@@ -42,6 +43,28 @@ def parallel_ties(rows: list[Evidence]) -> Iterator[Tie]:
             if _is_more_than_chance(last_name(site), unit, set(agreeing), share=len(agreeing) / len(own)):
                 yield Tie(site, f"has a value for each {unit} of the example")
                 break
+
+
+def proven_parallel(row: Evidence) -> Iterator[Tie]:
+    """What one row shows beyond chance, whatever the column holds in other rows."""
+    for site, items in _lists_in(row):
+        if _spells_the_text(items, row):
+            yield Tie(site, "spells out the example piece by piece")
+        # A vector of a fixed size is as long as some row's text, in a large dataset. Tags repeat, and it does not.
+        elif len(items) >= _LONG_ENOUGH_ALONE and 2 * len(set(map(str, items))) <= len(items):
+            units = (unit for unit in ("word", "character") if len(items) in _counts(row)[unit])
+            yield from (Tie(site, f"has a value for each {unit} of the example") for unit in units)
+
+
+def _lists_in(row: Evidence) -> list[tuple[Site, list[Any]]]:
+    """A list that the example is joined from is cut with it. Only a list inside one of its items is left behind."""
+    cut_along = set(row.lists)
+    for site, value in row.values if cut_along else ():
+        is_text = isinstance(value, str) and any(value in text for text in row.texts)
+        if EVERY_ITEM in site and not is_text and _items(value):
+            cut_along.discard(column_at(site))
+    outer = ((site, value) for site, value in row.values if EVERY_ITEM not in site and column_at(site) not in cut_along)
+    return [(site, items) for site, value in outer if (items := _items(value))]
 
 
 def _items(value: Any) -> list[Any]:
@@ -63,7 +86,7 @@ def _counts(row: Evidence) -> dict[str, set[int]]:
     lines = longest.split("\n"), [line for line in longest.splitlines() if line.strip()], longest.strip().split("\n\n")
     return {
         "turn": {len(speakers), spoken, speakers.count("assistant"), speakers.count("user")},
-        "item": set(row.list_sizes),
+        "item": set(row.lists.values()),
         "word": {len(words) for text in texts for words in (text.split(), text.split(" "), _PIECES.findall(text))},
         # With or without special tokens, and shifted or not.
         "token": set(range(row.tokens - 3, row.tokens + 2)) if row.tokens > _TOO_LONG_FOR_CHANCE else {row.tokens},

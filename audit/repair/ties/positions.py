@@ -4,18 +4,24 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM
-from audit.repair.ties.evidence import Evidence, Site, Tie, last_name, snake
+from audit.repair.ties.evidence import Evidence, Site, SpeltRange, Tie, last_name, snake
 from audit.shapes.parts.marks import POSITION_NAME
 
+_ID = re.compile(r"(.*_)?((doc|[gu]?u|[pqs])?ids?|identifiers?)")
+_MAY_BE_AN_ID = re.compile(r"(.*_)?(key|ref|code|sku|slug|name|no|number)")
 # Numbers under these names may well be small and in order, and still point at nothing.
 _ORDINARY = re.compile(
-    r"(.*_)?(ids?|uid|year|years|month|day|date|time|timestamp|version|size|shape|dims?|resolution|width|height|page"
-    r"|pages|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count|likes|views)"
+    rf"{_ID.pattern}|(.*_)?(years?|month|day|date|time|timestamp|version|size|shape|dims?|resolution|width|height"
+    r"|pages?|tags?|labels?|categor(y|ies)|class(es)?|topics?|embeddings?|votes?|helpful|b?box(es)?|scores?|count|likes"
+    r"|views|ages?|grades?|price|chapter|section|verses?|season|episode)"
 )
+# Such as `span_id`, `age_range` and `page_start`.
+_OF_SOMETHING_ELSE = re.compile(r"(.*_)?((span|range)_id|(age|year|date|time|page|price|grade|score)s?_[a-z]+)")
+_SHORTEST_PROOF = 6  # characters of a quote that chance would not put at a given position
 _MOST = 0.9  # of the values: a few wrong annotations do not make the rest independent of the text
 # How unlikely it must be that numbers fall on word boundaries by chance: one series, or a start with its end.
 _CHANCE_ALONE, _CHANCE_OF_A_PAIR = 0.002, 0.06
@@ -32,6 +38,7 @@ class _Group(NamedTuple):
 
     numbers: dict[str | int, int]
     row: Evidence
+    is_spelt: bool = False
 
 
 def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
@@ -42,11 +49,10 @@ def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
             if type(value) is int and value >= 0:  # A negative one says that there is no answer.
                 numbers[site].append(_Number(value, row))
             elif value and isinstance(value, dict | list):
-                groups[site].append(_Group(_numbers_in(value), row))
+                groups[site].append(_Group(_numbers_in(value), row, isinstance(value, SpeltRange)))
     for site, own in numbers.items():
         in_range = _mostly([value <= row.bound for value, row in own])
-        is_named_so = POSITION_NAME.fullmatch(last_name(site))
-        if in_range and (is_named_so or _quote_the_text(site, own) or _fall_on_words(site, own)):
+        if in_range and (_is_named_so(last_name(site)) or _quote_the_text(site, own) or _fall_on_words(site, own)):
             yield Tie(site, "holds positions in the example")
     for site, members in groups.items():
         if keys := _start_and_end(site, members):
@@ -55,12 +61,35 @@ def position_ties(rows: list[Evidence]) -> Iterator[Tie]:
             yield from (Tie(each, "holds spans of the example") for each in sites)
 
 
+def proven_positions(row: Evidence) -> Iterator[Tie]:
+    """What one row shows beyond chance, whatever the column holds in other rows."""
+    for site, value in row.values:
+        if type(value) is int and 0 < value <= row.bound and not _is_ordinary(last_name(site)):
+            quotes = [quote for own in row.quotes_near(site) for quote in own if len(quote) >= _SHORTEST_PROOF]
+            if any(text.startswith(quote, value) for text in row.texts for quote in quotes):
+                yield Tie(site, "holds positions in the example")
+        elif site[-1:] == (EVERY_ITEM,) and isinstance(value, dict):
+            named = sorted(number for key, number in _numbers_in(value).items() if _is_named_so(snake(str(key))))
+            if len(named) == 2 and any(_is_words(text, *named) for text in row.texts):
+                yield Tie(site, "holds spans of the example")
+
+
+def _is_words(text: str, start: int, stop: int) -> bool:
+    return 0 <= start < stop <= len(text) and _is_edge(text, start, True) and _is_edge(text, stop, False)
+
+
+def _is_named_so(name: str) -> bool:
+    return bool(POSITION_NAME.fullmatch(name)) and not _OF_SOMETHING_ELSE.fullmatch(name)
+
+
+def _is_ordinary(name: str) -> bool:
+    return bool(_ORDINARY.fullmatch(name) or _OF_SOMETHING_ELSE.fullmatch(name))
+
+
 def _numbers_in(container: dict[str, Any] | list[Any]) -> dict[str | int, int]:
     if isinstance(container, list):
         return {at: item for at, item in enumerate(container) if type(item) is int} if len(container) <= 8 else {}
-    return {
-        key: item for key, item in container.items() if type(item) is int and not _ORDINARY.fullmatch(snake(str(key)))
-    }
+    return {key: item for key, item in container.items() if type(item) is int and not _is_ordinary(snake(str(key)))}
 
 
 def _mostly(results: list[bool]) -> bool:
@@ -106,7 +135,7 @@ def _is_edge(text: str, position: int, is_start: bool) -> bool:
 
 
 def _fall_on_words(site: Site, numbers: list[_Number]) -> bool:
-    if _ORDINARY.fullmatch(last_name(site)):
+    if _is_ordinary(last_name(site)):
         return False
     return min(_chance(numbers, True), _chance(numbers, False)) < _CHANCE_ALONE
 
@@ -125,13 +154,22 @@ def _start_and_end(site: Site, groups: list[_Group]) -> tuple[str | int, str | i
 
 def _is_a_span(site: Site, groups: list[_Group], start: str | int, end: str | int) -> bool:
     """In a list, the form is enough. A lone pair or object is as often metadata, and needs more."""
+    name, pairs = last_name(site), [(group.numbers[start], group.numbers[end]) for group in groups]
     if site and site[-1] == EVERY_ITEM:
-        return "box" not in last_name(site)
-    if isinstance(start, int):
-        if _ORDINARY.fullmatch(last_name(site)) or any(len(group.numbers) != 2 for group in groups):
+        if not _ID.fullmatch(name):
+            return "box" not in name
+    elif isinstance(start, int):
+        if _is_ordinary(name) or any(len(group.numbers) != 2 for group in groups):
             return False
-        if len({(group.numbers[start], group.numbers[end]) for group in groups}) > 2:
+        may_be_ids = groups[0].is_spelt and (_MAY_BE_AN_ID.fullmatch(name) or _count_rows(pairs))
+        if len(set(pairs)) > 2 and not may_be_ids:
             return True
     starts, ends = ([_Number(group.numbers[key], group.row) for group in groups] for key in (start, end))
     chances = _chance(starts, are_starts=True), _chance(ends, are_starts=False)
     return max(chances) < 1 and math.prod(chances) < (_CHANCE_OF_A_PAIR if site else _CHANCE_OF_TWO_COLUMNS)
+
+
+def _count_rows(pairs: list[tuple[int, int]]) -> bool:
+    """As a shard and a place in it do: the pairs rise from row to row, or many rows share a few first numbers."""
+    rises = _mostly([earlier < later for earlier, later in pairwise(pairs)])
+    return rises or (len(set(pairs)) == len(pairs) and 3 * len({first for first, _ in pairs}) <= len(pairs))

@@ -1,0 +1,57 @@
+"""Reads the columns of a batch that are no part of the example, and sets them beside its text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from audit.core.errors import RowFault
+from audit.core.records import EVERY_ITEM, Row
+from audit.formats.base import Batch
+from audit.measure.base import Measurer
+from audit.repair.ties.evidence import Evidence, decoded
+from audit.shapes import cells
+
+
+class OtherColumns:
+    """The columns in `copied` are not looked at."""
+
+    def __init__(self, batch: Batch, measurer: Measurer, copied: Sequence[str]) -> None:
+        self._batch, self._builder, self._layout = batch, measurer.builder, measurer.layout
+        # A column of which the example holds only a part may annotate that part. A label may be a list of tags.
+        columns, paths = self._layout.columns, self._layout.paths
+        whole = [name for role, name in columns.items() if role not in paths and role != "label"]
+        lists_of_texts = [columns[role] for role, path in paths.items() if len(path) == 1]
+        self._accounted = {*whole, *lists_of_texts, *self._layout.parallel, *copied}
+        self._joined = [columns[role] for role, path in paths.items() if EVERY_ITEM in path]
+        self._aligned = [name for name in batch.aligned_columns if name != columns.get("label")]
+
+    def examples(self, rows: list[int]) -> dict[int, Row]:
+        stored = self._batch.rows(self._layout.names, rows)
+        return {row: cells.unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
+
+    def values(self, rows: list[int]) -> dict[int, Row]:
+        """Empty where the batch has no other column."""
+        if not rows or self._accounted.issuperset(self._batch.column_names()):
+            return {}
+        records = zip(rows, self._batch.records(rows), strict=True)
+        return {row: decoded(self._others(record, "")) for row, record in records}
+
+    def _others(self, values: Row, prefix: str) -> Row:
+        return {
+            key: self._others(value, f"{prefix}{key}.") if isinstance(value, dict) and prefix.count(".") < 8 else value
+            for key, value in values.items()
+            if f"{prefix}{key}" not in self._accounted
+        }
+
+    def evidence(self, example: Row, others: Row, tokens: int) -> Evidence:
+        lists = {name: len(example[name]) for name in self._joined if isinstance(example[name], list)}
+        if self._builder is None:
+            return Evidence(others, [], [], tokens, lists, self._aligned)
+        try:
+            if self._layout.conversational:
+                self._builder.build(example)  # Only a row that can be built has turns to look at.
+            paths = dict.fromkeys(passage.places[0].path for passage in self._builder.passages(example))
+            dialogue = self._builder.dialogue(example)
+        except RowFault:
+            return Evidence({}, [], [], tokens, lists, [])
+        texts: list[Any] = [cells.read(example, path) for path in paths]
+        return Evidence(others, texts, dialogue.turns if dialogue else [], tokens, lists, self._aligned)
