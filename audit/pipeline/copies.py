@@ -15,8 +15,9 @@ import numpy as np
 
 from audit.core.arrays import Ints, offsets_of
 from audit.core.measurements import Columns
-from audit.pipeline.located import LocatedPiece, Matches, as_saved, saved_keys
+from audit.pipeline.located import LocatedPiece, Matches, is_training, keys_by_split
 from audit.rules.base import DATASET_RULES
+from audit.rules.dataset import split_overlap
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,8 +41,8 @@ def _find_matches(pieces: list[LocatedPiece], scratch: str) -> list[pl.LazyFrame
         return []  # Importing Polars would take a tenth of such a scan.
     import polars as pl
 
-    splits = list(dict.fromkeys(piece.planned.piece.file.split for piece in pieces))
-    training = [number for number, name in enumerate(splits) if name.lower().startswith("train")]
+    splits = list(dict.fromkeys(split for piece in pieces for split in piece.splits))
+    training = [number for number, name in enumerate(splits) if is_training(name)]
     buckets: dict[object, list[str]] = {}
     for number, run in enumerate(_runs_of_examples(pieces, splits)):
         dealt = run.with_columns(bucket=pl.col("key") % count).partition_by("bucket", as_dict=True, include_key=False)
@@ -57,7 +58,7 @@ def _find_matches(pieces: list[LocatedPiece], scratch: str) -> list[pl.LazyFrame
 
 
 def _repeats_a_key(pieces: list[LocatedPiece]) -> bool:
-    keys = np.sort(np.concatenate([keys for piece in as_saved(pieces) for keys, _ in saved_keys(piece.saved)]))
+    keys = np.sort(np.concatenate([own.keys for own in keys_by_split(pieces)]))
     return bool(np.any((keys[1:] == keys[:-1]) & (keys[1:] != 0)))
 
 
@@ -66,15 +67,13 @@ def _runs_of_examples(pieces: list[LocatedPiece], splits: list[str]) -> Iterator
     import polars as pl
 
     waiting: list[pl.DataFrame] = []
-    start = run_start = 0
-    for piece in as_saved(pieces):
-        split = pl.lit(splits.index(piece.planned.piece.file.split), pl.UInt32)
-        for keys, labels in saved_keys(piece.saved):
-            if start - run_start >= ROWS_A_BUCKET:
-                yield pl.concat(waiting).filter(pl.col("key") != 0)
-                waiting, run_start = [], start
-            rows = np.arange(start, start := start + len(keys))
-            waiting.append(pl.DataFrame({"key": keys, "label": labels, "row": rows}).with_columns(split=split))
+    run_start = 0
+    for split, first, keys, labels in keys_by_split(pieces):
+        if first - run_start >= ROWS_A_BUCKET:
+            yield pl.concat(waiting).filter(pl.col("key") != 0)
+            waiting, run_start = [], first
+        examples = pl.DataFrame({"key": keys, "label": labels, "row": np.arange(first, first + len(keys))})
+        waiting.append(examples.with_columns(split=pl.lit(splits.index(split), pl.UInt32)))
     yield pl.concat(waiting).filter(pl.col("key") != 0)
 
 
@@ -90,7 +89,9 @@ def _matches(examples: pl.LazyFrame, training: list[int]) -> pl.LazyFrame:
         for number, rule in enumerate(DATASET_RULES)
     )
     matches = examples.join(named.lazy(), on=_GROUP, maintain_order="left")
-    return matches.filter(pl.col("row") != pl.col("other")).select("row", "rule", "other")
+    # A row that two splits take overlaps with itself.
+    is_overlap = pl.col("rule") == DATASET_RULES.index(split_overlap)
+    return matches.filter((pl.col("row") != pl.col("other")) | is_overlap).select("row", "rule", "other")
 
 
 def _matched(pieces: list[LocatedPiece], found: list[pl.LazyFrame]) -> Iterator[LocatedPiece]:

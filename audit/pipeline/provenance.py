@@ -16,16 +16,18 @@ from audit.report.privacy import Privacy
 from audit.report.schema.common import FileReason, Limits, Provenance, ShapeInUse, StoredFinding
 from audit.report.schema.scan import Silenced
 from audit.rules.base import SETUP_RULES, SetupFacts
+from audit.rules.dataset import split_overlap
+from audit.rules.preparation import whole_split_overlap
 from audit.shapes.registry import shape_of
 from audit.tokenizing import compiled
 
 
 def setup_findings(setup: SetupFacts) -> list[StoredFinding]:
-    problems = ((rule, rule.check(setup)) for rule in SETUP_RULES if rule.name not in setup.bounds.ignored_rules)
+    problems = [*((rule, rule.check(setup)) for rule in SETUP_RULES), (split_overlap, whole_split_overlap(setup))]
     return [
         {"rule": rule.name, "severity": found.severity or rule.severity, "count": found.count, "message": found.message}
         for rule, found in problems
-        if found
+        if found and rule.name not in setup.bounds.ignored_rules
     ]
 
 

@@ -1,7 +1,8 @@
 """From a trainer's config in place of a dataset to the trainer and its files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from audit.core.records import FileNote
 from audit.core.settings import FixSettings, Settings, flag_of, resolve
 from audit.formats.base import DataFile
 from audit.formats.discovery.finding import discover, is_pattern, root_of
+from audit.formats.discovery.inspection import Inspection
+from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.source import Source
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
@@ -20,6 +23,7 @@ from audit.trainers.registry import trainer_named, trainer_of
 # A flag for one of the first overrides the config. The rest could only make the figures differ from the trainer's.
 _OVERRIDES = ("model", "max_length", "trainer")
 _THE_CONFIGS_ALONE = ("tokenizer", "shape", "column", "template", "chat_template", "add_eos", "packed", "revision")
+_PLACING = ("path", "name", "data_dir", "data_files", "file_name", "split")  # keys of a dataset's entry
 
 
 def reading_and_source(
@@ -78,11 +82,30 @@ def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[
             files_of.setdefault(dataset.name, []).append(file.name)
             if (earlier := dataset_of.setdefault(file.path, dataset)) is dataset:
                 source.files.append(file)
-            else:
+            elif _formatting(earlier) != _formatting(dataset):
                 doubts["files that two datasets share"] = (
                     f"{file.name} was measured only as {earlier.name}, and not as {dataset.name}."
                 )
     return replace(reading, dataset_of=dataset_of, files_of=files_of, doubts=doubts), source
+
+
+def _formatting(dataset: Dataset) -> object:
+    """All that decides what becomes of a row, and nothing of where rows lie or which are taken."""
+    entry = {key: value for key, value in dataset.entry.items() if key not in (*_PLACING, *dataset.choosing)}
+    return entry, dataset.shape, dataset.needs, dataset.may_have, dataset.spelling
+
+
+def loader_notes(inspections: list[Inspection], reading: Reading, source: Source) -> list[FileNote]:
+    """Files are held against each other only where one call of `load_dataset` reads them."""
+    groups: Iterable[Iterable[str]] = reading.files_of.values() or source.configs.values()
+    by_name = {found.file.name: found for found in inspections}
+    together = [[by_name[name] for name in names if name in by_name] for names in groups]
+    grouped = {found.file.name for group in together for found in group}
+    others: defaultdict[str, list[Inspection]] = defaultdict(list)
+    for name, found in by_name.items():
+        if name not in grouped:
+            others[found.file.format if name in source.named else ""].append(found)
+    return list(dict.fromkeys(note for group in (*together, *others.values()) for note in notes_from_first_rows(group)))
 
 
 def _readable(datasets: Sequence[Dataset]) -> list[Dataset]:

@@ -11,12 +11,11 @@ from audit.core.records import FileNote, Layout, sentences
 from audit.core.settings import FixSettings, Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import base_folder, discover
-from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.source import Source, select
 from audit.formats.siblings.labels import join_label_files
 from audit.plan.bounds import requested_length, settle_bounds
 from audit.plan.chosen_model import ChosenModel
-from audit.plan.configured import reading_and_source
+from audit.plan.configured import loader_notes, reading_and_source
 from audit.plan.context import PlannedPiece, WorkerContext, keyed_pieces
 from audit.plan.doubts import doubts_about
 from audit.plan.inspecting import inspect_all
@@ -132,7 +131,7 @@ def make_plan(
         requested_target_length=settings.max_target_length,
         largest_storable=_largest_storable(laid_out),
         faults=source.faults,
-        loader_notes=notes_from_first_rows([found for found, _ in laid_out]),
+        loader_notes=loader_notes([found for found, _ in laid_out], reading, source),
         unread=[FileNote(name, "its format is not read") for name in source.unread_data],
         misread_columns=list(dict.fromkeys(name for layout in layouts for name in layout.unused.misread)),
         length_origin=requested.origin,

@@ -11,7 +11,7 @@ from audit.report.charts import Axis
 from audit.report.epoch import Epoch
 from audit.report.schema.common import Distribution
 from audit.report.schema.scan import Budget, OtherLimits, ScanFacts, ScanReport
-from audit.report.statistics import round_limits
+from audit.report.statistics import NOT_TAKEN, round_limits
 
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _MOST_POWERS = 5
@@ -44,7 +44,7 @@ def next_step(report: ScanFacts, strategy: str, ranges: Ranges, limit: int | Non
 
 
 def _empties_a_split(report: ScanFacts, strategy: str, limit: int | None) -> bool:
-    splits = report["statistics"]["splits"] if strategy == "drop" else []
+    splits = [own for own in report["statistics"]["splits"] if strategy == "drop" and own["split"] != NOT_TAKEN]
     if limit is None or limit == report["limits"]["max_length"]:
         return not report["strategies"][strategy]["rows"] or any(s["with_errors"] == s["examples"] for s in splits)
     return any(not split["length"] or split["length"]["min"] > limit for split in splits)
@@ -104,9 +104,15 @@ def _epoch(budget: Budget, source: Json, target: Json | None) -> Json:
     packed = {limit: epoch.packed_sequences(limit, every) for limit in sorted(_offered(source))}
     packed[own_limit] = budget["packed_sequences"]
     batch_sizes = sorted({*_BATCH_SIZES, budget["batch_size"]})
+    target_limit = target["start"] if target else None
+    costs = list(epoch.costs(packed, batch_sizes, target_limit))
+    if "as_kept" in budget["basis"]:
+        as_run = Epoch.at_own_limit(budget["basis"], budget["resliced"])
+        costs = [own for own in costs if own["max_length"] != own_limit]
+        costs += as_run.costs({own_limit: packed[own_limit]}, batch_sizes, target_limit)
     return {
         "batch_sizes": batch_sizes,
-        "costs": list(epoch.costs(packed, batch_sizes, target["start"] if target else None)),
+        "costs": sorted(costs, key=lambda own: own["max_length"]),
         "estimated_packing": [limit for limit in packed if limit != own_limit and every > 1 and not budget["resliced"]],
         "by_target_limit": [
             {"max_target_length": limit, "tokens_supervised": epoch.supervised(own_limit, limit)}

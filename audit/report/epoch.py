@@ -78,6 +78,15 @@ class Epoch:
         self._stops = _RunningSums.stored(basis["supervised_stops"])
         self._runs = [np.sort(np.array(run, np.int64)) for run in basis["runs"]]
         self.sampled = sum(map(len, self._runs))
+        self._all_tokens = self._lengths.total
+        self._tokens_kept: int | None = None
+
+    @classmethod
+    def at_own_limit(cls, basis: BudgetBasis, resliced: bool) -> Epoch:
+        """For the scan's limit alone, at which it is known what the trainer drops."""
+        epoch = cls(basis.get("as_kept") or basis, resliced)
+        epoch._all_tokens, epoch._tokens_kept = _RunningSums.stored(basis["lengths"]).total, basis.get("tokens_kept")
+        return epoch
 
     def supervised(self, limit: int, target_limit: int | None) -> int | None:
         if self._targets:
@@ -103,6 +112,9 @@ class Epoch:
         for limit, sequences in packed.items():
             fed, tokens = self._lengths.within(None if self._resliced else limit), unpadded.within(limit)
             supervised = self.supervised(limit, target_limit)
+            if self._tokens_kept is not None:
+                supervised = supervised and round(supervised * self._tokens_kept / fed)
+                fed = self._tokens_kept
             for size in batch_sizes:
                 shuffled, grouped = (own.within(limit) for own in padded[size])
                 yield {
@@ -111,7 +123,7 @@ class Epoch:
                     "examples": self._lengths.count,
                     "tokens_fed": fed,
                     "tokens_supervised": supervised,
-                    "tokens_lost": self._lengths.total - fed,
+                    "tokens_lost": max(self._all_tokens - fed, 0),
                     "padding_share": round(1 - tokens / shuffled, 4) if tokens else 0.0,
                     "grouped_padding_share": round(1 - tokens / grouped, 4) if tokens else 0.0,
                     "packed_sequences": sequences,

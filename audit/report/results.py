@@ -57,7 +57,8 @@ class ScanResult:
         self._scratch = scratch  # A temporary report folder lives as long as its result.
         self._stamp = storage.stat(storage.join(out, "report.json")).stamp
         # A small table is held, since the next scan may well replace the folder.
-        is_small = report["examples"] <= _MOST_HELD and not storage.is_remote(out)
+        rows = sum(file["examples"] for file in report["statistics"]["files"])  # with those that no split takes
+        is_small = rows <= _MOST_HELD and not storage.is_remote(out)
         self._held = list(_parts(storage.join(out, "examples"))) if is_small else None
 
     @property

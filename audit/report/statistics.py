@@ -8,6 +8,7 @@ from audit.core.arrays import run_starts
 from audit.core.histogram import Histogram
 from audit.report.schema.common import Distribution, LengthFigures, StoredHistogram
 
+NOT_TAKEN = "not taken"  # stands for the split of a row that the trainer leaves out
 _PERCENTS = (50, 90, 95, 99, 99.9)
 _PERCENT_NAMES = tuple(map(str, _PERCENTS))
 _MOST_EXACT = 12_000

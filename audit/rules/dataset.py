@@ -32,7 +32,8 @@ def duplicate_example(groups: pl.DataFrame) -> pl.Series:
     title="a training example that is also in another split",
     relation="also in another split, as",
     happens="The model is evaluated on what it was trained on, so its scores are too high.",
-    why="A row of a split that is not for training gives the model exactly the same ids.",
+    why="A row of a split that is not for training gives the model exactly the same ids. It is an error "
+    "where that holds for every example of an evaluation split, unless that has only one or two.",
     advice="`audit fix --strategy drop --drop-rule split-overlap` sets the training rows aside, and "
     "leaves the other splits whole.",
 )

@@ -1,28 +1,20 @@
-"""What an epoch will cost, and what each repair would keep: from a trial, or at other limits from lengths alone."""
+"""What each repair would keep: from a trial, or at other limits from lengths alone."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from audit.core.histogram import Histogram
-from audit.core.records import Bounds
-from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.repair.costs import CUTTING, Figures, Forecast
 from audit.report import statistics
-from audit.report.epoch import Epoch
-from audit.report.schema.scan import Budget, BudgetBasis, OtherLimits, RecommendedLimit, StrategyFigures
+from audit.report.schema.scan import OtherLimits, StrategyFigures
 from audit.rules.rows import id_out_of_range, too_long
 from audit.scanning.advice import advises_chunks
 from audit.scanning.judge import Summary
 from audit.scanning.second_look import TriedRow
-from audit.scanning.tally import Tally
 from audit.shapes.registry import shape_of
 
-_USUAL_BATCH_SIZE = 8  # that of transformers' Trainer
-_PERCENT_TO_HOLD = 99
-_SMALLEST_RECOMMENDED = 16
 _LEAST_FORECAST = 8  # tokens
 _STANDARD_ERRORS = 3
 _PLACE_IN_RANGE = 0.7  # With no trial, as for whole books: cuts mostly come near the limit.
@@ -32,46 +24,6 @@ class _Estimate(NamedTuple):
     best: int
     low: int
     high: int
-
-
-def budget(plan: Plan, dataset: MeasuredDataset, tally: Tally) -> Budget | None:
-    split = tally.costed_split
-    costed = tally.splits[split] if split else tally.total
-    lengths, targets = costed.histograms["length"], costed.histograms["target_length"]
-    bounds, settings, config = plan.context.bounds, plan.settings, plan.reading.config
-    if not lengths.total:
-        return None
-    limit = bounds.max_length or int(lengths.arrays()[0][-1])
-    starts, stops = Histogram(), Histogram()
-    for name in [split] if split else dataset.run_starts:
-        starts.add(dataset.run_starts[name])
-        stops.add(dataset.run_stops[name])
-    basis: BudgetBasis = {
-        "lengths": statistics.stored(lengths, limit),
-        "targets": statistics.stored(targets, bounds.max_target_length) if targets.count else None,
-        "supervised_starts": statistics.stored(starts, limit),
-        "supervised_stops": statistics.stored(stops, limit),
-        "runs": list(costed.runs.values()),
-    }
-    batch_size = settings.batch_size or (config.batch_size() if config else None) or _USUAL_BATCH_SIZE
-    epoch = Epoch(basis, bounds.packed)
-    [cost] = epoch.costs({limit: epoch.packed_sequences(limit)}, [batch_size], bounds.max_target_length)
-    recommended = None if bounds.packed else _recommended(lengths, bounds, settings.reserve)
-    return {"split": split, **cost, "resliced": bounds.packed, "recommended": recommended, "basis": basis}
-
-
-def _recommended(lengths: Histogram, bounds: Bounds, reserve: int) -> RecommendedLimit:
-    """The smallest power of two that holds nearly every example, or else the most that the model allows."""
-    needed = max(lengths.covering((_PERCENT_TO_HOLD,))[0] + reserve, _SMALLEST_RECOMMENDED)
-    wanted = (1 << (needed - 1).bit_length()) - reserve
-    limit = min(wanted, bounds.crash_length or wanted, bounds.trained_length or wanted)
-    values, counts = lengths.arrays()
-    return {
-        "max_length": limit + reserve,
-        "examples_cut": lengths.above(limit),
-        "tokens_lost": int(np.maximum(values - limit, 0) @ counts),
-        "is_the_models_most": limit < wanted,
-    }
 
 
 def strategies(total: Summary, tried: list[TriedRow], obstacle: str | None, plan: Plan) -> dict[str, StrategyFigures]:

@@ -23,6 +23,7 @@ from audit.pipeline.located import LocatedPiece
 from audit.plan.context import WorkerContext
 from audit.repair.costs import cost_counts, cost_histograms, needs_a_cut
 from audit.report.schema.scan import OffendingRow
+from audit.report.statistics import NOT_TAKEN
 from audit.rules.base import DATASET_RULES, ROW_RULES, RULES, bit_of, error_bits, judge, names_in
 from audit.rules.rows import too_long
 
@@ -39,10 +40,10 @@ _SCHEMA = pa.schema(
 
 
 class PartTask(NamedTuple):
-    pieces: list[LocatedPiece]  # of one layout and split
+    pieces: list[LocatedPiece]  # of one layout, and with the same `splits`
     first_piece: int  # its place among all pieces
     target: str
-    listed_enough: set[str]  # the rules for which the report has enough rows of this split
+    listed_enough: set[str]  # the rules for which the report has enough rows of these splits
     runs: dict[int, range]  # the rows whose lengths are wanted for packing, counted from this part's first
 
 
@@ -52,6 +53,7 @@ class PieceFigures(NamedTuple):
     piece: int
     counts: dict[str, int]
     lengths: Histogram
+    splits: list[str]
 
 
 class Offender(NamedTuple):
@@ -89,8 +91,15 @@ class Summary:
             self.runs[run] += lengths
 
 
-def judge_part(context: WorkerContext, task: PartTask) -> tuple[Summary, list[PieceFigures]]:
-    summary, figures = Summary(), list[PieceFigures]()
+class JudgedPart(NamedTuple):
+    total: Summary  # of the rows that any split takes, each once
+    splits: dict[str, Summary]
+    pieces: list[PieceFigures]
+
+
+def judge_part(context: WorkerContext, task: PartTask) -> JudgedPart:
+    summary, figures, first = Summary(), list[PieceFigures](), task.pieces[0]
+    splits = defaultdict[str, Summary](Summary) if first.taken else {first.splits[0]: summary}
     tables = _placed_tables(task)
     with (
         storage.open_write(task.target) as stream,
@@ -109,19 +118,27 @@ def judge_part(context: WorkerContext, task: PartTask) -> tuple[Summary, list[Pi
                 own = slice(max(run.start - done, 0), max(run.stop - done, 0))
                 summary.runs[number] += columns["length"][own][rows.measured[own]].tolist()
             writer.write_batch(rows.table())
-            summary.add(rows.summary())
             figures += rows.by_piece()
-    return summary, figures
+            if not first.taken:
+                summary.add(rows.summary())
+                continue
+            summary.add(rows.only(rows.is_taken).summary())
+            for split, is_in in zip((*first.splits, NOT_TAKEN), rows.in_splits, strict=True):
+                if is_in.any():
+                    splits[split].add(rows.only(is_in).summary())
+    return JudgedPart(summary, dict(splits), figures)
 
 
 def _placed_tables(task: PartTask) -> Iterator[tuple[Columns, pa.Array]]:
-    """The saved measurements, with each row's `piece`, and its `row` and `line` in its file."""
+    """The saved measurements, with each row's `piece`, its `row` and `line` in its file, and who takes it."""
     for number, located in enumerate(task.pieces, task.first_piece):
         row = located.first_row
         for columns, details in located.measurements():
             places = {"piece": np.full(len(details), number), "row": np.arange(row, row + len(details))}
             if "line" in columns:
                 places["line"] = columns["line"] + located.first_line
+            own = slice(row - located.first_row, row - located.first_row + len(details))
+            places |= {f"taken by {split}": times[own] for split, times in (located.taken or {}).items()}
             yield columns | places, details
             row += len(details)
 
@@ -144,8 +161,13 @@ class _JudgedRows:
         names = [located.planned.piece.file.name for located in task.pieces]
         distinct, places = np.unique(names, return_inverse=True)  # Parquet needs a dictionary to have each name once.
         self._file_names, self._files = distinct.tolist(), places[columns["piece"] - task.first_piece]
-        self._split = task.pieces[0].planned.piece.file.split
-        self._findings = judge(columns, bounds)
+        self._split_names = [*task.pieces[0].splits, NOT_TAKEN]
+        everywhere = np.ones(len(details), bool)
+        takers = [columns.get(f"taken by {split}", everywhere) > 0 for split in task.pieces[0].splits]
+        self.is_taken: Mask = np.logical_or.reduce(takers)
+        self.in_splits = [*takers, ~self.is_taken]
+        self._splits = np.argmax(self.in_splits, axis=0) if task.pieces[0].taken else np.zeros(len(details), np.int32)
+        self._findings = judge(columns, bounds) * self.is_taken
         self._errors = self._findings & error_bits(bounds)
         self.measured: Mask = columns["flags"] & Flag.UNMEASURED == 0
         self._kinds = {  # the rows that count as each
@@ -156,6 +178,12 @@ class _JudgedRows:
             "to_cut": needs_a_cut(columns, self._errors, bounds),
             "same_sides": columns["flags"] & (Flag.SAME_SIDES | Flag.EMPTY) == Flag.SAME_SIDES,
         }
+
+    def only(self, rows: Mask) -> _JudgedRows:
+        if rows.all():
+            return self
+        details = self._details.take(number_array(np.flatnonzero(rows)))
+        return _JudgedRows({name: own[rows] for name, own in self._columns.items()}, details, self._task, self._bounds)
 
     def _column(self, name: str) -> tuple[Ints, Mask]:
         """Its values, and which rows have one."""
@@ -177,7 +205,7 @@ class _JudgedRows:
             named(self._files, self._file_names),
             *(number_array(*self._column(name)) for name in (*_PLACES, *_NUMBERS)),
             list_array(rules, offsets_of(np.bincount(offending[places], minlength=len(findings)))),
-            named(np.zeros_like(findings), [self._split]),
+            named(self._splits, self._split_names),
             self._details,
         ]
         return pa.RecordBatch.from_arrays(arrays, schema=_SCHEMA)
@@ -210,7 +238,11 @@ class _JudgedRows:
         pieces, lengths = self._columns["piece"], self._columns["length"]
         for start, stop in pairwise([*run_starts(pieces).tolist(), len(pieces)]):
             counts = {name: int(np.count_nonzero(rows[start:stop])) for name, rows in self._kinds.items()}
-            yield PieceFigures(int(pieces[start]), counts, Histogram.of(lengths[start:stop][self.measured[start:stop]]))
+            splits = [
+                name for name, own in zip(self._split_names, self.in_splits, strict=True) if own[start:stop].any()
+            ]
+            measured = Histogram.of(lengths[start:stop][self.measured[start:stop]])
+            yield PieceFigures(int(pieces[start]), counts, measured, splits)
 
     def _known(self, name: str) -> Ints:
         values, is_known = self._column(name)
@@ -219,6 +251,7 @@ class _JudgedRows:
     def _histograms(self) -> dict[str, Histogram]:
         columns, rows = self._columns, self._bounds.embedding_rows or 1 << 18
         values = {name: self._known(name) for name in ("length", "target_length")}
+        values["too_long"] = columns["length"][self._kinds["too_long"]]
         # In fortieths of the embedding; all that lie beyond it share the last step.
         values["max_id"] = np.clip(self._known("max_id"), 0, rows) * 40 // rows
         if "answer_end" in columns:
@@ -234,7 +267,7 @@ class _JudgedRows:
         for place in places.tolist():
             listed: Any = {
                 "file": self._file_names[self._files[place]],
-                "split": self._split,
+                "split": self._split_names[self._splits[place]],
                 **{name: int(values[place]) if known[place] else None for name, (values, known) in numbers.items()},
                 "findings": names_in(int(self._findings[place])),
                 "detail": self._details[place].as_py(),

@@ -11,7 +11,7 @@ from audit.plan.plan import Plan
 from audit.report import files
 from audit.report.results import ScanResult
 from audit.runtime.report_folder import MARKER, ReportFolder
-from audit.scanning.forecast import budget
+from audit.scanning.budget import budget
 from audit.scanning.scan_report import scan_report
 from audit.scanning.second_look import Seen, look_again
 from audit.scanning.tally import Tally

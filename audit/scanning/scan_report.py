@@ -49,7 +49,8 @@ def scan_report(
             message = f"{counted(count, 'example')} ({share(count, total.counts['examples'])}): {words}"
             severity = rule.severity_under(bounds)
             findings.append({"rule": rule.name, "severity": severity, "count": count, "message": message})
-    findings += common.setup_findings(setup)
+    # What is said of the run as a whole replaces what the same rule says of rows.
+    findings = list({own["rule"]: own for own in (*findings, *common.setup_findings(setup))}.values())
     findings.sort(key=lambda finding: SEVERITIES.index(finding["severity"]))
 
     doubts = plan.doubts | (dataset.rehearsal.doubts if dataset.rehearsal else {})

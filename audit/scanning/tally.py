@@ -14,26 +14,28 @@ from audit.pipeline.located import LocatedPiece
 from audit.report import statistics
 from audit.report.epoch import sampled_runs
 from audit.report.schema.scan import FileFigures, SplitFigures
+from audit.report.statistics import NOT_TAKEN
 from audit.rules.base import ROW_RULES
-from audit.scanning.judge import LISTED_FOR_A_RULE, Offender, PartTask, PieceFigures, Summary, judge_part
+from audit.scanning.judge import LISTED_FOR_A_RULE, JudgedPart, Offender, PartTask, PieceFigures, Summary, judge_part
+from audit.trainers.rehearsal import TRAINING
 
 MOST_ROWS_TOGETHER = 16_000
 _MOST_CHARTED_FILES = 2000
 _MOST_OFFENDERS = 500
-_TRAINING = "train"
 
 
 class Tally:
     def __init__(self, pieces: list[LocatedPiece], bounds: Bounds) -> None:
-        self._pieces, self._bounds = pieces, bounds
+        self._pieces = [piece._replace(taken=piece.drawn) if piece.drawn else piece for piece in pieces]
+        self._bounds = bounds
         self.parts = 0
         self.total = Summary()
         self.splits: defaultdict[str, Summary] = defaultdict(Summary)
         self.files: list[FileFigures] = []
         self.rows_to_cut = [0] * len(pieces)
         # The budget is for the training split, if there are several and one is so named. None stands for all.
-        splits = {piece.planned.piece.file.split for piece in pieces}
-        self.costed_split = _TRAINING if splits > {_TRAINING} else None
+        splits = {split for piece in self._pieces for split in piece.splits}
+        self.costed_split = TRAINING if splits > {TRAINING} else None
 
     def judge(self, executor: PieceExecutor, folder: str) -> None:
         """The table of examples is written to `folder`."""
@@ -41,36 +43,41 @@ class Tally:
             figures = self._add_parts(executor.map(judge_part, self._tasks(matched, folder)))
             for _, own in groupby(figures, lambda own: self._pieces[own.piece].planned.piece.file.name):
                 self._add_file(own)
-        for summary in self.splits.values():
-            self.total.add(summary)
+        if self._pieces[0].taken:
+            order = (*self._pieces[0].splits, NOT_TAKEN)
+            self.splits = defaultdict(Summary, {name: self.splits[name] for name in order if name in self.splits})
 
     def _tasks(self, matched: Iterator[LocatedPiece], folder: str) -> Iterator[PartTask]:
-        costed = [piece.rows * (self.costed_split in (None, piece.planned.piece.file.split)) for piece in self._pieces]
+        # After a rehearsal, the budget has the rows in the trainer's own order.
+        costed = [0 if own.taken else own.rows * (self.costed_split in (None, *own.splits)) for own in self._pieces]
         runs, first, done = sampled_runs(sum(costed)), 0, 0
         for pieces in _judged_together(matched):
             rows = sum(costed[first : first + len(pieces)])
             own_runs = {run.start: range(run.start - done, run.stop - done) for run in runs if rows}
-            listed = self.splits[pieces[0].planned.piece.file.split].first
-            enough = {rule for rule, offenders in listed.items() if len(offenders) == LISTED_FOR_A_RULE}
+            listed = [self.splits.get(split, Summary()).first for split in pieces[0].splits]
+            enough = {rule for rule in listed[0] if all(len(own.get(rule, ())) == LISTED_FOR_A_RULE for own in listed)}
             target = storage.join(folder, f"part-{first:06}.parquet")
             yield PartTask(pieces, first, target, enough, own_runs)
             first, done = first + len(pieces), done + rows
 
-    def _add_parts(self, parts: Iterator[tuple[Summary, list[PieceFigures]]]) -> Iterator[PieceFigures]:
-        for summary, figures in parts:
+    def _add_parts(self, parts: Iterator[JudgedPart]) -> Iterator[PieceFigures]:
+        for part in parts:
             self.parts += 1
-            self.splits[self._pieces[figures[0].piece].planned.piece.file.split].add(summary)
-            yield from figures
+            self.total.add(part.total)
+            for split, summary in part.splits.items():
+                self.splits[split].add(summary)
+            yield from part.pieces
 
     def _add_file(self, pieces: Iterator[PieceFigures]) -> None:
-        counts, lengths = Counter[str](), Histogram()
+        counts, lengths, splits = Counter[str](), Histogram(), dict[str, None]()
         for own in pieces:
             counts.update(own.counts)
             lengths.add(own.lengths)
+            splits |= dict.fromkeys(own.splits)
             self.rows_to_cut[own.piece] += own.counts["to_cut"]
         planned = self._pieces[own.piece].planned
         file = planned.piece.file
-        figures = self.figures(file.split, counts, lengths, is_charted=len(self.files) < _MOST_CHARTED_FILES)
+        figures = self.figures(", ".join(splits), counts, lengths, is_charted=len(self.files) < _MOST_CHARTED_FILES)
         self.files.append(
             {"file": file.name, "format": format_of(file).describe(file), "shape": planned.layout.shape, **figures}
         )
@@ -96,7 +103,7 @@ class Tally:
 
 def _judged_together(pieces: Iterator[LocatedPiece]) -> Iterator[list[LocatedPiece]]:
     """A part of the table has a fixed cost, so small pieces share one."""
-    for _, alike in groupby(pieces, lambda piece: (piece.planned.layout, piece.planned.piece.file.split)):
+    for _, alike in groupby(pieces, lambda piece: (piece.planned.layout, piece.splits)):
         part, filled = list[LocatedPiece](), 0
         for piece in alike:
             # However few its rows, a piece takes time to read, and far more if it was not saved in a bundle.

@@ -32,6 +32,8 @@ class AtLimit(NamedTuple):
     sentence: str = ""
     cuts_ends: bool = True  # false where it drops such a row, or cuts it elsewhere
     most_slices: int | None = None  # where it slices a row to the limit, and loses what is left after so many
+    drops_long: bool = False  # it feeds nothing of such a row
+    drops_unanswered: bool = False  # nor of one whose answer starts past the limit
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Trainer:
     model_key: ClassVar[str]
     limit_key: ClassVar[str]
     default_limit: ClassVar[int | None] = None
+    mixing_keys: ClassVar[tuple[str, ...]] = ()  # of `Dataset.choosing`: those that lose rows as a side effect
     appends_eos: ClassVar[bool] = False  # to plain text
     fills_only_parts: ClassVar[bool] = False  # so a medium's mark in a string is mere text to it
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from audit.core.arrays import Ints
 
+TRAINING, EVALUATION = "train", "validation"
+
 
 class MeasuredFile(NamedTuple):
     """What a rehearsal is told of one file, so that it need not tokenize a row again."""
@@ -26,7 +28,7 @@ class TakenRows(NamedTuple):
 
     files: Ints  # each an index into the measured files
     rows: Ints  # each counted from 0 in its file
-    datasets: Ints = np.zeros(0, int)  # each an index into `reading.datasets`, since two may share a file
+    datasets: Ints  # each an index into `reading.datasets`, since two may share a file
 
 
 @dataclass(frozen=True)
@@ -35,3 +37,8 @@ class Rehearsal:
     taken: dict[str, TakenRows] = field(default_factory=dict)  # by split; empty where it did not get that far
     sequences: dict[str, int] = field(default_factory=dict)  # by split: how many it has after dropping and packing
     doubts: dict[str, str] = field(default_factory=dict)  # a few words for each thing unchecked, and a sentence
+    is_packed: bool = False  # whether the training split is
+    tokens: dict[str, int] = field(default_factory=dict)  # by split, where packing loses some that fit the limit
+    sliced: tuple[str, ...] = ()  # the splits whose long rows are packed whole, where the others' are cut
+    # Where each run draws its splits anew, `taken` has all rows for training. This is one draw, for a scan's figures.
+    one_draw: dict[str, TakenRows] = field(default_factory=dict)

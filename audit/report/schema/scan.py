@@ -1,6 +1,6 @@
 """report.json."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from audit.report.schema.common import (
     Distribution,
@@ -139,6 +139,9 @@ class BudgetBasis(TypedDict):
     supervised_starts: StoredHistogram  # of each stretch of supervised tokens
     supervised_stops: StoredHistogram
     runs: list[list[int]]  # the lengths of some runs of neighbouring rows
+    # At the scan's own limit, where the trainer does not simply cut: the examples that it has left, or their tokens.
+    as_kept: NotRequired["BudgetBasis | None"]
+    tokens_kept: NotRequired[int | None]
 
 
 class EpochCost(TypedDict):
