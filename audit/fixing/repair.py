@@ -12,10 +12,9 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.arrays import Ints
 from audit.core.code_digest import digest_of
-from audit.core.errors import AuditError, FileFault, Refusal
+from audit.core.errors import AuditError, FileFault
 from audit.core.measurements import Columns
 from audit.core.progress import Progress
-from audit.core.quoting import shell_command
 from audit.core.settings import FixSettings
 from audit.fixing.counting import check_counts
 from audit.fixing.output import OutputForm, instalments, output_file
@@ -27,12 +26,13 @@ from audit.pipeline.copies import with_matches
 from audit.pipeline.executors import PieceExecutor
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.parts import part_writer, read_receipt, write_receipt
+from audit.pipeline.ties import ties_of
 from audit.plan.context import WorkerContext
 from audit.plan.plan import Plan
 from audit.repair.base import Reason, RowVerdict, set_aside
 from audit.repair.change_log import change_table
 from audit.repair.driver import Repairer, verdicts_of
-from audit.repair.ties.guard import TiedColumn
+from audit.repair.ties.evidence import Tie
 from audit.rules.base import DATASET_RULES, error_bits, judge
 
 ROWS, DROPPED, CHANGES = ".rows.arrow", ".dropped.arrow", ".changes.arrow"
@@ -53,6 +53,7 @@ class RepairedFile:
 class _RepairTask(NamedTuple):
     located: LocatedPiece
     settings: FixSettings
+    ties: tuple[Tie, ...]
     base: str | None  # the start of the paths of this piece's parts; None if the whole file can simply be copied
 
 
@@ -70,6 +71,7 @@ def repair_all(
             pieces = list(found)
         # What is set aside in one piece now depends on every other.
         identity = digest_of((identity, [planned.key for planned in plan.pieces]))
+    ties = ties_of(pieces, plan.repair, executor)
     rewritten = {own.planned.piece.file.name for own in compress(pieces, executor.map(_changes, pieces))}
     for name, file in files.items():
         if copies_none or file.is_retyped or not all(map(storage.exists, indexes_of(file.source))):
@@ -77,14 +79,15 @@ def repair_all(
     tasks = []
     for located in pieces:
         name = located.planned.piece.file.name
-        key = digest_of((identity, name, located.planned.key, located.first_row))
-        tasks.append(_RepairTask(located, plan.repair, storage.join(folder, key) if name in rewritten else None))
+        key = digest_of((identity, ties, name, located.planned.key, located.first_row))
+        base = storage.join(folder, key) if name in rewritten else None
+        tasks.append(_RepairTask(located, plan.repair, ties, base))
 
     total = RepairTally()
     progress.begin("Repairing", plan.size)
     done = 0
     repairs = executor.map_in_runs(_repair_piece, tasks, lambda task: task.located.read_from_the_top)
-    for (located, _, base), (tally, schema) in zip(tasks, repairs, strict=True):
+    for (located, _, _, base), (tally, schema) in zip(tasks, repairs, strict=True):
         total.add(tally)
         progress.reach(done := done + located.planned.piece.weight, total.counts["rows"])
         file = files[located.planned.piece.file.name]
@@ -109,7 +112,7 @@ def _rows_with_errors(columns: Columns, context: WorkerContext) -> Ints:
 
 def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTally, str | None]:
     """Also gives the schema of rows that go from JSON to Arrow, in hexadecimal."""
-    located, settings, base = task
+    located, settings, ties, base = task
     tally = RepairTally()
     if base is None:
         for columns, _ in located.measurements():
@@ -123,7 +126,7 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
 
     file, layout = located.planned.piece.file, located.planned.layout
     measurer = context.measurer(layout)
-    repairer, form = Repairer(measurer, settings), OutputForm(file, settings, measurer)
+    repairer, form = Repairer(measurer, settings, ties), OutputForm(file, settings, measurer)
     with (
         part_writer(base + ROWS) as write_rows,
         part_writer(base + DROPPED) as write_dropped,
@@ -133,17 +136,10 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
             first = located.first_row + tally.counts["rows"]
             untaken = dict.fromkeys(_untaken(located, tally.counts["rows"], batch.size), set_aside(UNTAKEN))
             verdicts = {row: own for row, own in _verdicts_on_errors(columns, context).items() if row not in untaken}
-            try:
-                outcomes = repairer.repair(batch, verdicts, columns["length"].tolist())
-            except TiedColumn as tied:
-                raise Refusal(
-                    f"{file.name}:{first + tied.row} is too long, and its column {tied.tie.column} {tied.tie.why}, "
-                    "which a cut would leave wrong. Nothing was written. Use --strategy drop; or if that column does "
-                    f"not depend on the text, add {shell_command(['--copy-column', tied.tie.column])}."
-                ) from None
+            outcomes = repairer.repair(batch, verdicts, columns["length"].tolist())
             outcomes = dict(sorted((outcomes | form.unwritable(batch, outcomes) | untaken).items()))
             if dropped := [row for row, outcome in outcomes.items() if not outcome.outputs]:
-                write_dropped(batch.select(dropped))
+                write_dropped(batch.set_aside(dropped))
             if outcomes:
                 lines = columns["line"] + located.first_line if "line" in columns else None
                 write_changes(change_table(outcomes, first, tally.counts["output_rows"], lines, columns, details))
