@@ -17,15 +17,21 @@ from audit.core.quoting import shortened
 from audit.core.records import IGNORED_LABEL, MISSING_LABEL, Flag, Labelling
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_WHOLE_NUMBER = re.compile(r"\s*[-+]?\d{1,18}\s*")
 
 
 def measure_labels(labels: list[Any], measurements: Measurements, labelling: Labelling, is_class: bool) -> None:
     if names := dict(labelling.renamed):
         labels = [remapped(label, names) for label in labels]
     measurements.columns["class_key"] = np.fromiter(map(class_key, labels), np.int64, len(labels))
+    if labelling.are_verdicts:
+        _measure_verdicts(labels, measurements, labelling.are_untyped)
+        return
     measurements.classes.update(_class_counts(labels, labelling))
     if not is_class:
         return
+    if labelling.are_classes_of_rows:
+        measurements.fault(_unusable_classes(labels, labelling), Flag.UNUSABLE_LABEL)
     measurements.columns["class_label"] = np.fromiter(map(_class_label, labels), np.int64, len(labels))
     if labelling.width:
         measurements.columns["label_width"] = np.array([len(_items(label)) for label in labels], np.int64)
@@ -36,6 +42,52 @@ def measure_labels(labels: list[Any], measurements: Measurements, labelling: Lab
                 measurements.fault({row: f"the label is {odd[0]}, which makes the loss NaN"}, Flag.BAD_LABEL)
     if any(map(is_name, measurements.classes)):
         measurements.label_names = {row: own for row, label in enumerate(labels) if (own := _names_in(label))}
+
+
+def _as_loaded(cell: Any) -> Any:
+    """What `load_dataset` makes of a CSV cell."""
+    if not isinstance(cell, str):
+        return cell
+    if _NUMBER.fullmatch(cell):
+        return int(cell) if _WHOLE_NUMBER.fullmatch(cell) else float(cell)
+    return {"true": True, "false": False, "": None}.get(cell.lower(), cell)
+
+
+def _measure_verdicts(labels: list[Any], measurements: Measurements, are_untyped: bool) -> None:
+    """TRL takes any number but 0 for true, and raises on anything else."""
+    faults = {}
+    for row, label in enumerate(map(_as_loaded, labels) if are_untyped else labels):
+        if label in (True, False):
+            measurements.classes[str(bool(label))] += 1
+        else:
+            what = {str: "text", int: "a number other than 0 and 1", float: "a number other than 0 and 1"}
+            faults[row] = f"the label is {what.get(type(label), 'no single value')}, where KTO needs true or false"
+    measurements.fault(faults, Flag.UNUSABLE_LABEL)
+
+
+def _unusable_classes(labels: list[Any], labelling: Labelling) -> dict[int, str]:
+    """transformers picks the loss from the labels' type. Names are left alone, since a script must number them."""
+    kinds = set(map(type, labels))
+    if kinds.isdisjoint((float, list)) and not (labelling.are_untyped and labelling.head):
+        return {}
+    if any(is_name(item) for label in labels for item in _items(label)):
+        return {}
+    loaded = map(_as_loaded, labels) if labelling.are_untyped else labels
+    return {row: why for row, label in enumerate(loaded) if (why := _why_unusable(label, labelling))}
+
+
+def _why_unusable(label: Any, labelling: Labelling) -> str | None:
+    has_classes = (labelling.head or 0) > 1  # One output is regression.
+    if isinstance(label, float) and has_classes:
+        return f"the label is a float, and a head of {labelling.head:,} needs a whole number: 1, not 1.0"
+    if not isinstance(label, list) or any(isinstance(item, str) for item in label):
+        return None
+    are_whole = labelling.are_index_lists and not any(isinstance(item, float) for item in label)
+    if labelling.width is None:
+        is_unusable = are_whole or len(label) != 1
+    else:  # `label-out-of-range` judges the width.
+        is_unusable = are_whole and (has_classes or any(item not in (0, 1) for item in label))
+    return "the label is a list, but not of one float for each class, as in [0.0, 1.0, 1.0]" if is_unusable else None
 
 
 def beyond_the_head(label_names: str, head: frozenset[str]) -> str | None:

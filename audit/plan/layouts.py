@@ -1,6 +1,7 @@
 """Gives each file its layout, with the labels of `--remap-labels`, and leaves out files that are not data."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from audit.core.errors import AuditError
@@ -10,6 +11,7 @@ from audit.formats.base import DataFile
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.source import Source
 from audit.formats.registry import format_of
+from audit.formats.text.delimited import Csv
 from audit.media.recordings import hearing_of
 from audit.plan.chosen_model import ChosenModel
 from audit.shapes.detect import parse_columns
@@ -32,24 +34,29 @@ def request_of(model: ChosenModel) -> Request:
     settings, facts = model.settings, model.facts
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
-    has_head = bool(settings.num_labels or facts.num_labels)
+    head = settings.num_labels or facts.num_labels or None
     return Request(
         settings.shape,
         parse_columns(settings.column),
         settings.template,
         facts.encoder_decoder,
-        has_head or not (facts.causal or facts.encoder_decoder),
-        has_head=has_head,
+        head is not None or not (facts.causal or facts.encoder_decoder),
+        head=head,
+        has_chat_template=partial(_has_chat_template, model),
         embeds=bool(model.files and model.files.path("sentence_bert_config.json")),
         model_type=facts.model_type,
         hears=bool(model.files and hearing_of(model.files)),
     )
 
 
+def _has_chat_template(model: ChosenModel) -> bool:
+    return bool(model.settings.chat_template or model.tokenizer.chat_templates)
+
+
 def lay_out(inspections: list[Inspection], request: Request, source: Source, reading: Reading) -> list[LaidOut]:
     source.faults += [FileNote(found.file.name, found.fault) for found in inspections if found.fault]
     inspections = [found for found in inspections if not found.fault]
-    detector = _Detector(inspections, request, reading)
+    detector = _Detector(inspections, replace(request, has_no_trainer=not reading.trainer.name), reading)
     layouts: dict[str, Layout] = {}
     strays: dict[str, str] = {}  # lone JSON objects, each with why it is not rows
     for found in (found for found in inspections if found.columns):
@@ -69,6 +76,7 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, rea
         if may_be_stray and layout.is_guess and len(inspections) > 1:
             strays[file.name] = f"{file.name} is one JSON object, not rows."
         else:
+            layout = _with_labelling(layout, file, request)
             stream = IdStream(file.dialect.signed_ids, file.dialect.eos_id, file.dialect.opening_id)
             layouts[file.name] = layout if stream == layout.stream else replace(layout, stream=stream)
     if strays and not layouts:
@@ -80,6 +88,20 @@ def lay_out(inspections: list[Inspection], request: Request, source: Source, rea
     return [
         LaidOut(found, layouts.get(found.file.name, usual)) for found in inspections if found.file.name not in strays
     ]
+
+
+def _with_labelling(layout: Layout, file: DataFile, request: Request) -> Layout:
+    """What the trainer will do with the labels, and how its loader will type them."""
+    if "label" not in layout.columns:
+        return layout
+    of_rows = request.classifies and indexes_a_head(layout) and layout.columns["label"] not in layout.parallel
+    labelling = layout.labelling._replace(
+        are_verdicts=shape_of(layout).label_is_verdict,
+        are_classes_of_rows=of_rows,
+        head=request.head if of_rows else None,
+        are_untyped=isinstance(format_of(file), Csv),
+    )
+    return replace(layout, labelling=labelling)
 
 
 class _Detector:
@@ -116,6 +138,11 @@ def indexes_a_head(layout: Layout) -> bool:
 
 
 def with_remapped_labels(laid_out: list[LaidOut], repair: FixSettings) -> list[LaidOut]:
+    for found, layout in laid_out if repair.format else ():
+        if layout.labelling.are_verdicts and layout.labelling.are_untyped:
+            raise AuditError(
+                f"--format would store the labels of {found.file.name} as text, on which KTO raises. Leave it out."
+            )
     if not repair.remap_labels:
         return laid_out
     pairs = _pairs(repair.remap_labels)

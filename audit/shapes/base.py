@@ -21,6 +21,7 @@ class Shape(ABC):
     tokenizes = True  # false for stored ids
     has_target = False  # whether a second limit applies, to what a decoder writes
     label_is_class = True  # whether its `label` column indexes a classification head
+    label_is_verdict = False  # whether that column says if an answer is wanted
     learns_its_tokens = True  # whether `--emit ids` writes the ids as labels too
     why_no_ids: str | None = None  # set where `--emit ids` cannot serve its trainers
     is_divisible = False  # whether a part of a row is an example too
@@ -35,6 +36,10 @@ class Shape(ABC):
     def is_suggested(self, header: Header, found: Found) -> bool:
         """Whether to choose this shape when the user named none."""
         return all(role.name in found for role in self.needs)
+
+    def other_readings(self, header: Header, found: Found) -> list[list[str]]:
+        """The flags for each other task that these columns suit as well. If there are any, the user is asked."""
+        return []
 
     def layout(self, header: Header, found: Found) -> Layout:
         return layout_of(self.name, found)

@@ -1,6 +1,6 @@
 """A list of messages, of which the assistant's are learnt. Its last answer may have a verdict: a label or a reward."""
 
-from audit.core.errors import EmptyRow, RowFault, TemplateFault
+from audit.core.errors import EmptyRow, TemplateFault
 from audit.core.plain_turns import plain_turns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
 from audit.shapes.base import Shape, layout_of
@@ -9,8 +9,8 @@ from audit.shapes.dialogue import SYSTEM_ROLES, Dialogue, exchange_marks, list_k
 from audit.shapes.header import CHAT_EXTRAS, MESSAGES, Found, Header, Role
 from audit.shapes.parts.chat_flaws import texts_of
 from audit.shapes.parts.messages import MessagesBuilder, as_list, is_trained, role_of, says_something, turns_of
+from audit.shapes.parts.verdicts import VERDICT, is_verdict, judges
 
-_WANTED = Role("label", ("label", "kto_tag"), ("boolean",))
 _REWARD = Role("reward", ("reward",), ("number", "integer"))
 
 
@@ -32,10 +32,17 @@ class Chat(Shape):
 class JudgedChat(Chat):
     name = "kto-chat"
     description = "chats with a label for KTO"
-    needs = (MESSAGES, _WANTED)
+    needs = (MESSAGES, VERDICT)
     label_is_class = False
+    label_is_verdict = True
     is_divisible = False
     why_no_ids = "preference trainers need the text"
+
+    def is_suggested(self, header: Header, found: Found) -> bool:
+        return super().is_suggested(header, found) and judges(header, found["label"], found["messages"])
+
+    def other_readings(self, header: Header, found: Found) -> list[list[str]]:
+        return [] if is_verdict(found["label"]) else [["--shape", Chat.name]]
 
 
 class RewardedChat(Chat):
@@ -121,8 +128,6 @@ class _LabelledBuilder(ChatBuilder):
         column = self.columns["label"]
         if row[column] is None:
             raise EmptyRow(f"{column} is null or missing")
-        if isinstance(row[column], list | dict | float):
-            raise RowFault(f"{column} is {type(row[column]).__name__}, not true or false")
         messages, variables = self.conversation(row), self.variables(row)
         *prompt, last = messages
         text = self.chat.render(messages, variables)

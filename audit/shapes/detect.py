@@ -8,8 +8,11 @@ from audit.core.quoting import shell_command, shortened
 from audit.core.records import Column, Layout
 from audit.shapes.base import Shape
 from audit.shapes.header import CHAT_EXTRAS, Found, Header, NoShape, Request, Role, as_text, is_bookkeeping
+from audit.shapes.parts.older_calls import READS_OLDER_CALLS
 from audit.shapes.parts.template import field_role, parse_template
 from audit.shapes.registry import SHAPES, shape_named, shape_of
+from audit.shapes.text import class_column, ways_to_classify
+from audit.shapes.tokens import INPUT_IDS
 
 # The role of a column that is known by its values alone, from the most telling kind to the least.
 _ROLE_OF_KIND = {"messages": "messages", "text": "text", "ids": "input_ids"}
@@ -40,6 +43,8 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
         raise AuditError(f"The shape {layout.shape} has no role {unread[0]}. Correct --column or --shape.")
     if not (header.given or request.template) and any(map(_reads_as_row, layout.names)):
         raise NoShape(_advice(header))
+    if layout.conversational:
+        layout = _with_older_calls(layout, header)
     others = [column for column in columns if not _is_read(column.name, layout)]
     texts = [column for column in others if column.kind == "text" or column.characters]
     unused = layout.unused._replace(
@@ -50,6 +55,13 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
     return replace(layout, unused=unused)
 
 
+def _with_older_calls(layout: Layout, header: Header) -> Layout:
+    """A named trainer hands the template its rows as they are, and never looks at `functions`."""
+    if header.request.has_no_trainer or "functions" in header.given:
+        return replace(layout, variant=READS_OLDER_CALLS)
+    return replace(layout, columns={role: name for role, name in layout.columns.items() if role != "functions"})
+
+
 def _is_read(column: str, layout: Layout) -> bool:
     return any(column == name or column.startswith(f"{name}.") for name in layout.names)
 
@@ -58,7 +70,10 @@ def _given(header: Header) -> Found:
     takes_lists = {role.name for role in _all_roles() if "texts" in role.kinds}
     takes_objects = {role.name for role in _all_roles() if "object" in role.kinds}
     given = {}
+    has_ids = "input_ids" in header.request.columns or header.usual(INPUT_IDS) is not None
     for role, spelling in header.request.columns.items():
+        if role == "labels" and not has_ids:
+            role = "label"  # Without stored ids, these can only be classes or tags.
         column = (role in takes_objects and header.nested(spelling)) or header.resolve(spelling, "--column")
         given[role] = column if role in takes_lists else as_text(column)
     if set(given) == {"text"}:  # `--column NAME` says which column, and leaves its role open.
@@ -114,6 +129,11 @@ def _suggested(header: Header) -> Layout | None:
                 f"{header.file} could be read as {plainer.description} or as {other.description}. Its columns are "
                 f"{header.listing}. Say which your trainer uses: --shape {plainer.name}, or --shape {other.name}."
             )
+    if not header.given and (others := shape.other_readings(header, found)):
+        raise NoShape(
+            f"{header.file} could be read as {shape.description}, or in another way. Its columns are {header.listing}. "
+            f"Say which your trainer uses, with one of:{one_a_line([*others, ['--shape', shape.name]])}"
+        )
     return shape.layout(header, found)
 
 
@@ -149,12 +169,15 @@ def _advice(header: Header) -> str:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
     longest = sorted(texts, key=lambda column: -column.characters)[:2]
     first, second = (column.name for column in texts if column in longest)
+    alone = ["--column", f"text={longest[0].name}"]
+    if header.request.classifies and class_column(header):
+        return f"{start} Add one of:{one_a_line([*ways_to_classify(header, texts), alone])}"
     roles = ("text", "text_pair") if header.request.classifies else ("prompt", "completion")
     if header.request.encoder_decoder:
         roles = ("source", "target")
     options = [
         ["--column", f"{roles[0]}={first}", "--column", f"{roles[1]}={second}"],
-        ["--column", f"text={longest[0].name}"],
+        alone,
         ["--template", f"{{{first}}}\\n{{{second}}}"],
     ]
     return f"{start} Add one of:{one_a_line(options)}"

@@ -4,7 +4,7 @@ That is all that a shape looks at to recognise itself. The roles that only one s
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -44,10 +44,11 @@ SOURCE = Role(
 TARGET = Role("target", ("target", "tgt", "target_text", "targets", "output", "highlights", "summary"), ("text",))
 SYSTEM = Role("system", ("system",), ("text",))
 TOOLS = Role("tools", ("tools",), ("text", "texts", "list", "other", "null"))
+FUNCTIONS = Role("functions", ("functions",), ("list", "text", "null"))  # OpenAI's older form of tools
 # They take no kind, because their usual names count only for a model that takes such media, which no shape knows.
 _MEDIA = tuple(Role(medium.role, medium.usual_columns, ("none",)) for medium in chat_media())
 TEMPLATE_OPTIONS = Role("chat_template_kwargs", ("chat_template_kwargs",), ("text", "other", "null"))
-CHAT_EXTRAS = (SYSTEM, TOOLS, TEMPLATE_OPTIONS, *_MEDIA)
+CHAT_EXTRAS = (SYSTEM, TOOLS, FUNCTIONS, TEMPLATE_OPTIONS, *_MEDIA)
 
 _BOOKKEEPING = re.compile(
     r"(.*[_.])?(id|uid|uuid|idx|url|date|timestamp|lang|language|source|split|file|path|label|category)"
@@ -79,9 +80,15 @@ class Request:
     encoder_decoder: bool = False
     classifies: bool = False  # the model is an encoder, or has a classification head
     hears: bool = False  # the model reads a recording
-    has_head: bool = False
     embeds: bool = False  # the model is a sentence-transformers model
     model_type: str | None = None
+    head: int | None = None  # the outputs of its classification head
+    has_chat_template: Callable[[], bool] = bool  # asked only where it matters, since it loads the tokenizer
+    has_no_trainer: bool = False  # so a row is read as it was meant, and not as some trainer would read it
+
+    @property
+    def has_head(self) -> bool:
+        return self.head is not None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The shapes that begin with a prompt: alone, with an answer, with a label on that answer, or with two answers."""
 
 from audit.core.errors import AuditError
-from audit.core.records import Layout
+from audit.core.records import Column, Layout
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Formatting
 from audit.shapes.header import (
@@ -9,7 +9,6 @@ from audit.shapes.header import (
     COMPLETION,
     HISTORY,
     INPUT,
-    LABEL,
     MESSAGES,
     PROMPT,
     SOURCE,
@@ -24,9 +23,10 @@ from audit.shapes.header import (
 )
 from audit.shapes.parts.prompts import MessagePrompt, SharedStartPrompt, StringPrompt
 from audit.shapes.parts.template import TemplateBuilder, field_role
+from audit.shapes.parts.verdicts import VERDICT, is_verdict, judges
 
 CHOSEN = Role("chosen", ("chosen",), TALK)
-REJECTED = Role("rejected", ("rejected",), TALK)
+REJECTED = Role("rejected", ("rejected", "rejected_response"), TALK)
 
 
 class PromptedShape(Shape):
@@ -34,7 +34,9 @@ class PromptedShape(Shape):
     has_prompt = True
 
     def layout(self, header: Header, found: Found) -> Layout:
-        return layout_of(self.name, found, _is_conversational(found))
+        # ms-swift makes messages of its columns.
+        as_messages = _is_query(found.get("prompt")) and not header.given and header.request.has_chat_template()
+        return layout_of(self.name, found, as_messages or _is_conversational(found))
 
     def builder(self, layout: Layout, formatting: Formatting) -> Builder:
         if layout.template:
@@ -66,6 +68,8 @@ class Prompt(PromptedShape):
 def prompt_columns(header: Header) -> Found:
     """The prompt, its answer, and the second field of an Alpaca prompt."""
     found = header.find(PROMPT, COMPLETION)
+    if "prompt" not in found and (query := _query(header)):
+        found = {"prompt": query} | found
     prompt = header.usual(PROMPT)
     is_alpaca = prompt is not None and plain_name(prompt.name) == "instruction"
     if is_alpaca and "completion" not in found and (answer := header.named("answer")):
@@ -75,6 +79,17 @@ def prompt_columns(header: Header) -> Found:
     if extra and (is_alpaca or (plain_name(extra.name) == "input" and has_both)):
         found["input"] = extra
     return found | header.told(INPUT)
+
+
+def _query(header: Header) -> Column | None:
+    """ms-swift's name for a prompt. To a model that does not generate, a query is a text to compare or classify."""
+    generates = not (header.request.classifies or header.request.embeds)
+    is_answered = header.named("response", *TALK) is not None
+    return header.named("query", "text") if (generates and is_answered) or header.request.shape else None
+
+
+def _is_query(prompt: Column | None) -> bool:
+    return prompt is not None and plain_name(prompt.name) == "query"
 
 
 def _is_conversational(found: Found) -> bool:
@@ -87,9 +102,9 @@ def with_prompt_extras(header: Header, found: Found) -> Found:
         return {role: column for role, column in found.items() if role != "input"} | header.find(*CHAT_EXTRAS)
     if "prompt" not in found:
         return found
-    # Trainers that read Alpaca's columns read its system prompt too. Beside another prompt, the user must say.
-    is_alpaca = plain_name(found["prompt"].name) == "instruction"
-    return found | header.find(HISTORY) | (header.find(SYSTEM) if is_alpaca else header.told(SYSTEM))
+    # Trainers that read Alpaca's or ms-swift's columns read the system prompt too. Beside others, the user must say.
+    reads_system = plain_name(found["prompt"].name) in ("instruction", "query")
+    return found | header.find(HISTORY) | (header.find(SYSTEM) if reads_system else header.told(SYSTEM))
 
 
 class Completion(PromptedShape):
@@ -121,15 +136,19 @@ class Completion(PromptedShape):
 class Kto(PromptedShape):
     name = "kto"
     description = "KTO rows"
-    needs = (PROMPT, COMPLETION, LABEL)
+    needs = (PROMPT, COMPLETION, VERDICT)
     label_is_class = False
+    label_is_verdict = True
     why_no_ids = "preference trainers need the text"
 
     def find(self, header: Header) -> Found:
-        return with_prompt_extras(header, _completion_columns(header) | header.find(LABEL))
+        return with_prompt_extras(header, _completion_columns(header) | header.find(VERDICT))
 
     def is_suggested(self, header: Header, found: Found) -> bool:
-        return super().is_suggested(header, found) and (found["label"].kind == "boolean" or "label" in header.given)
+        return super().is_suggested(header, found) and judges(header, found["label"], found["completion"])
+
+    def other_readings(self, header: Header, found: Found) -> list[list[str]]:
+        return [] if is_verdict(found["label"]) else [["--shape", Completion.name]]
 
 
 def _completion_columns(header: Header) -> Found:
@@ -148,7 +167,9 @@ class Preference(PromptedShape):
 
     def find(self, header: Header) -> Found:
         found = header.find(CHOSEN, REJECTED) | prompt_columns(header)
-        found.pop("completion", None)
+        answer = found.pop("completion", None)
+        if answer and "chosen" not in found and header.named("rejected_response"):  # As ms-swift stores a pair.
+            found = {"chosen": answer} | found
         question = header.named("question", "text") or header.named("input", "text")
         if "prompt" not in found and (column := question or header.find(MESSAGES).get("messages")):
             found["prompt"] = column

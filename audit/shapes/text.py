@@ -8,8 +8,9 @@ from audit.core.records import Column, Labelling, Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
 from audit.shapes.dialogue import Dialogue
-from audit.shapes.header import LABEL, TEXT, TEXT_PAIR, Found, Header
+from audit.shapes.header import LABEL, TEXT, TEXT_PAIR, Found, Header, plain_name
 from audit.shapes.parts.template import TemplateBuilder
+from audit.shapes.parts.verdicts import is_boolean
 from audit.shapes.parts.written_chat import OPENS_WITH_A_QUESTION, WrittenChats
 
 _PAIRS = (
@@ -20,6 +21,8 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+# These are a pair only to a classifier. A language model gets them in a prompt that only the user knows.
+_ASKED_PAIRS = tuple((first, second) for first in ("question", "query") for second in ("passage", "document"))
 
 
 class UnlabelledText(Shape):
@@ -62,7 +65,10 @@ class Classification(Shape):
 
     def layout(self, header: Header, found: Found) -> Layout:
         width = _width(found["label"]) if "label" in found else None
-        return replace(layout_of(self.name, found), labelling=Labelling(width))
+        are_index_lists = (
+            "label" in found and found["label"].kind == "ids" and set(found["label"].lengths) - {-1} != {1}
+        )
+        return replace(layout_of(self.name, found), labelling=Labelling(width, are_index_lists=are_index_lists))
 
     def suits_template(self, header: Header, fields: Found) -> bool:
         return header.is_classified
@@ -94,11 +100,30 @@ def text_columns(header: Header) -> Found:
     found = header.find(TEXT, TEXT_PAIR)
     if "text" in found or not (header.find(LABEL) or header.request.shape):
         return found
-    for names in reversed(_PAIRS):
+    for names in reversed((*_ASKED_PAIRS, *_PAIRS) if header.request.classifies else _PAIRS):
         first, second = (header.named(name, "text") for name in names)
         if first and second:
             return {"text": first, "text_pair": second}
     return found
+
+
+def is_sentence_pair(texts: list[Column]) -> bool:
+    return tuple(plain_name(column.name) for column in texts) in _PAIRS
+
+
+def class_column(header: Header) -> Column | None:
+    """The label; or failing that a column of booleans, such as BoolQ's `answer`."""
+    return header.find(LABEL).get("label") or next(filter(is_boolean, header.free), None)
+
+
+def ways_to_classify(header: Header, texts: list[Column]) -> list[list[str]]:
+    """The flags that feed all of these texts to a classifier, as one example."""
+    label = class_column(header)
+    names = [column.name for column in texts if column != label]
+    labelled = ["--shape", Classification.name, *(("--column", f"label={label.name}") if label else ())]
+    ways = [["--column", f"text={names[0]}", "--column", f"text_pair={names[1]}"]] if len(names) == 2 else []
+    ways.append(["--template", "\\n".join(f"{{{name}}}" for name in names)])
+    return [[*way, *labelled] for way in ways]
 
 
 class TextBuilder(Builder):

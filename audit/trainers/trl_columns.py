@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from audit.core.records import Column, Layout
 from audit.shapes.parts.template import field_role
+from audit.shapes.parts.verdicts import may_be_verdict
 from audit.trainers.base import objecting
 
 _TALK = ("prompt", "chosen", "rejected", "completion", "messages")
@@ -14,8 +15,9 @@ _OWN_NAMES = ("text", "prompt", "completion", "chosen", "rejected")
 
 def trl_shape(columns: Sequence[Column], text_column: str) -> tuple[str, dict[str, str]] | None:
     """The shape that TRL sees in these names, with the column of each role that it needs."""
-    names = {column.name for column in columns}
-    is_judged = any(column.name == "label" and column.kind == "boolean" for column in columns)
+    by_name = {column.name: column for column in columns}
+    names = set(by_name)
+    is_judged = names >= {"label", "completion"} and may_be_verdict(by_name["label"], by_name["completion"])
     for shape, needs in (
         ("tokens", ["input_ids"]),
         ("preference", ["prompt", "chosen", "rejected"]),

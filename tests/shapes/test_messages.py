@@ -154,4 +154,5 @@ def test_only_the_judged_answer_is_learnt():
 
 
 def test_a_sound_judged_chat_has_no_finding():
-    assert not scan_rows([{"messages": chat(2, 3, 4, 5), "label": False}], model=SMOL).findings
+    rows = [{"messages": chat(2, 3, 4, 5, seed=seed), "label": bool(seed)} for seed in range(2)]
+    assert not scan_rows(rows, model=SMOL).findings

@@ -17,6 +17,7 @@ from audit.formats.tables.arrow_rows import ArrowBatch, is_list
 
 _SAMPLE_ROWS = 64
 _MOST_NESTING = 3
+_MOST_SAMPLES, _SAMPLE_END = 8, 40
 _MEDIA_NAMES = frozenset({"image", "images", "audio", "audios", "video", "videos"})
 
 
@@ -147,7 +148,13 @@ def _column(name: str, stored: list[Any]) -> Column:
     lengths = tuple(len(v) if isinstance(v, list) else -1 for v in values) if kind in ("ids", "texts", "list") else ()
     is_prose = kind in ("text", "messages", "texts", "list") and not name.lower().startswith("tools")
     outline = _outline(next((value for value in values if value), None))
-    return Column(name, kind, as_json, lengths, characters=_characters(values) if is_prose else 0, outline=outline)
+    characters = _characters(values) if is_prose else 0
+    return Column(name, kind, as_json, lengths, characters=characters, outline=outline, samples=_samples(values))
+
+
+def _samples(values: list[Any]) -> tuple[str, ...]:
+    ends = (str(value)[-_SAMPLE_END:] for value in values if isinstance(value, str | int | float))
+    return tuple(dict.fromkeys(ends))[:_MOST_SAMPLES]
 
 
 def _outline(value: Any, depth: int = 4) -> Any:

@@ -11,6 +11,7 @@ from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
 from audit.shapes.parts.chat_flaws import first_flaw, left_out, texts_of
 from audit.shapes.parts.marks import POSITION_NAME
+from audit.shapes.parts.older_calls import READS_OLDER_CALLS, as_tools, with_tool_calls
 
 _SHAREGPT_ROLES = {
     # NeMo writes these three with a capital.
@@ -129,7 +130,8 @@ class MessagesBuilder(Builder):
             raise EmptyRow(f"{column} is null, missing or empty")
         if not isinstance(value, list | dict):
             raise RowFault(f"{column} is {type(value).__name__}, not a list of messages")
-        return [_read_message(message, column) for message in as_list(value)]
+        messages = [_read_message(message, column) for message in as_list(value)]
+        return list(map(with_tool_calls, messages)) if self.layout.variant == READS_OLDER_CALLS else messages
 
     def message_passages(
         self, row: Row, role: str, rendered: str, first: int = 0, stop: int | None = None
@@ -150,7 +152,7 @@ class MessagesBuilder(Builder):
     def variables(self, row: Row) -> Json:
         variables: Json = {}
         for role, column in self.columns.items():
-            if role not in ("tools", "chat_template_kwargs") or not (value := row[column]):
+            if role not in ("tools", "functions", "chat_template_kwargs") or not (value := row[column]):
                 continue
             try:
                 value = json.loads(value) if isinstance(value, str) else value
@@ -158,6 +160,9 @@ class MessagesBuilder(Builder):
                 raise RowFault(f"{column} is text that is not valid JSON") from error
             if role == "tools":
                 variables.setdefault("tools", value or None)
+            elif role == "functions":
+                tools = [*as_list(variables.get("tools") or []), *as_tools(value or [])]
+                variables["tools"] = tools or None
             elif isinstance(value, dict):
                 variables |= value
             else:
