@@ -15,6 +15,7 @@ from audit.core.secrets import restored
 from audit.core.settings import FixSettings, PathLike, resolve
 from audit.formats.discovery.finding import data_path
 from audit.formats.tables import in_memory
+from audit.launch.command import COMMAND_MARK, command_words
 from audit.model.files import locate
 from audit.model.limits import ModelLimits, read_facts
 from audit.pipeline.executors import with_true_ids
@@ -55,6 +56,7 @@ class Options(TypedDict, total=False):
     trainer: str | None
     shape: str | None
     column: str | Sequence[str] | Mapping[str, str]
+    metadata: str | Sequence[str]
     template: str | None
     chat_template: PathLike | None
     language: str
@@ -170,6 +172,10 @@ def _paths_of(dataset: Any) -> list[str] | None:
     items = dataset if isinstance(dataset, list | tuple) and dataset else [dataset]
     if not all(map(_is_path, items)):
         return None
+    if COMMAND_MARK in items[1:] and items[0] != COMMAND_MARK:
+        raise AuditError(f"Name either {items[0]} or a command after {COMMAND_MARK}, and not both.")
+    if command_words(items) is not None:
+        return [restored(os.fspath(word)) for word in items]
     return list(dict.fromkeys(data_path(storage.absolute(restored(os.fspath(item)))) for item in items))
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from audit.cli.options import with_options
+from audit.cli.options import TakesACommand, with_options
 from audit.cli.status import CLEAN, FAILED, FINDINGS, scan_status
 from audit.core import storage
 from audit.core.errors import AuditError, explained_failures
@@ -92,7 +92,9 @@ def _print_json(content: Mapping[str, object]) -> None:
 
 
 @app.command(
+    cls=TakesACommand,
     epilog=_examples(
+        "audit scan -- llamafactory-cli train sft.yaml cutoff_len=4096",
         "audit scan dataset/ --model FacebookAI/roberta-base",
         "audit scan dataset/ --model ./checkpoint --max-length 512 --split train",
     ),
@@ -100,7 +102,10 @@ def _print_json(content: Mapping[str, object]) -> None:
 @with_options(Settings)
 def scan(
     dataset: Annotated[
-        list[str], typer.Argument(metavar="DATASET", help="Files, folders, globs or URLs; or a trainer's config.")
+        list[str],
+        typer.Argument(
+            metavar="DATASET", help="Files, folders, globs or URLs; a trainer's config; a script; or -- and a command."
+        ),
     ],
     out: Out = None,
     as_json: AsJson = False,
@@ -110,8 +115,8 @@ def scan(
 ) -> None:
     """Measure every example and write a report.
 
-    Name the data, or the YAML config that you train with in LLaMA-Factory, axolotl or TRL. A config gives the model,
-    the datasets and the limit.
+    Name the data; or the trainer's config, the shell script or, after --, the command that starts the training. Each
+    of those gives the model, the datasets and the limit, and is read but never run.
 
     Exit status: 0 clean; 1 findings; 2 could not do the job.
     """
@@ -138,6 +143,7 @@ def scan(
 
 
 @app.command(
+    cls=TakesACommand,
     epilog=_examples(
         "audit fix --strategy chunk --overlap 32",
         "audit fix dataset/ --model ./checkpoint --strategy truncate --output ready/",

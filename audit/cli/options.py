@@ -1,15 +1,32 @@
 """Turns the declarations in `audit.core.settings` into typer options."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import Field, fields
+from glob import glob
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from audit.core.settings import flag_of
+from audit.core.storage import is_remote
+from audit.launch.command import COMMAND_MARK
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+
+class TakesACommand(TyperCommand):
+    """Keeps the `--` before a trainer's command, as the first of the paths."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if COMMAND_MARK in args:
+            at = args.index(COMMAND_MARK)
+            # As usual, it may also guard the names of files that look like options.
+            are_paths = all(os.path.exists(word) or is_remote(word) or glob(word) for word in args[at + 1 :])
+            args = args if are_paths else [*args[:at], COMMAND_MARK, *args[at:]]
+        return super().parse_args(ctx, args)
 
 
 def _parameter(option: Field[Any]) -> inspect.Parameter:

@@ -5,6 +5,7 @@ In text, a secret gives way to the name of a variable, as in `?token=${AUDIT_SEC
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError
@@ -100,6 +101,28 @@ def _is_secret_setting(place: tuple[str, ...], value: Any) -> bool:
     # Nothing says what a variable is for, so any text in one may be a secret.
     is_a_variable = place[-2:-1] == (_VARIABLES_KEY,) and not _NUMBERS_OR_TRUTH.fullmatch(str(value))
     return is_a_variable or is_secret_name(place[-1])
+
+
+def split_secret_words(words: Sequence[str]) -> tuple[list[str], list[Secret]]:
+    """A command's words, less each `NAME=value`, `--name=value` and `--name value` that gives a secret; and those."""
+    kept: list[str] = []
+    secrets = []
+    remaining = list(words)
+    while remaining:
+        word = remaining.pop(0)
+        name, has_value, value = word.partition("=")
+        takes_next = word.startswith("--") and not has_value and bool(remaining) and not remaining[0].startswith("-")
+        value = remaining[0] if takes_next else value
+        if value and value.lower() not in _NO_VALUES and is_secret_name(name.lstrip("-+")):
+            secrets.append(Secret((_VARIABLES_KEY, name) if name.isupper() else (name.lstrip("-+"),), value))
+            del remaining[: int(takes_next)]
+        else:
+            kept.append(hidden(word))
+    return kept, secrets
+
+
+def public_words(words: Sequence[str]) -> list[str]:
+    return split_secret_words(words)[0]
 
 
 def holds_a_secret(text: str) -> bool:

@@ -44,7 +44,7 @@ def run_fix(plan: Plan, output: str, out: str | None, overwrite: bool, dry_run: 
     check_settings(plan)
     folder = OutputFolder(output, overwrite)
     configured = (path for dataset in plan.reading.datasets for path in dataset.paths if os.path.isdir(path))
-    check_apart(folder.destination, [*plan.paths, *configured], plan.source)
+    check_apart(folder.destination, [*plan.named_paths, *configured], plan.source)
     if dry_run and not plan.settings.ray:
         with tempfile.TemporaryDirectory(prefix="audit-") as scratch:
             return _run(plan, OutputFolder(storage.join(scratch, "output"), False), output, out, True, progress)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.records import FileNote
-from audit.core.secrets import without_secrets
+from audit.core.secrets import public_words, without_secrets
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
 from audit.plan.plan import Plan
@@ -75,7 +75,7 @@ def shapes(plan: Plan) -> list[ShapeInUse]:
 def provenance(plan: Plan) -> Provenance:
     tokenizer = plan.context.tokenizer
     return {
-        "dataset": [] if plan.in_memory else list(plan.paths),
+        "dataset": [] if plan.in_memory else public_words(plan.paths),
         "model": {
             "name": plan.model_name,
             "type": plan.setup.model.model_type,

@@ -16,6 +16,7 @@ from audit.formats.discovery.finding import discover, is_pattern, root_of
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.source import Source
+from audit.plan.launched import is_launch, read_launch
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
 from audit.trainers.registry import trainer_named, trainer_of
@@ -29,14 +30,21 @@ _PLACING = ("path", "name", "data_dir", "data_files", "file_name", "split")  # k
 def reading_and_source(
     paths: Sequence[str], settings: Settings, config: TrainerConfig | None = None
 ) -> tuple[Reading, Source]:
-    config = config or (read_config(paths[0]) if len(paths) == 1 else None)
-    if not (config and (trainer := trainer_of(config, settings.trainer))):
+    trainer: Trainer | None
+    if is_launch(paths) and not config:
+        trainer, config = read_launch(paths, settings)
+    else:
+        config = config or (read_config(paths[0]) if len(paths) == 1 else None)
+        trainer = trainer_of(config, settings.trainer) if config else None
+    if not (config and trainer):
         return read_run(trainer_named(settings.trainer), settings), discover(paths, settings.exclude)
     if given := [name for name in _THE_CONFIGS_ALONE if getattr(settings, name)]:
         raise AuditError(f"{config.name} decides how rows become examples. Leave out {flag_of(given[0])}.")
     try:
         return _read(trainer, settings, config)
     except AuditError as error:
+        if config.command:
+            raise
         # A config that is named from elsewhere is most likely run from its own folder.
         try:
             return _read(trainer, settings, replace(config, folder=os.path.dirname(config.path)))
@@ -46,7 +54,7 @@ def reading_and_source(
 
 def is_config(paths: Sequence[str], settings: Settings) -> bool:
     config = read_config(paths[0]) if len(paths) == 1 else None
-    return bool(config and trainer_of(config, settings.trainer))
+    return is_launch(paths) or bool(config and trainer_of(config, settings.trainer))
 
 
 def data_root(paths: Sequence[str], settings: Settings) -> str:

@@ -8,11 +8,15 @@ from audit.core.errors import AuditError
 from audit.formats.discovery.finding import READ_ONLY_STORES, base_folder, is_pattern
 from audit.formats.discovery.not_data import split_ending
 from audit.formats.discovery.source import Source
+from audit.launch.command import SCRIPT_ENDINGS, command_words
 
 
 def default_output(paths: Sequence[str], source: Source) -> str:
     root = source.root
-    if paths[0].endswith((".yaml", ".yml")):  # A trainer's config, whose datasets may lie anywhere.
+    # The datasets of a launch, or of a trainer's config, may lie anywhere.
+    if command_words(paths):
+        return storage.absolute("data-fixed")
+    if paths[0].endswith((".yaml", ".yml", *SCRIPT_ENDINGS)):
         return f"{os.path.splitext(paths[0])[0]}-fixed"
     is_one_file = len(paths) == 1 and bool(source.named)
     beside = storage.join(root, split_ending(storage.basename(min(source.named)))[0]) if is_one_file else root

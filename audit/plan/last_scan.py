@@ -8,7 +8,7 @@ from typing import Any
 from audit.core import storage
 from audit.core.errors import AuditError, warn
 from audit.core.quoting import shell_command
-from audit.core.secrets import hidden, restored
+from audit.core.secrets import hidden, public_words, restored
 from audit.core.settings import (
     DEFAULT_OUT,
     FixSettings,
@@ -20,6 +20,7 @@ from audit.core.settings import (
     resolve,
 )
 from audit.formats.discovery.finding import base_folder, is_pattern
+from audit.launch.command import command_words
 from audit.plan.configured import is_config, settings_for
 from audit.report.files import read_report
 from audit.report.schema.scan import ScanReport
@@ -69,5 +70,7 @@ def settings_for_fix(
 
 
 def _covers(last: ScanReport, paths: Sequence[str]) -> bool:
+    if command_words(paths) or command_words(last["dataset"]):
+        return public_words(paths) == last["dataset"]
     scanned = [base_folder(path) if is_pattern(path) else path for path in last["dataset"]]
     return all(any(storage.contains(own, hidden(path)) for own in scanned) for path in paths)

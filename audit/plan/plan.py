@@ -13,6 +13,7 @@ from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import base_folder, discover
 from audit.formats.discovery.source import Source, select
 from audit.formats.siblings.labels import join_label_files
+from audit.launch.command import command_words
 from audit.plan.bounds import requested_length, settle_bounds
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import loader_notes, reading_and_source
@@ -55,6 +56,11 @@ class Plan:
     doubts: dict[str, str]  # a few words for each thing that is not checked, and a sentence
     notes: tuple[str, ...]
     in_memory: bool  # made from Python objects, so no command line repeats it
+
+    @property
+    def named_paths(self) -> Sequence[str]:
+        """The words of a command are no paths."""
+        return () if command_words(self.paths) else self.paths
 
     @property
     def size(self) -> int:

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from audit.core import storage
 from audit.core.quoting import counted, share_range, shell_command
+from audit.core.secrets import public_words
 from audit.core.settings import Settings, as_flags
 from audit.formats.siblings.find import SiblingFinder
+from audit.launch.command import command_words
 from audit.media.registry import media_columns
 from audit.pipeline.class_needs import MOST_CLASSES, NO_LIMIT_HELPS
 from audit.pipeline.provenance import out_flag
@@ -98,11 +100,13 @@ def _truncate_or_drop(report: ScanFacts, too_long: int, has_images: bool, why_no
 class Commands:
     def __init__(self, plan: Plan, out: str) -> None:
         self._plan, self._out = plan, out_flag(out)
+        self._launch = public_words(plan.paths) if command_words(plan.paths) else []  # It must come last.
         # Where the work ran says nothing about its result.
         self._settings = replace(plan.settings, workers=None, ray=None)
 
     def _scan_words(self, settings: Settings) -> list[str]:
-        return [*map(storage.relative_to_here, self._plan.paths), *as_flags(settings), *self._out]
+        paths = [] if self._launch else self._plan.paths
+        return [*map(storage.relative_to_here, paths), *as_flags(settings), *self._out]
 
     def _fix_words(self, settings: Settings) -> list[str]:
         output = default_output(self._plan.paths, self._plan.source)
@@ -111,14 +115,15 @@ class Commands:
         return [*words, "--overwrite"] if was_fixed else words
 
     def scan(self) -> str | None:
-        return None if self._plan.in_memory else shell_command(["audit", "scan", *self._scan_words(self._settings)])
+        words = ["audit", "scan", *self._scan_words(self._settings), *self._launch]
+        return None if self._plan.in_memory else shell_command(words)
 
     def parts(self) -> dict[str, str] | None:
         if self._plan.in_memory:
             return None
         rest = replace(self._settings, max_length=None, max_target_length=None, batch_size=None)
         scan, fix = shell_command(self._scan_words(rest)), shell_command(self._fix_words(rest))
-        return {"scan": scan, "fix": fix, "show": shell_command(self._out)}
+        return {"scan": scan, "fix": fix, "show": shell_command(self._out), "launch": shell_command(self._launch)}
 
     def next(self, report: ScanFacts, advice: Recommendation | None, has_errors: bool) -> str | None:
         """Where no repair can help, it is the scan again, for once the cause is mended."""
@@ -130,7 +135,7 @@ class Commands:
         step = next_step(report, strategy, report["strategies"][strategy]["range"], report["limits"]["max_length"])
         if step == SCAN_AGAIN:
             return self.scan()
-        return shell_command(["audit", *step.before, *self._fix_words(self._settings), *step.after])
+        return shell_command(["audit", *step.before, *self._fix_words(self._settings), *step.after, *self._launch])
 
     def _python_call(self, strategy: str) -> str:
         usual, own = vars(Settings()), vars(replace(self._settings, fail_on="error", batch_size=None))

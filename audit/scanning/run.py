@@ -19,7 +19,7 @@ from audit.scanning.tally import Tally
 
 def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
     folder = ReportFolder(out)
-    if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.paths):
+    if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.named_paths):
         raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
     folder.check()
     plan.compile()  # A fault of the tokenizer or the template should leave no folder behind.

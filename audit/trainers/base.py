@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 from audit.core.records import Json, Layout, TrainerView
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
+from audit.launch.command import Command
 from audit.shapes.detect import detect
 from audit.shapes.header import Request, plain_name
 from audit.trainers.config import Dataset, TrainerConfig, Written
@@ -62,6 +63,7 @@ class Trainer:
     name: ClassVar[str] = ""  # for --trainer
     title: ClassVar[str] = "the trainer"
     log_mark: ClassVar[str]  # a pattern for its modules or commands in a log: its bare name may be only a folder's
+    programs: ClassVar[str] = ""  # a pattern for what starts it: a program's name, and perhaps its first argument
     is_library: ClassVar[bool] = False  # scripts and other trainers build on it, so a run may have no config
     model_key: ClassVar[str]
     limit_key: ClassVar[str]
@@ -73,6 +75,14 @@ class Trainer:
     def recognises(self, values: Json) -> bool:
         """Whether these are the keys of its config."""
         return False
+
+    def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
+        """The settings of a launch, as its own parser reads them, config file and overrides together."""
+        raise NotImplementedError
+
+    def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
+        """What follows the program in a launch with these values, which a fix has also written to `config`."""
+        raise NotImplementedError
 
     def read(self, reading: Reading) -> Reading:
         """Adds the datasets, and all else that its config decides. The model and the limit are there already."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json
+from audit.launch.command import Command
 
 Value = TypeVar("Value")
 
@@ -77,6 +78,7 @@ class TrainerConfig:
     path: str
     values: Json
     folder: str  # the working folder, from which the trainer follows relative paths
+    command: Command | None = None  # where a launch gave the values, or some of them
 
     @property
     def name(self) -> str:

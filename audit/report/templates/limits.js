@@ -129,7 +129,8 @@ function commandFor([before, after], changed, { command_parts: parts, settings }
     "--max-target-length": changed.target ?? settings.max_target_length,
     "--batch-size": before[0] === "scan" && (changed.batch ?? settings.batch_size),
   };
-  return parts && ["audit", ...before, parts[before[0]], ...Object.entries(flags).filter(([, value]) => value).flat(), ...after].join(" ");
+  const chosen = Object.entries(flags).filter(([, value]) => value).flat();
+  return parts && ["audit", ...before, parts[before[0]], ...chosen, ...after, parts.launch].filter(Boolean).join(" ");
 }
 
 function showChoice(data, choice, start) {
