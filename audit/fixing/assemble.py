@@ -160,9 +160,7 @@ def _write(task: _AssemblyTask, name: str, tables: Iterator[pa.RecordBatch], row
 def _write_set_aside(task: _AssemblyTask) -> None:
     file, name = task.file, f".audit/dropped/{task.file.source.name}"
     paths = format_of(file.source).write(file.source, _tables(file, DROPPED), storage.join(task.stage, name))
-    # An open quote mark may find a closing one in the next such row, and blank lines at the end are no rows.
-    if not file.counts["odd_records"]:
-        check_set_aside(WrittenRows(name, file.source, paths, file.counts["dropped"], task.options))
+    check_set_aside(WrittenRows(name, file.source, paths, file.counts["dropped"], task.options), _tables(file, DROPPED))
 
 
 def _tables(file: RepairedFile, ending: str) -> Iterator[pa.RecordBatch]:

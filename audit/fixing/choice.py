@@ -21,9 +21,8 @@ from audit.pipeline.measure_all import MeasuredDataset
 from audit.plan.plan import Plan
 from audit.trainers.base import Reading
 from audit.trainers.config import Dataset
-from audit.trainers.rehearsal import TakenRows
+from audit.trainers.rehearsal import EVALUATION, TRAINING, TakenRows
 
-TRAINING, EVALUATION = "train", "validation"
 _CHOOSING_KEYS = ("path", "data_files", "split")
 
 

@@ -1,9 +1,11 @@
 """Proves that a fix lost no row: its counts add up, and each file that it wrote holds the rows that it should."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from audit.core import storage
 from audit.core.errors import AuditError, Refusal
@@ -11,6 +13,8 @@ from audit.core.quoting import counted
 from audit.formats.base import DataFile, Piece, ReadOptions
 from audit.formats.discovery.finding import discover
 from audit.formats.registry import format_of, probed
+from audit.formats.streams import raws_of, read_blocks
+from audit.formats.text.base import TextFormat
 from audit.pipeline.executors import PieceExecutor
 from audit.report.schema.fix import RowCounts
 
@@ -46,17 +50,34 @@ def copy_whole(source: str, target: str) -> None:
 def check_outputs(outputs: list[WrittenRows], executor: PieceExecutor) -> None:
     """Finds and reads each file as a scan would, a piece in each worker."""
     found = list(executor.map(_pieces_found, outputs))
-    counts = executor.map_in_runs(_rows_in, list(chain.from_iterable(found)), lambda piece: piece.read_from_the_top)
+    counts = executor.map_in_runs(rows_in, list(chain.from_iterable(found)), lambda piece: piece.read_from_the_top)
     for written, pieces in zip(outputs, found, strict=True):
         _compare(written, islice(counts, len(pieces)))
 
 
-def check_set_aside(written: WrittenRows) -> None:
+def check_set_aside(written: WrittenRows, tables: Iterator[pa.RecordBatch]) -> None:
     """A few odd rows can mislead the guess at a file's dialect, so that of their source is tried first."""
     with suppress(AuditError):
-        if sum(_rows_in(None, piece) for piece in _pieces(_as_written(written))) == written.rows:
+        if sum(rows_in(None, piece) for piece in _pieces(_as_written(written))) == written.rows:
             return
-    _compare(written, (_rows_in(None, piece) for piece in _pieces_found(None, written)))
+    with suppress(AuditError):
+        if isinstance(format_of(written.file), TextFormat) and _holds_their_bytes(written, tables):
+            return
+    _compare(written, (rows_in(None, piece) for piece in _pieces_found(None, written)))
+
+
+def _holds_their_bytes(written: WrittenRows, tables: Iterator[pa.RecordBatch]) -> bool:
+    """For records that read otherwise among new neighbours.
+
+    An open quote mark may find a closing one in the next such row, and blank lines at the end are no rows.
+    """
+    files = [side for file in _as_written(written) for side in file.sides or [file]]
+    records = chain([written.file.dialect.prefix], map(b"".join, raws_of(tables)))
+    return _visible_bytes(chain.from_iterable(map(read_blocks, files))) == _visible_bytes(records)
+
+
+def _visible_bytes(blocks: Iterable[bytes]) -> int:
+    return sum(len(block.translate(None, b" \t\r\n")) for block in blocks)
 
 
 def _compare(written: WrittenRows, counts: Iterator[int]) -> None:
@@ -100,5 +121,5 @@ def _pieces(files: list[DataFile]) -> list[Piece]:
     return [piece for file in files for piece in format_of(file).split(file, _PIECE_BYTES)]
 
 
-def _rows_in(_: object, piece: Piece) -> int:
+def rows_in(_: object, piece: Piece) -> int:
     return sum(batch.size for batch in format_of(piece.file).read(piece, columns=()))

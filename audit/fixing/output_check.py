@@ -12,6 +12,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import counted, listed
 from audit.core.records import sentences
 from audit.fixing.choice import Choice, choice_of
+from audit.fixing.known_rows import save_known_rows
 from audit.fixing.portions import Portion
 from audit.pipeline.executors import executor_for
 from audit.pipeline.located import LocatedPiece
@@ -47,7 +48,12 @@ def check_output(
         staged = plan_of_output(plan, config)
     except AuditError as error:
         raise Refusal(f"The rewritten config could not be scanned: {error} {_NOT_THE_SAME}") from error
+    paths_of = {name: [storage.join(folder.stage, own) for own in names] for name, names in made.items()}
+    filled = [portion for portion in portions if len(portion.rows)]
     with executor_for(staged) as executor:
+        if not written.holds_ids:  # Those need no tokenizer, and are measured in another way.
+            known = {paths_of[own.name][0]: own for own in filled if own.was_measured}
+            save_known_rows(staged, known, before.pieces, folder.measures, executor)
         after = measure_all(staged, executor, (folder.measures,), progress)
     if after.setup.faults:
         raise Refusal(f"The output cannot be read back: {sentences(after.setup.faults, 3)} {_NOT_THE_SAME}")
@@ -57,8 +63,6 @@ def check_output(
 
     paths = {file.name: file.path for file, _ in staged.files}
     keys = {paths[name]: own for name, own in _keys(after.pieces).items()}
-    paths_of = {name: [storage.join(folder.stage, own) for own in names] for name, names in made.items()}
-    filled = [portion for portion in portions if len(portion.rows)]
     _compare_splits(filled, paths_of, choice_of(staged, after), paths)
     _compare_rows(filled, paths_of, _keys(before.pieces), keys)
     _refuse_errors(staged, after.pieces)

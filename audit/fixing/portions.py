@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from audit.core.arrays import Ints, Mask, offsets_of, to_numpy
-from audit.fixing.choice import TRAINING, Choice, Share
+from audit.fixing.choice import Choice, Share
 from audit.fixing.repair import CHANGES, RepairedFile
 from audit.pipeline.parts import read_part
 from audit.report.schema.fix import SplitCounts
 from audit.trainers.base import Reading
 from audit.trainers.config import WrittenDataset
+from audit.trainers.rehearsal import TRAINING
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ def portions_of(choice: Choice, files: list[RepairedFile]) -> list[Portion]:
     portions = {}
     for file in files:
         shares = choice.shares_of.get(file.source.name, [])
-        outputs, is_changed = _fates(file) if shares else (np.zeros(0, np.int64), np.zeros(0, bool))
+        outputs, is_changed = fates_of(file) if shares else (np.zeros(0, np.int64), np.zeros(0, bool))
         firsts = offsets_of(outputs)
         for share in shares:
             counts = outputs[share.rows]
@@ -43,7 +44,7 @@ def portions_of(choice: Choice, files: list[RepairedFile]) -> list[Portion]:
     return [portions[share] for share in choice.shares if share in portions]
 
 
-def _fates(file: RepairedFile) -> tuple[Ints, Mask]:
+def fates_of(file: RepairedFile) -> tuple[Ints, Mask]:
     """For each input row: how many rows it became, and whether it was touched."""
     outputs, is_changed = np.ones(file.counts["rows"], np.int64), np.zeros(file.counts["rows"], bool)
     for table in (table for base in file.parts for table in read_part(base + CHANGES)):

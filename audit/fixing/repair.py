@@ -19,7 +19,7 @@ from audit.core.settings import FixSettings
 from audit.fixing.counting import check_counts
 from audit.fixing.output import OutputForm, instalments, output_file
 from audit.fixing.tally import UNTAKEN, RepairTally, row_counts
-from audit.formats.base import Batch, DataFile, RawBatch
+from audit.formats.base import Batch, DataFile
 from audit.formats.registry import indexes_of
 from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.pipeline.copies import with_matches
@@ -148,7 +148,7 @@ def _repair_piece(context: WorkerContext, task: _RepairTask) -> tuple[RepairTall
             for instalment in instalments(loosened, edits, copies_columns=settings.emit != "ids"):
                 write_rows(form.apply(loosened, instalment))
             tally.add_batch(located, columns, outcomes, details)
-            tally.counts.update(loosened_batches=int(loosened is not batch), odd_records=_odd_records(batch, dropped))
+            tally.counts["loosened_batches"] += loosened is not batch
             if label := layout.columns.get("label"):
                 lost = [row for row in dropped if row not in untaken]
                 tally.add_classes(columns, dict(zip(lost, batch.values(label, lost), strict=True)), list(untaken))
@@ -163,11 +163,6 @@ def _untaken(located: LocatedPiece, first: int, size: int) -> list[int]:
         return []
     times = np.sum([own[first : first + size] for own in located.taken.values()], axis=0)
     return np.flatnonzero(times == 0).tolist()
-
-
-def _odd_records(batch: Batch, rows: list[int]) -> int:
-    """Those that are broken or blank, and so may not be told apart among other neighbours."""
-    return sum(row in batch.faults or (isinstance(batch, RawBatch) and batch.raws[row].isspace()) for row in rows)
 
 
 def _verdicts_on_errors(columns: Columns, context: WorkerContext) -> dict[int, RowVerdict]:

@@ -117,8 +117,30 @@ def test_rows_set_aside_from_an_array_have_a_header_of_their_own():
     assert np.load("fixed/.audit/dropped/a.npy").tolist() == [[7, 60_000]]
 
 
-def test_a_blank_row_is_set_aside_though_it_cannot_be_counted_again():
+def test_a_blank_row_is_set_aside_though_it_reads_back_as_none():
     for name in ("train.en", "train.de"):
         Path(name).write_text("one\n\ntwo\n")
     assert audit.fix("train.en", column=["source=en", "target=de"], **FIX).dropped == 1
     assert Path("fixed/.audit/dropped/train.de").read_text() == "\n"
+
+
+BROKEN = {
+    "jsonl": '{"text": "sound"}\n{"text": "open\n' * 3,
+    "csv": "text,id\n" + "".join(f'sound,a\n"open{row},b\n"shut" x,c\n' for row in range(3)) + "sound,a\n" * 9,
+}
+
+
+@pytest.mark.parametrize("ending", BROKEN)
+def test_records_that_cannot_be_parsed_are_checked_too(ending, monkeypatch):
+    Path(name := f"a.{ending}").write_text(BROKEN[ending])
+    dropped = audit.fix(name, **FIX | {"output": "sound"}).dropped
+    assert dropped >= 3
+    lose_a_row(monkeypatch, ending, is_set_aside=True)
+    with pytest.raises(audit.AuditError, match=f"^.audit/dropped/{name} should have {dropped} rows"):
+        audit.fix(name, **FIX)
+
+
+def test_open_quote_marks_that_close_each_other_once_set_aside():
+    Path("a.csv").write_text('text,id\n"open,a\n"sound",b\n"sound",b\n"sound",b\nshut",c,d\n')
+    assert audit.fix("a.csv", **FIX).dropped == 2
+    assert Path("fixed/.audit/dropped/a.csv").read_text() == 'text,id\n"open,a\nshut",c,d\n'
