@@ -68,7 +68,7 @@ def _measure_verdicts(labels: list[Any], measurements: Measurements, are_untyped
 def _unusable_classes(labels: list[Any], labelling: Labelling) -> dict[int, str]:
     """transformers picks the loss from the labels' type. Names are left alone, since a script must number them."""
     kinds = set(map(type, labels))
-    if kinds.isdisjoint((float, list)) and not (labelling.are_untyped and labelling.head):
+    if kinds.isdisjoint((float, list)) and not (labelling.width or (labelling.are_untyped and labelling.head)):
         return {}
     if any(is_name(item) for label in labels for item in _items(label)):
         return {}
@@ -78,6 +78,8 @@ def _unusable_classes(labels: list[Any], labelling: Labelling) -> dict[int, str]
 
 def _why_unusable(label: Any, labelling: Labelling) -> str | None:
     has_classes = (labelling.head or 0) > 1  # One output is regression.
+    if isinstance(label, int | float) and (labelling.width or 0) > 1:
+        return "the label is one number, where a float for each class is needed, as in [0.0, 1.0, 1.0]"
     if isinstance(label, float) and has_classes:
         return f"the label is a float, and a head of {labelling.head:,} needs a whole number: 1, not 1.0"
     if not isinstance(label, list) or any(isinstance(item, str) for item in label):

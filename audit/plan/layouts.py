@@ -35,6 +35,7 @@ def request_of(model: ChosenModel) -> Request:
     if settings.shape:
         shape_named(settings.shape)  # A wrong name is an error even where no row can be read.
     head = settings.num_labels or facts.num_labels or None
+    problem_type = model.files and model.files.config("config.json").text("problem_type")
     return Request(
         settings.shape,
         parse_columns(settings.column),
@@ -42,6 +43,7 @@ def request_of(model: ChosenModel) -> Request:
         facts.encoder_decoder,
         head is not None or not (facts.causal or facts.encoder_decoder),
         head=head,
+        is_multi_label=problem_type == "multi_label_classification",
         has_chat_template=partial(_has_chat_template, model),
         embeds=bool(model.files and model.files.path("sentence_bert_config.json")),
         model_type=facts.model_type,

@@ -27,7 +27,6 @@ class Shape(ABC):
     is_divisible = False  # whether a part of a row is an example too
     why_not_chunk: str | None = None  # set where chunking is possible, and not advised
     has_prompt = False  # whether its text asks something, so that a cut keeps both ends of it
-    note_on_cut_ends: str | None = None  # for a fix that truncated on the right
 
     def find(self, header: Header) -> Found:
         """The column for each role that has one."""

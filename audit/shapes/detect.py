@@ -165,12 +165,14 @@ def _advice(header: Header) -> str:
             f"{file} seems to have no header: the column name {shortened(sentence, 60)!r} reads like a row. "
             "Add a first line that names the columns; or if that is a name, pass it as --column text=NAME."
         )
+    label = class_column(header) if header.request.classifies else None
+    texts = [column for column in texts if column != label]
     if len(texts) < 2:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
     longest = sorted(texts, key=lambda column: -column.characters)[:2]
     first, second = (column.name for column in texts if column in longest)
     alone = ["--column", f"text={longest[0].name}"]
-    if header.request.classifies and class_column(header):
+    if label:
         return f"{start} Add one of:{one_a_line([*ways_to_classify(header, texts), alone])}"
     roles = ("text", "text_pair") if header.request.classifies else ("prompt", "completion")
     if header.request.encoder_decoder:

@@ -83,6 +83,7 @@ class Request:
     embeds: bool = False  # the model is a sentence-transformers model
     model_type: str | None = None
     head: int | None = None  # the outputs of its classification head
+    is_multi_label: bool = False  # its config fixes a loss that needs a value for each of those
     has_chat_template: Callable[[], bool] = bool  # asked only where it matters, since it loads the tokenizer
     has_no_trainer: bool = False  # so a row is read as it was meant, and not as some trainer would read it
 

@@ -8,7 +8,7 @@ from audit.core.records import Column, Labelling, Layout, Row
 from audit.shapes.base import Shape, layout_of
 from audit.shapes.builder import Builder, Example, Formatting, Passage
 from audit.shapes.dialogue import Dialogue
-from audit.shapes.header import LABEL, TEXT, TEXT_PAIR, Found, Header, plain_name
+from audit.shapes.header import LABEL, TEXT, TEXT_PAIR, Found, Header, Request, plain_name
 from audit.shapes.parts.template import TemplateBuilder
 from audit.shapes.parts.verdicts import is_boolean
 from audit.shapes.parts.written_chat import OPENS_WITH_A_QUESTION, WrittenChats
@@ -64,11 +64,8 @@ class Classification(Shape):
         return "text" in found and "label" in found
 
     def layout(self, header: Header, found: Found) -> Layout:
-        width = _width(found["label"]) if "label" in found else None
-        are_index_lists = (
-            "label" in found and found["label"].kind == "ids" and set(found["label"].lengths) - {-1} != {1}
-        )
-        return replace(layout_of(self.name, found), labelling=Labelling(width, are_index_lists=are_index_lists))
+        labelling = _labelling(found["label"], header.request) if "label" in found else Labelling()
+        return replace(layout_of(self.name, found), labelling=labelling)
 
     def suits_template(self, header: Header, fields: Found) -> bool:
         return header.is_classified
@@ -80,6 +77,13 @@ class Classification(Shape):
         if layout.template:
             return TemplateBuilder(layout, formatting, ends_with_eos=formatting.add_eos)
         return TextBuilder(layout, formatting)
+
+
+def _labelling(label: Column, request: Request) -> Labelling:
+    if request.is_multi_label and label.kind in ("integer", "number", "ids"):
+        return Labelling(request.head, are_index_lists=label.kind == "ids")
+    # A list of one class is as good as the class.
+    return Labelling(_width(label), are_index_lists=label.kind == "ids" and set(label.lengths) - {-1} != {1})
 
 
 def _width(label: Column) -> int | None:
@@ -117,12 +121,15 @@ def class_column(header: Header) -> Column | None:
 
 
 def ways_to_classify(header: Header, texts: list[Column]) -> list[list[str]]:
-    """The flags that feed all of these texts to a classifier, as one example."""
+    """The flags that feed these texts to a classifier as one example. The first leave none out."""
     label = class_column(header)
-    names = [column.name for column in texts if column != label]
+    texts = [column for column in texts if column != label]
+    longest = sorted(texts, key=lambda column: -column.characters)[:2]
     labelled = ["--shape", Classification.name, *(("--column", f"label={label.name}") if label else ())]
-    ways = [["--column", f"text={names[0]}", "--column", f"text_pair={names[1]}"]] if len(names) == 2 else []
-    ways.append(["--template", "\\n".join(f"{{{name}}}" for name in names)])
+    roles = zip(("text", "text_pair"), (column for column in texts if column in longest), strict=False)
+    pair = [word for role, column in roles for word in ("--column", f"{role}={column.name}")]
+    joined = ["--template", "\\n".join(f"{{{column.name}}}" for column in texts)]
+    ways = [joined, pair] if len(texts) > 2 else [pair, joined]
     return [[*way, *labelled] for way in ways]
 
 

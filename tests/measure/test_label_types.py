@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import audit
-from tests.helpers import BERT, SMOL, chat, counts, fix_rows, rows_with, scan_rows, write_jsonl
+from tests.helpers import BERT, SMOL, chat, copy_model, counts, fix_rows, rows_with, scan_rows, write_jsonl
 from tests.shapes.tools import shape_read, write_csv
 
 
@@ -76,6 +76,12 @@ def test_a_csv_file_spells_its_booleans_and_a_conversion_would_keep_the_spelling
 )
 def test_classes(labels, head, wrong):
     assert rows_with(scan_rows(classed(labels), model=BERT, num_labels=head), "unusable-label") == wrong
+
+
+def test_a_config_that_fixes_the_multi_label_loss():
+    model = copy_model(BERT, "model", {"problem_type": "multi_label_classification"})
+    for labels, wrong in (([0, 1], [0, 1]), ([[0], [1]], [0, 1]), ([[0.0, 1.0], [1.0, 1.0]], [])):
+        assert rows_with(scan_rows(classed(labels), model=model, num_labels=2), "unusable-label") == wrong
 
 
 def test_floats_in_other_formats_and_beside_stored_ids():
