@@ -56,6 +56,9 @@ class MeasuredDataset:
 
     def add_counts(self, planned: PlannedPiece, receipt: Receipt) -> None:
         self.census.add(planned, dict(receipt.classes))
+        if planned.layout.labelling.are_verdicts:
+            split, known = planned.piece.file.split, self.setup.verdicts
+            self.setup = replace(self.setup, verdicts=known | {split: {*known.get(split, ()), *dict(receipt.classes)}})
         self.run_starts[planned.piece.file.split].add(Histogram(*receipt.run_starts))
         self.run_stops[planned.piece.file.split].add(Histogram(*receipt.run_stops))
         self.bad_ids.update(dict(receipt.bad_ids))

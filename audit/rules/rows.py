@@ -16,7 +16,7 @@ def _outside(rows: Columns, smallest: str, largest: str, table_rows: int | None)
 
 
 def _how_long(found: DatasetFigures) -> str:
-    bounds, lengths, targets = found.bounds, found.histograms["length"], found.histograms["target_length"]
+    bounds, lengths, targets = found.bounds, found.histograms["too_long"], found.histograms["target_length"]
     limit = bounds.max_length
     over, parts = lengths.above(limit), []
     if over and bounds.packed:
@@ -55,7 +55,8 @@ def _how_long(found: DatasetFigures) -> str:
     is_about_length=True,
 )
 def too_long(rows: Columns, bounds: Bounds) -> Mask:
-    return above(rows, "length", bounds.max_length) | above(rows, "target_length", bounds.max_target_length)
+    long = above(rows, "length", bounds.max_length) & (bounds.packed | ~flagged(rows, Flag.SLICED))
+    return long | above(rows, "target_length", bounds.max_target_length)
 
 
 def _which_ids(found: DatasetFigures) -> str:
@@ -195,7 +196,8 @@ flag_rule(
     usual_cause="The config or the columns probably do not suit the trainer: `audit scan` names the cause.",
 )
 def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
-    return flagged(rows, Flag.REJECTED | Flag.MISREAD) | above(rows, "length", bounds.longest_kept)
+    loses_its_end = flagged(rows, Flag.SLICED) & above(rows, "length", bounds.longest_kept)
+    return flagged(rows, Flag.REJECTED | Flag.MISREAD) | loses_its_end
 
 
 def _which_classes(found: DatasetFigures) -> str | None:
