@@ -145,7 +145,8 @@ def _rows_of(table: pa.RecordBatch, start: int, stop: int, source: Any) -> pa.Re
 
 def _codec(file: DataFile) -> str | None:
     """Arrow's readers do not tell. A compressed buffer is its length, and then a frame that names its codec."""
-    with _open(file) as source, suppress(pa.ArrowException, OSError, EOFError):
+    source = SparseFile(storage.open_read(file.path), file.size)
+    with source, suppress(pa.ArrowException, OSError, EOFError):
         source.seek(8 if file.dialect.variant == "file" else 0)
         for message in pa.ipc.MessageReader.open_stream(source):
             if message.body is not None and message.body.size >= 12:
