@@ -1,7 +1,5 @@
 """Measures stored token ids, in NumPy alone."""
 
-import re
-
 import numpy as np
 
 from audit.core.arrays import Ints, Mask, Ragged
@@ -10,11 +8,9 @@ from audit.core.records import ANSWER_POSITIONS, IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.measure.teaching import are_shifted
-from audit.tokenizing.engine import Engine
+from audit.tokenizing.foreign_ids import in_foreign_marks, unlike_their_text
 
 _ID_ROLES = ("labels", "attention_mask", "token_type_ids", "position_ids", "completion_mask", "assistant_masks")
-_COMPARED_TOKENS = 48
-_WORD = re.compile(r"\w{3,}")
 
 
 class StoredMeasurer(Measurer):
@@ -39,7 +35,9 @@ class StoredMeasurer(Measurer):
             self._add_answer_positions(batch, measurements)
         self._flag_double_bos(measurements, padded=True)
         if self.engine and "text" in roles:
-            measurements.flag(_foreign(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
+            measurements.flag(unlike_their_text(self.engine, ids, batch.values(roles["text"])), Flag.FOREIGN_IDS)
+        elif self.engine:
+            measurements.flag(in_foreign_marks(self.engine, ids, self.layout.stream), Flag.FOREIGN_IDS)
         return measurements
 
     def _companions(self, batch: Batch, measurements: Measurements) -> dict[str, Ragged]:
@@ -131,18 +129,3 @@ def runs_of(mask: Mask, lists: Ragged) -> Runs:
     starts, stops = edges[:-1][mask[edges[:-1]]], edges[1:][mask[edges[:-1]]]
     rows = lists.rows_of(starts)
     return Runs(rows, starts - lists.offsets[rows], stops - lists.offsets[rows])
-
-
-def _foreign(engine: Engine, ids: Ragged, texts: list[object]) -> Mask:
-    """Stored ids may be cut, padded or templated, so they are foreign only if neither holds the other's start."""
-    texts_only = [text if isinstance(text, str) else "" for text in texts]
-    expected = engine.encode([text[: _COMPARED_TOKENS * 6] for text in texts_only], False)
-    foreign = np.zeros(len(ids), bool)
-    for row, text in enumerate(texts_only):
-        start = set(expected[row][:_COMPARED_TOKENS].tolist())
-        if len(start) < 3 or not len(ids[row]) or len(start.intersection(ids[row][:4096].tolist())) * 2 >= len(start):
-            continue
-        words = _WORD.findall(engine.decode(ids[row][:_COMPARED_TOKENS].tolist(), special=False).lower())
-        lowered = text.lower()
-        foreign[row] = len(ids[row]) >= 3 and sum(word in lowered for word in words) * 2 < max(len(words), 1)
-    return foreign

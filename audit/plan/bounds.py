@@ -9,6 +9,7 @@ from audit.model.families import DECODE_THEIR_SOURCE
 from audit.model.weights import all_zero_rows
 from audit.plan.chosen_model import ChosenModel
 from audit.rules.base import RULES, RowRule, checked_names
+from audit.rules.teaching import no_stop_token
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength
@@ -65,6 +66,7 @@ def settle_bounds(
     at_limit = reading.at_limit if is_cut and usable.limit else AtLimit()
     num_labels = settings.num_labels or facts.num_labels
     generates = facts.causal and not num_labels and not model.stand_in
+    is_sure_of_stops = facts.model_type and any(shape_of(layout).tokenizes for layout in layouts)
     dropped = _rules_to_drop(repair)
     bounds = Bounds(
         max_length=usable.limit,
@@ -88,6 +90,7 @@ def settle_bounds(
         stop_ids=_stop_ids(model, session.tokenizer) if generates else (),
         output_rows=facts.output_rows if generates and rows == limits.embedding_rows else None,
         untrained_ids=(*session.untrained_ids, *_untrained_ids(model)),
+        softened_rules=() if is_sure_of_stops else (no_stop_token.name,),
         # To ask for a rule's rows to be set aside outweighs a setting that silences it.
         ignored_rules=tuple(name for name in checked_names(settings.ignore, "--ignore") if name not in dropped),
         dropped_rules=dropped,

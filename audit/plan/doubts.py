@@ -21,7 +21,8 @@ def doubts_about(setup: SetupFacts, layouts: list[Layout]) -> dict[str, str]:
         found["large ids"] = "Large ids: the embedding's size is unknown. Pass --vocab-size."
     if tokenizer and tokenizer.known_difference and setup.tokenizes:
         found["the trainer's exact ids"] = tokenizer.known_difference
-    if errors := [name for name in bounds.ignored_rules if RULES[name].severity == "error"]:
+    silenced = (name for name in bounds.ignored_rules if name not in bounds.softened_rules)
+    if errors := [name for name in silenced if RULES[name].severity == "error"]:
         found["the silenced errors"] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
     if setup.model.caveat:
         found["the model's latest files"] = setup.model.caveat

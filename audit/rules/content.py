@@ -47,11 +47,14 @@ unknown_tokens = flag_rule(
 flag_rule(
     Flag.FOREIGN_IDS,
     name="foreign-token-ids",
-    severity="warning",
-    title="stored ids disagree with the stored text",
+    severity="error",
+    title="stored ids that another tokenizer made",
     happens="Training runs, on what is noise to this model.",
-    why="The ids do not begin like the row's text under this tokenizer, and do not decode to words of it.",
-    advice="Tokenize the text again with the model's tokenizer.",
+    why="The ids do not begin like the row's text under this tokenizer, and do not decode to words of it. Or, with no "
+    "text beside them, they are framed by another tokenizer's marks, such as BERT's 101 and 102.",
+    advice="Tokenize the text again with the model's tokenizer. To check the text instead of the ids, pass "
+    "`--column text=NAME`.",
+    usual_cause="Another tokenizer made the ids: tokenize the text again, or check --model.",
 )
 
 not_measured = flag_rule(

@@ -1,5 +1,7 @@
 """The rules about what an example teaches, where nothing crashes and nothing is cut."""
 
+import numpy as np
+
 from audit.core.arrays import Mask
 from audit.core.measurements import Columns
 from audit.core.records import NEVER, Bounds, Flag
@@ -8,22 +10,26 @@ from audit.rules.base import flag_rule, flagged, row_rule
 
 @row_rule(
     name="no-stop-token",
-    severity="warning",
+    severity="error",
     title="nothing teaches the model to stop",
     happens="The trained model does not end its answers, and runs on until the limit on new tokens.",
     why="No supervised token is one that generation stops on: the tokenizer's EOS, or `eos_token_id` in "
     "generation_config.json. No EOS was appended; or the collator masks it as padding; or the template closes a "
-    "turn with another token, or outside its `generation` block; or the trainer's cut removes it.",
+    "turn with another token, or outside its `generation` block; or the trainer's cut removes it. It is "
+    "only a warning for stored ids, which may be slices of longer rows, and for a model with no config.json.",
     advice="Append EOS to each answer. Give padding a token other than EOS. Make the template's closing token the "
     "tokenizer's EOS, or add it to `eos_token_id`, and keep it inside the `generation` block. `audit fix` mends "
     "the rows that lose it to the cut.",
+    usual_cause="The template or the trainer probably ends answers with another token than the model stops on: "
+    "check --chat-template, and eos_token_id in generation_config.json.",
 )
 def no_stop_token(rows: Columns, bounds: Bounds) -> Mask | None:
     if "first_stop" not in rows:
         return None
     cuts = bounds.cut_by_trainer and bounds.cuts_ends and not bounds.packed
     is_sound = ~flagged(rows, Flag.UNMEASURED | Flag.RAGGED | Flag.EMPTY_ANSWER | Flag.SHIFTED_LABELS)
-    return is_sound & (rows["first_stop"] >= ((cuts and bounds.max_length) or NEVER))
+    limits = np.where(flagged(rows, Flag.SLICED), NEVER, (cuts and bounds.max_length) or NEVER)
+    return np.asarray(is_sound & (rows["first_stop"] >= limits))
 
 
 flag_rule(

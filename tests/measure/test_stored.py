@@ -3,13 +3,7 @@
 import pytest
 
 import audit
-from tests.helpers import (
-    GPT2,
-    T5,
-    rows_with,
-    run,
-    scan_rows,
-)
+from tests.helpers import BERT, GPT2, ROBERTA, SMOL, T5, encode, rows_with, run, scan_rows, write_jsonl
 from tests.shapes.tools import SMALL, errors, write_csv
 
 
@@ -37,3 +31,40 @@ def test_a_mask_of_floats_in_json_text_has_its_length():
     rows = [{"input_ids": [5, 6, n], "attention_mask": [1, 1, 1]} for n in range(2000)]
     rows[-1]["attention_mask"] = [1.0, 1.0, 0.5]
     assert not errors(audit.scan(write_csv(rows), model=GPT2))
+
+
+SENTENCES = [
+    f"{who} {what} the {thing}, although nobody in Winterbourne expected anything so extraordinary{end}"
+    for who, end in (("Margaret", "."), ("An engineer", "!"), ("Yesterday we", " today"))
+    for what in ("repaired", "photographed")
+    for thing in ("lighthouse", "greengrocer's bicycle")
+]
+
+
+@pytest.mark.parametrize(("maker", "model"), [(BERT, GPT2), (BERT, SMOL), (ROBERTA, GPT2)])
+@pytest.mark.parametrize("padding", [0, 3])
+def test_ids_in_the_marks_of_another_tokenizer(maker, model, padding):
+    rows = [{"input_ids": encode(maker, text) + [int(maker == ROBERTA)] * padding} for text in SENTENCES]
+    assert len(rows_with(scan_rows(rows, model=model), "foreign-token-ids")) == len(rows)
+    assert not rows_with(scan_rows(rows, model=maker), "foreign-token-ids")
+
+
+def test_one_row_of_berts_among_sound_ones():
+    rows = [{"input_ids": encode(BERT if number == 5 else GPT2, text)} for number, text in enumerate(SENTENCES)]
+    result = scan_rows(rows)
+    assert rows_with(result, "foreign-token-ids") == [5] and not result.ok
+
+
+@pytest.mark.parametrize("parts", [['"{}"'], ["# {}!"], ["Question: {} ", "Yes", "!"], ["{}", "\n", "\n", "!"]])
+def test_text_that_always_starts_or_ends_alike_is_not_foreign(parts):
+    rows = [{"input_ids": [own for part in parts for own in encode(GPT2, part.format(text))]} for text in SENTENCES]
+    assert scan_rows(rows).ok
+
+
+def test_ids_beside_their_text():
+    text = "Fog came in over the harbour. " + "1 + 2 = 3; " * 40
+    sound = [encode(GPT2, text)[20:], [50256] * 60 + encode(GPT2, text)[30:], encode(GPT2, SENTENCES[0] + text.upper())]
+    rows = [{"text": text, "input_ids": ids} for ids in (*sound, encode(T5, text)[:8])]
+    assert rows_with(scan_rows(rows), "foreign-token-ids") == [3]
+    with pytest.raises(audit.AuditError, match="tokenize the text again"):
+        audit.fix(write_jsonl("a.jsonl", rows[3:]), strategy="drop", model=GPT2)

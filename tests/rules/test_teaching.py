@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import audit
 from tests.helpers import GPT2, SMOL, chat, copy_model, counts, encode, fix_rows, prose, rows_with, scan_rows
 
 EOS = 50256
@@ -35,6 +36,16 @@ def test_a_template_must_teach_a_token_that_generation_stops_on(body, stops):
     assert ("no-stop-token" in counts(scan_rows([{"messages": chat(3, 3)}], **with_template(body)))) != stops
 
 
+def test_answers_that_never_stop_are_an_error_that_no_fix_hides():
+    rows, options = [{"messages": chat(3, 3)}], with_template("{{ m.content }}<|endoftext|>")
+    assert not scan_rows(rows, **options).ok
+    assert scan_rows(rows, ignore=["no-stop-token"], **options).ok
+    with pytest.raises(audit.AuditError, match=r"No row .* --chat-template"):
+        audit.fix("data.jsonl", strategy="truncate", allow_loss=True, out=None, **options)
+    (copy_model(SMOL, "model") / "config.json").unlink()  # A tokenizer alone does not know every stop token.
+    assert scan_rows(rows, **options | {"model": "model"}).ok
+
+
 def test_generation_config_names_more_stop_tokens():
     model = copy_model(SMOL, "model")
     (model / "generation_config.json").write_text('{"eos_token_id": [2, 0]}')
@@ -51,7 +62,7 @@ def test_stored_answers_must_end_and_pretraining_slices_need_not():
         ([EOS, EOS, 7, 8], [-100, -100, 7, 8]),
     ]
     result = scan_rows([{"input_ids": ids, "labels": labels} for ids, labels in rows])
-    assert rows_with(result, "no-stop-token") == [1, 2]
+    assert rows_with(result, "no-stop-token") == [1, 2] and result.ok
     assert counts(scan_rows([{"text": prose(30)}])) == {}
 
 
@@ -59,7 +70,7 @@ def test_the_trainers_cut_removes_the_stop():
     rows = [{"prompt": prose(40), "completion": " Yes."}]
     assert rows_with(scan_rows(rows, max_length=16), "no-stop-token") == [0]
     assert "no-stop-token" not in counts(scan_rows(rows, max_length=16, packed=True))
-    assert "no-stop-token" not in counts(scan_rows(fix_rows(rows, "truncate", max_length=16)[1], max_length=16))
+    assert "no-stop-token" not in counts(scan_rows(fix_rows(rows, "truncate", max_length=40)[1], max_length=40))
 
 
 def said(role, content="Hello.", **more):
