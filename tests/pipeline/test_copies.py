@@ -78,7 +78,10 @@ def test_drop_rule_sets_rows_aside_and_spares_the_test_split():
     assert audit.fix("data", model=GPT2, strategy="drop", dry_run=True).dropped == 0
     result = audit.fix("data", model=GPT2, strategy="chunk", drop_rule=["duplicate-example", "split-overlap"])
     assert [row["text"] for row in read_jsonl("data-fixed/train.jsonl")] == ["a", "b", "d"]
-    assert read_jsonl("data-fixed/test.jsonl") == test and audit.scan("data-fixed", model=GPT2).findings == []
+    assert (
+        read_jsonl("data-fixed/test.jsonl") == test
+        and audit.scan("data-fixed", model=GPT2, add_eos=True).findings == []
+    )
     assert result.changes.select("reason", "detail").rows() == [
         ("duplicate-example", "the same ids as train.jsonl:0"),
         ("split-overlap", "also in another split, as test.jsonl:0"),
@@ -96,7 +99,7 @@ def test_drop_rule_takes_any_warning_about_rows_and_nothing_else():
 
 def test_what_is_silenced_is_listed_and_a_silenced_error_is_never_ready():
     rows = [{"text": "a"}, {"text": "a"}, {"text": prose(40)}]
-    quiet = scan_rows(rows, ignore="duplicate-example")
+    quiet = scan_rows(rows, ignore="duplicate-example", add_eos=True)
     assert counts(quiet) == {} and quiet.report["silenced"] == [{"rule": "duplicate-example", "count": 1}]
     assert "duplicate-example" in " ".join(quiet.report["not_checked"])
     done = run("scan", "data.jsonl", "--model", GPT2, "--max-length", 8, "--ignore", "too-long")

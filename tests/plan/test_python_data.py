@@ -34,7 +34,7 @@ def test_a_stream_that_was_not_read_to_its_end_is_never_ready():
     result = audit.scan(IterableDataset.from_generator(endless), model=GPT2, stream_rows=50)
     assert result.report["examples"] == 50 and result.report["verdict"]["status"] == "incomplete"
     assert "first 50 rows" in result.report["verdict"]["text"]
-    whole = audit.scan(IterableDataset.from_generator(endless).take(50), model=GPT2, stream_rows=50)
+    whole = audit.scan(IterableDataset.from_generator(endless).take(50), model=GPT2, stream_rows=50, add_eos=True)
     assert whole.report["verdict"]["status"] == "clean"
 
 

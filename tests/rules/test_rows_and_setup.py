@@ -54,7 +54,7 @@ def test_trl_defaults():
 
 
 def test_a_limit_above_the_hard_one():
-    result = scan_rows([{"text": "a"}], max_length=2048)
+    result = scan_rows([{"text": "a"}], max_length=2048, add_eos=True)
     assert [(f.rule, f.severity) for f in result.findings] == [("misleading-max-length", "error")]
     assert result.report["limits"]["max_length"] == 1024
     assert scan_rows([{"text": " a" * 2000}], model=None, max_length=2048).ok

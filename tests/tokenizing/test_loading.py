@@ -24,7 +24,7 @@ def test_stored_truncation_and_padding_are_turned_off():
 def test_tokens_found_only_beside_tokenizer_json():
     added = {"50257": {"content": "<tool>", "special": True}}
     model = copy_model(GPT2, "model", tokenizer_config={"added_tokens_decoder": added, "pad_token": "<pad>"})
-    result = scan_rows([{"text": "a<tool>"}, {"text": "b"}], model=model)
+    result = scan_rows([{"text": "a<tool>"}, {"text": "b"}], model=model, ignore="unended-text")
     assert result.examples["max_id"].to_list() == [50257, 65]
     assert counts(result) == {
         "id-out-of-range": 1,
