@@ -27,6 +27,7 @@ from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
 from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layout
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
+from audit.trainers.inside.markers import ForeignTemplate
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.spelling import RespeltBuilder
@@ -166,6 +167,7 @@ class AskedTrainer(Trainer):
             ascii((versions, told["digest"], unlimited, reading.datasets)),
             doubts,
             tuple(notes),
+            foreign_templates=tuple(ForeignTemplate(*own) for own in told["foreign_templates"]),
             spellings=_spellings(reading),
             children=children,
             resized_to=told["resized_to"] or 0,
@@ -180,14 +182,17 @@ class AskedTrainer(Trainer):
             (file.path, [own.astype(np.int64).tobytes() for own in (file.lengths, file.keys, file.answer_starts)])
             for file in files
         ]
-        told = session.children.rehearse(self._whole_setup(reading, reading.config), figures)
+        path_of = {file.name: file.path for file in files}
+        paths = {name: [path_of[own] for own in names if own in path_of] for name, names in reading.files_of.items()}
+        told = session.children.rehearse(self._whole_setup(reading, reading.config) | {"paths": paths}, figures)
         doubts = told["doubts"]
         if unknown := told["not_understood"]:
             doubts["some settings"] = (
                 f"Not understood: {listed(unknown, 12)}. {self.title} may feed other tokens than were measured."
             )
         taken = {split: _taken_rows(numbers, told["runs"], reading) for split, numbers in told["taken"].items()}
-        return Rehearsal(refusal=told["refusal"], taken=taken, sequences=told["sequences"], doubts=doubts)
+        as_told = {key: told[key] for key in ("refusal", "sequences", "is_packed", "tokens", "sliced")}
+        return Rehearsal(taken=taken, doubts=doubts, **as_told)
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
         dataset = reading.dataset_of.get(found.file.path)

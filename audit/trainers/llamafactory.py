@@ -14,11 +14,10 @@ from audit.shapes.parts.template import field_role
 from audit.trainers.asked import AskedTrainer
 from audit.trainers.base import AtLimit, Reading, refused_layout
 from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written
+from audit.trainers.llamafactory_output import INFO, PLACES, for_rows, for_stored_ids
 
-_INFO = "dataset_info.json"
 _STAGES = ("pt", "sft", "rm", "dpo", "kto", "ppo")
 _OWN_KEYS = ("stage", "finetuning_type", "cutoff_len", "template", "dataset_dir", "dataset", "tokenized_path")
-_PLACES = ("file_name", "hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")
 _USUAL_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output", "messages": "conversations"}
 _USUAL_TAGS = {
     "role_tag": "from",
@@ -37,6 +36,9 @@ _SPEAKERS = {
     "system_tag": "system",
 }
 _MEDIA = ("images", "videos", "audios")
+_ENTRY_KEYS = (*PLACES, "formatting", "ranking", "subset", "split", "folder", "num_samples", "columns", "tags")
+_COLUMN_KEYS = (*_USUAL_COLUMNS, *_MEDIA, "history", "system", "tools", "chosen", "rejected", "kto_tag")
+_REMARKS = ("file_sha1", "description", "comment", "license", "source")
 _ENDINGS = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".txt")
 _CUTS_IN_PROPORTION = AtLimit(
     "LLaMA-Factory cuts them without a word: it shortens prompt and answer from their ends, and leaves out "
@@ -54,6 +56,7 @@ class LlamaFactory(AskedTrainer):
     model_key = "model_name_or_path"
     limit_key = "cutoff_len"
     default_limit = 2048
+    mixing_keys = ("mix_strategy",)
     variables = {"LLAMAFACTORY_VERBOSITY": "ERROR"}  # noqa: RUF012
 
     def recognises(self, values: Json) -> bool:
@@ -71,13 +74,16 @@ class LlamaFactory(AskedTrainer):
             at_limit = AtLimit(f"{self.title} feeds stored ids as they are, whatever cutoff_len says.", cuts_ends=False)
             return replace(reading, settings=settings, at_limit=at_limit, datasets=_stored(folder), notes=(note,))
 
-        datasets, doubts, notes = _named_datasets(config), {}, []
+        datasets, doubts = _named_datasets(config), {}
         if config.values.get("predict_with_generate"):
             doubts["prompts for generation"] = (
                 "predict_with_generate is not honoured: evaluation rows were measured with their answers."
             )
-        if config.values.get("max_samples") or any(dataset.entry.get("num_samples") for dataset in datasets):
-            notes.append("Which rows max_samples or num_samples takes: every row was checked.")
+        if unknown := [f"{key} of {dataset.name}" for dataset in datasets for key in _unknown_keys(dataset.entry)]:
+            doubts[f"some keys of {INFO}"] = (
+                f"Not understood in {INFO}: {listed(unknown, 12)}. {self.title} {self.tested_version} passes over "
+                "such a key in silence. Correct its spelling, or remove it."
+            )
         if stage == "pt":
             reading = replace(
                 reading, at_limit=AtLimit("" if packed else f"{self.title} cuts off the end, with its EOS.")
@@ -85,7 +91,7 @@ class LlamaFactory(AskedTrainer):
         else:
             limit = self.less_spare(reading.limit, 1 if packing or neat else 0)
             reading = replace(reading, limit=limit, at_limit=_CUTS_IN_PROPORTION)
-        return replace(reading, settings=settings, datasets=datasets, doubts=doubts, notes=tuple(notes))
+        return replace(reading, settings=settings, datasets=datasets, doubts=doubts)
 
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
         if not dataset.entry:
@@ -115,27 +121,16 @@ class LlamaFactory(AskedTrainer):
     def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
         if settings.emit != "ids" and (reading.config is None or _entries(reading)):
             return settings
-        if _stage(reading.config) != "sft" or (_entries(reading) and reading.values.get("val_size")):
-            raise AuditError(
-                f"Stored ids serve {self.title} only at stage sft, with no val_size. Leave out --emit ids."
-            )
+        if _stage(reading.config) != "sft":
+            raise AuditError(f"Stored ids serve {self.title} only at stage sft. Leave out --emit ids.")
         if settings.format not in (None, "arrow"):
             raise AuditError(f"{self.title} loads stored ids only from Arrow files. Leave out --format.")
         return replace(settings, format="arrow")
 
     def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
-        if (config := reading.config) is None:
-            return {}, _saved_to_disk(written.files) if written.holds_ids else {}
-        values = {key: value for key, value in config.values.items() if key != "tokenized_path"}
-        if written.holds_ids or not _entries(reading):
-            unpacked = {key: False for key in ("packing", "neat_packing") if values.get(key)}
-            values |= unpacked | {"tokenized_path": config.spelled(written.output)}
-            return values, _saved_to_disk(_files_by_split(reading, written))
-        info = {name: _rewritten_entry(entry, written.files.get(name)) for name, entry in _entries(reading).items()}
-        if any(dataset.media for dataset in reading.datasets):
-            values["media_dir"] = values.get("media_dir") or values.get("dataset_dir") or "data"
-        values["dataset_dir"] = config.spelled(storage.join(written.output, ".audit"))
-        return values, {f".audit/{_INFO}": json.dumps(info, indent=2).encode()}
+        if written.holds_ids or (reading.config and not _entries(reading)):
+            return for_stored_ids(reading.config, written)
+        return for_rows(reading.config, written) if reading.config else ({}, {})
 
 
 def _stage(config: TrainerConfig | None) -> str:
@@ -151,44 +146,48 @@ def _entries(reading: Reading) -> dict[str, Json]:
     return {dataset.name: dataset.entry for dataset in reading.datasets if dataset.entry}
 
 
-def _files_by_split(reading: Reading, written: Written) -> dict[str, list[str]]:
-    splits: dict[str, list[str]] = {}
-    for dataset in reading.datasets:
-        if dataset.name not in written.files:
-            raise AuditError(f"{dataset.name} was not read, so the stored ids would lack it. Leave out --emit ids.")
-        splits.setdefault("validation" if dataset.is_eval else "train", []).extend(written.files[dataset.name])
-    return splits
-
-
-def _rewritten_entry(about: Json, files: list[str] | None) -> Json:
-    if not files:
-        return about
-    place = files[0] if len(files) == 1 else os.path.commonpath(files)
-    kept = {key: value for key, value in about.items() if key not in (*_PLACES, "subset", "folder", "split")}
-    return {"file_name": f"../{place}"} | kept
-
-
 def _named_datasets(config: TrainerConfig) -> tuple[Dataset, ...]:
     datasets = []
     for key in ("dataset", "eval_dataset"):
-        names = config.values.get(key) or []
-        for name in names if isinstance(names, list) else str(names).split(","):
-            datasets.append(_dataset(config, str(name).strip(), key == "eval_dataset"))
+        stated = config.values.get(key) or []
+        names = dict.fromkeys(
+            str(own).strip() for own in (stated if isinstance(stated, list) else str(stated).split(","))
+        )
+        for name in names:
+            dataset = _dataset(config, name, key == "eval_dataset")
+            datasets.append(replace(dataset, choosing=_choosing(config.values, dataset, len(names) > 1)))
     return tuple(datasets)
+
+
+def _choosing(values: Json, dataset: Dataset, is_mixed: bool) -> tuple[str, ...]:
+    in_force = {
+        "split": any(sign in str(dataset.entry.get("split")) for sign in "[+"),
+        "num_samples": dataset.entry.get("num_samples") is not None,
+        "max_samples": values.get("max_samples") is not None,
+        "mix_strategy": is_mixed and values.get("mix_strategy", "concat") != "concat",
+        "val_size": bool(values.get("val_size")) and not dataset.is_eval,
+    }
+    return tuple(key for key, is_so in in_force.items() if is_so)
+
+
+def _unknown_keys(entry: Json) -> list[str]:
+    unknown = [key for key in entry if key not in (*_ENTRY_KEYS, *_REMARKS) and not key.startswith("_")]
+    unknown += [f"columns.{key}" for key in entry.get("columns") or () if key not in _COLUMN_KEYS]
+    return unknown + [f"tags.{key}" for key in entry.get("tags") or () if key not in _USUAL_TAGS]
 
 
 def _entry(config: TrainerConfig, folder: str, name: str) -> Json:
     if folder == "ONLINE":
         return {"hf_hub_url": name}
     remote = folder.removeprefix("REMOTE:")
-    path = storage.join(config.located(folder) if remote == folder else f"hf://datasets/{remote}", _INFO)
+    path = storage.join(config.located(folder) if remote == folder else f"hf://datasets/{remote}", INFO)
     if not storage.exists(path):
         raise AuditError(f"There is nothing at {path}. Run from the folder that you train in, or set dataset_dir.")
     try:
         entry = json.loads(storage.read_bytes(path)).get(name)
     except (ValueError, AttributeError) as error:
         raise AuditError(f"{path} is not a JSON object of datasets: {error}. Correct it.") from error
-    if not isinstance(entry, dict) or not any(isinstance(entry.get(key), str) for key in _PLACES):
+    if not isinstance(entry, dict) or not any(isinstance(entry.get(key), str) for key in PLACES):
         raise AuditError(f"{path} has no dataset {name} with a file_name. Add it, or correct {config.name}.")
     return entry
 
@@ -217,7 +216,7 @@ def _with_columns(config: TrainerConfig, dataset: Dataset) -> Dataset:
     if missing := [key for role, key in keys.items() if role != "input" and not columns.get(key)]:
         raise AuditError(
             f"The dataset {dataset.name} names no {missing[0]} column, which stage {stage} needs. "
-            f"Add it to its columns in {_INFO}."
+            f"Add it to its columns in {INFO}."
         )
     keys |= {"system": "system", "tools": "tools"} | ({} if is_chat else {"history": "history"})
     used = {role: columns[key] for role, key in keys.items() if columns.get(key)}
@@ -268,22 +267,3 @@ def _stored(folder: str) -> tuple[Dataset, ...]:
             f"tokenized_path {folder} is not a `save_to_disk` folder. Remove the one or the other."
         ) from error
     return tuple(datasets)
-
-
-def _saved_to_disk(splits: dict[str, list[str]]) -> dict[str, bytes]:
-    """The side files that make `load_from_disk` read these Arrow files where they lie."""
-    is_dict = len(splits) > 1
-    contents: dict[str, Json] = {"dataset_dict.json": {"splits": list(splits)}} if is_dict else {}
-    for split, names in splits.items():
-        folder = split if is_dict else "."
-        contents[os.path.normpath(f"{folder}/{_INFO}")] = {}
-        contents[os.path.normpath(f"{folder}/state.json")] = {
-            "_data_files": [{"filename": os.path.relpath(name, folder)} for name in names],
-            "_fingerprint": os.urandom(8).hex(),
-            "_format_columns": None,
-            "_format_kwargs": {},
-            "_format_type": None,
-            "_output_all_columns": False,
-            "_split": None,
-        }
-    return {name: json.dumps(content, indent=2).encode() for name, content in contents.items()}

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import inspect
 import os
+from collections import defaultdict
 from typing import Any
 
 from llamafactory.data import loader, template
@@ -14,6 +15,11 @@ from llamafactory.data.converter import get_dataset_converter
 from llamafactory.data.parser import DatasetAttr
 from llamafactory.hparams import DataArguments, ModelArguments
 from llamafactory.model import load_tokenizer
+
+from audit.trainers.inside.llamafactory_arguments import OF_THE_REHEARSAL, as_read
+from audit.trainers.inside.markers import foreign_template
+from audit.trainers.inside.rehearse_llamafactory import LlamaFactoryRehearsal
+from audit.trainers.inside.stage import Stage
 
 _NO_LIMIT = 1 << 40
 _IGNORED = -100
@@ -23,19 +29,25 @@ def _arguments(kind: Any, values: dict[str, Any]) -> Any:
     return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind) if field.name in values})
 
 
+def _data_stage(setup: dict[str, Any]) -> str:
+    return "rm" if setup["stage"] == "dpo" else str(setup["stage"])
+
+
 class LlamaFactoryPreparation:
     def __init__(self, setup: dict[str, Any]) -> None:
-        values = setup["values"] | {"cutoff_len": _NO_LIMIT, "packing": False, "neat_packing": False, "val_size": 0}
+        values = {key: value for key, value in as_read(setup["values"]).items() if key not in OF_THE_REHEARSAL}
+        values["cutoff_len"] = _NO_LIMIT
         model, self._data = _arguments(ModelArguments, values), _arguments(DataArguments, values)
         loaded = load_tokenizer(model)
         self.tokenizer = loaded["tokenizer"]
+        own_template, own_size = self.tokenizer.chat_template, len(self.tokenizer)
         # The trainer edits its registered template in place.
         registered = dict(template.TEMPLATES)
         template.TEMPLATES.update({name: copy.copy(own) for name, own in registered.items()})
         self._template = template.get_template_and_fix_tokenizer(self.tokenizer, self._data)
         template.TEMPLATES.update(registered)
 
-        stage = "rm" if setup["stage"] == "dpo" else setup["stage"]
+        stage = _data_stage(setup)
         self._processor = loader._get_dataset_processor(
             self._data, stage, self._template, self.tokenizer, loaded["processor"]
         )
@@ -44,6 +56,23 @@ class LlamaFactoryPreparation:
         self._converters = {name: self._converter(name, about) for name, about in setup["datasets"].items()}
         self.resized_to = len(self.tokenizer) if model.resize_vocab else None
         self.sources = [os.path.dirname(inspect.getfile(loader))]
+        if self._converters:  # Stored ids need no template.
+            added = [] if model.resize_vocab else list(range(own_size, len(self.tokenizer)))
+            name, unseen = self._data.template or "of the tokenizer", self.tokenizer.convert_ids_to_tokens(added)
+            self.foreign_templates = [foreign_template(name, self._sample(stage), self.tokenizer, own_template, unseen)]
+
+    def _sample(self, stage: str) -> str:
+        """A plain exchange as it is fed. Its system prompt takes the place of the config's, which may hold any tags."""
+        answers = [{"role": "assistant", "content": "Yes."}] * (2 if stage in ("rm", "kto") else 1)
+        aligned = {"_prompt": [[{"role": "user", "content": "Fog?"}]], "_response": [answers], "_system": ["Answer."]}
+        try:
+            encoded = self._preprocess(defaultdict(lambda: [None], aligned))
+            return str(self.tokenizer.decode((encoded.get("chosen_input_ids") or encoded["input_ids"])[0]))
+        except Exception:
+            return ""  # It fails on the rows as well, and is quoted there.
+
+    def rehearse(self, setup: dict[str, Any], stage: Stage) -> None:
+        LlamaFactoryRehearsal(setup, stage).run(self._template, self.tokenizer, _data_stage(setup))
 
     def _converter(self, name: str, about: dict[str, Any]) -> Any:
         attributes = DatasetAttr("file", dataset_name=name)

@@ -2,21 +2,23 @@
 
 tokenizer, resized_to    the trainer's tokenizer, and the rows that it grows the embedding to, or None
 sources                  the files and folders whose content decides the ids
+foreign_templates        optional: what `markers.foreign_template` says of each template in use
 encode(dataset, row)     a dict of `sequences`, each a pair of ids and labels, and any further figures;
                          or a string, which says why the trainer skips the row
 rehearse(setup, stage)   runs the trainer's whole preparation, and notes on the `Stage` what it does. The setup may be
-                         that of another config with the same model. What the trainer raises is its refusal
+                         that of another config with the same model. It also has the `paths` of each dataset.
+                         What the trainer raises is its refusal
 
 Making the class needs no more of the config than measuring does, so that a config which is refused still gets a report.
 """
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import inspect
 import os
 import pkgutil
+import re
 import sys
 import traceback
 from array import array
@@ -26,6 +28,8 @@ from typing import Any
 from audit.environment.serve import described
 from audit.tokenizing.probe import describe
 from audit.trainers.inside.stage import NotRehearsed, Stage
+
+_ROWS = "which rows the trainer takes"
 
 
 def _digest(sources: list[str]) -> str:
@@ -51,6 +55,7 @@ class RowServer:
             "tokenizer": describe(tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None,
             "has_own_code": bool(getattr(tokenizer, "init_kwargs", {}).get("auto_map")),
             "resized_to": self._preparation.resized_to,
+            "foreign_templates": [tuple(own) for own in getattr(self._preparation, "foreign_templates", ()) if own],
             "digest": _digest(self._preparation.sources),
         }
 
@@ -66,11 +71,13 @@ class RowServer:
                 raise NotRehearsed("This trainer's checks, slicing, mixing and packing were not rehearsed.")
             self._preparation.rehearse(setup, stage)
         except NotRehearsed as reason:
-            stage.doubts["which rows the trainer takes"] = str(reason)
+            stage.doubts[_ROWS] = str(reason)
         except Exception as error:
             if self._is_no_verdict(error):
                 raise
             refusal = described(error)
+            if re.search("No space left on device|Not enough disk space|Disk quota exceeded", refusal):
+                stage.doubts[_ROWS], refusal = "Its loader ran out of disk. Set TMPDIR to a larger one.", None
         finally:
             os.chdir(home)
         return stage.outcome(refusal)
@@ -92,7 +99,7 @@ class RowServer:
 
     def _is_no_verdict(self, error: Exception) -> bool:
         """Whether this machine is at fault, or our own code called a function that has moved or changed."""
-        if isinstance(error, (MemoryError, ImportError)) or getattr(error, "errno", None) == errno.ENOSPC:
+        if isinstance(error, (MemoryError, ImportError)):
             return True
         folder = os.path.dirname(traceback.extract_tb(error.__traceback__)[-1].filename)
         is_ours = folder == os.path.dirname(inspect.getfile(type(self._preparation)))

@@ -21,15 +21,20 @@ class Stage:
         self.lengths = array("q")  # by number, with the limit lifted; -1 where the trainer gives no ids for the row
         self.keys, self.answer_starts = array("q"), array("q")  # by number, as a MeasuredFile has them
         self.sequences: dict[str, int] = {}  # by split: how many it has after dropping and packing
+        self.is_packed = False  # This and the next two are as in a `Rehearsal`.
+        self.tokens: dict[str, int] = {}
+        self.sliced: list[str] = []
         self.not_understood: list[str] = []  # settings that may bear on the data, and were not applied
         self.doubts: dict[str, str] = {}  # a few words for each other thing unchecked, and a sentence
-        self._taken: dict[str, bytes] = {}
+        self._taken: dict[str, array[int]] = {}
 
     def numbers(self, dataset: str, paths: Iterable[str], loaded: int | None = None) -> range:
         """New ones for the rows of these files, in this order. `loaded` is how many the trainer found in them."""
         first = len(self.lengths)
         for path in paths:
             if _spelling_of(path) not in self._files:
+                if os.path.isfile(path) and not os.path.getsize(path):
+                    continue
                 raise NotRehearsed(f"The trainer reads {path}, which was not measured.")
             index, figures = self._files[_spelling_of(path)]
             self._runs.append((len(self.lengths), index, dataset))
@@ -41,15 +46,18 @@ class Stage:
         return numbers
 
     def take(self, split: str, numbers: Iterable[int]) -> None:
-        """The rows of a split, in the trainer's order, before it drops or packs any."""
-        self._taken[split] = array("q", numbers).tobytes()
+        """The rows of a split, in the trainer's order, before it drops or packs any. A further call adds more."""
+        self._taken.setdefault(split, array("q")).extend(numbers)
 
     def outcome(self, refusal: str | None) -> dict[str, Any]:
         return {
             "refusal": refusal,
             "runs": self._runs,
-            "taken": self._taken,
+            "taken": {split: numbers.tobytes() for split, numbers in self._taken.items()},
             "sequences": self.sequences,
+            "is_packed": self.is_packed,
+            "tokens": self.tokens,
+            "sliced": tuple(self.sliced),
             "not_understood": self.not_understood,
             "doubts": self.doubts,
         }

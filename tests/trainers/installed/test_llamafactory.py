@@ -1,10 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 import audit
-from tests.helpers import SMOL, counts, message, prose, read_jsonl, rows_with, write_jsonl
+from audit.trainers.llamafactory import LlamaFactory
+from tests.helpers import GPT2, SMOL, counts, message, prose, read_jsonl, rows_with, write_jsonl
 from tests.trainers.installed.tools import (
     alpaca_rows,
     changed_config,
@@ -153,7 +155,8 @@ def test_a_missing_column(theirs):
     config = configure({"alpaca": ([{"instruction": "Say fog.", "output": "Fog."}], {})})
     with pytest.raises(RuntimeError, match="KeyError: 'input'"):
         theirs(config)
-    assert counts(audit.scan(config, python=theirs.python)) == {"trainer-rejects": 1}
+    scan = audit.scan(config, python=theirs.python)
+    assert rows_with(scan, "trainer-rejects") == [0] and "KeyError: 'input'" in message(scan, "trainer-refuses")
 
 
 @pytest.mark.parametrize("has_eval", [False, True])
@@ -182,6 +185,168 @@ def test_another_limit_encodes_nothing_again(theirs):
 def test_a_config_that_it_refuses(theirs):
     with pytest.raises(audit.AuditError, match="Template chatmll does not exist"):
         audit.scan(configure(mixed_datasets(), template="chatmll"), python=theirs.python)
+
+
+def numbered(name, count, **about):
+    """Rows that all differ, in length too."""
+    return [
+        {"instruction": f"{name} {row}?", "input": "", "output": prose(2 + 3 * row, row)} for row in range(count)
+    ], about
+
+
+def three_datasets(**about):
+    return {"many": numbered("many", 14, **about), "few": numbered("few", 4), "held": numbered("held", 3)}
+
+
+def ids_of(theirs, config):
+    return [[row["input_ids"] for row in theirs(config, split)] for split in range(2)]
+
+
+@pytest.fixture
+def rehearsals(monkeypatch):
+    told, rehearse = [], LlamaFactory.rehearse
+
+    def watched(self, reading, session, files):
+        told.append((files, rehearsal := rehearse(self, reading, session, files)))
+        return rehearsal
+
+    monkeypatch.setattr(LlamaFactory, "rehearse", watched)
+    return told
+
+
+STREAMED = {"streaming": True, "max_steps": 5, "dataloader_num_workers": 2, "buffer_size": 4}
+CHOICES = {
+    "a share held out": ({}, {"val_size": 0.25, "seed": 7, "max_samples": 9}),
+    "sampled": ({"num_samples": 5}, {"eval_dataset": "held", "seed": 3}),
+    "repeated and held out": ({"num_samples": 20}, {"val_size": 3}),
+    "sliced": ({"split": "train[2:50%]+train[-2:]"}, {"eval_dataset": "held,few", "eval_on_each_dataset": True}),
+    "under": ({}, {"mix_strategy": "interleave_under"}),
+    "over": ({}, {"mix_strategy": "interleave_over", "interleave_probs": "0.7,0.3"}),
+    "streamed": ({}, STREAMED | {"val_size": 3}),
+    "streamed in turn": ({}, STREAMED | {"mix_strategy": "interleave_under"}),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_each_split_has_the_trainers_rows_in_its_order(theirs, rehearsals, name):
+    about, values = CHOICES[name]
+    config = configure(three_datasets(**about), dataset="many,few", **values)
+    scan = audit.scan(config, python=theirs.python)
+    [(files, rehearsal)] = rehearsals
+    assert not (rehearsal.refusal or rehearsal.doubts)
+
+    rows = iter(our_sequences(config, theirs.python))
+    ids = [[next(rows)[0][0] for _ in file.lengths] for file in files]
+    ours = {
+        split: [ids[f][r] for f, r in zip(own.files, own.rows, strict=True)] for split, own in rehearsal.taken.items()
+    }
+    train, validation = ids_of(theirs, config)
+    assert (ours["train"], ours.get("validation", [])) == (train, validation)
+    assert rehearsal.sequences == {split: len(own) for split, own in ours.items()}
+    assert scan.report["budget"]["tokens_fed"] == sum(map(len, train))
+
+
+@pytest.mark.parametrize("name", ["repeated and held out", "sliced"])
+def test_a_fix_keeps_each_row_in_its_split(theirs, name):
+    about, values = CHOICES[name]
+    config = configure(three_datasets(**about), dataset="many,few", cutoff_len=34, **values)
+    whole = ids_of(theirs, changed_config(config, "unlimited.yaml", cutoff_len=UNLIMITED))
+    kept = [sorted(ids for ids in split if len(ids) <= 34) for split in whole]
+    assert 0 < len(kept[0]) < len(whole[0])
+    for emit in ("rows", "ids"):
+        fix = audit.fix(config, python=theirs.python, strategy="drop", allow_loss=True, output=emit, emit=emit)
+        assert list(map(sorted, ids_of(theirs, fix.manifest["config"]))) == kept
+
+
+def test_blank_lines_and_what_fills_no_block(theirs):
+    config = configure(
+        {"book": ([], {"file_name": "book.txt", "columns": {"prompt": "text"}})}, stage="pt", cutoff_len=7
+    )
+    Path("data/book.txt").write_text("".join(prose(9, line) + "\n" * (1 + line % 4) for line in range(12)))
+    report = audit.scan(config, python=theirs.python).report
+    assert report["verdict"]["text"].startswith("Ready")
+    assert report["budget"]["tokens_fed"] == sum(len(row["input_ids"]) for row in theirs(config))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"stage": "pt"},
+        {"stage": "pt", "packing": True, "preprocessing_batch_size": 4, "val_size": 0.4},
+        {"packing": True, "preprocessing_num_workers": 2, "preprocessing_batch_size": 5},
+        {"packing": True, "val_size": 5},
+    ],
+)
+def test_packing_makes_the_trainers_sequences(theirs, rehearsals, values):
+    about = {"columns": {"prompt": "output"}} if "stage" in values else {}
+    config = configure({"many": numbered("many", 30, **about)}, cutoff_len=70, **values)
+    audit.scan(config, python=theirs.python)
+    sequences = rehearsals[0][1].sequences
+    assert [sequences["train"], sequences.get("validation", 0)] == list(map(len, ids_of(theirs, config)))
+
+
+@pytest.mark.parametrize(
+    ("values", "about", "words"),
+    [
+        ({"val_size": 0.25, "eval_dataset": "held"}, {}, "Cannot specify `val_size` if `eval_dataset`"),
+        ({"cutof_len": 64}, {}, "keys are not used by the HfArgumentParser: ['cutof_len']"),
+        ({"eval_strategy": "epoch"}, {}, "make sure eval_dataset be provided"),
+        ({"stage": "pt", "cutoff_len": 2048}, {}, "Cannot find sufficient samples"),
+        ({}, {"split": "test"}, 'Unknown split "test"'),
+    ],
+)
+def test_a_refusal_is_a_finding_in_its_words(theirs, values, about, words):
+    config = configure(three_datasets(**about), dataset="many", **values)
+    with pytest.raises(RuntimeError, match=re.escape(words)):
+        theirs(config)
+    scan = audit.scan(config, python=theirs.python)
+    assert not scan.ok and words in message(scan, "trainer-refuses")
+
+
+def test_an_unused_column_that_crashes_the_loader(theirs):
+    rows = [row | {"id": index if index < 3 else f"n{index}"} for index, row in enumerate(numbered("many", 6)[0])]
+    config = configure({"many": (rows, {})})
+    with pytest.raises(RuntimeError, match="changed from number to string"):
+        theirs(config)
+    assert "DatasetGenerationError" in message(audit.scan(config, python=theirs.python), "trainer-refuses")
+
+
+def test_settings_for_a_gpu_raise_no_alarm_and_nothing_is_written(theirs):
+    machine = {"bf16": True, "pure_bf16": True, "tf32": True, "deepspeed": "zero3.json", "ddp_backend": "nccl"}
+    packages = {"enable_liger_kernel": True, "use_swanlab": True, "report_to": "wandb", "warmup_steps": "1e-1"}
+    config = configure(three_datasets(), tokenized_path="saved", **machine, **packages)
+    before = set(Path().rglob("*"))
+    assert audit.scan(config, python=theirs.python, out="report").report["verdict"]["text"].startswith("Ready")
+    assert {path.parts[0] for path in set(Path().rglob("*")) - before} <= {"report", ".audit"}
+
+
+def test_what_is_not_understood_is_named(theirs):
+    config = configure(three_datasets(num_sample=3, file_sha1="0a"), ignore_pad_token_for_loss=False)
+    report = audit.scan(config, python=theirs.python).report
+    assert report["verdict"]["status"] == "incomplete"
+    assert re.findall(r"Not understood[^:]*: ([^.]*)", " ".join(report["not_checked"])) == [
+        "num_sample of many",
+        "ignore_pad_token_for_loss",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "severity"),
+    [
+        ({"template": "llama3"}, "error"),
+        ({"template": "mistral"}, "error"),
+        ({"template": "chatml", "model_name_or_path": GPT2, "resize_vocab": False}, "error"),
+        ({"template": "chatml", "model_name_or_path": GPT2}, None),
+        ({"template": "zephyr", "model_name_or_path": GPT2}, "warning"),
+        ({"template": "llama2", "model_name_or_path": GPT2}, None),
+        ({"template": "qwen3", "default_system": "Answer in <answer> tags."}, None),
+        *(({"template": plain}, None) for plain in ("alpaca", "default", "vicuna")),
+    ],
+)
+def test_another_models_template(theirs, values, severity):
+    findings = audit.scan(configure({"few": numbered("few", 2)}, **values), python=theirs.python).report["findings"]
+    found = [(own["severity"], own["message"].split()[2]) for own in findings if own["rule"] == "foreign-template"]
+    assert found == ([(severity, values["template"])] if severity else [])
 
 
 def test_public_data(theirs, data):

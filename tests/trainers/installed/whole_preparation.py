@@ -15,22 +15,24 @@ import yaml
 
 def llamafactory(path):
     from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
-    from llamafactory.hparams.parser import _parse_train_args
+    from llamafactory.hparams import get_train_args
     from llamafactory.model import load_tokenizer
 
     with open(path) as stream:
-        model, data, training, tuning, _ = _parse_train_args(yaml.safe_load(stream))
-    data.packing = tuning.stage == "pt" if data.packing is None else data.packing
+        model, data, training, tuning, _ = get_train_args(yaml.safe_load(stream))
     loaded = load_tokenizer(model)
     template = get_template_and_fix_tokenizer(loaded["tokenizer"], data)
     prepared = get_dataset(template, model, data, training, "rm" if tuning.stage == "dpo" else tuning.stage, **loaded)
-    return prepared["train_dataset"], prepared.get("eval_dataset")
+    evaluation = prepared.get("eval_dataset")
+    if isinstance(evaluation, dict):
+        evaluation = [row for part in evaluation.values() for row in part]
+    return prepared["train_dataset"], evaluation
 
 
 def axolotl(path):
     from axolotl.loaders import load_tokenizer
     from axolotl.utils.config import normalize_cfg_datasets, normalize_config, validate_config
-    from axolotl.utils.data import prepare_datasets, prepare_preference_datasets, rl, sft
+    from axolotl.utils.data import prepare_datasets, prepare_preference_datasets, rl, sft, shared
     from axolotl.utils.dict import DictDefault
 
     with open(path) as stream:
@@ -41,7 +43,8 @@ def axolotl(path):
     if cfg.dataset_num_proc == 1:
         # For a few rows, starting workers and saving a copy would take nearly all the time.
         cfg.dataset_num_proc = None
-        sft.save_preprocessed_dataset = rl.save_preprocessed_dataset = lambda *_: None
+    save = shared.save_preprocessed_dataset if cfg.dataset_num_proc else lambda *_: None
+    sft.save_preprocessed_dataset = rl.save_preprocessed_dataset = save
     if not cfg.rl:
         return prepare_datasets(cfg, tokenizer)[:2]
     return _tokenized_by_trl(prepare_preference_datasets(cfg, tokenizer)[0], tokenizer, cfg.rl == "kto"), None
@@ -83,10 +86,11 @@ def serve(prepare):
 
 
 if __name__ == "__main__":
-    os.environ.update(AXOLOTL_DO_NOT_TRACK="1", AXOLOTL_IS_PREPROCESS="1", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(AXOLOTL_DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1")
     os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0")
     chosen = {"llamafactory": llamafactory, "axolotl": axolotl}[sys.argv[1]]
     if sys.argv[2:]:
+        os.environ.update(AXOLOTL_IS_PREPROCESS="1")  # It then stops before it checks the packing.
         print(len(chosen(sys.argv[2])[0]), "rows")
     else:
         serve(chosen)

@@ -1,0 +1,56 @@
+# mypy: disable-error-code="import-not-found"
+"""A config's values as LLaMA-Factory's arguments, checked by its own code on a machine that cannot train."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+import yaml
+from llamafactory.hparams import DataArguments, parser
+from omegaconf import OmegaConf
+
+# Reading these needs a GPU, a launcher or a package for one. None of them bears on the data.
+_OF_THE_MACHINE = ("deepspeed", "fsdp", "fsdp_config", "parallelism_config", "tf32", "use_kt")
+# Of its data arguments: those that say which rows there are, and in which sequences. The rehearsal applies them.
+OF_THE_REHEARSAL = (
+    *("dataset", "eval_dataset", "tokenized_path", "max_samples", "val_size", "eval_on_each_dataset"),
+    *("mix_strategy", "interleave_probs", "streaming", "buffer_size"),
+    *("packing", "neat_packing", "preprocessing_batch_size", "preprocessing_num_workers"),
+)
+_OF_MEASURING = (
+    *("dataset_dir", "media_dir", "cutoff_len", "template", "tool_format", "default_system"),
+    *("train_on_prompt", "mask_history", "enable_thinking", "preserve_thinking"),
+)
+_HARMLESS = ("overwrite_cache", "data_shared_file_system", "eval_num_beams")
+
+
+class RunArguments(NamedTuple):
+    model: Any
+    data: Any
+    training: Any
+
+
+def as_read(values: dict[str, Any]) -> dict[str, Any]:
+    """Its YAML reader takes `1e-4` for a number, where ours leaves text."""
+    read: dict[str, Any] = OmegaConf.to_container(OmegaConf.create(yaml.safe_dump(values)))
+    return read
+
+
+def checked_arguments(values: dict[str, Any]) -> RunArguments:
+    """Raises what the trainer would. It also seeds the generator with which `num_samples` draws."""
+    values = {key: value for key, value in as_read(values).items() if key not in _OF_THE_MACHINE}
+    # Under a launcher's variables, looking for the device would wait for the other ranks.
+    training = parser.TrainingArguments
+    training._setup_devices, training.distributed_state, training._n_gpu = torch.device("cpu"), None, 0
+    with mock.patch.multiple(parser, _check_extra_dependencies=mock.DEFAULT, is_torch_bf16_gpu_available=mock.DEFAULT):
+        return RunArguments(*parser.get_train_args(values | {"use_cpu": True})[:3])
+
+
+def not_understood(values: dict[str, Any]) -> list[str]:
+    """Its other classes of arguments are about the model and the optimizer, or reach its own code unchanged."""
+    known = (*OF_THE_REHEARSAL, *_OF_MEASURING, *_HARMLESS)
+    others = (field for field in dataclasses.fields(DataArguments) if field.name not in known)
+    return [field.name for field in others if values.get(field.name, field.default) != field.default]
