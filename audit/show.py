@@ -8,8 +8,9 @@ import numpy as np
 from audit.core import storage
 from audit.core.arrays import outside
 from audit.core.errors import AuditError
+from audit.core.fields import FED, LEFT_OUT, METADATA, FieldFate
 from audit.core.measurements import SequenceIds
-from audit.core.quoting import counted, printable
+from audit.core.quoting import counted, listed, printable
 from audit.core.records import Flag, Layout
 from audit.core.secrets import restored
 from audit.core.settings import ABOUT_THE_MODEL, is_same_model, resolve
@@ -24,8 +25,10 @@ from audit.report.terminal import Style, place
 from audit.rules.base import judge, rules_in
 from audit.shapes.builder import Shown
 from audit.tokenizing.engine import Engine
+from audit.trainers.remedies import remedy_for
 
 _SHOWN_AROUND = 200  # tokens near the start, the limit, each of the first bad ids, and the end
+_SHOWN_FIELDS = 40
 _SHOWN_PARTS = 1001  # of a row's annotations
 
 
@@ -37,6 +40,7 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
     layout, row, line = _find(plan, int(number))
     bounds, measurer = plan.context.bounds, plan.context.measurer(layout)
     measurements = measurer.measure(row)
+    fates = plan.context.ledger(layout).account(row, measurements)
     figures = {key: int(values[0]) for key, values in measurements.columns.items()}
     where = place({"file": name, "row": int(number), "line": line})
     lines = style.labelled("Example", f"{where}, read as {measurer.shape.description}")
@@ -50,6 +54,7 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
         lines += style.labelled("Detail", detail)
     for description in measurer.describe_media(row.parsed[0]) if not row.faults else ():
         lines += style.labelled("Media", description)
+    lines += _field_lines(list(fates), layout, plan, style)
     if figures["flags"] & Flag.UNMEASURED:
         return "\n".join(lines)
 
@@ -61,6 +66,16 @@ def show(address: str, given: Mapping[str, Any], last: ScanReport | None, style:
         lines += _token_lines(measurer, sequence, style, ids, whole, folds="media_tokens" in figures and not whole)
     lines += _annotation_lines(annotations_of(measurer, row.parsed[0]), style, whole)
     return "\n".join([*lines, "", style("| parts tokens, ⟦ ⟧ holds supervised ones, and «! » marks a bad id.", "dim")])
+
+
+def _field_lines(fates: list[FieldFate], layout: Layout, plan: Plan, style: Style) -> Iterator[str]:
+    for fate, label in ((FED, "Fed"), (METADATA, "Metadata")):
+        if names := dict.fromkeys(own.field for own in fates if own.fate == fate):
+            yield from style.labelled(label, listed(names, _SHOWN_FIELDS))
+    for own in [own for own in fates if own.fate == LEFT_OUT][:_SHOWN_FIELDS]:
+        yield from style.labelled(
+            "Left out", f"{own.title}: {own.reason}. {remedy_for(own, layout, plan.reading)}", "error"
+        )
 
 
 def _annotation_lines(parts: list[Shown], style: Style, whole: bool) -> list[str]:
@@ -97,9 +112,9 @@ def _find(plan: Plan, row: int) -> tuple[Layout, RowBatch, int | None]:
     rows = lines = 0
     for planned in plan.pieces:
         lines_read = 0
-        for batch in planned.batches():
+        for batch in planned.batches(whole_rows=True):
             if (at := row - rows) < batch.size:
-                single = RowBatch(batch.rows(planned.layout.names, [at]))
+                single = RowBatch(batch.rows([*planned.layout.names, *batch.column_names()], [at]))
                 single.faults = {0: batch.faults[at]} if at in batch.faults else {}
                 return planned.layout, single, None if batch.lines is None else lines + int(batch.lines[at])
             rows, lines_read = rows + batch.size, batch.lines_read

@@ -120,7 +120,6 @@ class UnusedColumns(NamedTuple):
     texts: tuple[str, ...] = ()
     media: tuple[str, ...] = ()
     misread: tuple[str, ...] = ()  # bookkeeping columns that the task's trainer would feed as text
-    are_watched: bool = False  # the user named no shape or column, so no large share of text may be left out
 
 
 class TrainerView(NamedTuple):

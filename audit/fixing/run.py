@@ -91,6 +91,7 @@ class _Fix:
         plan, folder, executor, progress = self.plan, self.folder, self.executor, self.progress
         dataset = measure_all(plan, executor, (folder.measures,), progress)
         refuse_faults(dataset.setup.faults)
+        dataset.fields.refuse_left_out(plan)
         choice = choice_of(plan, dataset)
         refuse_shared_ids(plan, choice)
         tally, repaired = repair_all(plan, dataset.pieces, choice.is_divided, folder.repairs, executor, progress)

@@ -133,6 +133,10 @@ class Batch(ABC):
         """Each column with each type of value in it, for formats that have no schema."""
         return set()
 
+    def may_hold_text(self, column: str) -> bool:
+        """False only where the column's type shows that it has none."""
+        return True
+
     def tidy(self, text: str) -> str:
         """`text` as it would read back from this format."""
         return text

@@ -25,6 +25,8 @@ class Measurer(ABC):
     builder: Builder | None = None  # None for stored ids
     wants_attention_mask = False  # whether its trainer needs one beside stored ids
     reads_media = False
+    asks_trainer = False
+    speaker_keys: tuple[str, ...] = ("role", "from", "speaker")  # that say whose a turn is
     placeholder_pattern: re.Pattern[str] | None = None  # what stands for an image inside a text, and is never cut
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine | None) -> None:

@@ -72,10 +72,6 @@ class ExpandingChat:
     def copies_all(self, roles: tuple[str, ...]) -> bool:
         return False  # A placeholder in a message is replaced.
 
-    @property
-    def shows_tools(self) -> bool:
-        return self.chat.shows_tools
-
     def render(self, messages: list[Message], variables: Json, prompt: bool = False) -> str:
         return self._expanded(self.chat.render(self._placed(messages), variables, prompt), [])[0]
 

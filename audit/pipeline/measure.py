@@ -7,19 +7,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from audit.core import storage
 from audit.core.code_digest import digest_of
 from audit.core.errors import FileFault
+from audit.core.fields import FieldFate
 from audit.core.histogram import Histogram
 from audit.core.media import Sighting
 from audit.core.records import Row
 from audit.formats.base import BATCH_ROWS, Batch, RowBatch
+from audit.measure.fields.ledger import bounded_fates, has_field
 from audit.measure.fingerprints import add_fingerprints
-from audit.measure.left_out import refuse_left_out_text
 from audit.pipeline.coverage import watched
 from audit.pipeline.located import saved_rows_writer
 from audit.pipeline.parts import SIGHTINGS, are_media_unchanged, read_receipt, save_sightings, write_receipt
@@ -58,6 +59,8 @@ class Receipt:
     run_starts: list[list[int]]
     run_stops: list[list[int]]
     is_provisional: bool
+    fields: list[tuple[tuple[Any, ...], int]]  # each FieldFate with its rows
+    declared_and_found: list[str]  # the fields of --metadata that some row has
     media_digest: str = ""  # of the sizes and time stamps of the media files
     reused: bool = False
 
@@ -90,11 +93,16 @@ def _measure(context: WorkerContext, pieces: list[PlannedPiece], path: str) -> t
     bad_ids: Counter[int] = Counter()
     classes: Counter[str] = Counter()
     sightings: dict[str, Sighting] = {}
+    fates: Counter[FieldFate] = Counter()
+    unseen = set(context.intent.metadata)
     starts, stops, is_provisional = Histogram(), Histogram(), False
     with saved_rows_writer(path) as save:
         for batch in batches if len(pieces) == 1 else _joined(batches, layout.names):
             measurer = context.measurer(layout)
             measurements = measurer.measure(batch)
+            fates.update(context.ledger(layout).account(batch, measurements))
+            fates = bounded_fates(fates)
+            unseen = {name for name in unseen if not has_field(batch, name)}
             add_fingerprints(batch, measurements, measurer)
             save(measurements, batch.lines)
             bad_ids.update(measurements.bad_ids)
@@ -106,7 +114,11 @@ def _measure(context: WorkerContext, pieces: list[PlannedPiece], path: str) -> t
                 stops.add(Histogram.of(runs.stops))
     named = [(name, rows) for name, rows in classes.most_common(MOST_COUNTED) if len(name) <= _LONGEST_NAME]
     commonest = bad_ids.most_common(_MOST_BAD_IDS)
-    return Receipt(path, readings, commonest, named, starts.as_lists(), stops.as_lists(), is_provisional), sightings
+    counted = [(tuple(fate), rows) for fate, rows in fates.items()]
+    found = [name for name in context.intent.metadata if name not in unseen]
+    return Receipt(
+        path, readings, commonest, named, starts.as_lists(), stops.as_lists(), is_provisional, counted, found
+    ), sightings
 
 
 def _read(planned: PlannedPiece, reading: PieceReading) -> Iterator[Batch]:
@@ -114,13 +126,13 @@ def _read(planned: PlannedPiece, reading: PieceReading) -> Iterator[Batch]:
     notes: set[str] = set()
     types: set[tuple[str, str]] = set()
     try:
-        for batch in watched(planned.batches(), planned.piece.file, reading.stretch):
+        for batch in watched(
+            planned.batches(whole_rows=shape_of(planned.layout).tokenizes), planned.piece.file, reading.stretch
+        ):
             reading.lines = batch.lines_read
             notes |= batch.loader_notes
             if not batch.size:
                 continue
-            if planned.layout.unused.are_watched:
-                refuse_left_out_text(planned.piece.file.name, batch, planned.layout)
             yield batch
             reading.rows += batch.size
             if len(types) < _MOST_COLUMNS:
@@ -178,8 +190,7 @@ def _as_one(batches: list[Batch], columns: list[str]) -> Batch:
     faults: dict[int, str] = {}
     for batch in batches:
         faults |= {len(rows) + row: fault for row, fault in batch.faults.items()}
-        # Where there is no schema, a late row can bring a column that matters, such as images.
-        rows += batch.rows([*columns, *batch.column_names()] if isinstance(batch, RowBatch) else columns)
+        rows += batch.rows([*columns, *batch.column_names()])
     one = RowBatch(rows)
     one.faults = faults
     if lines := [batch.lines for batch in batches if batch.lines is not None]:

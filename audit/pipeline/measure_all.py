@@ -19,6 +19,7 @@ from audit.formats.discovery.loader_notes import notes_on_types
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
+from audit.pipeline.fields import FieldCensus
 from audit.pipeline.located import LocatedPiece
 from audit.pipeline.measure import MeasureTask, PieceReading, Receipt, bundles, measure_pieces
 from audit.pipeline.rehearse import rehearse
@@ -44,6 +45,7 @@ class MeasuredDataset:
     pieces: list[LocatedPiece] = field(default_factory=list)
     bad_ids: Counter[int] = field(default_factory=Counter)
     census: Census = field(default_factory=Census)
+    fields: FieldCensus = field(default_factory=FieldCensus)
     # By split: where the runs of supervised tokens start, and where they stop.
     run_starts: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     run_stops: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
@@ -59,6 +61,7 @@ class MeasuredDataset:
         if planned.layout.labelling.are_verdicts:
             split, known = planned.piece.file.split, self.setup.verdicts
             self.setup = replace(self.setup, verdicts=known | {split: {*known.get(split, ()), *dict(receipt.classes)}})
+        self.fields.add(planned.layout, receipt)
         self.run_starts[planned.piece.file.split].add(Histogram(*receipt.run_starts))
         self.run_stops[planned.piece.file.split].add(Histogram(*receipt.run_stops))
         self.bad_ids.update(dict(receipt.bad_ids))
@@ -84,6 +87,8 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
         raise AuditError(
             sentences(result.setup.faults) or f"There are no rows in {listed(plan.paths)}. Check the path."
         )
+    if not result.setup.faults:
+        result.fields.check_declared(plan)
     result.pieces = result.census.tell(result.pieces, plan.context.bounds)
     if not plan.settings.excerpts:
         result.pieces = [piece._replace(is_private=True) for piece in result.pieces]

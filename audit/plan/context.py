@@ -12,10 +12,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from audit.core.code_digest import code_digest, digest_of
+from audit.core.fields import FieldIntent
 from audit.core.records import Bounds, Layout
 from audit.formats.base import Batch, Piece
 from audit.formats.registry import format_of
 from audit.measure.base import Measurer
+from audit.measure.fields.ledger import Ledger
 from audit.measure.media import with_media
 from audit.plan.layouts import LaidOut
 from audit.tokenizing import compiled
@@ -34,8 +36,7 @@ class PlannedPiece(NamedTuple):
     key: str  # changes with anything that could change the piece's measurements
 
     def batches(self, whole_rows: bool = False) -> Iterator[Batch]:
-        layout = self.layout
-        needed = [*layout.names, *layout.unused.media, *(layout.unused.texts if layout.unused.are_watched else ())]
+        needed = [*self.layout.names, *self.layout.unused.media]
         return format_of(self.piece.file).read(self.piece, None if whole_rows else needed)
 
 
@@ -44,12 +45,14 @@ class WorkerContext:
     bounds: Bounds
     add_eos: bool
     session: Session
+    intent: FieldIntent
     compiling: Future[Compiled] | None = field(default=None, compare=False, repr=False)
     text_bytes: int = field(default=0, compare=False)  # about how much there is to tokenize
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _ledgers: dict[str, Ledger] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return WorkerContext, (self.bounds, self.add_eos, self.session)
+        return WorkerContext, (self.bounds, self.add_eos, self.session, self.intent)
 
     @property
     def tokenizer(self) -> TokenizerSpec | None:
@@ -73,6 +76,11 @@ class WorkerContext:
             self._measurers[key] = with_media(self.session.measurer(layout, self.bounds, self.engine, self.add_eos))
         return self._measurers[key]
 
+    def ledger(self, layout: Layout) -> Ledger:
+        if (key := repr(layout)) not in self._ledgers:
+            self._ledgers[key] = Ledger(self.measurer(layout), self.intent)
+        return self._ledgers[key]
+
 
 def keyed_pieces(laid_out: list[LaidOut], context: WorkerContext, trainer: Trainer) -> list[PlannedPiece]:
     identity = _identity(context, trainer)
@@ -95,7 +103,7 @@ def _identity(context: WorkerContext, trainer: Trainer) -> str:
         tokenizer and (tokenizer.digest, tokenizer.special_tokens, tokenizer.feeds_type_ids),
         context.chat_templates,
         dated and date.today(),
-        context.add_eos,
+        (context.add_eos, context.intent),
         (trainer.name, context.session.fingerprint),
         (bounds.embedding_rows, bounds.target_embedding_rows, bounds.causal, bounds.labels_are_classes),
         (bounds.stop_ids, bounds.output_rows, bounds.untrained_ids),

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from audit.core.errors import AuditError
+from audit.core.fields import FieldIntent
 from audit.core.quoting import listed
 from audit.core.records import FileNote, Layout, sentences
 from audit.core.settings import FixSettings, Settings
@@ -26,6 +27,7 @@ from audit.rules.base import SetupFacts
 from audit.runtime.local import available_cpus
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
+from audit.trainers.asked import ESTIMATES
 from audit.trainers.base import Reading, Trainer
 from audit.trainers.config import TrainerConfig
 from audit.trainers.session import ModelParts, Session
@@ -125,7 +127,9 @@ def make_plan(
     bounds, explanation = settle_bounds(model, reading, session, layouts, repair)
     text_bytes = sum(piece.weight for found, _ in laid_out for piece in found.pieces) if tokenizes else 0
     adds_eos = tokenizes and _adds_eos(settings, trainer, session.tokenizer)
-    context = WorkerContext(bounds, adds_eos, session, model.compiling, text_bytes)
+    names_columns, names_shape = bool(settings.column or settings.template), bool(settings.shape or reading.config)
+    intent = FieldIntent(settings.metadata, names_columns, names_shape, is_estimated=ESTIMATES in session.doubts)
+    context = WorkerContext(bounds, adds_eos, session, intent, model.compiling, text_bytes)
 
     setup = SetupFacts(
         bounds=bounds,

@@ -14,6 +14,7 @@ import numpy as np
 
 from audit.core.arrays import Ints, Mask
 from audit.core.errors import AuditError
+from audit.core.fields import StoredField
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, FileNote, Flag
@@ -64,6 +65,7 @@ class DatasetFigures(NamedTuple):
     histograms: Mapping[str, Histogram]  # by measured column
     bad_ids: list[tuple[int, str | None]]  # the commonest outside the embedding, each with its token
     classes: Collection[str]
+    fields: Sequence[StoredField] = ()
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,6 @@ from audit.core.records import Flag
 from audit.rules.base import flag_rule
 
 flag_rule(
-    Flag.DROPS_CONTENT,
-    name="template-drops-content",
-    severity="warning",
-    title="the chat template leaves content out",
-    happens="The model never sees that part of the row, and may learn to call tools that it was not shown.",
-    why="The template ignores the row's tools, a tool call or a message's role, or strips an answer's reasoning.",
-    advice="Pass a template that supports them with `--chat-template`, and train with the same one.",
-)
-
-flag_rule(
     Flag.DOUBLE_BOS,
     name="double-bos",
     severity="warning",

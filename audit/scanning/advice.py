@@ -17,6 +17,7 @@ from audit.repair.policy import classes_to_keep
 from audit.report.choices import SCAN_AGAIN, next_step
 from audit.report.schema.scan import FileFigures, Recommendation, ScanFacts
 from audit.rules import rows as row_rules
+from audit.rules.fields import content_left_out, template_drops_content
 from audit.runtime.output_folder import MANIFEST
 from audit.scanning.judge import Summary
 from audit.shapes.registry import shape_of
@@ -56,7 +57,9 @@ def advises_chunks(plan: Plan) -> bool:
 
 
 def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
-    if not report["examples_with_errors"]:
+    # A fix stops at content that is left out, so the next step is a scan with the mapping mended.
+    losses = {content_left_out.name, template_drops_content.name}.difference(plan.context.bounds.dropped_rules)
+    if not report["examples_with_errors"] or any(finding["rule"] in losses for finding in report["findings"]):
         return None
     if sibling := report["fix_stops"]["sibling"]:
         reason = f"{sibling}, and could not be kept in step. Join the two into one table, and scan that."

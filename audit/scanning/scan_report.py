@@ -42,9 +42,10 @@ def scan_report(
     bad_ids = [(index, setup.token_name(index)) for index, _ in commonest]
     bad_tokens: list[BadId] = [{"id": index, "token": name, "count": dataset.bad_ids[index]} for index, name in bad_ids]
     findings: list[StoredFinding] = []
+    fields = dataset.fields.stored(plan)
     for rule in ROW_RULES:
         if count := total.broken[rule.name]:
-            figures = DatasetFigures(count, bounds, total.counts, total.histograms, bad_ids, classes)
+            figures = DatasetFigures(count, bounds, total.counts, total.histograms, bad_ids, classes, fields)
             words = (rule.message and rule.message(figures)) or f"{rule.title}."
             message = f"{counted(count, 'example')} ({share(count, total.counts['examples'])}): {words}"
             severity = rule.severity_under(bounds)
@@ -62,6 +63,7 @@ def scan_report(
         "examples_with_findings": total.counts["with_findings"],
         "limits": common.limits(plan),
         "findings": findings,
+        "fields": fields,
         "unreadable_files": common.file_reasons(setup.faults),
         "loader_notes": common.file_reasons(setup.loader_notes),
         "not_checked": _not_checked(plan, total, doubts),
@@ -131,7 +133,6 @@ def _offenders(tally: Tally, seen: Seen, plan: Plan) -> list[OffendingRow]:
 def _not_checked(plan: Plan, total: Summary, doubts: dict[str, str]) -> list[str]:
     bounds, tokenizer = plan.context.bounds, plan.context.tokenizer
     layouts = plan.layouts
-    ignored = dict.fromkeys(name for layout in layouts for name in layout.unused.texts)
     unmeasured = total.counts["examples"] - total.histograms["length"].count
     has_labels = any("label" in layout.columns and shape_of(layout).label_is_class for layout in layouts)
     notes = [
@@ -145,7 +146,6 @@ def _not_checked(plan: Plan, total: Summary, doubts: dict[str, str]) -> list[str
         (shards := plan.source.missing_shards(), f"Shards that are absent: there are only {listed(shards, 3)}."),
         (unmeasured, f"The length of {counted(unmeasured, 'row')} that could not be read or rendered."),
         (total.broken[not_measured.name], "Some images or audio. Each row's detail says why."),
-        (ignored, f"Text in columns that are not part of the example: {listed(ignored)}."),
         (plan.source.skipped, f"{counted(len(plan.source.skipped), 'skipped file')}, listed with the reasons."),
         (bounds.ignored_rules, f"The rules that --ignore silences: {listed(bounds.ignored_rules)}."),
         (plan.settings.field, f"Rows under other keys than {plan.settings.field}."),

@@ -38,9 +38,6 @@ class Renderer(Protocol):
 
     def copies_all(self, roles: tuple[str, ...]) -> bool: ...
 
-    @property
-    def shows_tools(self) -> bool: ...
-
 
 @dataclass(frozen=True)
 class Formatting:

@@ -10,7 +10,7 @@ from audit.shapes.base import Shape
 from audit.shapes.header import CHAT_EXTRAS, Found, Header, NoShape, Request, Role, as_text, is_bookkeeping
 from audit.shapes.parts.older_calls import READS_OLDER_CALLS
 from audit.shapes.parts.template import field_role, parse_template
-from audit.shapes.registry import SHAPES, shape_named, shape_of
+from audit.shapes.registry import SHAPES, shape_named
 from audit.shapes.text import class_column, ways_to_classify
 from audit.shapes.tokens import INPUT_IDS
 
@@ -50,7 +50,6 @@ def detect(file: str, columns: Sequence[Column], request: Request) -> Layout:
     unused = layout.unused._replace(
         media=tuple(column.name for column in others if column.kind == "media"),
         texts=tuple(column.name for column in texts if not is_bookkeeping(column)),
-        are_watched=not (header.given or request.shape or request.template) and shape_of(layout).tokenizes,
     )
     return replace(layout, unused=unused)
 

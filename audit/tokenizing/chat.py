@@ -14,14 +14,6 @@ from audit.tokenizing.outlines import Outlines
 _MOST_ANSWERS_WHOLE = 20  # Up to here, excerpts would cost more than they save.
 _ANSWERS_AN_EXCERPT = 6
 _PROBE = [{"role": role, "content": f"Probe{number}"} for number, role in enumerate(["user", "assistant"] * 2)]
-_PROBE_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "probe",
-        "description": "A probe.",
-        "parameters": {"type": "object", "properties": {"x": {"type": "string", "description": "x"}}},
-    },
-}
 
 
 def shared_length(first: str, second: str) -> int:
@@ -116,13 +108,6 @@ class ChatTemplate:
     def copies_all(self, roles: tuple[str, ...]) -> bool:
         """True only if every plain conversation with these roles is sure to be rendered with all its messages."""
         return self._outlines.copies_all(roles)
-
-    @cached_property
-    def shows_tools(self) -> bool:
-        try:
-            return self.render(_PROBE, {"tools": [_PROBE_TOOL]}) != self.render(_PROBE, {})
-        except TemplateFault:
-            return True  # It reads them, or it would not have raised.
 
     @cached_property
     def _markers(self) -> tuple[str, str] | None:

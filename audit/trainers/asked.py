@@ -206,7 +206,6 @@ class AskedTrainer(Trainer):
         return replace(
             layout,
             trainer=layout.trainer._replace(dataset=dataset.name),
-            unused=layout.unused._replace(are_watched=False),
         )
 
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:

@@ -13,6 +13,7 @@ from audit.shapes.builder import Builder, Loss
 from audit.shapes.cells import pack_json, unpack_json
 from audit.tokenizing.engine import Engine
 from audit.trainers.children import Children
+from audit.trainers.spelling import RespeltBuilder
 
 UNKNOWN_FORM = "known to the trainer alone"  # a layout's variant: it is read as text, and may still have labels
 _ROWS_A_REQUEST = 128  # Few enough that a long silence means a hang.
@@ -23,10 +24,13 @@ class AskedMeasurer(Measurer):
 
     builder: Builder
     engine: Engine
+    asks_trainer = True
 
     def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder, children: Children) -> None:
         super().__init__(layout, bounds, engine)
         self.builder, self._children, self._title = builder, children, children.launch.title
+        if isinstance(builder, RespeltBuilder):
+            self.speaker_keys = (builder.spelling.role_key, *self.speaker_keys)
 
     def _measure(self, batch: Batch) -> Measurements:
         rows = [self._as_stored(row) for row in batch.rows(self.layout.names)]

@@ -69,7 +69,7 @@ def test_books_chunk_without_loss(data, model):
 def test_glaive_keeps_its_conversations(data):
     answers = {}
     for strategy in ("truncate", "chunk"):
-        result = fix_checked(data / "glaive_toolcall_en", strategy, model=SMOL, max_length=512)
+        result = fix_checked(data / "glaive_toolcall_en", strategy, model=SMOL, max_length=512, metadata="tools")
         assert result.kept + result.changed >= 277
         with open("fixed/glaive_toolcall_en_demo.json") as stream:
             turns = [turn["from"] for row in json.load(stream) for turn in row["conversations"]]

@@ -125,7 +125,8 @@ def test_reasoning_that_the_template_strips():
     options = with_template("{{ m.content.split('</think>')[-1] }}<|im_end|>")
     thought = said("assistant", "<think>Two and two.</think>Four.")
     rows = [[USER, thought], [USER, thought, USER, ANSWER], [USER, said("assistant", "<think></think>Four.")]]
-    assert rows_with(scan_rows([{"messages": own} for own in rows], **options), "template-drops-content") == [0, 1]
+    result = scan_rows([{"messages": own} for own in rows], **options)
+    assert (rows_with(result, "template-drops-content"), rows_with(result, "reasoning-stripped")) == ([0], [1])
     in_a_prompt = {"prompt": [USER, thought, USER], "completion": [ANSWER]}
     assert counts(scan_rows([in_a_prompt], **options)) == {}
 

@@ -48,7 +48,7 @@ def test_each_text_of_a_triplet_is_encoded_alone():
     rows = [{"anchor": "fog " * 250, "positive": "reef " * 250, "negative": "tide " * size} for size in (254, 255)]
     result = scan_rows(rows, model=MINILM)
     assert result.examples["length"].to_list() == [256, 257] and errors(result) == {"too-long": [1]}
-    named = scan_rows(rows, model=MINILM, column=["text=anchor", "text_pair=positive"])
+    named = scan_rows(rows, model=MINILM, column=["text=anchor", "text_pair=positive"], metadata="negative")
     assert named.ok and named.examples["length"].to_list() == [252, 252]
 
 

@@ -127,6 +127,7 @@ class ArrowBatch(Batch):
     def __init__(self, table: pa.RecordBatch) -> None:
         super().__init__(table.num_rows)
         self.table = table
+        self._decoded: dict[str, list[Any]] = {}  # Measuring and the account of fields read the same columns.
 
     def array(self, column: str) -> pa.Array:
         head, rest = _path(self._positions, column)
@@ -150,8 +151,10 @@ class ArrowBatch(Batch):
         array = self.array(column)
         if rows is None or len(rows) * 8 > self.size:
             try:
-                values = _python_values(array)
-                return values if rows is None else [values[row] for row in rows]
+                if column not in self._decoded:
+                    self._decoded[column] = _python_values(array)
+                values = self._decoded[column]
+                return list(values) if rows is None else [values[row] for row in rows]
             except (ValueError, OverflowError, RecursionError):
                 pass
         return [self._value(array, column, row) for row in (range(self.size) if rows is None else rows)]
@@ -165,6 +168,9 @@ class ArrowBatch(Batch):
 
     def column_names(self) -> list[str]:
         return list(self.table.schema.names)
+
+    def may_hold_text(self, column: str) -> bool:
+        return holds([self.array(column).type], lambda kind: "string" in str(kind))
 
     def records(self, rows: Sequence[int] | None = None) -> list[Row]:
         return self.rows(self.column_names(), rows)

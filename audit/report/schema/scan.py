@@ -2,6 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
+from audit.core.fields import StoredField
 from audit.report.schema.common import (
     Distribution,
     FileReason,
@@ -174,6 +175,7 @@ class ScanFacts(Provenance):
     examples_with_findings: int
     limits: Limits
     findings: list[StoredFinding]
+    fields: list[StoredField]
     unreadable_files: list[FileReason]
     loader_notes: list[FileReason]
     not_checked: list[str]

@@ -1,7 +1,6 @@
-"""What is wrong with a conversation, and what a template leaves out of it."""
+"""What is wrong with a conversation."""
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Any
@@ -15,7 +14,6 @@ _CALL_ROLES = ("function_call", "tool_call")
 _RESULTS = (*RESULT_ROLES, "observation", "tool_response", "environment")
 _KNOWN = frozenset({"user", "assistant", *SYSTEM_ROLES, *_CALL_ROLES, *_RESULTS})
 _CALL_MARKS = "{(<`"  # A call that is written in a turn's own text has one of these.
-_WORD = re.compile("[A-Za-z0-9]+")
 
 
 def first_flaw(messages: list[Message], rendered: str, needs_answer: bool) -> str | None:
@@ -106,28 +104,3 @@ def _order_flaws(messages: list[Message], needs_answer: bool) -> Iterator[str]:
             yield f"messages {index - 1} and {index} are both the {kind}'s"
     if needs_answer and kinds[-1] not in ("assistant", _CALL) and not {"assistant", _CALL}.isdisjoint(kinds):
         yield "nobody answers the last turn"
-
-
-def left_out(messages: list[Message], rendered: str, answers_from: int) -> str | None:
-    """The first thing that the template did not render. Reasoning before `answers_from` is left out on purpose."""
-    position = 0
-    for index, message in enumerate(messages):
-        is_learnt = index >= answers_from
-        for text in texts_of(message):
-            if (found := rendered.find(text, position)) >= 0:
-                position = found
-                continue
-            thoughts, _, reply = text.rpartition("</think>")
-            # Templates trim, escape, and remove old reasoning on purpose, so one word of the rest is enough.
-            if max(_WORD.findall(reply[-400:]), key=len, default=reply.strip()[:8]) not in rendered:
-                return f"a {message['role'][:20]} message"
-            if is_learnt and thoughts.rpartition("<think>")[2].strip() not in rendered:
-                return "an answer's reasoning"
-        if isinstance(calls := message.get("tool_calls"), list):
-            names = (_function_of(call).get("name") for call in calls)
-            if any(isinstance(name, str) and name not in rendered for name in names):
-                return "a tool call"
-        reasoning = message.get("reasoning_content")
-        if is_learnt and isinstance(reasoning, str) and reasoning.strip() not in rendered:
-            return "an answer's reasoning"
-    return None

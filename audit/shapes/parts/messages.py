@@ -9,7 +9,7 @@ from audit.core.records import Flag, Json, Message, Path, Row
 from audit.shapes.builder import Builder, Example, Passage, Renderer
 from audit.shapes.cells import Place
 from audit.shapes.dialogue import SYSTEM_ROLES, Turn
-from audit.shapes.parts.chat_flaws import first_flaw, left_out, texts_of
+from audit.shapes.parts.chat_flaws import first_flaw, texts_of
 from audit.shapes.parts.marks import POSITION_NAME
 from audit.shapes.parts.older_calls import READS_OLDER_CALLS, as_tools, with_tool_calls
 
@@ -170,7 +170,7 @@ class MessagesBuilder(Builder):
         return variables
 
     def reviewed(self, example: Example, messages: list[Message], variables: Json, answers_from: int) -> Example:
-        """`example` with the messages' own words, and flagged for their flaws and for what the template left out.
+        """`example` with the messages' own words, and flagged for their flaws.
 
         The assistant's turns from `answers_from` on are the ones that are learnt.
         """
@@ -178,9 +178,6 @@ class MessagesBuilder(Builder):
         if any("content" not in message and message["role"] == "user" for message in messages):
             raise EmptyRow("a user message has no content")
         example = example._replace(own_text="\n".join(text for message in messages for text in texts_of(message)))
-        ignores_tools = variables.get("tools") and not self.chat.shows_tools
-        if missing := left_out(messages, rendered, answers_from) or ("the row's tools" if ignores_tools else None):
-            example = example.flagged(Flag.DROPS_CONTENT, f"the template leaves out {missing}")
         if flaw := first_flaw(messages, rendered, needs_answer=answers_from < len(messages)):
             example = example.flagged(Flag.MALFORMED_CHAT, flaw)
         return example

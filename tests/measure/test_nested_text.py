@@ -1,48 +1,11 @@
-"""Exit 0 means that the example was measured."""
-
-import re
-import shlex
+"""Text that lies in lists and objects is measured and cut there."""
 
 import pytest
 
-import audit
-from tests.helpers import GPT2, SMOL, chat, encode, fix_rows, prose, run, scan_rows, write_jsonl
+from tests.helpers import GPT2, encode, fix_rows, prose, run, scan_rows, write_jsonl
 
 EOS = "<|endoftext|>"
 SENTENCES = [f"{prose(9, seed)}." for seed in range(30)]
-LEFT_OUT = {
-    "sentences": {"title": "On harbours", "source": SENTENCES},
-    "nested": {"text": "On harbours", "doc": {"parts": [{"n": 1, "words": sentence} for sentence in SENTENCES]}},
-    "answer": {"prompt": "Why?", "rejoinder": prose(300)},
-    "system": {"prompt": "Why?", "completion": " So.", "system_prompt": prose(300)},
-}
-
-
-@pytest.mark.parametrize("kind", LEFT_OUT)
-def test_left_out_text_stops_the_scan_and_each_remedy_works(kind):
-    write_jsonl("data.jsonl", [LEFT_OUT[kind]] * 3)
-    scan = ["scan", "data.jsonl", "--model", GPT2, "--max-length", 128]
-    refused = run(*scan)
-    assert refused.returncode == 2 and "is not part of the detected example" in refused.stderr
-    remedies = re.findall(r"^  (--.*)", refused.stderr, re.MULTILINE)
-    assert remedies and all(run(*scan, *shlex.split(remedy)).returncode == 1 for remedy in remedies)
-    assert run(*scan, *refused.stderr.rpartition("add: ")[2].split()).returncode == 0
-
-
-def test_text_in_a_late_row_is_not_missed():
-    rows = [{"prompt": "Why?", "completion": " So."}] * 5000
-    with pytest.raises(audit.AuditError, match="the column history"):
-        scan_rows([*rows, rows[0] | {"history": [["a", "b"]]}])
-    with pytest.raises(audit.AuditError, match="the column context"):
-        scan_rows([*rows, rows[0] | {"context": prose(900)}])
-
-
-def test_titles_addresses_and_copies_are_not_left_out_text():
-    text, messages = prose(30), chat(40, 40)
-    extras = {"title": "On the harbours of the north", "url": "https://example.org/" + "a" * 200}
-    assert scan_rows([{"text": text, "original": text, "words": text.split()} | extras]).ok
-    pair = {"prompt": messages[0]["content"], "chosen": messages, "rejected": chat(40, 9), "messages": messages}
-    assert scan_rows([pair], model=SMOL).ok
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Gives every field of every row its fate."""
