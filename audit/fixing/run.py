@@ -17,6 +17,7 @@ from audit.fixing.other_files import carry_media, media_to_carry
 from audit.fixing.output_check import check_output
 from audit.fixing.portions import Portion, portions_of, split_counts, written_datasets
 from audit.fixing.refusals import check_settings, refuse_faults, refuse_losses, refuse_shared_ids
+from audit.fixing.remaining import setup_of_what_is_left
 from audit.fixing.repair import repair_all
 from audit.fixing.siblings import siblings_in_step
 from audit.pipeline.executors import PieceExecutor, executor_for
@@ -101,7 +102,10 @@ class _Fix:
         siblings = [] if choice.is_divided else siblings_in_step(plan.source, repaired, plan.repair.copy_column)
         media = media_to_carry(dataset.pieces, plan.source.root, self.output)
 
-        setup, notes = dataset.setup, [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]]
+        setup, notes = (
+            setup_of_what_is_left(dataset, repaired),
+            [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]],
+        )
         if plan.reading.config or not self.dry_run:  # Only its output shows whether a config's fix would be published.
             for sibling in siblings:
                 sibling.write(folder.stage)
