@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 COMMAND_MARK = "--"  # In a list of paths, the words that follow it are a command.
 SCRIPT_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm")
+
+
+class EarlierStep(NamedTuple):
+    """Something that a script does before its launch, which may change the files that it names."""
+
+    place: str
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,10 @@ class Command:
     python: str | None = None  # where the path of the program or of a launcher shows it
     processes: int | None = None  # on all machines, where a launcher or a variable says so
     visible_gpus: int | None = None  # some trainers start a process for each
+    earlier: tuple[EarlierStep, ...] = ()
+    stand_ins: tuple[
+        str, ...
+    ] = ()  # settings that leave the data alone, and whose values a script works out as it runs
 
     @property
     def program(self) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import TypeAlias
 
 from audit.core.errors import AuditError
@@ -24,7 +24,7 @@ def unwrap(
     words: Sequence[str], is_trainer: IsTrainer, folder: str, variables: Mapping[str, str] = {}
 ) -> Command | None:
     """None where the words start no known trainer. `variables` are those that a script has exported."""
-    first = next((place for place, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
+    first = len(words) - len(split_assignments(words)[1])
     for place in range(first, len(words)):
         if is_trainer(program_name(words[place : place + 1]), words[place + 1 :]):
             return _command(words, place, folder, variables)
@@ -32,6 +32,12 @@ def unwrap(
         if (place == first and not _is_launcher(words[place])) or words[place].endswith(".py"):
             break
     return None
+
+
+def split_assignments(words: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]:
+    """The variables in front of a command, and its other words."""
+    assigned = [found for found in takewhile(bool, map(_ASSIGNMENT.fullmatch, words)) if found]
+    return {found[1]: found[2] for found in assigned}, words[len(assigned) :]
 
 
 def _is_launcher(word: str) -> bool:

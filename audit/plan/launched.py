@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
+from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed, shell_command, shortened
 from audit.core.secrets import public_words
 from audit.core.settings import Settings
-from audit.launch.command import command_words
+from audit.launch.command import SCRIPT_ENDINGS, Command, command_words
 from audit.launch.wrappers import unwrap
 from audit.trainers.base import Trainer
 from audit.trainers.config import TrainerConfig
@@ -24,13 +25,26 @@ def is_trainer(program: str, arguments: Sequence[str]) -> bool:
     return trainer_running(program, arguments) is not None
 
 
+def _is_harmless(command: Command, setting: str) -> bool:
+    trainer = trainer_running(command.program, command.arguments)
+    return bool(trainer and trainer.leaves_data_alone(setting))
+
+
+def is_script(paths: Sequence[str]) -> bool:
+    return len(paths) == 1 and paths[0].lower().endswith(SCRIPT_ENDINGS) and os.path.isfile(paths[0])
+
+
 def is_launch(paths: Sequence[str]) -> bool:
-    return command_words(paths) is not None
+    return command_words(paths) is not None or is_script(paths)
 
 
 def read_launch(paths: Sequence[str], settings: Settings) -> tuple[Trainer, TrainerConfig]:
-    words = command_words(paths) or []
+    words = ["bash", *map(storage.relative_to_here, paths)] if is_script(paths) else command_words(paths) or []
     command = unwrap(words, is_trainer, os.getcwd())
+    if words and not command:
+        from audit.launch.script import launch_in  # Most scans need no shell parser.
+
+        command = launch_in(words, is_trainer, _is_harmless)
     if not command or not (trainer := trainer_running(command.program, command.arguments)):
         shown = shortened(shell_command(public_words(words)), 80) or "Nothing follows --, so it"
         raise AuditError(

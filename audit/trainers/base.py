@@ -5,6 +5,7 @@ A `Trainer` holds no state. It reads a run's config into a frozen `Reading`, and
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -17,6 +18,12 @@ from audit.shapes.header import Request, plain_name
 from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal
 from audit.trainers.session import ModelParts, Session
+
+_ABOUT_NO_DATA = re.compile(
+    r"(output|logging|log|save|ckpt|checkpoint|default_local|default_hdfs|rollout_data|validation_data)_(dir|path)$"
+    r"|(run|project|experiment|exp|job|wandb|swanlab)_\w*(name|id|project)$|(^|[._])(port|addr|rank|lr|learning_rate)$"
+    r"|(save|logging|test)_(steps|freq)$|(num_workers|num_proc|n_gpus_per_node|nnodes|hub_model_id|hub_token)$"
+)
 
 
 class RequestedLength(NamedTuple):
@@ -79,6 +86,10 @@ class Trainer:
     def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
         """The settings of a launch, as its own parser reads them, config file and overrides together."""
         raise NotImplementedError
+
+    def leaves_data_alone(self, setting: str) -> bool:
+        """Whether a scan can do without this setting's value."""
+        return bool(_ABOUT_NO_DATA.search(setting))
 
     def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
         """What follows the program in a launch with these values, which a fix has also written to `config`."""
