@@ -19,8 +19,9 @@ from audit.core.errors import AuditError, explained_failures
 from audit.core.json_text import indented
 from audit.core.progress import Progress
 from audit.core.quoting import printable
-from audit.core.settings import FixSettings, Settings, default_out
+from audit.core.settings import THE_CONFIGS_ALONE, FixSettings, Settings, default_out
 from audit.core.version import __version__
+from audit.launch.command import COMMAND_MARK, command_words
 
 Out = Annotated[
     str | None,
@@ -28,6 +29,8 @@ Out = Annotated[
 ]
 Open = Annotated[bool, typer.Option("--open", help="Open the report in a browser.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+# A launch decides these, or they would leave some of its data out.
+_OF_THE_LAUNCH = (*THE_CONFIGS_ALONE, "model", "max_length", "config", "split", "exclude", "batch_size")
 
 
 def _examples(*commands: str) -> str:
@@ -184,6 +187,42 @@ def fix(
     if open_page and not dry_run:
         _open_page(storage.join(result.output, ".audit", "report.html"))
     raise typer.Exit(CLEAN if result.ok else FINDINGS)
+
+
+@app.command(
+    cls=TakesACommand,
+    epilog=_examples("audit run -- llamafactory-cli train sft.yaml", "audit run -- bash train.sh"),
+)
+@with_options(Settings, without=_OF_THE_LAUNCH)
+def run(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the training.")],
+    out: Out = None,
+    allow_unchecked: Annotated[
+        bool, typer.Option("--allow-unchecked", help="Start even if the scan could not check everything.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Scan a launch, and start it only if its data is ready.
+
+    Exit status: the command's own; 1 findings; 2 the scan could not be made, or could not check everything.
+    """
+    words = command_words(command) or command
+    with _running() as progress:
+        from audit import api
+        from audit.cli import handover
+        from audit.report import terminal
+
+        result = api.scan_with([COMMAND_MARK, *words], out or default_out(), options, progress)
+    page = storage.relative_to_here(storage.join(result.out, "report.html"))
+    # Standard output is the command's.
+    print(terminal.scan_summary(result.report, page, terminal.Style.of(sys.stderr)), file=sys.stderr)
+    if status := scan_status(result):
+        print("The command was not started.", file=sys.stderr)
+        raise typer.Exit(status)
+    with _running():
+        handover.refuse_unchecked(result.report, allow_unchecked)
+        handover.become(words, context.obj)
 
 
 @app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))

@@ -38,10 +38,11 @@ def _guarded(stream: TextIO | None, descriptor: int) -> tuple[TextIO, _Outlet]:
 
 
 def main() -> None:
+    variables = dict(os.environ)  # The command of `audit run` gets them as they came.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose idle threads spin.
     sys.stdout, results = _guarded(sys.stdout, 1)
     sys.stderr, _ = _guarded(sys.stderr, 2)
-    status = _run()
+    status = _run(variables)
     sys.stdout.flush()
     if status == INTERRUPTED:
         print("Interrupted. Finished pieces are saved: run the same command to go on.", file=sys.stderr)
@@ -57,11 +58,11 @@ def main() -> None:
     sys.exit(status)
 
 
-def _run() -> int | str | None:
+def _run(variables: dict[str, str]) -> int | str | None:
     try:
         from audit.cli.commands import app
 
-        app(prog_name="audit")
+        app(prog_name="audit", obj=variables)
     except SystemExit as request:
         return request.code
     except KeyboardInterrupt:  # Once typer has loaded, it gives this status itself.

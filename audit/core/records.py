@@ -44,6 +44,7 @@ class Flag:
     MISORDERED = 1 << 17
     LEFT_OUT = 1 << 18
     STRIPPED_REASONING = 1 << 19
+    NO_NEGATIVE = 1 << 20
     MALFORMED_CHAT = 1 << 24
     SHIFTED_LABELS = 1 << 25
     MEDIA_MISMATCH = 1 << 32

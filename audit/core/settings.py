@@ -119,6 +119,8 @@ class FixSettings:
 
 OPTIONS = {option.name: option for kind in (Settings, FixSettings) for option in fields(kind)}
 ABOUT_THE_MODEL = {option.name for option in fields(ModelSettings)}
+# Beside a trainer's config, these could only make the figures differ from the trainer's.
+THE_CONFIGS_ALONE = ("tokenizer", "shape", "column", "template", "chat_template", "add_eos", "packed", "revision")
 _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 

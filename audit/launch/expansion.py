@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from itertools import pairwise
 from typing import NamedTuple
 
 from tree_sitter import Node

@@ -255,7 +255,7 @@ class Walk:
         self.started.append(Started(words, self.state.folder, self.state.environment(), self._place(node)))
 
     def _command(self, node: Node, more: Sequence[Node]) -> Truth:
-        parts = [child for child in node.named_children if "redirect" not in child.type and child.type != "comment"]
+        parts = [child for child in node.children if "redirect" not in child.type and child.type != "comment"]
         own = [child for child in parts if child.type == "variable_assignment"]
         words = self._expander.words([*(child for child in parts if child not in own), *more])
         assigned = {

@@ -10,7 +10,7 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import FileNote
-from audit.core.settings import FixSettings, Settings, flag_of, resolve
+from audit.core.settings import THE_CONFIGS_ALONE, FixSettings, Settings, flag_of, resolve
 from audit.formats.base import DataFile
 from audit.formats.discovery.finding import discover, is_pattern, root_of
 from audit.formats.discovery.inspection import Inspection
@@ -21,9 +21,8 @@ from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
 from audit.trainers.registry import trainer_named, trainer_of
 
-# A flag for one of the first overrides the config. The rest could only make the figures differ from the trainer's.
+# A flag for one of these overrides the config.
 _OVERRIDES = ("model", "max_length", "trainer")
-_THE_CONFIGS_ALONE = ("tokenizer", "shape", "column", "template", "chat_template", "add_eos", "packed", "revision")
 _PLACING = ("path", "name", "data_dir", "data_files", "file_name", "split")  # keys of a dataset's entry
 
 
@@ -38,7 +37,7 @@ def reading_and_source(
         trainer = trainer_of(config, settings.trainer) if config else None
     if not (config and trainer):
         return read_run(trainer_named(settings.trainer), settings), discover(paths, settings.exclude)
-    if given := [name for name in _THE_CONFIGS_ALONE if getattr(settings, name)]:
+    if given := [name for name in THE_CONFIGS_ALONE if getattr(settings, name)]:
         raise AuditError(f"{config.name} decides how rows become examples. Leave out {flag_of(given[0])}.")
     try:
         return _read(trainer, settings, config)
@@ -67,7 +66,7 @@ def settings_for(
 ) -> tuple[Settings, FixSettings]:
     """A config says more about its run than a settings file or a variable does."""
     usual = resolve(given, last_scan)
-    return resolve(given, last_scan, (*_OVERRIDES, *_THE_CONFIGS_ALONE)) if is_config(paths, usual[0]) else usual
+    return resolve(given, last_scan, (*_OVERRIDES, *THE_CONFIGS_ALONE)) if is_config(paths, usual[0]) else usual
 
 
 def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[Reading, Source]:

@@ -4,6 +4,7 @@ from audit.core.quoting import listed
 from audit.core.records import Layout
 from audit.rules.base import RULES, SetupFacts
 
+SILENCED = "the silenced errors"
 UNSEEN = (
     "A scan cannot see tokens added by the training script, stale trainer caches, collator bugs, fp16 overflow, "
     "sharded-loading faults or faulty GPU links."
@@ -23,7 +24,7 @@ def doubts_about(setup: SetupFacts, layouts: list[Layout]) -> dict[str, str]:
         found["the trainer's exact ids"] = tokenizer.known_difference
     silenced = (name for name in bounds.ignored_rules if name not in bounds.softened_rules)
     if errors := [name for name in silenced if RULES[name].severity == "error"]:
-        found["the silenced errors"] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
+        found[SILENCED] = f"Silenced by --ignore, though they are errors: {listed(errors)}."
     if setup.model.caveat:
         found["the model's latest files"] = setup.model.caveat
     return found

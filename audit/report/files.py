@@ -65,6 +65,7 @@ def _fill(part: Json, **defaults: object) -> None:
 def _migrate_report(report: Json) -> None:
     _fill(report, fields=[], silenced=[], budget=None, other_limits=None, command_parts=None)
     _fill(report, fix_stops={"keeps_every_class_from": 0, "sibling": None})
+    _fill(report["verdict"], unchecked=[])
     _fill(report["statistics"], classes=None)
     for option in report["strategies"].values():
         _fill(option, obstacle=None, range={name: [option[name], option[name]] for name in Figures._fields})

@@ -176,7 +176,7 @@ def _verdict(report: ScanFacts, doubted: dict[str, str]) -> Verdict:
     text = " ".join([text, *doubted.values()])
     if report["model"]["stand_in"]:
         text += f" No model was named, so {report['model']['name']} was used as a stand-in. Pass --model."
-    return {"status": status, "text": text}
+    return {"status": status, "text": text, "unchecked": gaps}
 
 
 def _why_not_to_train(report: ScanFacts) -> str | None:

@@ -111,6 +111,7 @@ class RenderedExample(TypedDict):
 class Verdict(TypedDict):
     status: str  # clean, warnings, incomplete or errors
     text: str
+    unchecked: list[str]  # a few words for each thing that keeps it from being ready
 
 
 class FixStops(TypedDict):
