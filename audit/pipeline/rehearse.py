@@ -42,6 +42,8 @@ def rehearse(plan: Plan, pieces: list[LocatedPiece], setup: SetupFacts) -> Rehea
             rehearsal = replace(rehearsal, taken={}, one_draw={})
     if rehearsal and rehearsal.refusal:
         setup = replace(setup, refusal=f"{reading.trainer.title} would not start. {rehearsal.refusal}")
+    for option in rehearsal.loader_options if rehearsal else ():
+        setup = replace(setup, loader_notes=[own for own in setup.loader_notes if f" {option}=" not in own.reason])
     if split_overlap.name not in setup.bounds.dropped_rules:
         setup = replace(setup, leaked_splits=leaked_splits(pieces))
     return Rehearsed(rehearsal, pieces, setup)

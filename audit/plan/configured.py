@@ -85,7 +85,7 @@ def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[
     for dataset in datasets:
         if dataset.name in files_of:
             continue  # It is named both for training and for evaluation.
-        for file in _discover_into(source, dataset, settings):
+        for file in _discover_into(source, dataset, reading.exact_files.get(dataset.name), settings):
             files_of.setdefault(dataset.name, []).append(file.name)
             if (earlier := dataset_of.setdefault(file.path, dataset)) is dataset:
                 source.files.append(file)
@@ -128,7 +128,7 @@ def _readable(datasets: Sequence[Dataset]) -> list[Dataset]:
 def _files_of(dataset: Dataset, found: Source) -> list[DataFile]:
     if dataset.split is None or found.named:
         return found.files
-    split = dataset.split.partition("[")[0]  # Of a slice, every row is checked.
+    split = dataset.split.partition("[")[0]  # A rehearsal takes the slice.
     declared = found.declared.get(f"the split {split} of the config {dataset.subset or 'default'}")
     files = [file for file in found.files if (file.name in declared if declared else file.split == split)]
     if not files and not found.faults:
@@ -137,9 +137,9 @@ def _files_of(dataset: Dataset, found: Source) -> list[DataFile]:
     return files
 
 
-def _discover_into(source: Source, dataset: Dataset, settings: Settings) -> list[DataFile]:
+def _discover_into(source: Source, dataset: Dataset, exact: list[str] | None, settings: Settings) -> list[DataFile]:
     """The dataset's files, named from the root of `source`, which takes note of all else that lies there."""
-    found = discover(dataset.paths, settings.exclude)
+    found = discover(exact or dataset.paths, settings.exclude)
 
     def renamed(name: str) -> str:
         return storage.join(found.root, name)[len(source.root) :].lstrip("/")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import random
-from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from audit.core.arrays import Ints, offsets_of
+from audit.core.packing import PACKED_TOGETHER, best_fit_rooms
 from audit.report.schema.common import StoredHistogram
 from audit.report.schema.scan import BudgetBasis, EpochCost
 
-_PACKED_TOGETHER = 1000  # TRL packs each run of so many rows by itself.
 _MOST_RUNS = 16
 _MOST_SORTED_BATCHES = 50  # transformers sorts by length within so many batches.
 _SIMULATED_ROWS = 40_000
@@ -22,10 +21,10 @@ _MOST_EPOCHS = 200
 
 def sampled_runs(rows: int) -> list[range]:
     """Evenly spaced runs of neighbouring rows, since how well rows pack depends on their order."""
-    count = math.ceil(rows / _PACKED_TOGETHER)
+    count = math.ceil(rows / PACKED_TOGETHER)
     taken = min(count, _MOST_RUNS)
-    starts = ((2 * run + 1) * count // (2 * taken) * _PACKED_TOGETHER for run in range(taken))
-    return [range(start, start + _PACKED_TOGETHER) for start in starts]
+    starts = ((2 * run + 1) * count // (2 * taken) * PACKED_TOGETHER for run in range(taken))
+    return [range(start, start + PACKED_TOGETHER) for start in starts]
 
 
 class _RunningSums:
@@ -140,10 +139,7 @@ def _unused_room(run: Ints, limit: int, every: int) -> int:
     packed = run[::-1][min(every, len(run)) // 2 :: every].tolist()
     if not packed:
         return 0
-    rooms: list[int] = []
-    for length in packed:
-        place = bisect_left(rooms, length)
-        insort(rooms, (rooms.pop(place) if place < len(rooms) else limit) - length)
+    rooms = best_fit_rooms(packed, limit)
     # The emptiest sequence is only where the run ended, so its room does not grow with the run.
     wasted = sum(rooms[:-1]) * len(run) // len(packed)
     return wasted + -(int(run.sum()) + wasted) % limit

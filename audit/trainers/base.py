@@ -54,6 +54,7 @@ class Reading:
     limit: RequestedLength
     at_limit: AtLimit = field(default_factory=AtLimit)
     datasets: tuple[Dataset, ...] = ()
+    exact_files: dict[str, list[str]] = field(default_factory=dict)  # the paths of each, where its loader told them
     dataset_of: dict[str, Dataset] = field(default_factory=dict)  # by the path of each file
     files_of: dict[str, list[str]] = field(default_factory=dict)  # the names of the files of each dataset
     doubts: dict[str, str] = field(default_factory=dict)  # a few words for each thing unchecked, and a sentence

@@ -42,3 +42,4 @@ class Rehearsal:
     sliced: tuple[str, ...] = ()  # the splits whose long rows are packed whole, where the others' are cut
     # Where each run draws its splits anew, `taken` has all rows for training. This is one draw, for a scan's figures.
     one_draw: dict[str, TakenRows] = field(default_factory=dict)
+    loader_options: tuple[str, ...] = ()  # that `load_dataset` is given, so no note need ask for them

@@ -1,18 +1,17 @@
 """TRL, whose formatting is small and stable enough to be followed without asking it."""
 
-import os
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.measurements import Measurements, Runs
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
+from audit.core.settings import Settings
 from audit.formats.base import Batch
-from audit.formats.discovery.card import card_bytes
 from audit.formats.discovery.inspection import Inspection
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
@@ -21,14 +20,20 @@ from audit.shapes.header import NoShape, Request
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.base import AtLimit, Reading, RequestedLength, Trainer, objecting, refused_layout
-from audit.trainers.config import Dataset, TrainerConfig, Written, loader_of
+from audit.trainers.config import Dataset, TrainerConfig, Written
+from audit.trainers.rehearsal import EVALUATION, TRAINING, MeasuredFile, Rehearsal
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.trl_columns import as_trl_reads, trl_shape
+from audit.trainers.trl_loading import LOADER, OPTIONS, datasets_of, is_mixture, used_splits
+from audit.trainers.trl_output import rewritten_for_trl
+from audit.trainers.trl_rehearsal import rehearse_trl
+from audit.trainers.trl_settings import doubts_about_settings, packing_of, refusal_of_settings
 
 # The trainers that generate from prompts cut none.
 _DEFAULT_LIMIT = RequestedLength(1024, "TRL's default of", spares_prompts=True)
-_KEEPS_EVERY_TOKEN = ("wrapped", "bfd_split", "bfd-requeue")
-_NOT_HONOURED = ("max_seq_length", "max_prompt_length", "chat_template_kwargs", "dataset_kwargs")
+# What a card may tell a builder, with the setting of ours that says the same.
+_CARD_OPTIONS = {"sample_by": "sample_by", "field": "field", "encoding": "encoding", "sep": "delimiter"}
+_RANDOM_SPLIT = "Which rows test_split_size holds out: TRL draws them anew in each run. The splits shown are one draw."
 _GENERATION_BLOCK = re.compile(r"\{%-?\s*generation\s*-?%\}")
 
 
@@ -39,6 +44,7 @@ class Trl(Trainer):
     is_library = True
     model_key = "model_name_or_path"
     limit_key = "max_length"
+    mixing_keys = ("fraction",)
     appends_eos = True
     fills_only_parts = True
 
@@ -52,22 +58,33 @@ class Trl(Trainer):
         if config is None:
             # Its default packing cuts a long row like any other.
             return replace(reading, settings=replace(settings, packed=False), at_limit=_at_limit(settings.packed, {}))
-        packs, template = bool(config.get("packing", bool)), config.get("chat_template_path", str)
+        if config.values.get("use_vllm") and (window := config.length("vllm_max_model_length")):
+            reading = replace(reading, limit=_least(reading.limit, window, config))
+        template = config.get("chat_template_path", str)
         is_file = template is not None and template.endswith((".jinja", ".j2"))
+        datasets, exact_files = datasets_of(config)
+        strategies = [packing_of(config, split) for split in (TRAINING, EVALUATION)[: len(used_splits(config))]]
+        settings, doubts = _as_the_cards_say(settings, datasets)
         settings = replace(
             settings,
             revision=config.get("model_revision", str),
-            packed=packs and config.get("packing_strategy", str) in _KEEPS_EVERY_TOKEN,
+            packed=not {None, "bfd"} & set(strategies),
             chat_template=config.located(template) if template and is_file else None,
             reserve=settings.reserve or config.length("max_completion_length") or 0,
         )
-        unread = filter(config.values.get, (*_NOT_HONOURED, *(() if is_file else ("chat_template_path",))))
+        if template and not is_file:
+            doubts["chat_template_path"] = (
+                "chat_template_path is not honoured: rows were measured as if it were not set."
+            )
+        is_random = is_mixture(config) and config.values.get("test_split_size") is not None
         return replace(
             reading,
             settings=settings,
-            at_limit=AtLimit() if settings.packed else _at_limit(packs, config.values),
-            datasets=tuple(_mixture(config) or _named_dataset(config)),
-            doubts={key: f"{key} is not honoured: rows were measured as if it were not set." for key in unread},
+            at_limit=AtLimit() if settings.packed else _at_limit("bfd" in strategies, config.values),
+            datasets=datasets,
+            exact_files=exact_files,
+            doubts=doubts | doubts_about_settings(config),
+            notes=(_RANDOM_SPLIT,) if is_random else (),
         )
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
@@ -96,7 +113,7 @@ class Trl(Trainer):
         if (config := reading.config) is None:
             return super().start(reading, model, processes)
         tokenizer = model.load_tokenizer()
-        tokenizer = tokenizer and _with_own_eos(tokenizer, config)
+        tokenizer = tokenizer and _with_own_tokens(tokenizer, config)
         templates, doubts, whole = model.templates_for(tokenizer), {}, []
         if not config.values.get("assistant_only_loss"):
             whole = ["messages", "completion"] if config.values.get("completion_only_loss") is False else ["messages"]
@@ -107,18 +124,34 @@ class Trl(Trainer):
             )
         return _TrlSession(tokenizer, templates, ascii(whole), doubts, learnt_whole=frozenset(whole))
 
-    def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
+    def rehearse(self, reading: Reading, session: Session, files: list[MeasuredFile]) -> Rehearsal | None:
         if (config := reading.config) is None:
-            return {}, {}
-        values = dict(config.values)
-        if written.holds_ids:
-            values.pop("assistant_only_loss", None)  # The labels hold it now, and TRL would look for messages.
-        if not config.entries("datasets"):
-            return _with_card(values, written, config)
-        values["datasets"] = [
-            _rewritten_entry(own.entry, written.files.get(own.name), written, config) for own in reading.datasets
-        ]
-        return values, {}
+            return None
+        rehearsal = rehearse_trl(reading, config, files)
+        return replace(rehearsal, refusal=refusal_of_settings(config, reading.settings.python) or rehearsal.refusal)
+
+    def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
+        return rewritten_for_trl(reading.config, written) if reading.config else ({}, {})
+
+
+def _least(limit: RequestedLength, window: int, config: TrainerConfig) -> RequestedLength:
+    if limit.tokens and limit.tokens <= window and not limit.spares_prompts:
+        return limit
+    return RequestedLength(window, f"vllm_max_model_length in {config.name}:")
+
+
+def _as_the_cards_say(settings: Settings, datasets: tuple[Dataset, ...]) -> tuple[Settings, dict[str, str]]:
+    """Also gives doubts. All files are read alike, so an option on which two datasets differ is not honoured."""
+    doubts = {}
+    for option in dict.fromkeys(name for dataset in datasets for name in dataset.entry.get(OPTIONS, ())):
+        loaders = {own.entry[LOADER] for own in datasets if option in own.entry.get(OPTIONS, ())}
+        first, *others = (own.entry[OPTIONS].get(option) for own in datasets if own.entry.get(LOADER, "") in loaders)
+        if option in _CARD_OPTIONS and all(own == first for own in others):
+            value: Any = "file" if (option, first) == ("sample_by", "document") else first
+            settings = replace(settings, **{_CARD_OPTIONS[option]: value})
+        else:
+            doubts[f"a card's {option}"] = f"A card's {option} is not honoured: rows were read as if it were not set."
+    return settings, doubts
 
 
 def _at_limit(packs: bool, values: Json) -> AtLimit:
@@ -126,55 +159,18 @@ def _at_limit(packs: bool, values: Json) -> AtLimit:
         return AtLimit("TRL's default packing, bfd, throws away all that lies past the limit.")
     if values.get("truncation_mode") == "keep_end":
         return AtLimit("TRL cuts off the start (truncation_mode: keep_end).", cuts_ends=False)
-    return AtLimit("TRL cuts off the end, with its EOS, and drops a row that keeps no answer.")
+    return AtLimit("TRL cuts off the end, with its EOS, and drops a row that keeps no answer.", drops_unanswered=True)
 
 
-def _mixture(config: TrainerConfig) -> list[Dataset]:
-    datasets = []
-    for index, entry in enumerate(config.entries("datasets")):
-        split, files = config.get("split", str, entry) or "train", entry.get("data_files")
-        files = files.get(split) if isinstance(files, dict) else files
-        path, inner = config.required("path", entry), config.get("data_dir", str, entry)
-        paths = config.loaded_paths(path, files or (inner and [inner]))
-        datasets.append(Dataset(f"datasets[{index}]", paths, False, None if files else split, entry.get("name"), entry))
-    return datasets
-
-
-def _named_dataset(config: TrainerConfig) -> list[Dataset]:
-    paths, subset = config.loaded_paths(config.required("dataset_name")), config.get("dataset_config", str)
-    splits = {"train": config.get("dataset_train_split", str) or "train"}
-    # YAML reads a bare `no` as false.
-    if config.values.get("eval_strategy") not in (None, False, "no"):
-        splits["test"] = config.get("dataset_test_split", str) or "test"
-    return [Dataset(name, paths, name == "test", split, subset) for name, split in splits.items()]
-
-
-def _with_own_eos(tokenizer: TokenizerSpec, config: TrainerConfig) -> TokenizerSpec:
-    if not (eos := config.get("eos_token", str)):
-        return tokenizer
-    if (index := Engine(tokenizer).encode([eos], False)[0]).size != 1:
-        raise AuditError(f"eos_token in {config.name} is not in the vocabulary, so TRL raises. Correct it.")
-    names, ids = tokenizer.special_tokens | {"eos_token": eos}, tokenizer.special_ids | {"eos": int(index[0])}
-    return replace(tokenizer, special_tokens=names, special_ids=ids)
-
-
-def _rewritten_entry(entry: Json, names: list[str] | None, written: Written, config: TrainerConfig) -> Json:
-    if not names:
-        return entry
-    files = [config.spelled(storage.join(written.output, name)) for name in names]
-    kept = {key: entry[key] for key in ("fraction", *(() if written.holds_ids else ("columns",))) if key in entry}
-    return {"path": loader_of(files[0]), "data_files": files} | kept
-
-
-def _with_card(values: Json, written: Written, config: TrainerConfig) -> tuple[Json, dict[str, bytes]]:
-    """A card in the output tells `load_dataset` the files of each split."""
-    # `datasets` keys its cache on the card alone, so a second fix to the same folder needs another name.
-    subset = f"fixed-{os.urandom(4).hex()}"
-    files = [{"split": split, "path": names} for split, names in written.files.items()]
-    card = card_bytes({"configs": [{"config_name": subset, "data_files": files, "default": True}]}, "\n")
-    splits = {key: name for name in written.files if (key := f"dataset_{name}_split") in values}
-    place = {"dataset_name": config.spelled(written.output), "dataset_config": subset}
-    return values | splits | place, {"README.md": card}
+def _with_own_tokens(tokenizer: TokenizerSpec, config: TrainerConfig) -> TokenizerSpec:
+    for role in ("eos", "pad"):
+        if not (token := config.get(f"{role}_token", str)):
+            continue
+        if (index := Engine(tokenizer).encode([token], False)[0]).size != 1:
+            raise AuditError(f"{role}_token in {config.name} is not in the vocabulary, so TRL raises. Correct it.")
+        names, ids = tokenizer.special_tokens | {f"{role}_token": token}, tokenizer.special_ids | {role: int(index[0])}
+        tokenizer = replace(tokenizer, special_tokens=names, special_ids=ids)
+    return tokenizer
 
 
 @dataclass(frozen=True)

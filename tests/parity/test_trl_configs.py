@@ -63,11 +63,11 @@ def test_a_config_before_and_after_a_fix(method, rows, values):
     mixture = {"datasets": [{"path": "json", "data_files": ["data/train.jsonl"]}]}
     data = mixture if values else {"dataset_name": "data"}
     config = write_config(QUIET | {"model_name_or_path": SMOL, "max_length": 100} | data | values)
-    scan = audit.scan(config)
+    scan = audit.scan(config, python="none")
     whole = prepared(changed_config(config, "whole.yaml", max_length=9999), method)
     ours = zip(column(scan, "length"), column(scan, "supervised_tokens"), strict=True)
     assert sorted(ours) == sorted(map(figures, whole))
-    manifest = audit.fix(strategy="truncate", output="fixed").manifest
+    manifest = audit.fix(config, strategy="truncate", output="fixed", python="none").manifest
     after = prepared(changed_config(manifest["config"], "after.yaml", max_length=9999), method)
     assert manifest["changed"] and len(after) == len(rows) and max(figures(row)[0] for row in after) <= 100
 
