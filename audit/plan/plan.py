@@ -23,6 +23,7 @@ from audit.plan.doubts import doubts_about
 from audit.plan.inspecting import inspect_all
 from audit.plan.layouts import LaidOut, lay_out, request_of, with_remapped_labels
 from audit.plan.media import with_media
+from audit.plan.unended import unended_files
 from audit.rules.base import SetupFacts
 from audit.runtime.local import available_cpus
 from audit.shapes.registry import shape_of
@@ -144,6 +145,7 @@ def make_plan(
         loader_notes=loader_notes([found for found, _ in laid_out], reading, source),
         unread=[FileNote(name, "its format is not read") for name in source.unread_data],
         misread_columns=list(dict.fromkeys(name for layout in layouts for name in layout.unused.misread)),
+        unended_files=partial(unended_files, laid_out, context, trainer),
         length_origin=requested.origin,
         token_name=context.token_name,
         foreign_templates=session.foreign_templates,

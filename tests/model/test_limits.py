@@ -197,7 +197,7 @@ def test_a_row_between_two_readings_of_linear_scaling_is_not_ready():
     limits_of(model_type="llama", vocab_size=50257, max_position_embeddings=128, rope_scaling=LINEAR)
     short, between = {"text": "a" + " a" * 99}, {"text": "a" + " a" * 299}
     options = {"model": "model", "tokenizer": GPT2}  # whose own limit of 1,024 says nothing of this model
-    assert scan_rows([short], **options).report["verdict"]["status"] == "clean"
+    assert scan_rows([short], add_eos=True, **options).report["verdict"]["status"] == "clean"
     for trainer in (None, "trl"):
         result = scan_rows([short, between], trainer=trainer, **options)
         assert rows_with(result, "too-long") == [1] and "pass --max-length 1024" in message(result, "too-long")

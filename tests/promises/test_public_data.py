@@ -14,7 +14,7 @@ GSM = {"column": {"source": "question", "target": "answer"}}
 @pytest.mark.parametrize(
     ("name", "model", "options", "limit", "figures", "others"),
     [
-        ("gsm8k", GPT2, {"column": "text=answer"}, 128, (1319, 128972, 302, 272), set()),
+        ("gsm8k", GPT2, {"column": "text=answer"}, 128, (1319, 128972, 302, 272), {"unended-text"}),
         ("gsm8k", T5, GSM, 128, (1319, 80180, 189, 19), {"unknown-tokens"}),
         ("banking77", BERT, {}, 32, (3080, 46414, 82, 134), {"duplicate-example"}),
         (

@@ -63,7 +63,7 @@ def test_stored_answers_must_end_and_pretraining_slices_need_not():
     ]
     result = scan_rows([{"input_ids": ids, "labels": labels} for ids, labels in rows])
     assert rows_with(result, "no-stop-token") == [1, 2] and result.ok
-    assert counts(scan_rows([{"text": prose(30)}])) == {}
+    assert counts(scan_rows([{"text": prose(30)}])) == {"unended-text": 1}
 
 
 def test_the_trainers_cut_removes_the_stop():
