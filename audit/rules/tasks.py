@@ -66,6 +66,17 @@ flag_rule(
     "each with --column, as in --column positive=NAME.",
 )
 
+flag_rule(
+    Flag.NO_NEGATIVE,
+    name="no-negative",
+    severity="error",
+    title="the list of negatives is empty",
+    happens="FlagEmbedding draws negatives from each row's list, and raises ZeroDivisionError at this row.",
+    why="No negatives were mined for the row, or a filter removed them all.",
+    advice="Mine negatives for these rows, or draw some from other rows' positives. `audit fix` sets them aside.",
+    usual_cause="Mine negatives for these rows, or draw some from other rows' positives.",
+)
+
 
 @setup_rule(
     name="one-sided-labels",

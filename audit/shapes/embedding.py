@@ -150,7 +150,7 @@ class EmbeddingBuilder(Builder):
                 texts.append(_Text(role, self.layout.spelling(role), path, self.text(row, role)))
             elif not all(isinstance(item, str) for item in value):
                 raise RowFault(f"{column} is not a list of texts")
-            elif not value:
+            elif not value and role == "positive":
                 raise EmptyRow(f"{column} is empty")
             else:
                 texts += [_Text(role, f"{column}[{at}]", (column, at), item) for at, item in enumerate(value)]
@@ -170,6 +170,8 @@ class EmbeddingBuilder(Builder):
             example = example._replace(texts=pairs, names=[f"{anchor.name} and {other.name}" for other in others])
         if empty := next((own for own in texts if not own.text.strip()), None):
             return example.flagged(Flag.EMPTY, f"{empty.name} is empty")
+        if lacking := next((self.columns[role] for role in self._roles if row[self.columns[role]] == []), None):
+            return example.flagged(Flag.NO_NEGATIVE, f"{lacking} is empty")
         if column := self.columns.get("score"):
             scores = row[column] if isinstance(row[column], list) else [row[column]]
             if any(own is None or own == "" or (isinstance(own, float) and not math.isfinite(own)) for own in scores):

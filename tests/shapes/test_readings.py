@@ -87,8 +87,9 @@ def test_flag_embedding_reads_by_name_and_puts_its_prompt_before_the_query(model
 
 def test_an_empty_list_of_negatives():
     rows = [{"query": "fog", "pos": ["reef"], "neg": negatives} for negatives in (["tide"], [])]
-    assert errors(scan_rows(rows, model=BERT)) == {"empty-example": [1]}
-    assert errors(scan_rows(rows[1:], model=BERT)) == {"empty-example": [0]}
+    assert errors(scan_rows(rows, model=BERT)) == {"no-negative": [1]}
+    with pytest.raises(audit.AuditError, match="Mine negatives"):
+        audit.fix(write_jsonl("none.jsonl", rows[1:]), strategy="drop", model=BERT)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,8 @@ def test_misordered_columns_stop_a_fix_unless_they_are_named():
 
 
 TOOL_TEMPLATE = (
-    "{{ tools | tojson if tools }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+    "{{ tools | tojson if tools }}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.content.strip() if m.tool_calls else m.content }}"
     "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
     "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 )
@@ -142,7 +144,7 @@ def test_older_functions_are_measured_as_tools():
     options, older = {"model": SMOL, "chat_template": TOOL_TEMPLATE}, older_chat()
     call = {"type": "function", "function": {"name": "find", "arguments": {"thing": "the reef"}}}
     asked, _, found, answer = older["messages"]
-    messages = [asked, {"role": "assistant", "tool_calls": [call]}, found | {"role": "tool"}, answer]
+    messages = [asked, {"role": "assistant", "content": "", "tool_calls": [call]}, found | {"role": "tool"}, answer]
     newer = scan_rows([{"messages": messages, "tools": [{"type": "function", "function": FIND}]}], **options)
     pq.write_table(pa.Table.from_pylist([older]), "data.parquet")
     for path in (write_jsonl("data.jsonl", [older]), "data.parquet", write_csv([older])):

@@ -24,7 +24,10 @@ def with_tool_calls(message: Message) -> Message:
     # OpenAI stores the arguments as JSON text, and templates expect an object.
     if isinstance(arguments := decoded(call.get("arguments")), dict):
         call = call | {"arguments": arguments}
-    return {key: value for key, value in message.items() if key != "function_call"} | {"tool_calls": [_wrapped(call)]}
+    others = {key: value for key, value in message.items() if key != "function_call"}
+    return (
+        {"content": ""} | others | {"tool_calls": [_wrapped(call)]}
+    )  # Some templates raise on a turn without content.
 
 
 def _wrapped(function: dict[str, Any]) -> dict[str, Any]:
