@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from audit.core.records import Span
-from audit.repair.boundaries import SENTENCE_BREAK, TokenizedText, grapheme_around
+from audit.repair.boundaries import FILL, SENTENCE_BREAK, TokenizedText, grapheme_around
 
 _LEAST_END = 8  # tokens
 _LONGEST_SENTENCE = 40  # tokens; a longer one is material, and may be cut
@@ -14,7 +14,8 @@ _SPACE = re.compile(r"\s")
 
 
 class BothEnds:
-    def __init__(self, tokens: TokenizedText) -> None:
+    def __init__(self, tokens: TokenizedText, limit: int) -> None:
+        self._spare = limit * (1 - FILL)  # tokens that may go unused, so that the end begins with a sentence
         self._tokens, self._text = tokens, tokens.text
         self._start, self._stop = len(self._text) - len(self._text.lstrip()), len(self._text.rstrip())
 
@@ -61,19 +62,24 @@ class BothEnds:
         start, head_stop = tokens.head(self._for_the_head(budget) if is_roomy else max(budget // 2, 1), _HEAD_FILL)
         if is_roomy and self._first_stop:
             head_stop = max(head_stop, self._whole_around(self._first_stop)[1])
-        tail_start, stop = tokens.tail(max(budget - self._between(start, head_stop), 1))
+        room = max(budget - self._between(start, head_stop), 1)
+        spare = min(self._spare, max(room - self._for_the_tail(budget), 0), room / 2)
+        tail_start, stop = tokens.tail(room, 1 - spare / room)
         if is_roomy and self._last_start is not None:
             tail_start = min(tail_start, self._whole_around(self._last_start)[0])
         return [(start, stop)] if tail_start <= head_stop else self._parted((start, head_stop), (tail_start, stop))
 
     def _for_the_head(self, budget: int) -> int:
-        """Half, or less where that spares the last sentence, or the last question with the choices after it."""
+        return max(self._needs[0], min(budget // 2, budget - self._for_the_tail(budget)))
+
+    def _for_the_tail(self, budget: int) -> int:
+        """At least the last sentence, and the last question with the choices after it, where there is room."""
         head, tail = self._needs
         question = max(map(self._text.rfind, _QUESTION_MARKS))
         for position, room in ((self._stop, budget - head), (question, budget * 3 // 4)):
             if position >= 0 and (wanted := self._between(self._sentence_at(position), len(self._text)) + 1) <= room:
                 tail = max(tail, wanted)
-        return max(head, min(budget // 2, budget - tail))
+        return tail
 
     def _whole_around(self, position: int) -> Span:
         before, after = grapheme_around(self._text, position)

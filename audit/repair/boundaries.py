@@ -115,14 +115,14 @@ class TokenizedText:
         stop = self.stop(start, first, int(tokens * fill) + 1, tokens, len(self.text) - 1)
         return start, max(stop, self.least_stop(start))
 
-    def tail(self, tokens: int) -> Span:
+    def tail(self, tokens: int, fill: float = FILL) -> Span:
         first, last, stop = self.count - tokens, len(self.text.rstrip()) - 1, len(self.text)
         if last >= 0 and (self.count - self.visible) * 2 > tokens:
             first, stop = self.visible - tokens, self.around(grapheme_around(self.text, last + 1)[1])[1]
             if first <= 0:
                 return 0, stop
         low = max(1, self.position(first))
-        high = min(self.position(first + int(tokens * (1 - FILL))), last)
+        high = min(self.position(first + int(tokens * (1 - fill))), last)
         word_high = min(max(high, self.position(first + min(_WORD_TOKENS, tokens // 2))), last)
         start = self.first_boundary(0, low, high, word_high)
         return min(start, self.around(grapheme_around(self.text, stop - 1)[0])[0]), stop

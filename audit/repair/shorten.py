@@ -67,7 +67,7 @@ def shorten(cutter: Cutter, row: Row, verdict: RowVerdict, may_cut_answers: bool
 
 
 def _as_context(cutter: Cutter, tokens: TokenizedText) -> _Cuttable:
-    ends = BothEnds(tokens) if cutter.side == "middle" else None
+    ends = BothEnds(tokens, cutter.limit) if cutter.side == "middle" else None
     return _Cuttable(tokens, ends, ends.least if ends and cutter.is_prompted else 0)
 
 
