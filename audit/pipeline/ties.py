@@ -178,7 +178,7 @@ def _sample_piece(context: WorkerContext, task: tuple[_Stretch, Sequence[str]]) 
                     inside[waiting.row - first] = waiting
                 waiting = next(candidates, None)
             columns = OtherColumns(batch, measurer, copied)
-            values = columns.values(list(inside))
+            values = {row: columns.values(record) for row, record in columns.stored(list(inside)).items()}
             taken = [row for row, others in values.items() if quota.takes(filled_sites(others), inside[row].is_long)]
             for row, example in columns.examples(taken).items() if taken else ():
                 evidence = columns.evidence(example, values[row], inside[row].tokens)

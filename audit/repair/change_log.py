@@ -1,17 +1,13 @@
 """The table in `.audit/changes/`: one row for each input row that was changed or set aside."""
 
 from collections.abc import Iterable
-from itertools import islice, starmap
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from audit.core import storage
-from audit.core.arrays import Ints, list_array, number_array, offsets_of, sparse_string_array, string_array, to_numpy
+from audit.core.arrays import Ints, list_array, number_array, offsets_of, sparse_string_array, string_array
 from audit.core.measurements import Columns
 from audit.core.records import Flag
-from audit.formats.compression import KeptOpen
 from audit.repair.base import Outcome
 
 
@@ -62,20 +58,3 @@ def change_table(
         "output_rows": list_array(number_array(numbers), offsets),
     }
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-
-
-def write_change_log(file: str, tables: Iterable[tuple[int, pa.RecordBatch]], target: str) -> None:
-    """Each table comes with the number of output rows that precede its piece."""
-
-    def placed(before: int, table: pa.RecordBatch) -> pa.RecordBatch:
-        outputs = table.column("output_rows")
-        shifted = list_array(number_array(to_numpy(outputs.values) + before), to_numpy(outputs.offsets))
-        arrays = [string_array([file] * table.num_rows), *table.columns[:-1], shifted]
-        return pa.RecordBatch.from_arrays(arrays, ["file", *table.schema.names])
-
-    nothing = np.zeros(0, np.int64)
-    empty = placed(0, change_table({}, 0, 0, None, {"length": nothing, "flags": nothing}, []))
-    with storage.open_write(target) as stream, pq.ParquetWriter(KeptOpen(stream), empty.schema) as writer:
-        remaining = starmap(placed, tables)
-        while group := list(islice(remaining, 64)):
-            writer.write_table(pa.Table.from_batches(group))

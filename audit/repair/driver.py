@@ -91,7 +91,7 @@ class Repairer:
             if any(own.verdict.flags & ~verdicts[row].flags & Flag.FALSE_NEGATIVE for own in outcome.outputs):
                 outcomes[row] = set_aside(Reason("a cut would make a negative the same as the positive"))
             elif outcome.outputs:
-                outcomes[row] = self._as_patches(guard.checked(row, outcome), sources[row])
+                outcomes[row] = guard.with_repeats_cut(row, self._as_patches(guard.checked(row, outcome), sources[row]))
             elif not verdicts[row].errors:
                 outcomes[row] = outcome
         return outcomes

@@ -155,3 +155,18 @@ def test_the_page_shows_all_that_went():
     assert "".join(stretches) == f"{row['instruction']}\n\n{row['input']}"
     assert "".join(stretches[::2]) == f"{fixed['instruction']}\n\n{fixed['input']}"
     assert Path("fixed/.audit/report.html").read_text().count("<del>") == len(stretches[1::2]) >= 2
+
+
+def test_a_column_that_repeats_the_text_is_cut_with_it():
+    alpaca = {"instruction": LONG, "output": "Here.", "text": f"### Instruction:\n{LONG}\n\n### Response:\nHere."}
+    _, [row] = fix_rows([alpaca | {"original_instruction": LONG}], "truncate", max_length=60, shape="completion")
+    assert row["text"] == alpaca["text"].replace(LONG, row["instruction"]) and row["original_instruction"] == LONG
+
+    messages = chat(*[20] * 6)
+    _, rows = fix_rows([{"prompt": messages[0]["content"], "messages": messages}], "chunk", model=SMOL, max_length=120)
+    assert len(rows) > 1 and all(row["prompt"] == row["messages"][0]["content"] for row in rows)
+
+    chosen, rejected = ([said("user", LONG), *answer] for answer in (YES, NO))
+    pair = {"prompt": LONG, "chosen": chosen, "rejected": rejected, "messages": chosen}
+    _, [row] = fix_rows([pair], "truncate", model=SMOL, max_length=90)
+    assert row["messages"] == row["chosen"] != chosen and row["prompt"] == row["chosen"][0]["content"]

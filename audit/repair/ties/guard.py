@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from audit.core.quoting import shell_command
+from audit.core.records import Row
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.repair.base import Outcome, Reason, set_aside
@@ -12,13 +13,8 @@ from audit.repair.ties.meanings import is_judgement, is_recording, placeholders
 from audit.repair.ties.others import OtherColumns
 from audit.repair.ties.parallel import parallel_ties, proven_parallel
 from audit.repair.ties.positions import position_ties, proven_positions
-
-
-class TiedColumn(Exception):
-    """Cutting this row of the batch would leave a column wrong."""
-
-    def __init__(self, row: int, tie: Tie) -> None:
-        self.row, self.tie = row, tie
+from audit.repair.ties.repeats import repeats_cut
+from audit.shapes.cells import unpack_json
 
 
 def ties_among(rows: list[Evidence]) -> list[Tie]:
@@ -49,11 +45,12 @@ class Guard:
         copied: Sequence[str],
         ties: Sequence[Tie] | None,
     ) -> None:
-        self._layout, columns = measurer.layout, OtherColumns(batch, measurer, copied)
-        self.sources = columns.examples(rows)
+        self._measurer, self._layout = measurer, measurer.layout
+        self._columns = columns = OtherColumns(batch, measurer, copied)
+        self.sources, self._records = columns.examples(rows), columns.stored(rows)
         self._evidence = {
-            row: columns.evidence(self.sources[row], others, int(lengths[row]))
-            for row, others in columns.values(rows).items()
+            row: columns.evidence(self.sources[row], columns.values(record), int(lengths[row]))
+            for row, record in self._records.items()
         }
         self._ties = ties_among(list(self._evidence.values())) if ties is None else ties
 
@@ -76,4 +73,17 @@ class Guard:
         if tie := tie_in(evidence, self._ties):
             remedy = f"Raise the limit; or if that column does not depend on the text, add {copy_flag(tie)}."
             return set_aside(Reason(f"its column {tie.column} {tie.why}, which a cut would leave wrong", remedy))
+        return outcome
+
+    def with_repeats_cut(self, row: int, outcome: Outcome) -> Outcome:
+        """For an outcome whose outputs are patches."""
+        builder, source = self._measurer.builder, self.sources[row]
+        if builder is None or row not in self._records or not self._measurer.shape.has_prompt:
+            return outcome
+        others = self._columns.whole_columns(self._records[row])
+        names: Row = {}
+        for output in outcome.outputs:
+            names |= (repeats := repeats_cut(others, source, source | unpack_json(output.row, self._layout), builder))
+            output.row.update(repeats)
+        outcome.reason += f"; cut the repeated text in {', '.join(names)} too" if names else ""
         return outcome

@@ -28,12 +28,20 @@ class OtherColumns:
         stored = self._batch.rows(self._layout.names, rows)
         return {row: cells.unpack_json(values, self._layout) for row, values in zip(rows, stored, strict=True)}
 
-    def values(self, rows: list[int]) -> dict[int, Row]:
+    def stored(self, rows: list[int]) -> dict[int, Row]:
         """Empty where the batch has no other column."""
         if not rows or self._accounted.issuperset(self._batch.column_names()):
             return {}
-        records = zip(rows, self._batch.records(rows), strict=True)
-        return {row: decoded(self._others(record, "")) for row, record in records}
+        return dict(zip(rows, self._batch.records(rows), strict=True))
+
+    def values(self, record: Row) -> Row:
+        """A second copy of a list of messages is cut with the first, so it is no tie."""
+        chats = [record.get(name) for name in self._layout.names] if self._layout.conversational else []
+        return dict(decoded({name: own for name, own in self._others(record, "").items() if own not in chats}))
+
+    def whole_columns(self, record: Row) -> Row:
+        parts = {name.partition(".")[0] for name in (*self._layout.names, *self._accounted)}
+        return {name: value for name, value in record.items() if name not in self._accounted and name not in parts}
 
     def _others(self, values: Row, prefix: str) -> Row:
         return {
