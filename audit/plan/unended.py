@@ -7,10 +7,15 @@ from audit.trainers.base import Trainer
 
 
 def unended_files(laid_out: list[LaidOut], context: WorkerContext, trainer: Trainer) -> list[str]:
-    """Every trainer that can be named appends EOS itself."""
+    """Every trainer that can be named appends EOS itself, and one that packs puts its own marks between texts."""
     stop_ids = context.bounds.stop_ids
     documents = [own for own in laid_out if _holds_documents(own)]
-    if trainer.name or context.add_eos or not (stop_ids and documents and (engine := context.engine)):
+    if (
+        trainer.name
+        or context.add_eos
+        or context.bounds.packed
+        or not (stop_ids and documents and (engine := context.engine))
+    ):
         return []
     if not set(engine.frame[1]).isdisjoint(stop_ids):
         return []

@@ -22,4 +22,4 @@ def test_plain_text_that_never_ends():
 
     assert rules("Fog.") == ["unended-text"]
     assert rules("Fog.<|endoftext|>") == rules("Fog.", add_eos=True) == rules("Fog.", trainer="trl") == []
-    assert rules("Fog.", model=BERT) == []
+    assert rules("Fog.", model=BERT) == rules("Fog.", packed=True) == []
