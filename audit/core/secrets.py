@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError
-from audit.core.records import Json
-from audit.core.storage import is_remote
+from audit.core.quoting import listed
 
 _PREFIX = "AUDIT_SECRET_"
 _VARIABLE = re.compile(rf"\$\{{({_PREFIX}\w+)\}}")
@@ -131,16 +130,16 @@ def holds_a_secret(text: str) -> bool:
     return any(map(is_secret_name, assigned)) or hidden(text) != text
 
 
-def how_to_supply(values: Json) -> list[str]:
-    """The sentence that goes with a copy of this config, if it has secrets."""
-    steps = "; ".join(dict.fromkeys(map(_way_to_supply, without_secrets(values)[1])))
-    return [f"The new config leaves out what may be secret. When you train, {steps}."] if steps else []
+def how_to_supply(secrets: list[Secret]) -> list[str]:
+    """The sentence that goes with a copy of a config or a command, if it had secrets."""
+    steps = "; ".join(dict.fromkeys(map(_way_to_supply, secrets)))
+    return [f"What may be secret was left out. When you train, {steps}."] if steps else []
 
 
 def _way_to_supply(secret: Secret) -> str:
     name = secret.place[-1]
-    if is_remote(secret.value) and not _is_secret_setting(secret.place, secret.value):
-        return f"put the whole address back wherever {name} still has a ${{{_PREFIX}...}}"
+    if not _is_secret_setting(secret.place, secret.value):
+        return f"replace {listed(variables_in(hidden(secret.value)))} in {name}"
     if secret.place[-2:-1] == (_VARIABLES_KEY,):
         return f"set the variable {name}"
     if name in ("hub_token", "hf_hub_token", "hf_token", "token"):

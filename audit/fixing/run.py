@@ -9,7 +9,6 @@ from audit.core import storage
 from audit.core.errors import AuditError, Refusal
 from audit.core.progress import Progress
 from audit.core.quoting import listed
-from audit.core.secrets import how_to_supply
 from audit.fixing.assemble import assemble
 from audit.fixing.choice import Choice, choice_of
 from audit.fixing.manifest import fix_manifest
@@ -27,6 +26,7 @@ from audit.pipeline.parts import adopt
 from audit.pipeline.provenance import privacy
 from audit.plan.destination import check_apart
 from audit.plan.plan import Plan
+from audit.plan.relaunch import SCRIPT, relaunch
 from audit.plan.rewritten import rescan_command, write_config
 from audit.report import files
 from audit.report.schema.fix import Manifest
@@ -144,7 +144,10 @@ class _Fix:
             path = config.path
             manifest["config"], manifest["next_command"] = path, rescan_command(path, self.plan.settings)
             manifest["notes"].append(f"Train with {storage.relative_to_here(path)}, which names the repaired data.")
-            manifest["notes"] += how_to_supply(self.plan.reading.values)
+            launch = relaunch(self.plan.reading, config)
+            manifest["command"], manifest["whole_command"] = launch.words, launch.whole
+            manifest["notes"] += launch.notes
+            storage.write_bytes(storage.join(self.folder.stage, SCRIPT), os.fsencode(launch.script))
 
     def _staged_files(self, made: dict[str, list[str]]) -> list[str]:
         staged = sorted(name for name in self.folder.staged() if not name.startswith(".audit/"))

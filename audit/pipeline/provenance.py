@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from audit.core import storage
 from audit.core.records import FileNote
-from audit.core.secrets import public_words, without_secrets
+from audit.core.secrets import public_words, split_secret_words, without_secrets
 from audit.core.settings import ambient, as_json, default_out
 from audit.core.version import __version__
 from audit.plan.plan import Plan
@@ -96,7 +96,8 @@ def provenance(plan: Plan) -> Provenance:
 
 
 def privacy(plan: Plan) -> Privacy:
-    return Privacy(plan.settings.excerpts, tuple(without_secrets(plan.reading.values)[1]))
+    secrets = [*without_secrets(plan.reading.values)[1], *split_secret_words(plan.paths)[1]]
+    return Privacy(plan.settings.excerpts, tuple(secrets))
 
 
 def out_flag(out: str) -> list[str]:

@@ -16,7 +16,7 @@ from audit.formats.discovery.finding import discover, is_pattern, root_of
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.source import Source
-from audit.plan.launched import is_launch, read_launch
+from audit.plan.launched import doubts_about_script, is_launch, read_launch
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
 from audit.trainers.registry import trainer_named, trainer_of
@@ -93,7 +93,9 @@ def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[
                 doubts["files that two datasets share"] = (
                     f"{file.name} was measured only as {earlier.name}, and not as {dataset.name}."
                 )
-    return replace(reading, dataset_of=dataset_of, files_of=files_of, doubts=doubts), source
+    return replace(
+        reading, dataset_of=dataset_of, files_of=files_of, doubts=doubts | doubts_about_script(config, source)
+    ), source
 
 
 def _formatting(dataset: Dataset) -> object:

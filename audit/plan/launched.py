@@ -9,6 +9,7 @@ from audit.core.errors import AuditError
 from audit.core.quoting import listed, shell_command, shortened
 from audit.core.secrets import public_words
 from audit.core.settings import Settings
+from audit.formats.discovery.source import Source
 from audit.launch.command import SCRIPT_ENDINGS, Command, command_words
 from audit.launch.wrappers import unwrap
 from audit.trainers.base import Trainer
@@ -36,6 +37,21 @@ def is_script(paths: Sequence[str]) -> bool:
 
 def is_launch(paths: Sequence[str]) -> bool:
     return command_words(paths) is not None or is_script(paths)
+
+
+def doubts_about_script(config: TrainerConfig, source: Source) -> dict[str, str]:
+    """A scan reads the files as they are now, and a script may write them before its launch."""
+    if not config.command:
+        return {}
+    read = [config.path, *(file.path for file in source.files)]
+    for step in config.command.earlier:
+        named = (path for path in step.paths if not storage.contains(path, config.folder))
+        if changed := next((own for path in named for own in read if storage.contains(path, own)), None):
+            return {
+                "the data as the launch will find it": f"{storage.relative_to_here(changed)} may be changed at "
+                f"{step.place}, before the launch. Put `audit run --` in front of the launch in the script."
+            }
+    return {}
 
 
 def read_launch(paths: Sequence[str], settings: Settings) -> tuple[Trainer, TrainerConfig]:

@@ -28,7 +28,7 @@ def write_config(reading: Reading, written: Written, stage: str) -> TrainerConfi
         # Among the data, a loader would take a file called train.yaml for the train split.
         name = f".audit/{reading.config.name}"
         contents[name] = reading.config.dumped(without_secrets(values)[0])
-        config = replace(reading.config, path=storage.join(written.output, name), values=values)
+        config = replace(reading.config, path=storage.join(written.output, name), values=values, parser=None)
     for own, content in contents.items():
         storage.write_bytes(storage.join(stage, own), hidden(content.decode()).encode())
     return config

@@ -198,4 +198,7 @@ def fix_summary(manifest: Manifest, output: str, style: Style) -> str:
         return "\n".join([*lines, style(f"This was a dry run: nothing was written to {output}.")])
     lines.append(style("Output", "dim") + "   " + style(output))
     lines.append(style("Report", "dim") + "   " + style(f"{output}/.audit/report.html"))
-    return "\n".join(lines + _next_lines(manifest["next_command"], style))
+    lines += _next_lines(manifest["next_command"], style)
+    if command := manifest.get("whole_command"):
+        lines.append(style("Train", "dim") + "    " + style(command, "bold"))
+    return "\n".join(lines)

@@ -7,13 +7,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from audit.core.errors import FileFault
+from audit.core.errors import AuditError, FileFault
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout, UnusedColumns
+from audit.core.settings import Settings
 from audit.environment.interpreters import Environment, find_environment
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.registry import format_of
 from audit.formats.tables.arrow_rows import ArrowBatch
+from audit.launch.command import Command
 from audit.measure.base import Measurer
 from audit.shapes.builder import Builder, Formatting
 from audit.shapes.chat import Chat
@@ -28,6 +30,7 @@ from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layou
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.inside.markers import ForeignTemplate
+from audit.trainers.parsing import child_variables, parse_command
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.spelling import RespeltBuilder
@@ -81,6 +84,8 @@ class AskedSession(Session):
 class AskedTrainer(Trainer):
     appends_eos = True
     preparation: ClassVar[str]  # `module:Class`, as inside/rows.py describes it
+    command_parser: ClassVar[str]  # `module:function`, as inside/words.py describes it
+    package: ClassVar[str] = ""  # as it is imported, if that is not its name
     tested_version: ClassVar[str]
     variables: ClassVar[dict[str, str]] = {}  # for its process
 
@@ -99,6 +104,17 @@ class AskedTrainer(Trainer):
         origin = f"{limit.origin} {limit.tokens:,}, less {spare} that {self.title} keeps free, is"
         return RequestedLength(max(limit.tokens - spare, 1), origin)
 
+    def _environment(self, python: str | None, command: Command | None) -> Environment | None:
+        return find_environment(python or (command.python if command else None), self.package or self.name, True)
+
+    def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
+        if not (found := self._environment(settings.python, command)):
+            raise AuditError(
+                f"{self.title} was not found, and only it can say what its command means. Give the program's whole "
+                "path, activate its environment, or pass --python with the interpreter that you train with."
+            )
+        return parse_command(command, self.title, found, self.command_parser, self.variables)
+
     def start(self, reading: Reading, model: ModelParts, processes: int) -> Session:
         config, python = reading.config, reading.settings.python
         if config is None:
@@ -106,8 +122,10 @@ class AskedTrainer(Trainer):
                 f"Lengths are estimates: {self.title} formats rows as its config says. "
                 "For exact ones, scan that config in place of the dataset."
             )
-        elif ESTIMATES not in reading.doubts and (found := find_environment(python, self.name, may_lack=True)):
-            return self._asking(reading, model, Children(self._launch(reading, config, found), processes))
+        elif ESTIMATES not in reading.doubts and (found := self._environment(python, config.command)):
+            return self._asking(
+                reading, model, Children(self._launch(reading, config, found), processes, config.parser)
+            )
         else:
             why = (
                 f"Lengths are estimates, since {self.title} was not found. "
@@ -128,7 +146,14 @@ class AskedTrainer(Trainer):
 
     def _launch(self, reading: Reading, config: TrainerConfig, found: Environment) -> Launch:
         setup = self._whole_setup(reading, config)
-        return Launch(self.title, found, self.preparation, self.variables, setup, self.tested_version)
+        return Launch(
+            self.title,
+            found,
+            self.preparation,
+            child_variables(config.command) | self.variables,
+            setup,
+            self.tested_version,
+        )
 
     def _whole_setup(self, reading: Reading, config: TrainerConfig) -> Json:
         trusts = reading.settings.trust_remote_code
@@ -164,7 +189,7 @@ class AskedTrainer(Trainer):
         return AskedSession(
             tokenizer,
             model._replace(choose_templates=_plain_template).templates_for(tokenizer),
-            ascii((versions, told["digest"], unlimited, reading.datasets)),
+            ascii((versions, told["digest"], unlimited, reading.datasets, children.launch.variables)),
             doubts,
             tuple(notes),
             foreign_templates=tuple(ForeignTemplate(*own) for own in told["foreign_templates"]),

@@ -72,6 +72,7 @@ class Trainer:
     title: ClassVar[str] = "the trainer"
     log_mark: ClassVar[str]  # a pattern for its modules or commands in a log: its bare name may be only a folder's
     programs: ClassVar[str] = ""  # a pattern for what starts it: a program's name, and perhaps its first argument
+    usual_start: ClassVar[str] = ""  # its program, for a config that no command came with
     is_library: ClassVar[bool] = False  # scripts and other trainers build on it, so a run may have no config
     model_key: ClassVar[str]
     limit_key: ClassVar[str]
@@ -94,7 +95,7 @@ class Trainer:
 
     def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
         """What follows the program in a launch with these values, which a fix has also written to `config`."""
-        raise NotImplementedError
+        return [config]
 
     def read(self, reading: Reading) -> Reading:
         """Adds the datasets, and all else that its config decides. The model and the limit are there already."""

@@ -44,7 +44,8 @@ class _Loaded(NamedTuple):
 class Children:
     """Children that threads take turns with. They start together, since importing a trainer takes many seconds."""
 
-    def __init__(self, launch: Launch, count: int = 1) -> None:
+    def __init__(self, launch: Launch, count: int = 1, started: Child | None = None) -> None:
+        self._started = [started] if started else []
         self.launch, self._count = launch, count
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -98,7 +99,8 @@ class Children:
     def _take(self) -> _Loaded:
         with self._lock:
             while len(self._all) < self._count and not self._stopped.is_set():
-                self._all.append(Child(self.launch.environment.python, self.launch.variables))
+                python, variables = self.launch.environment.python, self.launch.variables
+                self._all.append(self._started.pop() if self._started else Child(python, variables))
                 threading.Thread(target=self._start, args=(self._all[-1],), daemon=True).start()
         taken = self._idle.get()
         if isinstance(taken, _Loaded) and taken.launch is not self.launch:

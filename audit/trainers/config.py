@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json
+from audit.environment.child import Child
 from audit.launch.command import Command
 
 Value = TypeVar("Value")
@@ -79,6 +80,7 @@ class TrainerConfig:
     values: Json
     folder: str  # the working folder, from which the trainer follows relative paths
     command: Command | None = None  # where a launch gave the values, or some of them
+    parser: Child | None = field(default=None, compare=False)  # that read the launch, and has imported the trainer
 
     @property
     def name(self) -> str:

@@ -60,6 +60,8 @@ class Manifest(RowCounts, Provenance):
     statistics: dict[str, Distribution | None]  # before, after, targets_before and targets_after
     run: dict[str, int]  # how many pieces, and how many had saved work
     config: NotRequired[str]  # a trainer's config that trains on the output
+    command: NotRequired[list[str]]  # that does so from the same working folder, from the trainer's program on
+    whole_command: NotRequired[str]  # the same with its variables and launchers, quoted for a shell
     # A dry run has neither.
     emptied_files: NotRequired[list[str]]
     files: NotRequired[list[str]]
