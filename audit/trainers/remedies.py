@@ -76,7 +76,7 @@ def _for_llamafactory(lost: FieldFate, role: str, layout: Layout) -> str:
     if role == "reasoning":
         return "Write it into the turn's content between <think> and </think>, with a template that keeps reasoning"
     if lost.reason == fields.DROPPED_BY_TRAINER:
-        return f"Check the tags of {entry}, and that `template` renders it"
+        return f"Check the tags of {entry} and the template. Its openai formatting drops any text beside a call"
     is_read = role in ("system", "tools") or not layout.conversational
     if role in _LLAMAFACTORY_COLUMNS and role not in layout.columns and is_read:
         return f'Add "{_LLAMAFACTORY_COLUMNS[role]}": "{lost.field}" to the columns of {entry}, beside the others'

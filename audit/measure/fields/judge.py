@@ -52,7 +52,7 @@ class FieldJudge:
         column, *steps = leaves.path
         path = (*str(column).split("."), *steps)
         meaning, decisive = meaning_along(path, lost_from + len(path) - len(leaves.path))
-        if slot and (slot.is_thought or _is_a_turns_text(slot)):
+        if slot and (_is_reasoning(slot) or _is_a_turns_text(slot)):
             meaning = Meaning.INPUT
         field = field_name(path[: decisive + 1]) + (" <think>" if slot and slot.is_thought else "")
         rows, values = leaves.filled()
@@ -89,10 +89,9 @@ class FieldJudge:
         if meaning is Meaning.REFERENCE:
             return fields.FOR_GRADING
         if slot and slot.speaker:
-            is_reasoning = slot.is_thought or slot.path[-1] in REASONING_KEYS
             is_in_a_list = len(slot.path) > 2
             is_earlier = (is_in_a_list and not slot.is_last_turn) or slot.path[0] == self._roles.get("prompt")
-            return fields.OLD_REASONING if is_reasoning and is_earlier else None
+            return fields.OLD_REASONING if _is_reasoning(slot) and is_earlier else None
         # A trainer that generates hands the other columns to its reward.
         is_for_the_prompt = meaning in (Meaning.INPUT, Meaning.CONTEXT, Meaning.QUESTION)
         return fields.FOR_GRADING if self._generates and not is_for_the_prompt else None
@@ -132,11 +131,11 @@ class FieldJudge:
 
 
 def _content_in(value: Any, meaning: Meaning) -> list[str]:
-    if meaning is Meaning.OUTPUT:  # It is content even where it is a number.
-        value = str(value)
-    elif isinstance(value, str):
-        value = from_json(value)
-    return [text for text in strings_in(value) if is_content(text, meaning)]
+    """An output is content even where it is a number, and so is an input that spells numbers as JSON."""
+    if not isinstance(value, str):
+        return [str(value)] if meaning is Meaning.OUTPUT else []
+    inner = value if meaning in (Meaning.OUTPUT, Meaning.INPUT) else from_json(value)
+    return [text for text in strings_in(inner) if is_content(text, meaning)]
 
 
 def _rows_of_many_phrases(rows: Sequence[int], values: list[Any]) -> set[int]:
@@ -146,6 +145,10 @@ def _rows_of_many_phrases(rows: Sequence[int], values: list[Any]) -> set[int]:
         if isinstance(value, str) and " " in value:
             words[row] += words_in(value)
     return {row for row, count in words.items() if count >= _MANY_WORDS}
+
+
+def _is_reasoning(slot: Slot) -> bool:
+    return slot.is_thought or bool(slot.speaker and slot.path[-1] in REASONING_KEYS)
 
 
 def _is_a_turns_text(slot: Slot) -> bool:

@@ -35,9 +35,8 @@ _NAMES = {
     r"|verification_info|(orig|original|seed)_.*|.*_parse|plausible_answers",
     Meaning.OUTPUT: r"(output|response|completion)s?|reply|chosen|rejected",
     Meaning.ANSWER: r"(answer|solution)s?|result|(canonical|final|gold|reference|correct)_(answer|solution)",
-    Meaning.INPUT: r"system(_prompt|_message)?|history|inputs?|tools|functions|tool_calls?|function_call"
-    r"|reasoning(_content)?|thinking",
-    Meaning.CONTEXT: r"(context|passage)s?|choices|options|premise|hypothesis|sentence\d",
+    Meaning.INPUT: r"system(_prompt|_message)?|history|inputs?|tools|functions|tool_calls?|function_call",
+    Meaning.CONTEXT: r"(context|passage)s?|choices|options|premise|hypothesis|sentence\d|reasoning(_content)?|thinking",
     Meaning.QUESTION: r"(question|instruction|prompt|problem)s?|query",
     Meaning.TAG: r"(.*_)?(u?u?ids?|idx|index|key|hash|ur[li]s?|links?|date|time|timestamp|lang|language|source|split"
     r"|file|filename|path|labels?|categor(y|ies)|type|domain|tags?|version|dataset|model|scores?)|unnamed_.*",
@@ -53,7 +52,7 @@ _MARKERS_A_TEXT = 50
 # Chinese, Japanese and Thai have no spaces, so two characters count as a word.
 _WORD = re.compile("[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\\W\\d_][^\\s\u0e00-\u0eff\u3040-\u9fff]*")
 _WORD_BREAK = re.compile("[\\s\u0e00-\u0eff\u3040-\u9fff]")
-_NOTHING = re.compile(r"\s*(\[\]|\{\}|null|none|nan|n/a|<no ?input>)?\s*", re.IGNORECASE)
+_NOTHING = re.compile(r"\s*(\[\]|\{\}|null|none|auto|nan|n/a|<no ?input>)?\s*", re.IGNORECASE)
 _RENDERED = re.compile(r"(.*_)?(text|prompt|formatted|chat|conversation)(_.*)?")
 
 
