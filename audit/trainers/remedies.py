@@ -27,13 +27,18 @@ def remedy_for(lost: FieldFate, layout: Layout, reading: Reading) -> str:
     role = next((role for role, names in _ROLES.items() if re.fullmatch(names, key)), "")
     if lost.reason == fields.DROPPED_BY_TEMPLATE:
         way = "Train with a template that renders it, and pass that as --chat-template"
-    elif reading.config and (in_its_terms := _BY_TRAINER.get(reading.trainer.name)):
+    elif (in_its_terms := _BY_TRAINER.get(reading.trainer.name)) and (reading.config or _is_left_to_trl(reading)):
         way = in_its_terms(lost, role, layout)
     else:
         way = _with_flags(lost, role, layout)
     if lost.speaker or lost.field.endswith("<think>"):  # To declare it would hide the loss of any other turn.
         return f"{way}."
     return f"{way}; or if it is not meant for the model, pass {shell_command(['--metadata', lost.field])}."
+
+
+def _is_left_to_trl(reading: Reading) -> bool:
+    """With no config, flags that name columns stand for the user's own script."""
+    return reading.trainer.is_library and not (reading.settings.column or reading.settings.template)
 
 
 def _with_flags(lost: FieldFate, role: str, layout: Layout) -> str:
@@ -65,6 +70,8 @@ def _with_flags(lost: FieldFate, role: str, layout: Layout) -> str:
 def _for_trl(lost: FieldFate, role: str, layout: Layout) -> str:
     if role == "tools" and layout.conversational:
         return "TRL reads tools only from the column tools: rename it"
+    if role == "system" and layout.conversational:
+        return "TRL reads no such column: make it the first message"
     place = next((name for name in ("messages", "prompt", "text") if name in layout.columns), None)
     return f"TRL reads no such field: put it into {layout.columns[place]}" if place else _INTO_THE_TEXT
 

@@ -189,6 +189,8 @@ class ArrowBatch(Batch):
 
     def filled(self, column: str) -> Mask:
         array = self.array(column)
+        if not (array.null_count or is_list(array.type)):
+            return np.ones(self.size, bool)  # This spares the import of Arrow's compute functions.
         filled: Mask = to_numpy(array.is_valid().cast(pa.int8())) > 0
         return filled & (to_numpy(array.value_lengths()) > 0) if is_list(array.type) else filled
 

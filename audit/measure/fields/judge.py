@@ -60,7 +60,8 @@ class FieldJudge:
             return {FieldFate(field, METADATA, excuse): rows}
 
         is_nested = not set(path[decisive + 1 :]) <= {EVERY_ITEM}
-        texts = [value for value in values if isinstance(value, str)]
+        kinds = set(map(type, values))
+        texts = values if kinds == {str} else list(strings_in(values if str in kinds else ()))
         lost = self._lost(field, meaning, slot, holds_objects=is_nested or len(texts) < len(values))
         meaning = self._as_judged(meaning, is_inside_an_object=not slot and not set(steps) <= {EVERY_ITEM})
         if not may_hold_content(texts, meaning):

@@ -1,8 +1,9 @@
 """Gives each field of a batch its fate, and flags the rows whose content is left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from audit.measure.base import Measurer
 from audit.measure.fields.evidence import Probed, Prober
 from audit.measure.fields.judge import FieldJudge
 from audit.measure.fields.meaning import from_json, strings_in
-from audit.measure.fields.structure import Leaves, Slot, leaves_in, outlines, places_of
+from audit.measure.fields.structure import Leaves, Outlines, Slot, leaves_in, outlines, places_of, values_at
 from audit.media.registry import media_columns
 from audit.shapes.cells import decoded
 
@@ -77,9 +78,10 @@ class Ledger:
         fed = Counter(dict.fromkeys(self._whole, len(cells.rows)))
         for probed, alike in structures:
             fed.update(dict.fromkeys(probed.fed_fields, len(alike)))
-        unfed: defaultdict[FieldFate, set[int]] = defaultdict(set)
+        unfed: dict[FieldFate, Collection[int]] = {}
         for fate, rows in self._unfed(batch, cells, structures, measurements):
-            unfed[fate].update(rows)
+            is_every_row = rows is cells.rows or unfed.get(fate) is cells.rows
+            unfed[fate] = cells.rows if is_every_row else {*unfed.get(fate, ()), *rows}
         _flag_losses(unfed, cells, measurements)
         counts = Counter({FieldFate(field, FED, fields.IN_THE_EXAMPLE): rows for field, rows in fed.items()})
         return counts + Counter({fate: len(rows) for fate, rows in unfed.items()})
@@ -88,7 +90,9 @@ class Ledger:
         if not (self._probed and cells.rows):
             return
         columns = [outlines(cells.column(name), name, self._measurer.speaker_keys) for name in self._probed]
-        groups = list(places_of(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))).items())
+        shared, own = Outlines.joined(self._probed, columns)
+        places = {None: list(cells.rows)} if own is None else places_of(own)
+        groups = [((shared, outline), rows) for outline, rows in places.items()]
         for start in range(0, len(groups), _PROBED_TOGETHER):
             if self._slots > _MOST_SLOTS:
                 self._known, self._slots = {}, 0
@@ -109,7 +113,11 @@ class Ledger:
         fed = _FedTexts(cells, structures, self._whole, self._measurer.speaker_keys)
         judge = FieldJudge(self._measurer, self._intent, others, fed.of_row)
         for name in others:
-            for unread in self._unread_parts(Leaves((name,), cells.rows, cells.column(name))):
+            column = Leaves((name,), cells.rows, cells.column(name))
+            if fed.is_repeated_by(column.values):
+                yield FieldFate(name, METADATA, fields.A_COPY), column.filled()[0]
+                continue
+            for unread in self._unread_parts(column):
                 for leaves in leaves_in(unread):
                     yield from judge.fates(leaves).items()
         roles = self._measurer.layout.columns
@@ -168,13 +176,31 @@ class _FedTexts:
             by_row |= dict.fromkeys(rows, slots)
         return by_row
 
+    def is_repeated_by(self, values: list[Any]) -> bool:
+        """A quick test for the commonest copy: in every row, of a whole column or of one turn's text."""
+        is_a_text = bool(values) and isinstance(values[0], str | list)
+        return is_a_text and bool(self._structures) and all(self._repeats(values, *own) for own in self._structures)
+
+    def _repeats(self, values: list[Any], probed: Probed, rows: list[int]) -> bool:
+        lossy = {slot.path[0] for slot in probed.unfed}
+        paths = [
+            *(slot.path for slot in probed.fed),
+            *(slot.path[:1] for slot in probed.fed if slot.path[0] not in lossy),
+        ]
+        first = self._cells.example(rows[0])
+        for column, *steps in paths:
+            if next(iter(values_at([first], (column, *steps)))) == values[rows[0]]:
+                cells = map(self._cells.column(str(column)).__getitem__, rows)
+                return all(map(eq, values_at(cells, tuple(steps)), map(values.__getitem__, rows)))
+        return False
+
     def of_row(self, row: int) -> list[str]:
         example = self._cells.example(row)
         values: list[Any] = [*map(example.get, self._whole), *(slot.read(example) for slot in self._slots.get(row, ()))]
         return values if set(map(type, values)) == {str} else list(strings_in(values))
 
 
-def _flag_losses(unfed: dict[FieldFate, set[int]], cells: _Cells, measurements: Measurements) -> None:
+def _flag_losses(unfed: dict[FieldFate, Collection[int]], cells: _Cells, measurements: Measurements) -> None:
     titles: defaultdict[int, list[str]] = defaultdict(list)
     for fate, rows in unfed.items():
         if fate.fate == LEFT_OUT:

@@ -51,7 +51,6 @@ _MOST_FORMATTING = 250  # letters that a rendering may add, and so many more for
 _MARKERS_A_TEXT = 50
 # Chinese, Japanese and Thai have no spaces, so two characters count as a word.
 _WORD = re.compile("[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\\W\\d_][^\\s\u0e00-\u0eff\u3040-\u9fff]*")
-_WORD_BREAK = re.compile("[\\s\u0e00-\u0eff\u3040-\u9fff]")
 _NOTHING = re.compile(r"\s*(\[\]|\{\}|null|none|auto|nan|n/a|<no ?input>)?\s*", re.IGNORECASE)
 _RENDERED = re.compile(r"(.*_)?(text|prompt|formatted|chat|conversation)(_.*)?")
 
@@ -87,7 +86,8 @@ def may_hold_content(texts: list[str], meaning: Meaning) -> bool:
     longest = max(map(len, texts), default=0)
     if meaning not in _LEAST_WORDS or longest >= _LONG:
         return True
-    return longest > _LEAST_WORDS[meaning] and _WORD_BREAK.search("".join(texts)) is not None
+    joined = "".join(texts)
+    return any(space in joined for space in " \n\t") or not joined.isascii()
 
 
 def is_content(text: str, meaning: Meaning) -> bool:

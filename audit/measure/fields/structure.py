@@ -1,9 +1,10 @@
 """The structure of rows: their keys, roles and emptiness. Whole columns are walked at once, which keeps loops in C."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from itertools import accumulate, chain, compress, pairwise
-from operator import itemgetter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain, compress, pairwise, repeat
+from operator import contains, itemgetter
 from typing import Any, NamedTuple
 
 from audit.core.records import EVERY_ITEM, Path, Row
@@ -50,34 +51,68 @@ class Leaves(NamedTuple):
         return list(compress(self.rows, is_filled)), list(compress(self.values, is_filled))
 
 
-def outlines(values: list[Any], key: str, speaker_keys: Collection[str], depth: int = 0) -> Sequence[Hashable]:
-    """For each value, something that is equal only for values with the same slots and speakers."""
+class Outlines(NamedTuple):
+    """Two values have the same slots and speakers if they are equal in both parts."""
+
+    shared: Hashable
+    own: Sequence[Hashable] | None = None  # of each value, where they differ
+
+    @classmethod
+    def joined(cls, keys: Sequence[str], parts: list["Outlines"]) -> "Outlines":
+        """Of objects that all have these keys."""
+        shared = tuple((key, part.shared, part.own is None) for key, part in zip(keys, parts, strict=True))
+        varying = [part.own for part in parts if part.own is not None]
+        return cls(shared, list(zip(*varying, strict=True)) if varying[1:] else next(iter(varying), None))
+
+
+def outlines(values: list[Any], key: str, speaker_keys: Collection[str], depth: int = 0) -> Outlines:
     kinds = set(map(type, values))
     if kinds == {str}:
         if key in speaker_keys or key == "type":
-            return values
-        if min(map(len, values)) > len("null") and END_OF_THOUGHT not in "".join(values):
-            return [1] * len(values)
-        return [(value not in _BLANK) + (END_OF_THOUGHT in value) for value in values]
+            return Outlines("names", values)
+        if min(map(len, values)) > len("null") and not any(map(contains, values, repeat(END_OF_THOUGHT))):
+            return Outlines("texts")
+        return Outlines("texts", [(value not in _BLANK) + (END_OF_THOUGHT in value) for value in values])
     if kinds.isdisjoint((str, dict, list)) or (len(kinds) == 1 and (key in _WHOLE or depth == _DEEPEST)):
-        return [None if value is None else bool(value) for value in values]
+        return Outlines("values", [None if value is None else bool(value) for value in values])
     if kinds == {list}:
         items = list(chain.from_iterable(values))
         if {dict, list}.isdisjoint(map(type, items)):
-            return list(map(bool, values))
-        inner = tuple(outlines(items, "", speaker_keys, depth + 1))
-        return [inner[start:stop] for start, stop in pairwise(accumulate(map(len, values), initial=0))]
+            return Outlines("values", list(map(bool, values)))
+        shared, own = outlines(items, "", speaker_keys, depth + 1)
+        if own is None:
+            return Outlines(("lengths", shared), list(map(len, values)))
+        inner, edges = tuple(own), accumulate(map(len, values), initial=0)
+        return Outlines(("lists", shared), [inner[start:stop] for start, stop in pairwise(edges)])
+    if kinds == {dict} and (columns := _as_columns(values)) is not None:
+        parts = [outlines(column, name, speaker_keys, depth + 1) for name, column in columns.items()]
+        return Outlines.joined(list(columns), parts)
+    found: list[Hashable] = [None] * len(values)
     forms: list[Any] = [tuple(value) if type(value) is dict else type(value) for value in values]
-    if kinds == {dict} and forms.count(keys := tuple(values[0])) == len(forms):
-        columns = (outlines(list(map(itemgetter(own), values)), own, speaker_keys, depth + 1) for own in keys)
-        return list(zip(forms, *columns, strict=True))
-    found: dict[int, Hashable] = {}
     for places in places_of(forms).values():
-        found.update(zip(places, outlines([values[at] for at in places], key, speaker_keys, depth), strict=True))
-    return [found[at] for at in range(len(values))]
+        shared, own = outlines([values[at] for at in places], key, speaker_keys, depth)
+        for at, outline in zip(places, own or repeat(None), strict=False):
+            found[at] = shared, outline
+    return Outlines("mixed", found)
+
+
+def _as_columns(objects: list[Row]) -> dict[str, list[Any]] | None:
+    """None unless all have the same keys."""
+    if set(map(len, objects)) == {len(objects[0])}:
+        with suppress(KeyError):
+            return {key: list(map(itemgetter(key), objects)) for key in objects[0]}
+    return None
+
+
+def values_at(values: Iterable[Any], path: Path) -> Iterable[Any]:
+    for step in path:
+        values = map(itemgetter(step), values)
+    return values
 
 
 def places_of(values: Sequence[Hashable]) -> dict[Hashable, list[int]]:
+    if values.count(values[0]) == len(values):  # Comparing is quicker than hashing.
+        return {values[0]: list(range(len(values)))}
     places = defaultdict(list)
     for at, value in enumerate(values):
         places[value].append(at)
