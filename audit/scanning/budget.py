@@ -87,11 +87,14 @@ class _TrainingRows:
     def __init__(self, plan: Plan, pieces: list[LocatedPiece], taken: TakenRows) -> None:
         self._pieces = pieces
         tables = [
-            (own["flags"], own["length"], own.get("answer_start", np.zeros_like(own["flags"])))
+            [
+                own.get(name, np.full_like(own["flags"], -1))
+                for name in ("flags", "length", "target_length", "answer_start")
+            ]
             for piece in pieces
             for own, _ in piece.measurements()
         ]
-        self._flags, self._lengths, self._answer_starts = map(np.concatenate, zip(*tables, strict=True))
+        self._flags, self._lengths, self._targets, self._answer_starts = map(np.concatenate, zip(*tables, strict=True))
         self._starts = offsets_of([piece.rows for piece in pieces])[:-1].tolist()
         first_of = {
             piece.planned.piece.file.name: start - piece.first_row
@@ -131,7 +134,8 @@ class _TrainingRows:
             starts.add(Histogram.weighted(runs.starts, times))
             stops.add(Histogram.weighted(runs.stops, times))
         neighbours = [lengths[run.start : run.stop].tolist() for run in sampled_runs(len(lengths))]
-        return _Examples(Histogram.of(lengths), Histogram(), starts, stops, neighbours)
+        targets = self._targets[rows]
+        return _Examples(Histogram.of(lengths), Histogram.of(targets[targets >= 0]), starts, stops, neighbours)
 
     def _supervised(self, rows: Ints) -> Iterator[tuple[Runs, Ints]]:
         """The stretches of supervised tokens, each with how often its row is among these."""

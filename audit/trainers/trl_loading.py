@@ -26,6 +26,7 @@ class Found(NamedTuple):
     """What `datasets` makes of an entry before it reads a row."""
 
     files: dict[str, list[str]]  # by split, in the order of reading
+    builder: str
     options: Json  # that differ from the builder's defaults
 
 
@@ -83,7 +84,8 @@ def find_files(config: TrainerConfig, entry: Json, scratch: str) -> Found:
     """Raises whatever `datasets` does."""
     from datasets import load_dataset_builder
 
-    chosen = load_dataset_builder(**load_arguments(config, entry), cache_dir=scratch).config
+    builder = load_dataset_builder(**load_arguments(config, entry), cache_dir=scratch)
+    chosen = builder.config
     usual, folder = type(chosen)(), _folder(config, entry)
     resolved = os.path.realpath(folder) + "/"
     files = {
@@ -91,9 +93,8 @@ def find_files(config: TrainerConfig, entry: Json, scratch: str) -> Found:
         for split, paths in chosen.data_files.items()
     }
     names = [own.name for own in fields(chosen) if own.name not in _SAYS_WHERE_OR_HOW_FAST]
-    return Found(
-        files, {name: getattr(chosen, name) for name in names if getattr(chosen, name) != getattr(usual, name)}
-    )
+    options = {name: getattr(chosen, name) for name in names if getattr(chosen, name) != getattr(usual, name)}
+    return Found(files, builder.name, options)
 
 
 def _folder(config: TrainerConfig, entry: Json) -> str:
@@ -138,7 +139,8 @@ def _found_or_none(config: TrainerConfig, entry: Json) -> Found | None:
             found = find_files(config, entry, scratch)
     except Exception:  # The rehearsal meets it again, and reports it.
         return None
-    return found if all(map(found.files.get, named_splits(entry, list(found.files)))) else None
+    has_splits = all(map(found.files.get, named_splits(entry, list(found.files))))
+    return found if has_splits and found.builder in _BUILDERS else None  # Any other lists media among its files.
 
 
 def _stated_paths(config: TrainerConfig, entry: Json) -> tuple[str, ...]:

@@ -70,6 +70,8 @@ class _Run:
         from datasets import concatenate_datasets, load_dataset
 
         config, datasets = self._config, self._reading.datasets
+        if not is_mixture(config) and any(dataset.choosing for dataset in datasets):
+            raise LookupError("Its scripts look splits up by name, so a slice raises KeyError. Slice in `datasets`.")
         if any(storage.is_remote(file.path) for file in self._files):
             return
         streams = self._streams or sum(storage.stat(file.path).size for file in self._files) > _MOST_LOADED_BYTES

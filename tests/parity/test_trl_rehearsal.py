@@ -1,6 +1,7 @@
 """The rows of each split and the tokens fed, against the datasets that TRL's own scripts prepare."""
 
 import importlib
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -127,8 +128,10 @@ def test_trl_raises_where_it_is_said_to(values, error, monkeypatch):
 def test_its_parser_refuses_in_its_own_words_but_not_for_this_machine():
     write_data(completion)
     values = {"model_name_or_path": SMOL, "dataset_name": "data", "bf16": True, "tf32": True, "deepspeed": "ds.json"}
-    assert audit.scan(write_config(values)).ok
-    scan = audit.scan(write_config(values | {"eval_strategy": "epoch", "load_best_model_at_end": True}))
+    assert audit.scan(write_config(values), python=sys.executable).ok
+    scan = audit.scan(
+        write_config(values | {"eval_strategy": "epoch", "load_best_model_at_end": True}), python=sys.executable
+    )
     assert "requires the save and eval strategy to match" in message(scan, "trainer-refuses")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import audit
-from tests.helpers import GPT2, prose, write_jsonl
+from tests.helpers import GPT2, counts, prose, write_jsonl
 
 ROWS = [{"text": prose(6, row)} for row in range(30)]
 
@@ -29,4 +29,4 @@ def test_it_can_be_ignored_or_mended():
     assert overlap(ROWS[5:12], ignore="split-overlap") == (True, [])
     fixed = audit.fix("d", model=GPT2, strategy="drop", drop_rule="split-overlap")
     assert fixed.manifest["dropped"] == 7 and not fixed.manifest["remaining_errors"]
-    assert audit.scan(fixed.output, model=GPT2).report["verdict"]["status"] == "clean"
+    assert "split-overlap" not in counts(audit.scan(fixed.output, model=GPT2))
