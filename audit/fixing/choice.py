@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,9 +95,11 @@ def choice_of(plan: Plan, measured: MeasuredDataset) -> Choice:
     names = [file.name for file, _ in plan.files]
     shares = [share for split, taken in rehearsal.taken.items() for share in _shares(split, taken, names)]
     # With nothing to choose, any other order is a shuffle that the trainer will make again.
-    is_whole = _are_the_same(shares, whole, in_order=bool(choosing))
-    in_turn = any(np.any(np.diff(_places(taken, names)) < 0) for taken in rehearsal.taken.values())
-    return Choice(plan.reading, whole if is_whole else shares, not is_whole, not (choosing and in_turn))
+    if not choosing and _are_the_same([replace(own, rows=np.sort(own.rows)) for own in shares], whole):
+        return Choice(plan.reading, whole, is_divided=False, keeps_order=True)
+    in_turn = any(np.any(np.diff(own.datasets) < 0) for own in rehearsal.taken.values())
+    runs = sum(len(run_starts(_places(own, names))) for own in rehearsal.taken.values())
+    return Choice(plan.reading, shares, not _are_the_same(shares, whole), not in_turn and runs == len(shares))
 
 
 def _whole_shares(plan: Plan, measured: MeasuredDataset) -> list[Share]:
@@ -117,15 +119,17 @@ def _places(taken: TakenRows, names: list[str]) -> Ints:
 
 
 def _shares(split: str, taken: TakenRows, names: list[str]) -> Iterator[Share]:
+    """Dataset by dataset, each with its files in the order in which the trainer comes to them."""
     places = _places(taken, names)
     order = np.argsort(places, kind="stable")
-    for own in np.split(order, run_starts(places[order])[1:]) if len(order) else ():
+    groups = np.split(order, run_starts(places[order])[1:]) if len(order) else []
+    for own in sorted(groups, key=lambda own: (taken.datasets[own[0]], own[0])):
         dataset, file = divmod(int(places[own[0]]), len(names))
-        yield Share(split, dataset, names[file], np.asarray(taken.rows, np.int64)[own])
+        yield Share(split, dataset, names[file], taken.rows[own].astype(np.int64))
 
 
-def _are_the_same(shares: list[Share], whole: list[Share], in_order: bool) -> bool:
-    taken = {(own.split, own.dataset, own.file): own.rows if in_order else np.sort(own.rows) for own in shares}
+def _are_the_same(shares: list[Share], whole: list[Share]) -> bool:
+    taken = {(own.split, own.dataset, own.file): own.rows for own in shares}
     wanted = {(own.split, own.dataset, own.file): own.rows for own in whole if len(own.rows)}
     return taken.keys() == wanted.keys() and all(np.array_equal(taken[key], wanted[key]) for key in wanted)
 
