@@ -11,12 +11,14 @@ from audit.formats.discovery.inspection import Inspection
 from audit.shapes.parts.template import field_role
 from audit.trainers.asked import ESTIMATES, AskedTrainer
 from audit.trainers.base import AtLimit, Reading, refused_layout
-from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written, loader_of
+from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written, WrittenDataset, loader_of
 
 _PRETRAINING = "pretraining_dataset"
 _LISTS = ("datasets", "test_datasets", _PRETRAINING)
 _FOLLOWED_METHODS = (None, "dpo", "ipo", "kto", "orpo", "simpo")
 _PLACE_KEYS = ("path", "data_files", "ds_type", "name", "split", "revision")
+_CHOOSING = ("val_set_size", "dataset_shard_num", "dataset_shard_idx", "dataset_exact_deduplication")
+_CHOOSING_IN_AN_ENTRY = ("shards", "shards_idx", "preprocess_shards", "skip")
 _STORED_IDS = ("input_ids", "attention_mask", "labels")
 _COMPLETION_SLICES = 64
 # Settings that change the tokens, in ways that asking for single rows does not show.
@@ -47,7 +49,7 @@ class Axolotl(AskedTrainer):
     model_key = "base_model"
     limit_key = "sequence_len"
     default_limit = 512
-    variables = {"AXOLOTL_DO_NOT_TRACK": "1", "AXOLOTL_IS_PREPROCESS": "1", "AXOLOTL_LOG_LEVEL": "ERROR"}  # noqa: RUF012
+    variables = {"AXOLOTL_DO_NOT_TRACK": "1", "AXOLOTL_IS_PREPROCESS": "0", "AXOLOTL_LOG_LEVEL": "ERROR"}  # noqa: RUF012
 
     def recognises(self, values: Json) -> bool:
         return self.model_key in values and any(key in values for key in _LISTS)
@@ -55,29 +57,26 @@ class Axolotl(AskedTrainer):
     def read(self, reading: Reading) -> Reading:
         config, settings = reading.config, reading.settings
         if config is None:
-            return replace(reading, at_limit=_at_limit("drop", False, settings.packed, False))
-        if streamed := config.values.get(_PRETRAINING):
-            one = streamed if isinstance(streamed, dict) else {"path": streamed}
-            config = config.with_values(**{_PRETRAINING: streamed if isinstance(streamed, list) else [one]})
+            return replace(reading, at_limit=_at_limit("drop", False, settings.packed))
+        streamed = config.entries(_PRETRAINING)
         excess = config.get("excess_length_strategy", str) or "drop"
         if excess not in _AT_LIMIT:
             raise AuditError(f"excess_length_strategy in {config.name} takes drop, truncate or raise. Correct it.")
         datasets = tuple(_dataset(config, name, *place) for name, place in _places(config).items())
-        are_sliced = [dataset.entry.get("type") == "completion" for dataset in datasets]
-        packed = bool(config.values.get("sample_packing")) if streamed else all(are_sliced)
+        packed = all(_is_sliced(config.values, dataset) for dataset in datasets)
+        cuts = bool(streamed) and not config.values.get("sample_packing")
         spare = 1 if config.values.get("pretraining_sample_concatenation") else 2
         tokenizer = config.get("tokenizer_config", str)
         return replace(
             reading,
-            config=config,
             settings=replace(
                 settings,
                 packed=packed,
                 tokenizer=tokenizer and config.local_or_named(tokenizer),
                 revision=config.get("revision_of_model", str),
             ),
-            limit=self.less_spare(reading.limit, spare if streamed and not packed else 0),
-            at_limit=_at_limit(excess, bool(streamed), packed, any(are_sliced)),
+            limit=self.less_spare(reading.limit, spare if cuts else 0),
+            at_limit=AtLimit("axolotl cuts off the end.") if cuts else _at_limit(excess, bool(streamed), packed),
             datasets=datasets,
             doubts=_not_followed(config, settings.trust_remote_code),
         )
@@ -89,21 +88,27 @@ class Axolotl(AskedTrainer):
             if not dataset.entry.get("type"):
                 why = "a dataset with no type needs input_ids, attention_mask and labels"
                 return refused_layout(found, f"axolotl raises: {why}")
-        return super().dataset_layout(reading, dataset, found, present)
+        layout = super().dataset_layout(reading, dataset, found, present)
+        return replace(layout, trainer=layout.trainer._replace(is_sliced=_is_sliced(reading.values, dataset)))
 
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
-        unused = ("skip_prepare_dataset", "deepspeed", *(() if reading.settings.trust_remote_code else ("plugins",)))
-        values = {key: value for key, value in config.values.items() if key not in unused}
         # Otherwise a dataset with no type holds stored ids.
-        formats_all = values.get("rl") or values.get(_PRETRAINING)
+        formats_all = config.values.get("rl") or config.values.get(_PRETRAINING)
         formatted = [dataset.name for dataset in reading.datasets if formats_all or dataset.entry.get("type")]
-        return {"values": values, "datasets": {name: at for name, at in _places(config).items() if name in formatted}}
+        remote = [dataset for dataset in reading.datasets if storage.is_remote(dataset.paths[0])]
+        return {
+            "values": config.values,
+            "datasets": {name: at for name, at in _places(config).items() if name in formatted},
+            "most_slices": {own.name: _COMPLETION_SLICES for own in reading.datasets if _is_sliced(config.values, own)},
+            "remote_splits": {dataset.name: (dataset.split or "train").partition("[")[0] for dataset in remote},
+        }
 
     def resize_step(self, reading: Reading) -> int:
         return 32 if reading.values.get("resize_token_embeddings_to_32x") else 1
 
     def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
-        if settings.emit == "ids" and (reading.values.get(_PRETRAINING) or reading.settings.packed):
+        slices = any(_is_sliced(reading.values, dataset) for dataset in reading.datasets)
+        if settings.emit == "ids" and (slices or reading.values.get(_PRETRAINING)):
             raise AuditError(
                 "axolotl does not slice stored ids, so long documents would be lost. Leave out --emit ids."
             )
@@ -112,16 +117,18 @@ class Axolotl(AskedTrainer):
     def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
         if (config := reading.config) is None:
             return {}, {}
+        if config.values.get("curriculum_sampling") and not written.keeps_order:
+            raise AuditError(f"The repaired data would lose the order of curriculum_sampling in {config.name}.")
+        lists: dict[str, list[Json]] = {}
+        for dataset in written.datasets:
+            key = "test_datasets" if dataset.is_eval else dataset.source.name.partition("[")[0]
+            lists.setdefault(key, []).append(_written_entry(config, key, dataset, written))
         # A prepared copy of an earlier output would be loaded in place of this one.
-        values = {key: value for key, value in config.values.items() if key != "dataset_prepared_path"}
-        for name, (key, index) in _places(config).items():
-            if files := [config.spelled(storage.join(written.output, own)) for own in written.files.get(name, ())]:
-                entries = values[key] = list(values[key])
-                kept = {own: value for own, value in entries[index].items() if own not in _PLACE_KEYS}
-                entries[index] = _place(key, files, config.spelled(written.output)) | (
-                    {} if written.holds_ids else kept
-                )
-        return values, {}
+        stale = {"dataset_prepared_path", "test_datasets", *_CHOOSING}
+        if config.values.get("val_set_size"):
+            _check_held_out(config, written)
+            stale.add("eval_sequence_len")  # It holds only for test_datasets, which the held-out rows now are.
+        return {key: value for key, value in config.values.items() if key not in stale} | lists, {}
 
 
 def _places(config: TrainerConfig) -> dict[str, tuple[str, int]]:
@@ -141,9 +148,22 @@ def _dataset(config: TrainerConfig, name: str, key: str, index: int) -> Dataset:
     is_eval, subset = key == "test_datasets", entry.get("name")
     split = None if files or loader_of(path) else config.get("split", str, entry) or ("test" if is_eval else "train")
     dataset = Dataset(name, paths, is_eval, split, subset if isinstance(subset, str) else None, entry)
+    dataset = replace(dataset, choosing=_choosing(config, entry))
     if key == _PRETRAINING and entry.get("type", "pretrain") == "pretrain":
         return replace(dataset, shape="text", needs={"text": entry.get("text_column") or "text"})
     return _typed(dataset, entry, config)
+
+
+def _choosing(config: TrainerConfig, entry: Json) -> tuple[str, ...]:
+    slices = ["split"] if "[" in str(entry.get("split")) else []
+    return (*slices, *filter(entry.get, _CHOOSING_IN_AN_ENTRY), *filter(config.values.get, _CHOOSING))
+
+
+def _is_sliced(values: Json, dataset: Dataset) -> bool:
+    """Whether a long row of it becomes several sequences."""
+    if dataset.name.startswith(_PRETRAINING):
+        return bool(values.get("sample_packing"))
+    return dataset.entry.get("type") == "completion"
 
 
 def _typed(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset:
@@ -201,13 +221,11 @@ def _spelling(entry: Json, config: TrainerConfig) -> Spelling:
     return Spelling(role, content, speakers or _USUAL_SPEAKERS, training_key=entry.get("message_field_training"))
 
 
-def _at_limit(excess: str, is_pretraining: bool, packed: bool, slices_some: bool) -> AtLimit:
-    if is_pretraining:
-        return AtLimit("" if packed else "axolotl cuts off the end.")
+def _at_limit(excess: str, is_pretraining: bool, packed: bool) -> AtLimit:
+    most_slices = None if is_pretraining else _COMPLETION_SLICES
     if packed:
-        return AtLimit(most_slices=_COMPLETION_SLICES)
-    sliced = " Only those of type completion it slices instead." if slices_some else ""
-    return AtLimit(_AT_LIMIT[excess] + sliced, cuts_ends=excess == "truncate")
+        return AtLimit(most_slices=most_slices)
+    return AtLimit(_AT_LIMIT[excess], excess == "truncate", most_slices, drops_long=excess != "truncate")
 
 
 def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
@@ -217,7 +235,10 @@ def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
         for key, how in _NOT_HONOURED.items()
         if values.get(key) and not (key == "streaming" and values.get(_PRETRAINING))
     }
-    if values.get("plugins") and not trusts_code:
+    if values.get(_PRETRAINING) and (values.get("datasets") or values[_PRETRAINING][1:]):
+        doubts["the other datasets"] = f"axolotl trains on {_PRETRAINING}[0] alone. Merge the others into it."
+    plugins = config.get("plugins", list) or ()
+    if not (trusts_code or all(str(name).startswith("axolotl.integrations.") for name in plugins)):
         doubts["plugins"] = "plugins is not honoured, since it runs Python code. Pass --trust-remote-code."
     if method in ("orpo", "simpo"):
         doubts["the ids of each pair"] = f"rl: {method} is not honoured in full: pairs were joined as for dpo."
@@ -227,9 +248,32 @@ def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
     return doubts
 
 
-def _place(key: str, files: list[str], output: str) -> Json:
-    loader = loader_of(files[0])
+def _check_held_out(config: TrainerConfig, written: Written) -> None:
+    """Raises unless the rows that val_set_size holds out will be evaluated as before, once they are test_datasets."""
+    trained, held_out = (
+        [_formatting(own.source.entry) for own in written.datasets if own.is_eval == is_eval]
+        for is_eval in (False, True)
+    )
+    if not held_out:
+        raise AuditError(f"val_set_size in {config.name} holds out no whole row. Name test_datasets instead.")
+    # It formats each preference dataset for evaluation as it does the one at that place in the training list.
+    if config.values.get("rl") and held_out != trained[: len(held_out)]:
+        raise AuditError(f"val_set_size in {config.name} holds out no row of some dataset. Name test_datasets instead.")
+
+
+def _formatting(entry: Json) -> Json:
+    return {key: value for key, value in entry.items() if key not in (*_PLACE_KEYS, *_CHOOSING_IN_AN_ENTRY)}
+
+
+def _written_entry(config: TrainerConfig, key: str, dataset: WrittenDataset, written: Written) -> Json:
+    files = [config.spelled(storage.join(written.output, own)) for own in dataset.files]
+    if not files:
+        return dataset.source.entry
+    formatting, loader = {} if written.holds_ids else _formatting(dataset.source.entry), loader_of(files[0])
     if key == _PRETRAINING:
-        return {"path": loader, "data_files": files, "split": "train"}
-    place = {"path": files[0]} if len(files) == 1 else {"path": output, "data_files": files}
-    return place | {"ds_type": loader, "split": "train"}
+        # Beside a list of files, axolotl ignores text_column.
+        ending = os.path.splitext(files[0])[1]
+        pattern = files[0] if len(files) == 1 else f"{os.path.commonpath(files)}/**/*{ending}"
+        return {"path": loader, "data_files": pattern if "text_column" in formatting else files} | formatting
+    place = {"path": files[0]} if len(files) == 1 else {"path": config.spelled(written.output), "data_files": files}
+    return place | {"ds_type": loader, "split": "train"} | formatting

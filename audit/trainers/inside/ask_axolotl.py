@@ -14,13 +14,32 @@ from unittest import mock
 
 from axolotl import prompt_strategies
 from axolotl.loaders import load_tokenizer
-from axolotl.utils.config import normalize_cfg_datasets, normalize_config, prepare_plugins, validate_config
+from axolotl.utils.chat_templates import extract_chat_template_args, get_chat_template
 from axolotl.utils.data import rl, sft, streaming, wrappers
 from axolotl.utils.dict import DictDefault
 from datasets import Dataset
 
+from audit.trainers.inside import axolotl_settings as settings
+from audit.trainers.inside.axolotl_rehearsal import AxolotlRehearsal
+from audit.trainers.inside.markers import ForeignTemplate, foreign_template
+from audit.trainers.inside.stage import Stage
+
 _NO_LIMIT = 1 << 40
 _IGNORED = -100
+_PLAIN_CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hello"}]
+# How the names of the settings start that rows are measured by, where the config as a whole is refused.
+_OF_FORMATTING = (
+    *settings.LISTS,
+    *("base_model", "revision_of_model", "trust_remote_code", "token", "special_tokens", "added_tokens", "eot_tokens"),
+    *("chat_template", "default_system_message", "train_on_inputs", "min_sample_len", "rl"),
+)
+_ANY_RUN = {
+    "learning_rate": 1,
+    "micro_batch_size": 1,
+    "gradient_accumulation_steps": 1,
+    "max_steps": 1,
+    "remove_unused_columns": False,
+}
 
 Row = dict[str, Any]
 Encoder = Callable[[Row], "Row | str"]
@@ -29,22 +48,30 @@ Encoder = Callable[[Row], "Row | str"]
 class AxolotlPreparation:
     def __init__(self, setup: dict[str, Any]) -> None:
         self._trusts_code = setup["trusts_code"]
-        package = os.path.dirname(os.path.dirname(inspect.getfile(prompt_strategies)))
-        parts = ("prompt_strategies", "prompters.py", "prompt_tokenizers.py", "utils/chat_templates")
-        self.sources = [os.path.join(package, part) for part in parts]
-
-        cfg = DictDefault(setup["values"] | {"output_dir": os.environ["AUDIT_SCRATCH"]})
-        prepare_plugins(cfg)
-        self._cfg = cfg = validate_config(cfg)
-        normalize_config(cfg)
-        normalize_cfg_datasets(cfg)
+        self.sources = [str(settings.PACKAGE / part) for part in settings.FORMATTING_SOURCES]
+        values = setup["values"] | {"skip_prepare_dataset": None}
+        try:
+            self._cfg = cfg = settings.checked(values, self._trusts_code)
+        except (ValueError, NotImplementedError):  # The rehearsal reports it, beside what is wrong with the rows.
+            values = {key: value for key, value in values.items() if key.startswith(_OF_FORMATTING)}
+            self._cfg = cfg = settings.checked(values | _ANY_RUN, self._trusts_code)
         self.tokenizer = load_tokenizer(cfg)
         self.resized_to = len(self.tokenizer)
         cfg.sequence_len = _NO_LIMIT
         self._encoders = {name: self._encoder(key, index) for name, (key, index) in setup["datasets"].items()}
+        self.foreign_templates = [self._foreign_template(cfg[key][index]) for key, index in setup["datasets"].values()]
 
     def encode(self, dataset: str, row: Row) -> Row | str:
         return self._encoders[dataset](row)
+
+    def rehearse(self, setup: dict[str, Any], stage: Stage) -> None:
+        cfg = settings.checked(setup["values"], self._trusts_code)
+        if ignored := settings.ignored(setup["values"], cfg):
+            stage.doubts["settings that axolotl ignores"] = (
+                f"Not understood, and ignored by axolotl without a word: {', '.join(ignored)}. Correct or remove that."
+            )
+        stage.not_understood += settings.acting_later(cfg)
+        AxolotlRehearsal(cfg, self.tokenizer, setup, stage).run()
 
     def _encoder(self, key: str, index: int) -> Encoder:
         cfg = self._cfg
@@ -55,6 +82,23 @@ class AxolotlPreparation:
         if cfg.rl:
             return partial(self._encode_preference, self._transform(about.type, index))
         return partial(self._encode_supervised, self._strategy(about))
+
+    def _foreign_template(self, about: Any) -> ForeignTemplate | None:
+        words = re.split("[.:]", about.type) if isinstance(about.type, str) else []
+        if "chat_template" in words:
+            name, source = extract_chat_template_args(self._cfg, about)
+        elif spelt := {"chatml", "llama3"} & set(words):  # These types write that template's markers themselves.
+            name, source = spelt.pop(), None
+        else:
+            return None
+        tokenizer = self.tokenizer
+        try:
+            template = get_chat_template(name, source, tokenizer)
+            sample = tokenizer.apply_chat_template(_PLAIN_CHAT, chat_template=template, tokenize=False)
+        except Exception:  # A template may want more than plain words. Each row shows whether it raises.
+            return None
+        own_template = tokenizer.init_kwargs.get("chat_template")
+        return foreign_template(getattr(name, "value", name), sample, tokenizer, own_template)
 
     def _pretraining_encoder(self) -> Encoder:
         cfg = self._cfg
