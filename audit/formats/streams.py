@@ -104,10 +104,7 @@ def sniff(file: DataFile, options: ReadOptions) -> tuple[DataFile, bytes]:
     bom = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
     newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
     dialect = file.dialect._replace(bom=bom, newline=newline, is_ascii_so_far=name == encoding.ASCII_SO_FAR)
-    # Only under the name without a byte order does Python leave the mark out.
-    to_pass = name.removesuffix("-le").removesuffix("-be") if bom else name
-    notes = (f"it is {name}, and load_dataset reads UTF-8: pass it encoding={to_pass!r}",) if dialect.encoding else ()
-    return file._replace(dialect=dialect, loader_notes=notes), head[len(bom) :]
+    return file._replace(dialect=dialect), head[len(bom) :]
 
 
 def _until_a_fault(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
 from audit.formats.compression import read_listener
-from audit.formats.discovery.loader_notes import notes_on_types
+from audit.formats.discovery.loader_notes import notes_on_types, unsettled
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
@@ -89,6 +89,8 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
         )
     if not result.setup.faults:
         result.fields.check_declared(plan)
+    if not plan.source.named:  # Only a folder is loaded by its card.
+        result.setup.loader_notes[:] = unsettled(result.setup.loader_notes, plan.source.root)
     result.pieces = result.census.tell(result.pieces, plan.context.bounds)
     if not plan.settings.excerpts:
         result.pieces = [piece._replace(is_private=True) for piece in result.pieces]

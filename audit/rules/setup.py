@@ -1,7 +1,10 @@
 """The rules that judge the model, the tokenizer and whole files. No repair of rows helps with these."""
 
+from dataclasses import replace
+
 from audit.core.quoting import counted, listed
 from audit.core.records import FileNote
+from audit.formats.loader_failure import FAILS
 from audit.rules.base import Problem, SetupFacts, setup_rule
 
 
@@ -121,15 +124,20 @@ def tokenizer_exceeds_embedding(setup: SetupFacts) -> Problem | None:
 
 @setup_rule(
     name="loader-mismatch",
-    severity="warning",
+    severity="error",
     title="`datasets.load_dataset` would fail on a file, or change it",
-    happens="The trainer's loader raises, or feeds the model other values than were measured here.",
-    why="The file has an encoding, separator, header or values that `load_dataset` does not read as written.",
-    advice="Pass `load_dataset` the option named, or convert the data with "
-    "`audit fix --strategy drop --format parquet`.",
+    happens="The trainer's loader raises (an error), or feeds the model other values than were measured here (a "
+    "warning).",
+    why="The file has an encoding, separator, header, columns or values that `load_dataset` does not read as written.",
+    advice="Convert the data with `audit fix --strategy drop --format parquet`. If your script passes `load_dataset` "
+    "the option named, or has a loader of its own, pass `--ignore loader-mismatch`.",
 )
 def loader_mismatch(setup: SetupFacts) -> Problem | None:
-    return _about_files(setup.loader_notes, ": ")
+    problem = _about_files(sorted(setup.loader_notes, key=lambda note: FAILS not in note.reason), ": ")
+    if problem and any(FAILS in note.reason for note in setup.loader_notes):
+        remedy = "Convert it with `audit fix --format parquet`; or if your loader reads it, --ignore loader-mismatch."
+        return replace(problem, message=f"{problem.message} {remedy}")
+    return problem and replace(problem, severity="warning")
 
 
 @setup_rule(

@@ -27,6 +27,7 @@ from audit.formats.base import (
     ReadOptions,
 )
 from audit.formats.encoding import is_utf8
+from audit.formats.loader_failure import FAILS
 from audit.formats.tables.cells import in_batches
 from audit.formats.text.base import TextFormat
 from audit.formats.text.delimited_records import BARE, Record, record_pieces, records_in
@@ -46,6 +47,12 @@ def _never_quotes(lines: list[bytes], dialect: Dialect) -> bool:
     quoted = (record for record in records if not record.is_bare)
     needs_quotes = any(b'""' in own.raw or re.search("[\t\n\r]", "".join(own.cells)) for own in quoted)
     return any(record.is_bare for record in records) and not needs_quotes
+
+
+def _overflows(lines: list[bytes], delimiter: str) -> bool:
+    """Whether a record has more cells than the first two, at which pandas raises."""
+    widths = [len(own.cells) for own in records_in(lines, Dialect(delimiter=delimiter)) if own.raw.strip()]
+    return max(widths, default=0) > max(widths[:2], default=0)
 
 
 def _filled_width(cells: Sequence[str]) -> int:
@@ -158,7 +165,7 @@ class Csv(TextFormat):
     claim = Claim(endings=(".csv",))
     usual_delimiter = ","
     capacity = Capacity(holds_lists=False, holds_only_text=True)
-    loading = Loading(goes_by_first_file=True)
+    loading = Loading(builder="csv", goes_by_first_file=True)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)
@@ -178,16 +185,19 @@ class Csv(TextFormat):
         if header.fault:
             raise FileFault(f"has no readable header: on line {header.line}, {header.fault}. Mend that line.")
 
+        whole_lines = lines[:-1] if len(head) > BATCH_BYTES // 2 else lines
         above = lines[: header.line - 1]
         notes = list(file.loader_notes)
+        is_titled = any(line.strip() for line in above)
+        raises = (delimiter != usual or is_titled) and _overflows(whole_lines, usual)
+        remedy = f", so {FAILS}: pass it" if raises else ": pass load_dataset"
         if delimiter != usual:
-            notes.append(f"its cells are separated by {delimiter!r}: pass load_dataset sep={delimiter!r}")
-        if any(line.strip() for line in above):
-            notes.append(f"its header is on line {header.line}: pass load_dataset skiprows={len(above)}")
+            notes.append(f"its cells are separated by {delimiter!r}{remedy} sep={delimiter!r}")
+        if is_titled:
+            notes.append(f"its header is on line {header.line}{remedy} skiprows={len(above)}")
         prefix = b"".join([*above, header.raw])
         dialect = file.dialect._replace(delimiter=delimiter, header=_names(header.cells), prefix=prefix)
-        whole_lines = lines[header.line - 1 : -1 if len(head) > BATCH_BYTES // 2 else None]
-        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines, dialect):
+        if delimiter == "\t" and b'"' not in header.raw and _never_quotes(whole_lines[header.line - 1 :], dialect):
             dialect = dialect._replace(variant=BARE)
         return file._replace(dialect=dialect, loader_notes=tuple(notes))
 
@@ -220,6 +230,7 @@ class Tsv(Csv):
     name = "tsv"
     claim = Claim(endings=(".tsv",))
     usual_delimiter = "\t"
+    loading = Csv.loading._replace(builder="tsv")
 
 
 def _named_delimiter(given: str) -> str:

@@ -14,6 +14,7 @@ from audit.core.arrays import offsets_of
 from audit.core.errors import AuditError, FileFault
 from audit.formats import streams
 from audit.formats.base import BATCH_BYTES, BATCH_ROWS, Batch, Claim, DataFile, Loading, Piece, ReadOptions
+from audit.formats.loader_failure import FAILS
 from audit.formats.tables.cells import BlockReader
 from audit.formats.text.base import TextFormat
 from audit.formats.text.json_rows import JsonBatch, date_notes
@@ -26,7 +27,7 @@ _ROW_KEYS = frozenset(
 _FIRST_LINE_BLOCKS = 66  # how far a second line is looked for
 _LOADER_SAMPLE_BYTES = 10 << 20  # load_dataset fixes a file's columns from this much of it.
 _LOADER_LINE_BYTES = 1_000_000
-_LONG_LINE_NOTE = "it has a line of more than 1 MB, on which load_dataset fails with pyarrow 27: store it as Parquet"
+_LONG_LINE_NOTE = f"it has a line of more than 1 MB, on which {FAILS} with pyarrow 27: store it as Parquet"
 
 
 def _is_json_lines(file: DataFile, head: bytes, options: ReadOptions) -> bool:
@@ -119,7 +120,7 @@ def _walk(piece: Piece, notes: set[str], skims: bool = False) -> Iterator[_Rows]
             if scanner.peek() != b"]":
                 raise scanner.fault("expected a comma or ] after a row")
         elif scanner.peek() == b"]":
-            notes.add("a comma follows its last row, which load_dataset refuses")
+            notes.add(f"a comma follows its last row, on which {FAILS}")
     if variant != "array":
         _pass_other_keys(scanner, file)
     if scanner.peek():
@@ -141,7 +142,7 @@ def _pass_other_keys(scanner: Scanner, file: DataFile) -> None:
 class JsonDocument(TextFormat):
     name = "json"
     claim = Claim(endings=(".json",), signatures=(b"{", b"["))
-    loading = Loading(goes_by_first_file=True, changes_in=date_notes)
+    loading = Loading(builder="json", goes_by_first_file=True, changes_in=date_notes)
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)

@@ -10,6 +10,7 @@ import regex
 
 from audit.core.records import Row, Span
 from audit.formats.base import LATE, Batch, Dialect, RawBatch, RowBatch, pick
+from audit.formats.loader_failure import FAILS
 from audit.formats.streams import decode
 
 MAX_DEPTH = 1024  # orjson's own limit
@@ -121,7 +122,9 @@ class JsonBatch(RawBatch):
             self.faults[row] = f"not valid JSON ({cause})".replace(" at:", " at")
             return {}
         if text is not None:
-            self.loader_notes.add("it holds NaN, Infinity or a lone surrogate, which load_dataset refuses")
+            is_array = bool(self.dialect.prefix)
+            outcome = "load_dataset removes them" if is_array else f"{FAILS} on them"
+            self.loader_notes.add(f"it holds NaN, Infinity or a lone surrogate, and {outcome}")
         return value
 
     def _as_row(self, row: int, value: Any) -> Row:

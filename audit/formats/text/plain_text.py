@@ -20,6 +20,7 @@ from audit.formats.base import (
     Claim,
     DataFile,
     Dialect,
+    Loading,
     Piece,
     RawBatch,
     ReadOptions,
@@ -72,6 +73,7 @@ class PlainText(TextFormat):
     name = "text"
     claim = Claim(endings=(".txt", ".text", ".md", ".markdown"), is_prose=True)
     capacity = Capacity(holds_lists=False)
+    loading = Loading(builder="text")
 
     def probe(self, file: DataFile, options: ReadOptions) -> DataFile:
         file, head = streams.sniff(file, options)

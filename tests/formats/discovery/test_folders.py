@@ -62,7 +62,7 @@ def test_files_may_differ_in_shape():
     write_jsonl("d/b.jsonl", [{"messages": chat(*[9] * 8)}])
     pq.write_table(pa.table({"input_ids": [[5] * 99]}), "d/c.parquet")
     Path("d/empty.jsonl").touch()
-    options = {"model": SMOL, "max_length": 80, "column": "text=body"}
+    options = {"model": SMOL, "max_length": 80, "column": "text=body", "ignore": ["loader-mismatch"]}
     assert [shape["shape"] for shape in audit.scan("d", **options).report["shapes"]] == ["text", "chat", "tokens"]
     assert fix_checked("d", "chunk", **options).changed == 3
 

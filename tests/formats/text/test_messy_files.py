@@ -44,7 +44,7 @@ def expected(texts=TEXTS):
 def test_habits_of_saving(name, habit):
     Path(name).write_bytes(HABITS[habit](CLEAN[name]))
     assert lengths(name) == expected()
-    assert fix_checked(name, "chunk", max_length=20).changed == 1
+    assert fix_checked(name, "chunk", max_length=20, ignore=["loader-mismatch"]).changed == 1
     assert lengths("fixed")[:4] == expected()[:4]
 
 
@@ -65,7 +65,7 @@ def test_habits_of_saving(name, habit):
 def test_spreadsheet_habits(content):
     Path("a.csv").write_text(content)
     assert lengths("a.csv") == expected()
-    fix_checked("a.csv", "chunk", max_length=20)
+    fix_checked("a.csv", "chunk", max_length=20, ignore=["loader-mismatch"])
     assert Path("fixed/a.csv").read_text().startswith(content[: content.index("café")])
 
 

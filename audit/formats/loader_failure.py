@@ -1,0 +1,3 @@
+"""The words by which a note says that `datasets.load_dataset` raises, and does not merely change a value."""
+
+FAILS = "load_dataset fails"
