@@ -8,6 +8,7 @@ from audit.repair.boundaries import FILL, SENTENCE_BREAK, TokenizedText, graphem
 
 _LEAST_END = 8  # tokens
 _LONGEST_SENTENCE = 40  # tokens; a longer one is material, and may be cut
+MOST_NEEDED = 2 * _LONGEST_SENTENCE  # by any one text, to still ask something
 _HEAD_FILL = 0.6  # The start can stop early at a good boundary, since the end takes the room that it leaves.
 _QUESTION_MARKS = "?？؟"
 _SPACE = re.compile(r"\s")

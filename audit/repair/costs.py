@@ -12,6 +12,7 @@ from audit.core.arrays import Ints, Mask
 from audit.core.histogram import Histogram
 from audit.core.measurements import Columns
 from audit.core.records import Bounds, Flag, Layout
+from audit.repair.both_ends import MOST_NEEDED
 from audit.rules.base import judge
 from audit.shapes.registry import shape_of
 
@@ -91,6 +92,7 @@ def cost_histograms(columns: Columns, errors: Ints, bounds: Bounds, layout: Layo
         surely = maybe = lengths
     # A list of tools is never cut, and may fill the limit alone.
     context = lengths if "tools" in layout.columns else _leeway(layout).context
+    context = context + MOST_NEEDED * shape_of(layout).has_prompt
     histograms = {"fits.answers": Histogram.weighted(lengths, answers)}
     for name, limits in (("fits", lengths), ("surely", np.minimum(surely + context, lengths)), ("maybe", maybe)):
         histograms[f"{name}.rows"] = Histogram.of(limits)

@@ -40,7 +40,7 @@ def test_choices_that_a_cut_makes_the_same():
 
     rows = [row(60, 2), row(60, 18), row(2, 2, ("Falls", "falls"))]
     assert errors(scan_rows(rows, **SMALL)) == {"too-long": [0, 1], "pair-collapses": [1, 2]}
-    _, fixed = fix_rows(rows, "truncate", **SMALL)
+    _, fixed = fix_rows(rows, "truncate", side="left", **SMALL)
     assert [own["choices"] for own in fixed] == [own["choices"] for own in rows[:2]]
 
 
