@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from audit.core import storage
@@ -24,6 +24,7 @@ from audit.pipeline.input_watch import InputWatch
 from audit.pipeline.measure_all import measure_all
 from audit.pipeline.parts import adopt
 from audit.pipeline.provenance import privacy
+from audit.pipeline.reloading import may_not_load, notes_on_output
 from audit.plan.destination import check_apart
 from audit.plan.plan import Plan
 from audit.plan.relaunch import SCRIPT, relaunch
@@ -106,7 +107,8 @@ class _Fix:
             setup_of_what_is_left(dataset, repaired),
             [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]],
         )
-        if plan.reading.config or not self.dry_run:  # Only its output shows whether a config's fix would be published.
+        # Only the output shows whether a config's fix would be published, and whether a loader still fails.
+        if plan.reading.config or may_not_load(plan, setup) or not self.dry_run:
             for sibling in siblings:
                 sibling.write(folder.stage)
             made = assemble(plan, repaired, portions if choice.is_divided else [], folder.stage, executor, progress)
@@ -115,6 +117,8 @@ class _Fix:
             if plan.reading.config:
                 setup, doubts = check_output(plan, dataset, portions, made, written, folder, progress)
                 notes += doubts.values()
+            elif may_not_load(plan, setup):
+                setup = replace(setup, loader_notes=notes_on_output(plan, folder.stage, executor))
 
         manifest = fix_manifest(plan, setup, tally, repaired, self.output, self.dry_run)
         manifest["notes"] = list(dict.fromkeys([*manifest["notes"], *notes]))
