@@ -140,8 +140,7 @@ class _Fix:
         datasets = written_datasets(self.plan.reading, portions, made)
         if not self.plan.reading.config:
             datasets = (WrittenDataset("train", Dataset("train", ()), False, list(chain.from_iterable(made.values()))),)
-        files = {own.source.name: own.files for own in datasets if own.files}
-        return Written(self.output, files, self.plan.repair.emit == "ids", datasets, choice.keeps_order)
+        return Written(self.output, self.plan.repair.emit == "ids", datasets, choice.keeps_order)
 
     def _add_config(self, manifest: Manifest, written: Written) -> None:
         if config := write_config(self.plan.reading, written, self.folder.stage):

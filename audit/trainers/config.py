@@ -68,10 +68,9 @@ class Written(NamedTuple):
     """
 
     output: str
-    files: dict[str, list[str]]  # by dataset; each relative to the output
     holds_ids: bool
-    datasets: tuple[WrittenDataset, ...] = ()  # in the config's order
-    keeps_order: bool = True  # false where the trainer took rows from several files in turn
+    datasets: tuple[WrittenDataset, ...]  # in the config's order
+    keeps_order: bool  # false where the trainer took rows from several files in turn
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Tiller(Trainer):
     def rewritten(self, reading, written):
         if reading.config is None:
             return {}, {}
-        corpus = storage.join(written.output, written.files["corpus"][0])
+        corpus = storage.join(written.output, written.datasets[0].files[0])
         return reading.values | {"corpus": reading.config.spelled(corpus)}, {}
 
 
