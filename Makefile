@@ -7,7 +7,9 @@ QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
 # The line of tokenizers has no bearing on these, so they run once.
 SAME_ON_BOTH_LINES = core diagnose fixing formats/discovery formats/ids formats/siblings formats/tables model report \
 	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py
-TRAINERS = .venv-llamafactory/.ready .venv-axolotl/.ready
+TRAINER_NAMES = llamafactory axolotl
+TRAINERS = $(TRAINER_NAMES:%=.venv-%/.ready)
+INTERPRETERS = $(foreach name,$(TRAINER_NAMES),$(shell echo $(name) | tr a-z A-Z)_PYTHON=$(CURDIR)/.venv-$(name)/bin/python)
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
 export CURRENT_TOKENIZERS ?= $(CURDIR)/build/tokenizers
@@ -43,8 +45,7 @@ test-parity: .venv-parity/.ready current-tokenizers
 
 # Each file of tests keeps one trainer's interpreter alive, so a file stays with one worker.
 test-trainers: .venv-test/.ready $(TRAINERS)
-	LLAMAFACTORY_PYTHON=$(CURDIR)/.venv-llamafactory/bin/python AXOLOTL_PYTHON=$(CURDIR)/.venv-axolotl/bin/python \
-		.venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers/installed
+	$(INTERPRETERS) .venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers/installed
 
 # Without npm, the tests that need these skip.
 current-tokenizers:
@@ -70,7 +71,7 @@ fuzz: .venv-test/.ready
 	FUZZ_CASES=20000 .venv-test/bin/python -m pytest $(PYTEST_ARGS) tests/formats/test_fuzz.py
 
 clean:
-	rm -rf .venv .venv-test .venv-parity .venv-peers .venv-llamafactory .venv-axolotl build
+	rm -rf .venv .venv-* build
 
 .venv/.ready: pyproject.toml constraints/fast.txt
 	$(call environment,.venv,fast,--editable '.[fast]')
@@ -81,8 +82,9 @@ clean:
 .venv-parity/.ready: pyproject.toml constraints/parity.txt
 	$(call environment,.venv-parity,parity,--editable '$(PARITY_EXTRAS)')
 
-$(TRAINERS): .venv-%/.ready: constraints/%.txt tests/trainers/environment.sh
-	PYTHON=$(PYTHON) bash tests/trainers/environment.sh $* .venv-$*
+$(TRAINERS): .venv-torch/.ready
+$(TRAINERS) .venv-torch/.ready: .venv-%/.ready: constraints/%.txt tests/trainers/environment.sh
+	PYTHON=$(PYTHON) bash tests/trainers/environment.sh $*
 	touch $@
 
 .venv-peers/.ready: constraints/peers.txt
