@@ -62,11 +62,12 @@ class Child:
         """Makes the object by calling `target`, which is named as `module:name`, and returns its `description()`."""
         return self._ask(("load", target, arguments))
 
-    def call(self, method: str, *arguments: object) -> Any:
-        return self._ask(("call", method, arguments))
+    def call(self, method: str, *arguments: object, effort: float = 1) -> Any:
+        """It may take `effort` times as long as a usual request before the child counts as hung."""
+        return self._ask(("call", method, arguments), effort)
 
-    def _ask(self, request: tuple[str, str, tuple[object, ...]]) -> Any:
-        process, patience, start = self._process, self._patience, time.monotonic()
+    def _ask(self, request: tuple[str, str, tuple[object, ...]], effort: float = 1) -> Any:
+        process, patience, start = self._process, self._patience * effort, time.monotonic()
         assert process.stdin and process.stdout
         watchdog = threading.Timer(patience, process.kill)
         watchdog.daemon = True

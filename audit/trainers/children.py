@@ -10,6 +10,7 @@ from audit.environment.child import Child, ChildFault
 from audit.environment.interpreters import Environment
 
 _SIGNS_OF_A_MOVE = {"ImportError", "AttributeError", "TypeError"}
+_ROWS_IN_THE_USUAL_TIME = 200_000  # A rehearsal is one request, however large the data.
 
 
 class Launch(NamedTuple):
@@ -73,7 +74,8 @@ class Children:
 
     def rehearse(self, setup: Json, files: list[tuple[str, list[bytes]]]) -> Json:
         """Each file is its path and its rows' figures. The setup may differ from the one that was loaded."""
-        outcome: Json = self._call("rehearse", setup, files)
+        rows = sum(len(figures[0]) // 8 for _, figures in files)
+        outcome: Json = self._call("rehearse", setup, files, effort=1 + rows // _ROWS_IN_THE_USUAL_TIME)
         return outcome
 
     def close(self) -> None:
@@ -83,10 +85,10 @@ class Children:
             self._stopped.set()
             self._idle.put(AuditError("The run was stopped."))
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def _call(self, method: str, *arguments: object, effort: int = 1) -> Any:
         loaded = self._take()
         try:
-            answer = loaded.child.call(method, *arguments)
+            answer = loaded.child.call(method, *arguments, effort=effort)
         except ChildFault as fault:
             self._idle.put(error := self.launch.explained(fault, was_loading=False))
             raise error from None

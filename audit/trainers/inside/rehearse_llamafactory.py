@@ -34,8 +34,7 @@ class LlamaFactoryRehearsal:
 
     def __init__(self, setup: dict[str, Any], stage: Stage) -> None:
         self._setup, self._stage = setup, stage
-        self._loading = ""  # the name of the dataset
-        self._is_remote = False
+        self._loading, self._first_number, self._is_remote = "", 0, False  # of the dataset that is being loaded
         self._raised: dict[int, Exception] = {}  # by the number of a row that cannot be aligned
 
     def run(self, template: Any, tokenizer: Any, step: str) -> None:
@@ -45,6 +44,7 @@ class LlamaFactoryRehearsal:
             (loader, "get_dataset_list", self._attributes),
             (loader, "_load_single_dataset", self._load_one),
             (loader, "load_dataset", self._numbered),
+            (loader, "read_cloud_json", lambda *_: [{_LOADED: number} for number in self._remote_numbers()]),
             (loader, "load_from_disk", self._stored),
             (converter, "get_dataset_converter", self._converter),
             (loader, "split_dataset", self._split),
@@ -72,13 +72,18 @@ class LlamaFactoryRehearsal:
         return [_Named(name, *own([name], self._setup["datasets"])) for name in names]
 
     def _load_one(self, own: Any, named: Any, *arguments: Any) -> Any:
-        self._loading, self._is_remote = named.name, named.attributes.load_from != "file"
-        # All that is remote takes the way of the hub, which ends in `_numbered`.
-        attributes = dataclasses.replace(named.attributes, load_from="hf_hub") if self._is_remote else named.attributes
+        attributes = named.attributes
+        self._loading, self._first_number = named.name, len(self._stage.lengths)
+        self._is_remote = attributes.load_from != "file"
+        if attributes.load_from not in ("file", "cloud_file"):
+            attributes.load_from = "hf_hub"  # That is the copy which was measured, where there are several.
         return own(attributes, *arguments)
 
-    def _numbered(self, own: Any, **options: Any) -> Any:
+    def _remote_numbers(self) -> range:
         """Remote rows are not fetched again: their numbers alone go through the preparation."""
+        return self._stage.numbers(self._loading, self._setup["paths"][self._loading])
+
+    def _numbered(self, own: Any, **options: Any) -> Any:
         split = options["split"]
         if not self._is_remote:
             loaded = own(**options | {"num_proc": None})
@@ -91,8 +96,7 @@ class LlamaFactoryRehearsal:
             return loaded.add_column(_LOADED, _sliced(numbers, split))
         if "+" in split or (options["streaming"] and self._setup["values"].get("val_size")):
             raise NotRehearsed(f"Which rows of {self._loading} it takes shows only on a local copy. Name its files.")
-        numbers = np.array(self._stage.numbers(self._loading, self._setup["paths"][self._loading]))
-        loaded = datasets.Dataset.from_dict({_LOADED: _sliced(numbers, split)})
+        loaded = datasets.Dataset.from_dict({_LOADED: _sliced(np.array(self._remote_numbers()), split)})
         return loaded.to_iterable_dataset() if options["streaming"] else loaded
 
     def _stored(self, own: Any, path: str) -> Any:
@@ -106,13 +110,14 @@ class LlamaFactoryRehearsal:
 
     def _converter(self, own: Any, *arguments: Any) -> Callable[[Row], Row]:
         convert: Callable[[Row], Row] = (lambda row: {}) if self._is_remote else own(*arguments)
+        has_sound_rows = max(self._stage.lengths[self._first_number :], default=-1) >= 0
 
         def convert_with_number(row: Row) -> Row:
             number = row[_LOADED]
             try:
                 return {**convert(row), _NUMBER: number}
             except Exception as error:
-                if self._stage.lengths[number] >= 0:
+                if self._stage.lengths[number] >= 0 or not has_sound_rows:
                     raise
                 # The row has a finding of its own, and a fix needs to know the others' splits.
                 self._raised[number] = error.with_traceback(None)
@@ -128,8 +133,8 @@ class LlamaFactoryRehearsal:
                 self._stage.take(split, (number for number in batch[_NUMBER] if number != _BLANK_LINE))
                 for number in batch[_NUMBER] if untaken else ():
                     untaken.pop(number, None)
-        if untaken or (self._raised and max(self._stage.lengths) < 0):  # No finding of a row says it all.
-            raise next(iter((untaken or self._raised).values()))
+        if untaken:  # It crashes the run, though it is in no split.
+            raise next(iter(untaken.values()))
         return training, evaluation
 
     def _processor(self, own: Any, *arguments: Any, **options: Any) -> _CountingProcessor:

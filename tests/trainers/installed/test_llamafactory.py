@@ -1,12 +1,18 @@
 import json
 import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import audit
+from audit.core.settings import resolve
+from audit.plan.plan import make_plan
 from audit.trainers.llamafactory import LlamaFactory
-from tests.helpers import GPT2, SMOL, counts, message, prose, read_jsonl, rows_with, write_jsonl
+from audit.trainers.rehearsal import MeasuredFile
+from tests.helpers import GPT2, SMOL, copy_model, counts, message, prose, read_jsonl, rows_with, write_jsonl
 from tests.trainers.installed.tools import (
     alpaca_rows,
     changed_config,
@@ -347,6 +353,40 @@ def test_another_models_template(theirs, values, severity):
     findings = audit.scan(configure({"few": numbered("few", 2)}, **values), python=theirs.python).report["findings"]
     found = [(own["severity"], own["message"].split()[2]) for own in findings if own["rule"] == "foreign-template"]
     assert found == ([(severity, values["template"])] if severity else [])
+
+
+def test_markers_that_the_models_own_template_puts_together_are_its_own(theirs):
+    copy_model(SMOL, "model")
+    Path("model/chat_template.jinja").write_text("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}")
+    config = configure({"few": numbered("few", 2)}, template="zephyr", model_name_or_path="model")
+    assert "foreign-template" not in counts(audit.scan(config, python=theirs.python))
+
+
+def test_remote_rows_are_rehearsed_by_their_numbers_alone(theirs):
+    config = configure(three_datasets(split="train[3:]"), dataset="many,few", mix_strategy="interleave_under", val_size=2)
+    plan = make_plan([str(Path(config).absolute())], resolve({"python": theirs.python})[0])
+    files = [MeasuredFile(file.name, file.path, *[np.ones(size, int)] * 3) for (file, _), size in zip(plan.files, (14, 4), strict=True)]
+    local = LlamaFactory().rehearse(plan.reading, plan.context.session, files)
+
+    places = ({"hf_hub_url": "nobody/many"}, {"cloud_file_name": "few.jsonl"})
+    datasets = [replace(own, entry=own.entry | place) for own, place in zip(plan.reading.datasets, places, strict=True)]
+    shutil.rmtree("data")
+    remote = LlamaFactory().rehearse(replace(plan.reading, datasets=datasets), plan.context.session, files)
+    assert remote.sequences == {"train": 6, "validation": 2}
+    assert all(np.array_equal(remote.taken[split], local.taken[split]) for split in remote.sequences)
+
+
+def test_a_row_that_crashes_it_leaves_the_others_in_their_splits(theirs):
+    talks = [turns("human", "gpt", words=3 + row) for row in range(7)]
+    rows = [{"conversations": talk, "tools": ""} for talk in (*talks[:3], None, *talks[3:])]
+    config = configure({"chats": (rows, SHAREGPT)}, val_size=2)
+    with pytest.raises(RuntimeError, match="NoneType"):
+        theirs(config)
+    fixed = audit.fix(config, python=theirs.python, strategy="drop", allow_loss=True).manifest["config"]
+    assert sum(map(len, ids_of(theirs, fixed))) == 7
+
+    config = configure({"chats": (rows, SHAREGPT), "few": numbered("few", 2)}, mix_strategy="interleave_under")
+    assert "NoneType" in message(audit.scan(config, python=theirs.python), "trainer-refuses")
 
 
 def test_public_data(theirs, data):
