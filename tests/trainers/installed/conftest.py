@@ -25,11 +25,14 @@ class Reference:
         )
 
     def __call__(self, config, split=0):
+        return self.splits(config)[split]
+
+    def splits(self, config):
         print(json.dumps([os.getcwd(), str(config)]), file=self.process.stdin, flush=True)
         reply = json.loads(self.process.stdout.readline())
         if "error" in reply:
             raise RuntimeError(reply["error"])
-        return reply["splits"][split]
+        return reply["splits"]
 
 
 @pytest.fixture(scope="module")

@@ -205,7 +205,7 @@ def three_datasets(**about):
 
 
 def ids_of(theirs, config):
-    return [[row["input_ids"] for row in theirs(config, split)] for split in range(2)]
+    return [[row["input_ids"] for row in split] for split in theirs.splits(config)]
 
 
 @pytest.fixture
