@@ -12,6 +12,8 @@ import yaml
 from llamafactory.hparams import DataArguments, parser
 from omegaconf import OmegaConf
 
+from audit.trainers.inside.stage import NotRehearsed
+
 # Reading these needs a GPU, a launcher or a package for one. None of them bears on the data.
 _OF_THE_MACHINE = ("deepspeed", "fsdp", "fsdp_config", "parallelism_config", "tf32", "use_kt")
 # Of its data arguments: those that say which rows there are, and in which sequences. The rehearsal applies them.
@@ -41,6 +43,8 @@ def as_read(values: dict[str, Any]) -> dict[str, Any]:
 
 def checked_arguments(values: dict[str, Any]) -> RunArguments:
     """Raises what the trainer would. It also seeds the generator with which `num_samples` draws."""
+    if parser.is_env_enabled("USE_MCA"):
+        raise NotRehearsed("With USE_MCA its arguments are Megatron's, so its preparation was not rehearsed.")
     values = {key: value for key, value in as_read(values).items() if key not in _OF_THE_MACHINE}
     # Under a launcher's variables, looking for the device would wait for the other ranks.
     training = parser.TrainingArguments

@@ -160,6 +160,7 @@ class _CountingProcessor:
 
     def __init__(self, own: Any, stage: Stage) -> None:
         self._own, self._stage = own, stage
+        self._has_no_sound_row = max(stage.lengths, default=-1) < 0
         self._bos = bool(getattr(own.tokenizer, "add_bos_token", False))
 
     def preprocess_dataset(self, examples: dict[str, list[Any]]) -> dict[str, list[int]]:
@@ -168,6 +169,8 @@ class _CountingProcessor:
         lengths = [only_eos if number == _BLANK_LINE else self._stage.lengths[number] for number in examples[_NUMBER]]
         lengths = [length for length in lengths if length >= 0]
         count = len(lengths)
+        if self._has_no_sound_row and "_prompt" in examples:
+            own.preprocess_dataset(examples)  # The run ends here or just after, and these are its words.
         if count and own.data_args.packing and isinstance(own, PretrainDatasetProcessor):
             count = len(self._blocks(lengths))
         elif count and isinstance(own, PackedSupervisedDatasetProcessor):

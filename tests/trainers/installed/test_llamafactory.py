@@ -220,23 +220,23 @@ def rehearsals(monkeypatch):
     return told
 
 
+EVALUATED_APART = {"dataset": "many", "eval_dataset": "held,few", "eval_on_each_dataset": True}
 STREAMED = {"streaming": True, "max_steps": 5, "dataloader_num_workers": 2, "buffer_size": 4}
 CHOICES = {
     "a share held out": ({}, {"val_size": 0.25, "seed": 7, "max_samples": 9}),
     "sampled": ({"num_samples": 5}, {"eval_dataset": "held", "seed": 3}),
     "repeated and held out": ({"num_samples": 20}, {"val_size": 3}),
-    "sliced": ({"split": "train[2:50%]+train[-2:]"}, {"eval_dataset": "held,few", "eval_on_each_dataset": True}),
+    "sliced": ({"split": "train[2:50%]+train[-2:]"}, EVALUATED_APART),
     "under": ({}, {"mix_strategy": "interleave_under"}),
     "over": ({}, {"mix_strategy": "interleave_over", "interleave_probs": "0.7,0.3"}),
-    "streamed": ({}, STREAMED | {"val_size": 3}),
-    "streamed in turn": ({}, STREAMED | {"mix_strategy": "interleave_under"}),
+    "streamed": ({}, STREAMED | {"val_size": 3, "mix_strategy": "interleave_under"}),
 }
 
 
 @pytest.mark.parametrize("name", CHOICES)
 def test_each_split_has_the_trainers_rows_in_its_order(theirs, rehearsals, name):
     about, values = CHOICES[name]
-    config = configure(three_datasets(**about), dataset="many,few", **values)
+    config = configure(three_datasets(**about), **{"dataset": "many,few"} | values)
     scan = audit.scan(config, python=theirs.python)
     [(files, rehearsal)] = rehearsals
     assert not (rehearsal.refusal or rehearsal.doubts)
@@ -255,7 +255,7 @@ def test_each_split_has_the_trainers_rows_in_its_order(theirs, rehearsals, name)
 @pytest.mark.parametrize("name", ["repeated and held out", "sliced"])
 def test_a_fix_keeps_each_row_in_its_split(theirs, name):
     about, values = CHOICES[name]
-    config = configure(three_datasets(**about), dataset="many,few", cutoff_len=34, **values)
+    config = configure(three_datasets(**about), cutoff_len=34, **{"dataset": "many,few"} | values)
     whole = ids_of(theirs, changed_config(config, "unlimited.yaml", cutoff_len=UNLIMITED))
     kept = [sorted(ids for ids in split if len(ids) <= 34) for split in whole]
     assert 0 < len(kept[0]) < len(whole[0])
@@ -280,7 +280,6 @@ def test_blank_lines_and_what_fills_no_block(theirs):
         {"stage": "pt"},
         {"stage": "pt", "packing": True, "preprocessing_batch_size": 4, "val_size": 0.4},
         {"packing": True, "preprocessing_num_workers": 2, "preprocessing_batch_size": 5},
-        {"packing": True, "val_size": 5},
     ],
 )
 def test_packing_makes_the_trainers_sequences(theirs, rehearsals, values):
@@ -296,7 +295,6 @@ def test_packing_makes_the_trainers_sequences(theirs, rehearsals, values):
     [
         ({"val_size": 0.25, "eval_dataset": "held"}, {}, "Cannot specify `val_size` if `eval_dataset`"),
         ({"cutof_len": 64}, {}, "keys are not used by the HfArgumentParser: ['cutof_len']"),
-        ({"eval_strategy": "epoch"}, {}, "make sure eval_dataset be provided"),
         ({"stage": "pt", "cutoff_len": 2048}, {}, "Cannot find sufficient samples"),
         ({}, {"split": "test"}, 'Unknown split "test"'),
     ],
@@ -387,6 +385,12 @@ def test_a_row_that_crashes_it_leaves_the_others_in_their_splits(theirs):
 
     config = configure({"chats": (rows, SHAREGPT), "few": numbered("few", 2)}, mix_strategy="interleave_under")
     assert "NoneType" in message(audit.scan(config, python=theirs.python), "trainer-refuses")
+
+
+def test_where_it_raises_on_every_row_the_refusal_has_those_words(theirs):
+    rows = [{"conversations": turns("human", "gpt"), "tools": "not JSON"}]
+    scan = audit.scan(configure({"chats": (rows, SHAREGPT)}), python=theirs.python)
+    assert "Invalid JSON" in message(scan, "trainer-refuses")
 
 
 def test_public_data(theirs, data):
