@@ -53,6 +53,7 @@ class LlamaFactory(AskedTrainer):
     log_mark = r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))"
     preparation = "audit.trainers.inside.ask_llamafactory:LlamaFactoryPreparation"
     tested_version = "0.9.5"
+    usual_start = "llamafactory-cli train"
     model_key = "model_name_or_path"
     limit_key = "cutoff_len"
     default_limit = 2048

@@ -49,5 +49,6 @@ def theirs(request, tmp_path_factory):
 
     with reference.process, pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool, "Child", shared_child)
+        patch.setattr("audit.trainers.parsing.Child", shared_child)
         patch.setattr("audit.plan.plan._MOST_TRAINER_PROCESSES", 1)
         yield reference

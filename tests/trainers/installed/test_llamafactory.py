@@ -361,9 +361,14 @@ def test_markers_that_the_models_own_template_puts_together_are_its_own(theirs):
 
 
 def test_remote_rows_are_rehearsed_by_their_numbers_alone(theirs):
-    config = configure(three_datasets(split="train[3:]"), dataset="many,few", mix_strategy="interleave_under", val_size=2)
+    config = configure(
+        three_datasets(split="train[3:]"), dataset="many,few", mix_strategy="interleave_under", val_size=2
+    )
     plan = make_plan([str(Path(config).absolute())], resolve({"python": theirs.python})[0])
-    files = [MeasuredFile(file.name, file.path, *[np.ones(size, int)] * 3) for (file, _), size in zip(plan.files, (14, 4), strict=True)]
+    files = [
+        MeasuredFile(file.name, file.path, *[np.ones(size, int)] * 3)
+        for (file, _), size in zip(plan.files, (14, 4), strict=True)
+    ]
     local = LlamaFactory().rehearse(plan.reading, plan.context.session, files)
 
     places = ({"hf_hub_url": "nobody/many"}, {"cloud_file_name": "few.jsonl"})
