@@ -28,7 +28,7 @@ class WrongShortcut(AuditError):
 def with_true_ids(run: Callable[[Plan], Result], plan: Plan) -> Result:
     """Runs the plan; or, where the shortcut differs from the reference, all of it with the reference alone."""
     spec = plan.context.tokenizer
-    if spec is None or spec.shortcut is None:
+    if spec is None:
         return run(plan)
     if not is_known_as_wrong(spec):
         try:

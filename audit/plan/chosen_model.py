@@ -17,6 +17,7 @@ from audit.core.settings import Settings, resolve
 from audit.media.transcripts import ctc_tokenizer, with_language
 from audit.model.files import ModelFiles, locate
 from audit.model.limits import ModelFacts, ModelLimits, read_facts
+from audit.tokenizing.checked_shortcut import is_known_as_wrong
 from audit.tokenizing.compiled import Compiled, start_compiling
 from audit.tokenizing.spec import TokenizerSpec
 from audit.tokenizing.tokenizer import live_tokenizer, load_tokenizer
@@ -85,6 +86,8 @@ class ChosenModel:
             if alphabet := ctc_tokenizer(files, settings.language):
                 return alphabet
             tokenizer = load_tokenizer(files, settings.python, settings.trust_remote_code)
+        if is_known_as_wrong(tokenizer):
+            tokenizer = replace(tokenizer, shortcut=None)
         return with_language(tokenizer, settings.language) if settings.language else tokenizer
 
     def tokenizer_if_any(self) -> TokenizerSpec | None:

@@ -40,7 +40,6 @@ flag_rule(
     why="The tokens of an image, or of other media in the chat, end past the limit.",
     advice="`audit fix` shortens the text, and sets a row aside if its media alone do not fit. To keep those, raise "
     "`--max-length` or lower the resolution in the processor's settings.",
-    is_about_length=True,
 )
 def image_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     return above(rows, "media_end", bounds.max_length)

@@ -52,7 +52,6 @@ def _how_long(found: DatasetFigures) -> str:
     "`--packed`.",
     usual_cause="Raise --max-length, or use --strategy truncate or chunk.",
     message=_how_long,
-    is_about_length=True,
 )
 def too_long(rows: Columns, bounds: Bounds) -> Mask:
     long = above(rows, "length", bounds.max_length) & (bounds.packed | ~flagged(rows, Flag.SLICED))
@@ -124,7 +123,6 @@ def _answers_lost_whole(found: DatasetFigures) -> str | None:
     advice="`audit fix` shortens prompts and keeps answers whole; for stored ids, use `chunk` or `--side left`. "
     "Or raise `--max-length`, or for a target `--max-target-length`.",
     message=_answers_lost_whole,
-    is_about_length=True,
 )
 def answer_cut_off(rows: Columns, bounds: Bounds) -> Mask:
     needed = "answer_end" if bounds.cuts_ends else "answers_need"
@@ -164,7 +162,6 @@ def _how_alike(found: DatasetFigures) -> str:
     "or a positive and a negative differ only past it.",
     advice="`audit fix` shortens what they share so that the difference fits, and sets identical pairs aside.",
     message=_how_alike,
-    is_about_length=True,
 )
 def pair_collapses(rows: Columns, bounds: Bounds) -> Mask:
     limit = bounds.max_length if bounds.cuts_ends and not bounds.packed else None
