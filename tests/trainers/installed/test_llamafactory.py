@@ -25,6 +25,7 @@ from tests.trainers.installed.tools import (
 
 TRAINER = "llamafactory"
 UNLIMITED = 100_000
+ON_PURPOSE = ["foreign-template"]  # Many templates are tried on one small tokenizer.
 TOOLS = json.dumps([{"name": "tide", "description": "The tide.", "parameters": {"type": "object", "properties": {}}}])
 ALPACA = {"columns": {"prompt": "instruction", "query": "input", "response": "output", "history": "history"}}
 SHAREGPT = {"formatting": "sharegpt", "columns": {"messages": "conversations", "tools": "tools"}}
@@ -75,7 +76,7 @@ def assert_exact_before_and_after_a_fix(theirs, config, strategy="truncate"):
         assert column(scan, "supervised_tokens") == [supervised(row["labels"]) for row in whole]
         assert counts(scan).get("answer-cut-off", 0) == sum(answers_of(a) != answers_of(b) for _, a, b in long)
 
-    manifest = audit.fix(strategy=strategy, output="fixed", allow_loss=True).manifest
+    manifest = audit.fix(strategy=strategy, output="fixed", allow_loss=True, ignore=ON_PURPOSE).manifest
     prepared = list(map(sequences_of, theirs(manifest["config"])))
     assert manifest["changed"] and len(prepared) == manifest["output_rows"]
     assert prepared == list(map(sequences_of, unlimited(theirs, manifest["config"])))
@@ -169,7 +170,7 @@ def test_a_missing_column(theirs):
 def test_emitted_ids_load(theirs, has_eval):
     split = {"dataset": "alpaca", "eval_dataset": "chats"} if has_eval else {}
     config = configure(mixed_datasets(), template="glm4", cutoff_len=220, **split)
-    options = {"python": theirs.python, "strategy": "truncate", "allow_loss": True}
+    options = {"python": theirs.python, "strategy": "truncate", "allow_loss": True, "ignore": ON_PURPOSE}
     rows, ids = (audit.fix(config, output=emit, emit=emit, **options).manifest["config"] for emit in ("rows", "ids"))
     for split in range(2):
         assert list(map(sequences_of, theirs(ids, split))) == list(map(sequences_of, theirs(rows, split)))
