@@ -9,6 +9,7 @@ import numpy as np
 
 from audit.core.arrays import Ints, offsets_of
 from audit.core.records import Flag
+from audit.formats.loader_failure import FAILS
 from audit.pipeline.leaks import leaked_splits
 from audit.pipeline.located import LocatedPiece
 from audit.plan.plan import Plan
@@ -42,8 +43,10 @@ def rehearse(plan: Plan, pieces: list[LocatedPiece], setup: SetupFacts) -> Rehea
             rehearsal = replace(rehearsal, taken={}, one_draw={})
     if rehearsal and rehearsal.refusal:
         setup = replace(setup, refusal=f"{reading.trainer.title} would not start. {rehearsal.refusal}")
-    for option in rehearsal.loader_options if rehearsal else ():
-        setup = replace(setup, loader_notes=[own for own in setup.loader_notes if f" {option}=" not in own.reason])
+    if rehearsal:
+        settled = [*(f" {option}=" for option in rehearsal.loader_options), *([FAILS] if rehearsal.was_loaded else [])]
+        notes = [own for own in setup.loader_notes if not any(words in own.reason for words in settled)]
+        setup = replace(setup, loader_notes=notes)
     if split_overlap.name not in setup.bounds.dropped_rules:
         setup = replace(setup, leaked_splits=leaked_splits(pieces))
     return Rehearsed(rehearsal, pieces, setup)

@@ -43,3 +43,4 @@ class Rehearsal:
     # Where each run draws its splits anew, `taken` has all rows for training. This is one draw, for a scan's figures.
     one_draw: dict[str, TakenRows] = field(default_factory=dict)
     loader_options: tuple[str, ...] = ()  # that `load_dataset` is given, so no note need ask for them
+    was_loaded: bool = False  # every file, by `load_dataset` itself and with success

@@ -98,7 +98,9 @@ def find_files(config: TrainerConfig, entry: Json, scratch: str) -> Found:
 
 
 def _folder(config: TrainerConfig, entry: Json) -> str:
-    return config.located(entry.get("data_dir") or "." if entry["path"] in _BUILDERS else entry["path"])
+    return config.located(
+        os.path.join("." if entry["path"] in _BUILDERS else entry["path"], entry.get("data_dir") or "")
+    )
 
 
 def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, list[str]]]:
@@ -147,6 +149,7 @@ def _stated_paths(config: TrainerConfig, entry: Json) -> tuple[str, ...]:
     path, folder = config.required("path", entry), config.get("data_dir", str, entry) or ""
     config.get("split", str, entry)
     config.get("columns", list, entry)
+    config.get("name", str, entry)
     files: Any = entry.get("data_files")
     if isinstance(files, dict):
         splits = named_splits(entry, list(files))

@@ -48,7 +48,9 @@ def rehearse_trl(reading: Reading, config: TrainerConfig, files: list[MeasuredFi
             rehearsal = run.choose()
         except Exception as error:
             refusal = refusal or described(error)
-    return replace(rehearsal, refusal=refusal, doubts=run.doubts, loader_options=run.loader_options())
+    return replace(
+        rehearsal, refusal=refusal, doubts=run.doubts, loader_options=run.loader_options(), was_loaded=run.was_loaded
+    )
 
 
 class _Run:
@@ -59,7 +61,7 @@ class _Run:
         self._starts = offsets_of([len(file.lengths) for file in files])
         self._indexes = {file.path: index for index, file in enumerate(files)}
         self._streams = bool(config.get("streaming" if is_mixture(config) else "dataset_streaming", bool))
-        self._is_miscounted = False
+        self._is_miscounted = self.was_loaded = False
         self.doubts: dict[str, str] = {}
 
     def loader_options(self) -> tuple[str, ...]:
@@ -88,9 +90,12 @@ class _Run:
             if not streams:
                 self._compare_counts(dataset, own.info.splits)
             loaded.append(own if entry.get("columns") is None else own.select_columns(entry["columns"]))
-        if is_mixture(config) and not streams:
+        if streams:
+            return
+        if is_mixture(config):
             concatenate_datasets(loaded)
-            self._compare_columns([set(own.column_names) for own in loaded])
+        self._compare_columns([set(own.column_names) for own in loaded])
+        self.was_loaded = True
 
     def _compare_counts(self, dataset: Dataset, splits: Any) -> None:
         for split, numbers in self._numbers_by_split(dataset).items():
@@ -107,7 +112,9 @@ class _Run:
 
     def _compare_columns(self, columns: list[set[str]]) -> None:
         deciding = {*_DECIDING_COLUMNS, self._config.values.get("dataset_text_field") or "text"}
-        if odd := deciding & set.union(*columns) - set.intersection(*columns):
+        if unread := next((own for own in columns if own.isdisjoint(deciding)), None):
+            raise LookupError(f"load_dataset gives the columns {listed(sorted(unread), 8)}, none of which TRL reads.")
+        if is_mixture(self._config) and (odd := deciding & set.union(*columns) - set.intersection(*columns)):
             self.doubts["datasets of different kinds"] = (
                 f"Only some of the datasets have {listed(sorted(odd))}. TRL fills in None and treats every row as it "
                 "does the first, so it may raise or leave out EOS. Give them the same columns."

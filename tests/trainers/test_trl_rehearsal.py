@@ -113,8 +113,17 @@ def test_a_cards_options_are_followed_through_a_fix():
 
 def test_a_separator_that_the_card_names_is_no_mismatch():
     Path("data").mkdir()
-    Path("data/train.csv").write_text("id;text\n1;fog at sea\n2;wind, then rain\n")
+    Path("data/train.csv").write_text("id;text\n1;fog at sea\n2;wind and rain\n")
+    assert "id;text, none of which TRL reads" in message(scan(dataset_name="data"), "trainer-refuses")
     card(data_files="train.csv", sep=";")
+    assert status(scan(dataset_name="data")) == "clean"
+
+
+def test_what_really_loads_is_not_said_to_fail():
+    write_jsonl("data/train-1.jsonl", texts(3))
+    write_jsonl("data/train-2.jsonl", [row | {"id": "a"} for row in texts(3, 3)])
+    features = [{"name": name, "dtype": "string"} for name in ("text", "id")]
+    Path("data/README.md").write_text(f"---\n{yaml.safe_dump({'dataset_info': {'features': features}})}---\n")
     assert status(scan(dataset_name="data")) == "clean"
 
 
