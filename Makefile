@@ -13,6 +13,8 @@ INTERPRETERS = $(foreach name,$(TRAINER_NAMES),$(shell echo $(name) | tr a-z A-Z
 TEST_EXTRAS = .[test,ray,s3,dev]
 PARITY_EXTRAS = .[test,parity]
 export CURRENT_TOKENIZERS ?= $(CURDIR)/build/tokenizers
+# The tests start the program hundreds of times, and would compile it at each.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Environment, constraints file, and what to install beside the project.
 define environment
