@@ -30,6 +30,7 @@ class FieldIntent(NamedTuple):
     metadata: tuple[str, ...] = ()
     names_columns: bool = False
     names_shape: bool = False  # so prompts alone are known to be for generation
+    shows_text: bool = True  # false under --no-excerpts
     is_estimated: bool = False  # the trainer was not asked, so what it does with the columns that it reads is unknown
 
 

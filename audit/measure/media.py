@@ -69,9 +69,6 @@ class ExpandingChat:
     marked: list[ChatMedium[Any, Any]]  # those whose mark in a string is more than text
     may_be_copies: bool  # whether a column may repeat what the messages hold
 
-    def copies_all(self, roles: tuple[str, ...]) -> bool:
-        return False  # A placeholder in a message is replaced.
-
     def render(self, messages: list[Message], variables: Json, prompt: bool = False) -> str:
         return self._expanded(self.chat.render(self._placed(messages), variables, prompt), [])[0]
 

@@ -129,7 +129,9 @@ def make_plan(
     text_bytes = sum(piece.weight for found, _ in laid_out for piece in found.pieces) if tokenizes else 0
     adds_eos = tokenizes and _adds_eos(settings, trainer, session.tokenizer)
     names_columns, names_shape = bool(settings.column or settings.template), bool(settings.shape or reading.config)
-    intent = FieldIntent(settings.metadata, names_columns, names_shape, is_estimated=ESTIMATES in session.doubts)
+    intent = FieldIntent(
+        settings.metadata, names_columns, names_shape, settings.excerpts, is_estimated=ESTIMATES in session.doubts
+    )
     context = WorkerContext(bounds, adds_eos, session, intent, model.compiling, text_bytes)
 
     setup = SetupFacts(

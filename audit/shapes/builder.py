@@ -36,8 +36,6 @@ class Renderer(Protocol):
         self, messages: list[Message], variables: Json, plain: PlainTurns | None = None
     ) -> tuple[str, list[Span]]: ...
 
-    def copies_all(self, roles: tuple[str, ...]) -> bool: ...
-
 
 @dataclass(frozen=True)
 class Formatting:

@@ -66,7 +66,7 @@ class ChatBuilder(MessagesBuilder):
             text, spans = self.chat.render_with_answers(messages, variables, plain)
         except TemplateFault as fault:
             return self.refused(messages, fault)
-        if plain and spans and self._is_sound(*plain, text):
+        if plain and spans and self._is_sound(*plain):
             return Example((text,), "\n".join(plain[1]), None, spans, is_plain_chat=True)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
@@ -81,12 +81,10 @@ class ChatBuilder(MessagesBuilder):
     def conversation(self, row: Row) -> list[Message]:
         return self.with_system(row, self.messages(row, "messages"))
 
-    def _is_sound(self, roles: tuple[str, ...], texts: list[str], rendered: str) -> bool:
+    def _is_sound(self, roles: tuple[str, ...], texts: list[str]) -> bool:
         """A quick way to know that reviewing a plain conversation would find nothing."""
         turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
-        if not turns or turns != ("user", "assistant") * (len(turns) // 2) or not texts[-1].strip():
-            return False
-        return self.chat.copies_all(roles) or all(map(rendered.__contains__, map(str.strip, texts)))
+        return bool(turns and texts[-1].strip()) and turns == ("user", "assistant") * (len(turns) // 2)
 
     def passages(self, row: Row) -> list[Passage]:
         return self.cell_passages(row, {"system": "context"}) + [

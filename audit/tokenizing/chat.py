@@ -105,10 +105,6 @@ class ChatTemplate:
                 return text, spans
         return text, self._by_prefixes(text, messages, variables)
 
-    def copies_all(self, roles: tuple[str, ...]) -> bool:
-        """True only if every plain conversation with these roles is sure to be rendered with all its messages."""
-        return self._outlines.copies_all(roles)
-
     @cached_property
     def _markers(self) -> tuple[str, str] | None:
         """The text that opens and closes an answer, if searching for it agrees with the slow way."""

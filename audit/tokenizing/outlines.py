@@ -86,7 +86,6 @@ class _Outline(NamedTuple):
     form: str  # for the % operator, with a field for each copy of a message
     copied: tuple[int, ...]  # places among the messages' texts, which are followed by the same texts trimmed
     trims: bool
-    copies_all: bool
 
 
 class Outlines:
@@ -100,11 +99,6 @@ class Outlines:
             return None
         texts = [*plain[1], *map(str.strip, plain[1])] if outline.trims else plain[1]
         return outline.form % tuple(map(texts.__getitem__, outline.copied))
-
-    def copies_all(self, roles: tuple[str, ...]) -> bool:
-        """Whether the template is known to write out every message of such a conversation, whole or trimmed."""
-        outline = self._outline(roles, False)
-        return outline is not None and outline.copies_all
 
 
 def _compile_for_blanks(source: str) -> Template | None:
@@ -139,4 +133,4 @@ def _outline_of(template: Template | None, variables: Json, roles: tuple[str, ..
     if len(numbers) > _MOST_COPIES * len(roles) or any(_MARK in piece for piece in (*fixed, *roles)):
         return None
     copied = tuple(int(number) + len(roles) * bool(trim) for number, trim in zip(numbers, trimmed, strict=True))
-    return _Outline("%s".join(fixed), copied, any(trimmed), len(set(numbers)) == len(roles))
+    return _Outline("%s".join(fixed), copied, any(trimmed))

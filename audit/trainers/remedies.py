@@ -26,7 +26,8 @@ def remedy_for(lost: FieldFate, layout: Layout, reading: Reading) -> str:
     key = lost.field.rpartition(".")[2].lower()
     role = next((role for role, names in _ROLES.items() if re.fullmatch(names, key)), "")
     if lost.reason == fields.DROPPED_BY_TEMPLATE:
-        way = "Train with a template that renders it, and pass that as --chat-template"
+        setting = "name it in the config" if reading.config else "pass that as --chat-template"
+        way = f"Train with a template that renders it, and {setting}"
     elif (in_its_terms := _BY_TRAINER.get(reading.trainer.name)) and (reading.config or _is_left_to_trl(reading)):
         way = in_its_terms(lost, role, layout)
     else:

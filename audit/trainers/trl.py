@@ -105,6 +105,8 @@ class Trl(Trainer):
             names = [column.name for column in found.columns]
             return refused_layout(found, f"TRL raises: it reads none of the columns {listed(names, 8)}")
         layout = as_trl_reads(layout, found.columns, text_column, values.get("completion_only_loss"))
+        meant = tuple(own for own in layout.trainer.objections if own[0] not in reading.settings.metadata)
+        layout = replace(layout, trainer=layout.trainer._replace(objections=meant))
         if values.get("assistant_only_loss") and not layout.conversational:
             return objecting(layout, "TRL raises: assistant_only_loss needs messages")
         return layout

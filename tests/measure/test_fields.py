@@ -89,6 +89,8 @@ def test_the_extras_of_public_datasets_need_no_flag():
         (ASKED | {"test": "def check(f):\n    assert f(1) == 2 # as one and one make two", "entry_point": "f"}, {}),
         ({"messages": [turn | {"id": "m1", "weight": 1, "name": "Ann Lee"} for turn in messages], "answer": "42"}, {}),
         ({"prompt": messages[:1], "answer": "42"}, {}),
+        (alpaca | {"text": rendered}, {"trainer": "trl"}),
+        (ASKED | {"marks": "O O B-PER I-PER O O O", "header": {"user-agent": "Mozilla (X11; like Gecko) a b c"}}, {}),
         ({"prompt": messages[:1], "solution": text}, {"shape": "prompt"}),
         ({"prompt": messages[:1], "reward_model": {"ground_truth": "4"}, "extra_info": {"answer": prose(90)}}, {}),
         ({"question": prose(40, 1), "answer": text}, {"column": "text=answer"}),
@@ -184,6 +186,18 @@ def test_the_page_and_show_give_the_fates():
     assert "<code>&lt;b&gt;remark</code>" in Path("report/report.html").read_text()
     printed = run("show", "data.jsonl:0", "--model", GPT2).stdout
     assert re.search(r"Fed +prompt, completion\n *Metadata +id\n *Left out +<b>remark", printed)
+
+
+def test_the_keys_inside_a_field_are_private_too():
+    result = scan_rows([ASKED | {"people": {"Wilhelmina": prose(12)}}], out="report", excerpts=False)
+    assert fates(result) == {"people": 1}
+    assert not any(b"Wilhelmina" in path.read_bytes() for path in Path("report").rglob("*") if path.is_file())
+
+
+def test_a_column_that_trl_ignores_may_be_declared():
+    rows = [{"system": "Be brief.", "messages": chat(3, 3)}]
+    assert not scan_rows(rows, model=SMOL, trainer="trl").ok
+    assert fates(scan_rows(rows, model=SMOL, trainer="trl", metadata="system"), "metadata") == {"system": 1}
 
 
 def test_bounds_on_memory_let_nothing_pass(monkeypatch):

@@ -100,7 +100,7 @@ def test_the_strategy_figures_hold(name, model):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("glaive_toolcall_en", {"model": SMOL, "max_length": 256}),
+        ("glaive_toolcall_en", {"model": SMOL, "max_length": 256, "metadata": "tools"}),
         ("dpo_en", {"model": SMOL, "max_length": 512}),
         ("kto_en", {"model": SMOL, "max_length": 1024}),
         ("squad", {"model": BERT, "max_length": 96}),

@@ -60,9 +60,6 @@ def outlined(source):
             given = variables | {"messages": messages, "add_generation_prompt": prompt}
             assert (text, []) == sandbox.render(template, given)
             count += 1
-        if outlines.copies_all(tuple(roles)):
-            whole = outlines.render(plain_turns(messages), False)
-            assert all(message["content"].strip() in whole for message in messages)
     return count
 
 
@@ -78,13 +75,6 @@ def test_a_template_that_only_copies_text_is_outlined(body):
 @pytest.mark.parametrize("body", LOOKING)
 def test_a_template_that_looks_at_text_is_run_every_time(body):
     assert outlined(each(body)) == 0
-
-
-def test_an_outline_knows_whether_it_leaves_out_a_message():
-    outlines = Outlines(each("{% if m.role != 'system' %}100% {{ m.content + m.content }}{% endif %}"), {})
-    assert outlines.copies_all(("user", "assistant"))
-    assert not outlines.copies_all(("system", "user"))
-    assert not Outlines(each(LOOKING[0]), {}).copies_all(("user",))
 
 
 def test_messages_with_more_than_a_role_and_a_string_are_rendered_in_full():

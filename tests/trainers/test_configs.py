@@ -38,7 +38,8 @@ class Preparation:
         if row["output"] == "last" and os.environ.get("FAULT"):
             print("out of luck", flush=True)
             os._exit(9) if os.environ["FAULT"] == "crash" else time.sleep(600)
-        return {"sequences": [([5, 6, 2], [-100, 6, 2])]}
+        prompt, answer = (5 + len(row[name]) % 1000 for name in ("instruction", "output"))
+        return {"sequences": [([prompt, answer, 2], [-100, answer, 2])]}
 """
 
 

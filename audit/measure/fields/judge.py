@@ -51,15 +51,17 @@ class FieldJudge:
         """The rows with each fate. Nothing under the step `lost_from` is fed. `slot` is given for a read column."""
         column, *steps = leaves.path
         path = (*str(column).split("."), *steps)
-        meaning, decisive = meaning_along(path, lost_from + len(path) - len(leaves.path))
+        lost_from += len(path) - len(leaves.path)
+        meaning, decisive = meaning_along(path, lost_from)
         if slot and (_is_reasoning(slot) or _is_a_turns_text(slot)):
             meaning = Meaning.INPUT
-        field = field_name(path[: decisive + 1]) + (" <think>" if slot and slot.is_thought else "")
+        named = decisive if self.intent.shows_text else min(decisive, lost_from)  # Deeper keys may be the user's words.
+        field = field_name(path[: named + 1]) + (" <think>" if slot and slot.is_thought else "")
         rows, values = leaves.filled()
         if excuse := self._excuse(without_indexes(field_name(path)), meaning, slot):
             return {FieldFate(field, METADATA, excuse): rows}
 
-        is_nested = not set(path[decisive + 1 :]) <= {EVERY_ITEM}
+        is_nested = not set(path[named + 1 :]) <= {EVERY_ITEM}
         kinds = set(map(type, values))
         texts = values if kinds == {str} else list(strings_in(values if str in kinds else ()))
         lost = self._lost(field, meaning, slot, holds_objects=is_nested or len(texts) < len(values))
@@ -74,7 +76,7 @@ class FieldJudge:
             if not (lost_texts := _content_in(value, own)):
                 by_reason[fields.NOT_TEXT].append(row)
             elif not lost.speaker and self._are_copies(
-                lost_texts, row, str(path[-1]), own, value if is_a_column else None
+                lost_texts, row, str(path[-1]), own, value if is_a_column or row in wordy else None
             ):
                 by_reason[fields.A_COPY].append(row)
             elif len(path) == 1 and self._is_passed_over(value, own):
@@ -119,7 +121,7 @@ class FieldJudge:
     def _are_copies(self, texts: list[str], row: int, key: str, meaning: Meaning, whole_cell: Any) -> bool:
         """A word from inside an object may stand in the example by chance, and an answer may in its question."""
         fed = self.texts_fed(row)
-        is_an_answer = meaning in (Meaning.OUTPUT, Meaning.ANSWER) and not self._has_answers
+        is_an_answer = meaning in (Meaning.OUTPUT, Meaning.ANSWER) and self._has_only_prompts
         return all(
             text in fed or is_a_copy(text, key, fed, not is_an_answer and (text == whole_cell or is_prose(text)))
             for text in texts

@@ -82,6 +82,9 @@ class Ledger:
         for fate, rows in self._unfed(batch, cells, structures, measurements):
             is_every_row = rows is cells.rows or unfed.get(fate) is cells.rows
             unfed[fate] = cells.rows if is_every_row else {*unfed.get(fate, ()), *rows}
+        for lost in [fate for fate in unfed if fate.fate == LEFT_OUT]:  # The ids inside it are lost with it.
+            if (rest := FieldFate(lost.field, METADATA, fields.NOT_TEXT)) in unfed:
+                unfed[rest] = set(unfed[rest]).difference(unfed[lost])
         _flag_losses(unfed, cells, measurements)
         counts = Counter({FieldFate(field, FED, fields.IN_THE_EXAMPLE): rows for field, rows in fed.items()})
         return counts + Counter({fate: len(rows) for fate, rows in unfed.items()})

@@ -40,10 +40,11 @@ _NAMES = {
     Meaning.QUESTION: r"(question|instruction|prompt|problem)s?|query",
     Meaning.TAG: r"(.*_)?(u?u?ids?|idx|index|key|hash|ur[li]s?|links?|date|time|timestamp|lang|language|source|split"
     r"|file|filename|path|labels?|categor(y|ies)|type|domain|tags?|version|dataset|model|scores?)|unnamed_.*",
-    Meaning.NOTE: r"(.*_)?(titles?|topics?|subject|keywords|authors?|licen[cs]es?|citation|intent)",
+    Meaning.NOTE: r"(.*_)?(titles?|topics?|subject|keywords|authors?|licen[cs]es?|citation|intent|names?|agent"
+    r"|address|location|affiliations?|venue|journal|publisher)",
 }
 _PATTERNS = {meaning: re.compile(names) for meaning, names in _NAMES.items()}
-_CONTAINER_OF_NOTES = re.compile(r"(.*_)?(meta|metadata|kwargs)|(extra_)?info")
+_CONTAINER_OF_NOTES = re.compile(r"(.*_)?(meta|metadata|kwargs|headers?)|(extra_)?info")
 _LEAST_WORDS = {Meaning.CONTEXT: 2, Meaning.QUESTION: 2, Meaning.UNKNOWN: 6, Meaning.TAG: 12, Meaning.NOTE: 32}
 _LEAST_IN_A_SENTENCE = {Meaning.UNKNOWN: 3, Meaning.TAG: 6}
 _LONG = 1500  # characters, which are content even with no space among them
@@ -51,6 +52,7 @@ _MOST_FORMATTING = 250  # letters that a rendering may add, and so many more for
 _MARKERS_A_TEXT = 50
 # Chinese, Japanese and Thai have no spaces, so two characters count as a word.
 _WORD = re.compile("[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\\W\\d_][^\\s\u0e00-\u0eff\u3040-\u9fff]*")
+_TAG = re.compile("[OX]|[BIES]-[A-Z_]+")
 _NOTHING = re.compile(r"\s*(\[\]|\{\}|null|none|auto|nan|n/a|<no ?input>)?\s*", re.IGNORECASE)
 _RENDERED = re.compile(r"(.*_)?(text|prompt|formatted|chat|conversation)(_.*)?")
 
@@ -100,7 +102,7 @@ def is_content(text: str, meaning: Meaning) -> bool:
 
 
 def words_in(text: str) -> int:
-    return len(_WORD.findall(text))
+    return sum(not _TAG.fullmatch(word) for word in _WORD.findall(text))
 
 
 def is_prose(text: str) -> bool:
