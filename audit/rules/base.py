@@ -91,7 +91,6 @@ class RowRule(Rule):
     check: RowCheck
     message: Callable[[DatasetFigures], str | None] | None = None  # where the figures say more than the title
     usual_cause: str = ""  # with its remedy, when so many rows break it that a fix stops
-    is_about_length: bool = False  # a high enough limit would mend it
     cut_may_mend: bool = False  # a cut may happen to remove what breaks it
     harmless_when_packed: bool = False
 
