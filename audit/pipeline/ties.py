@@ -28,7 +28,7 @@ from audit.repair.ties.meanings import is_recording
 from audit.repair.ties.others import OtherColumns
 
 # The opening ends with the first of these to be reached.
-_OPENING_TOKENS, _OPENING_LONG_ROWS, _OPENING_FILES = 2_000_000, 1000, 100
+_OPENING_TOKENS, _OPENING_LONG_ROWS, _OPENING_FILES = 1_000_000, 1000, 100
 _TOKENS_A_ROW = 50  # what reading a row costs, however short it is
 _ROWS_A_SITE = 40  # of the rows to cut, and as many of the others, which help to tell a pattern from chance
 _WITNESSES = 200  # the first rows of a file, from which those others come

@@ -170,3 +170,6 @@ def test_a_column_that_repeats_the_text_is_cut_with_it():
     pair = {"prompt": LONG, "chosen": chosen, "rejected": rejected, "messages": chosen}
     _, [row] = fix_rows([pair], "truncate", model=SMOL, max_length=90)
     assert row["messages"] == row["chosen"] != chosen and row["prompt"] == row["chosen"][0]["content"]
+
+    _, rows = fix_rows([{"text": LONG, "raw_content": LONG}], "chunk", max_length=120)
+    assert len(rows) > 1 and all(row["raw_content"] == row["text"] for row in rows)

@@ -72,7 +72,7 @@ def test_sharegpt_stays_sharegpt_and_calls_keep_their_results():
         ]
 
     row = {"conversations": exchange(20) + exchange(400) + exchange(20), "tools": '[{"name": "tide"}]'}
-    _, chunks = fix_rows([row], "chunk", model=SMOL, max_length=128)
+    _, chunks = fix_rows([row], "chunk", model=SMOL, max_length=128, metadata="tools")
     assert len(chunks) == 3
     for chunk in chunks:
         assert chunk["tools"] == row["tools"]
@@ -88,7 +88,8 @@ def test_messages_stored_as_json_text_stay_text():
 def test_content_parts_are_shortened_in_place():
     with open("parts.jinja", "w") as stream:
         stream.write(
-            "{% for m in messages %}<{{ m.role }}>{% for p in m.content %}{{ p.text }}{% endfor %}</>{% endfor %}"
+            "{% for m in messages %}<{{ m.role }}>{% for p in m.content %}{{ p.text }}{% endfor %}"
+            "{{ eos_token }}{% endfor %}"
         )
     messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat(300, 5)]
     _, [row] = fix_rows([{"messages": messages}], "truncate", max_length=60, chat_template="parts.jinja")
@@ -123,14 +124,18 @@ def test_an_agents_long_run_keeps_its_last_calls():
 
 
 def test_what_is_never_cut_is_not_blamed_on_the_answer():
-    Path("t.jinja").write_text("{{ tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }};{% endfor %}")
+    Path("t.jinja").write_text(
+        "{{ tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }}{{ eos_token }}{% endfor %}"
+    )
     rows = [{"messages": chat(1, 1)}, {"messages": chat(9, 9), "tools": [{"description": prose(200)}]}]
     result, _ = fix_rows(rows, "truncate", chat_template="t.jinja", max_length=60)
     assert "tools" in result.changes["reason"][0] and "--cut-answers" not in result.changes["reason"][0]
 
 
 def test_reasoning_is_part_of_the_answer():
-    Path("t.jinja").write_text("{% for m in messages %}[{{ m.role }}]{{ m.thinking }}{{ m.content }};{% endfor %}")
+    Path("t.jinja").write_text(
+        "{% for m in messages %}[{{ m.role }}]{{ m.thinking }}{{ m.content }}{{ eos_token }}{% endfor %}"
+    )
     question, answer = chat(3, 3)
     rows = [{"messages": chat(1, 1)}, {"messages": [question, answer | {"reasoning": prose(200)}]}]
     options = {"chat_template": "t.jinja", "max_length": 60}

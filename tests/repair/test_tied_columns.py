@@ -76,9 +76,9 @@ def tied_rows(kind, seeds):
 def test_a_column_that_depends_on_the_text_stops_a_cut(kind):
     rows = tied_rows(kind, range(6))
     with pytest.raises(audit.AuditError, match=r"data.jsonl:0 .* notes.*--strategy drop.*--copy-column notes"):
-        fix(rows, "chunk")
+        fix(rows, "chunk", metadata="notes")
     assert not Path("fixed").exists()
-    fix(rows, "truncate", copy_column="notes")
+    fix(rows, "truncate", copy_column="notes", metadata="notes")
     assert [row["notes"] for row in read_jsonl("fixed/data.jsonl")] == [row["notes"] for row in rows]
 
 
@@ -183,14 +183,14 @@ def test_ordinary_metadata_does_not_judge_a_chat():
     kind=st.sampled_from(sorted(TIES)),
     seeds=st.sets(st.integers(0, 999), min_size=6, max_size=9),
     strategy=st.sampled_from(["truncate", "chunk", "drop"]),
-    side=st.sampled_from(["right", "left"]),
+    side=st.sampled_from(["right", "left", "middle"]),
     limit=st.integers(60, 130),
 )
 def test_annotations_still_select_the_same_text(kind, seeds, strategy, side, limit):
     found = [annotated(seed, words=10 + 90 * (index % 2)) for index, seed in enumerate(sorted(seeds))]
     rows = [{"id": index, "text": own[0]} | TIES[kind](*own) for index, own in enumerate(found)]
     try:
-        fix(rows, strategy, side=side, max_length=limit)
+        fix(rows, strategy, side=side, max_length=limit, metadata="notes")
     except audit.AuditError as error:
         assert strategy != "drop" and "--copy-column" in str(error)
         return

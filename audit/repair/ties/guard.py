@@ -13,7 +13,7 @@ from audit.repair.ties.meanings import is_judgement, is_recording, placeholders
 from audit.repair.ties.others import OtherColumns
 from audit.repair.ties.parallel import parallel_ties, proven_parallel
 from audit.repair.ties.positions import position_ties, proven_positions
-from audit.repair.ties.repeats import repeats_cut
+from audit.repair.ties.repeats import repeating, repeats_cut
 from audit.shapes.cells import unpack_json
 
 
@@ -78,11 +78,11 @@ class Guard:
     def with_repeats_cut(self, row: int, outcome: Outcome) -> Outcome:
         """For an outcome whose outputs are patches."""
         builder, source = self._measurer.builder, self.sources[row]
-        if builder is None or row not in self._records or not self._measurer.shape.has_prompt:
+        if builder is None or row not in self._records:
             return outcome
-        others = self._columns.whole_columns(self._records[row])
+        others = repeating(self._columns.whole_columns(self._records[row]), source)
         names: Row = {}
-        for output in outcome.outputs:
+        for output in outcome.outputs if others else ():
             names |= (repeats := repeats_cut(others, source, source | unpack_json(output.row, self._layout), builder))
             output.row.update(repeats)
         outcome.reason += f"; cut the repeated text in {', '.join(names)} too" if names else ""

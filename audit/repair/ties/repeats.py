@@ -7,16 +7,26 @@ from audit.shapes.builder import Builder
 _SHORTEST = 16  # characters; a shorter text may stand in another column by chance
 
 
-def repeats_cut(others: Row, source: Row, output: Row, builder: Builder) -> Row:
-    """New values for those of `others` that repeat a column of `source`, or hold whole texts of it."""
-    columns = {name: value for name, value in others.items() if value and meaning_of(name) is not Meaning.REFERENCE}
+def repeating(others: Row, source: Row) -> Row:
+    """Those of `others` that repeat a column of `source`, or hold whole texts of it."""
+    texts = [text for text in strings_in(source) if len(text) >= _SHORTEST]
+    return {
+        name: value
+        for name, value in others.items()
+        if value and meaning_of(name) is not Meaning.REFERENCE
+        if value in source.values() or (isinstance(value, str) and any(text in value for text in texts))
+    }
+
+
+def repeats_cut(columns: Row, source: Row, output: Row, builder: Builder) -> Row:
+    """New values for the `repeating` columns, where they change."""
     changed = {}
     for name, value in columns.items():
         if (twin := next((own for own in source if source[own] == value), None)) is not None:
             changed[name] = output[twin]
-        elif isinstance(value, str) and len(value) >= _SHORTEST:
+        else:
             changed[name] = _text_cut(value, source, output, builder)
-    return {name: value for name, value in changed.items() if value != others[name]}
+    return {name: value for name, value in changed.items() if value != columns[name]}
 
 
 def _text_cut(value: str, source: Row, output: Row, builder: Builder) -> str:

@@ -73,7 +73,7 @@ def test_each_split_is_cut_or_copied_with_all_its_sides(pair):
     write("data/train.de", DE, newline="\r\n")
     write("data/valid.en", EN[:2])
     write("data/valid.de.gz", DE[:2])
-    assert fix_checked("data", "truncate", cut_answers=True, **OPTIONS).changed == 2
+    assert fix_checked("data", "truncate", side="right", cut_answers=True, **OPTIONS).changed == 2
     en, de = read("fixed/train.en"), read("fixed/train.de", newline="\r\n")
     assert without(en, 2) == without(EN, 2) and EN[2].startswith(en[2]) and len(en[2]) < len(EN[2])
     assert without(de, 5) == without(DE, 5) and DE[5].startswith(de[5]) and len(de[5]) < len(DE[5])
