@@ -44,6 +44,7 @@ class Axolotl(AskedTrainer):
     name = "axolotl"
     title = "axolotl"
     log_mark = r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))"
+    usual_start = "axolotl train"
     preparation = "audit.trainers.inside.ask_axolotl:AxolotlPreparation"
     tested_version = "0.19.0"
     model_key = "base_model"

@@ -52,7 +52,7 @@ class AxolotlPreparation:
         values = setup["values"] | {"skip_prepare_dataset": None}
         try:
             self._cfg = cfg = settings.checked(values, self._trusts_code)
-        except (ValueError, NotImplementedError):  # The rehearsal reports it, beside what is wrong with the rows.
+        except Exception:  # The rehearsal reports it, beside what is wrong with the rows.
             values = {key: value for key, value in values.items() if key.startswith(_OF_FORMATTING)}
             self._cfg = cfg = settings.checked(values | _ANY_RUN, self._trusts_code)
         self.tokenizer = load_tokenizer(cfg)

@@ -22,9 +22,10 @@ FORMATTING_SOURCES = ("prompt_strategies", "prompters.py", "prompt_tokenizers.py
 _PREPARING_SOURCES = (*FORMATTING_SOURCES, "utils/data", "loaders/tokenizer.py")
 # Their checks need the files, packages or devices of the machine that trains.
 _OF_THE_LAUNCH = ("deepspeed", "deepcompile", "context_parallel_size", "sequence_parallel_degree", "use_ray")
+_OWN_PLUGINS = "axolotl.integrations."
 _DATA_HOOKS = ("load_datasets", "get_collator_cls_and_kwargs", "get_trainer_cls")
-# The collator reads these, and feeds the same tokens whatever they are.
-_OF_BATCHING = {"batch_flattening", "model_config_type", "plugins"}
+# The collator reads these, but they change no token, or else they have a doubt of their own.
+_ACCOUNTED_FOR = {"batch_flattening", "model_config_type", "plugins", "processor_type"}
 # Preference datasets lose these in validation. Where that matters, the loader or each row raises.
 _SHOWN_BY_THE_ROWS = {"ds_type", "roles", "message_property_mappings", "message_field_role", "message_field_content"}
 
@@ -39,7 +40,7 @@ def checked(values: dict[str, Any], trusts_code: bool) -> Any:
         prepare_plugins(cfg)
     else:  # Its own are only made, for the settings that they add. None of their hooks is called.
         for name in cfg.plugins or ():
-            if name.startswith("axolotl.integrations."):
+            if name.startswith(_OWN_PLUGINS):
                 plugins.register(name)
     cfg = validate_config(cfg)
     normalize_config(cfg)
@@ -51,6 +52,8 @@ def ignored(values: dict[str, Any], cfg: Any) -> list[str]:
     """What validation drops without a word, unless it is plainly a slip for a setting that leaves the data alone."""
     fields = merge_input_args()[1].model_fields
     known = {*fields, *(field.alias for field in fields.values() if field.alias)}
+    for plugin in cfg.plugins or ():
+        known.update(re.findall(r"(?m)^    (\w+): ", _own_plugins_source(plugin, "args.py")))
     found = []
     for key in (key for key, value in values.items() if key not in known and value is not None):
         meant = next(iter(get_close_matches(key, known, 1, 0.8)), None)
@@ -64,15 +67,22 @@ def ignored(values: dict[str, Any], cfg: Any) -> list[str]:
 def acting_later(cfg: Any) -> list[str]:
     """What may change the tokens once they are prepared: the collator's settings, and code that replaces a step."""
     collator = (PACKAGE / "core/builders/causal.py").read_text().partition("def build_collator")[2]
-    keys = _settings_in(collator) - _prepared_with() - _OF_BATCHING | {"trainer_cls"}
-    made = PluginManager.get_instance().plugins
-    plugins = [
-        name
-        for name in cfg.plugins or ()
-        if name in made
-        and any(getattr(type(made[name]), hook) is not getattr(BasePlugin, hook) for hook in _DATA_HOOKS)
-    ]
-    return sorted(key for key in keys if cfg[key]) + plugins
+    keys = _settings_in(collator) - _prepared_with() - _ACCOUNTED_FOR | {"trainer_cls"}
+    return [*sorted(key for key in keys if cfg[key]), *filter(_may_touch_the_data, cfg.plugins or ())]
+
+
+def _may_touch_the_data(plugin: str) -> bool:
+    if made := PluginManager.get_instance().plugins.get(plugin):
+        return any(getattr(type(made), hook) is not getattr(BasePlugin, hook) for hook in _DATA_HOOKS)
+    source = _own_plugins_source(plugin, "*.py")
+    return not source or any(f"def {hook}(" in source for hook in _DATA_HOOKS)
+
+
+def _own_plugins_source(plugin: str, files: str) -> str:
+    """For one that cannot be imported here, since it needs packages that only training does."""
+    if not plugin.startswith(_OWN_PLUGINS):
+        return ""
+    return "".join(file.read_text() for file in (PACKAGE / "integrations" / plugin.split(".")[2]).glob(files))
 
 
 def _dropped(given: Any, kept: Any, place: str) -> Iterator[str]:

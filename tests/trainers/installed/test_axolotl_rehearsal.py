@@ -185,7 +185,8 @@ def test_a_loaders_name_is_no_path(theirs):
 
 
 def test_settings_that_are_not_understood_are_named(theirs):
-    harmless = {"lora_dropuot": 0.1, "liger_rope": True, "plugins": ["axolotl.integrations.liger.LigerPlugin"]}
+    plugins = [f"axolotl.integrations.{name}Plugin" for name in ("liger.Liger", "cut_cross_entropy.CutCrossEntropy")]
+    harmless = {"lora_dropuot": 0.1, "liger_rope": True, "cut_cross_entropy": True, "plugins": plugins}
     config = configure(entry(), sequence_len=999, context_parallel_size=2, deepspeed="absent.json", **harmless)
     assert status(audit.scan(config, python=theirs.python)) == "clean"
     strange = {"sequence_length": 9, "max_rows": 9, "trainer_cls": "mine.Trainer", "datasets": [entry(weight=2)]}
