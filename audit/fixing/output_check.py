@@ -29,7 +29,7 @@ _NOT_THE_SAME = "Nothing was written. Fix the data files themselves, and name th
 
 class Checked(NamedTuple):
     setup: SetupFacts  # of the output
-    doubts: dict[str, str]
+    notes: list[str]  # what either rehearsal left in doubt
 
 
 def check_output(
@@ -66,7 +66,8 @@ def check_output(
     _compare_splits(filled, paths_of, choice_of(staged, after), paths)
     _compare_rows(filled, paths_of, _keys(before.pieces), keys)
     _refuse_errors(staged, after.pieces)
-    return Checked(after.setup, after.rehearsal.doubts if after.rehearsal else {})
+    old, new = (own.rehearsal.doubts if own.rehearsal else {} for own in (before, after))
+    return Checked(after.setup, [*(f"Before the fix: {old[key]}" for key in old if key not in new), *new.values()])
 
 
 def _keys(pieces: list[LocatedPiece]) -> dict[str, Ints]:

@@ -103,10 +103,8 @@ class _Fix:
         siblings = [] if choice.is_divided else siblings_in_step(plan.source, repaired, plan.repair.copy_column)
         media = media_to_carry(dataset.pieces, plan.source.root, self.output)
 
-        setup, notes = (
-            setup_of_what_is_left(dataset, repaired),
-            [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]],
-        )
+        setup = setup_of_what_is_left(dataset, repaired)
+        notes = [sibling.note for sibling in siblings[:_MOST_SIBLING_NOTES]]
         # Only the output shows whether a config's fix would be published, and whether a loader still fails.
         if plan.reading.config or may_not_load(plan, setup) or not self.dry_run:
             for sibling in siblings:
@@ -115,8 +113,8 @@ class _Fix:
             carry_media(media, folder.stage)
             written = self._written(choice, portions, made)
             if plan.reading.config:
-                setup, doubts = check_output(plan, dataset, portions, made, written, folder, progress)
-                notes += doubts.values()
+                checked = check_output(plan, dataset, portions, made, written, folder, progress)
+                setup, notes = checked.setup, [*notes, *checked.notes]
             elif may_not_load(plan, setup):
                 setup = replace(setup, loader_notes=notes_on_output(plan, folder.stage, executor))
 

@@ -44,6 +44,5 @@ def test_each_split_keeps_its_own_rows(options, values, theirs):
     config = write_config(usual | values)
     manifest = audit.fix(config, output="fixed", python=theirs.python, **options).manifest
     outputs = became(manifest, NUMBERS)
-    for split in (0, 1):
-        before, after = rows_fed(theirs(config, split)), rows_fed(theirs(manifest["config"], split))
-        assert Counter(after) == Counter(expected(before, outputs)) and (after or split)
+    before, after = (list(map(rows_fed, theirs.splits(own))) for own in (config, manifest["config"]))
+    assert after[0] and list(map(Counter, after)) == [Counter(expected(rows, outputs)) for rows in before]
