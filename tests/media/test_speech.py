@@ -60,7 +60,8 @@ def test_a_transcript_is_never_cut(strategy, are_here):
     if are_here:
         recording("data/clips/1.wav")
     rows = [{"audio": "clips/1.wav", "sentence": prose(words)} for words in (9, 600)]
-    result = fix_checked(write_jsonl("data/train.jsonl", rows), strategy, model=WHISPER)
+    ignore = [] if are_here else ["unreadable-media"]
+    result = fix_checked(write_jsonl("data/train.jsonl", rows), strategy, model=WHISPER, ignore=ignore)
     assert read_jsonl("fixed/train.jsonl") == rows[:1] and "never cut" in result.changes["reason"][0]
     assert Path("fixed/clips/1.wav").exists() == are_here
 
