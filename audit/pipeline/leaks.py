@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from audit.core.arrays import Ints
+from audit.core.arrays import Ints, run_starts
 from audit.pipeline.located import LocatedPiece, is_training, keys_by_split
 
 _FOR_EVALUATION = ("val", "dev", "eval", "test")
@@ -26,12 +26,14 @@ def _leaked_rows(pieces: list[LocatedPiece], split: str) -> int:
     training = [piece for piece in pieces if any(map(is_training, piece.splits))]
     rows = distinct = 0
     for keys in _growing_runs(pieces, split):
-        missing = np.unique(keys)
-        rows, distinct = rows + len(keys), max(distinct, len(missing))
+        wanted = np.sort(keys)
+        wanted = wanted[run_starts(wanted)]
+        rows, distinct, is_found = rows + len(keys), max(distinct, len(wanted)), np.zeros(len(wanted), bool)
         for own in keys_by_split(training):
             if is_training(own.split):
-                missing = missing[~np.isin(missing, own.keys)]
-        if len(missing):
+                places = wanted[:-1].searchsorted(own.keys)
+                is_found[places[wanted[places] == own.keys]] = True
+        if not is_found.all():
             return 0
     return rows if distinct >= _FEWEST_EXAMPLES or _is_taken_twice(pieces, split) else 0
 
