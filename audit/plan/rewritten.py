@@ -36,4 +36,6 @@ def write_config(reading: Reading, written: Written, stage: str) -> TrainerConfi
 
 def plan_of_output(plan: Plan, config: TrainerConfig) -> Plan:
     """As a scan of the rewritten config would make it, but with the trainer's processes that are running."""
-    return make_plan([config.path], _for_the_output(plan.settings), config=config, running=plan.context.session)
+    own = make_plan([config.path], _for_the_output(plan.settings), config=config, running=plan.context.session)
+    # The fields of --metadata stay declared, but are not looked for: the rows that had them may have been set aside.
+    return replace(own, settings=replace(own.settings, metadata=()))

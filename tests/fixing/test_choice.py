@@ -166,6 +166,11 @@ def test_typed_columns_are_put_in_order():
     assert table.schema == pq.read_schema("rows.parquet")
 
 
+def test_a_field_declared_as_metadata_may_go_with_the_rows_set_aside():
+    write_jsonl("rows.jsonl", [row | ({"remark": prose(30)} if row["id"] in LONG else {}) for row in ROWS])
+    assert fix(config("all"), metadata="remark")["dropped"] == 2
+
+
 def test_a_dry_run_gives_the_same_figures():
     dry, real = (fix(config(range(8), range(8, 12)), "chunk", dry_run=dry_run) for dry_run in (True, False))
     assert dry["splits"] == real["splits"] and dry["output_rows"] == real["output_rows"] > 12
@@ -239,8 +244,8 @@ def test_a_file_that_two_datasets_read_in_different_ways():
     picks = [{"path": "both.jsonl", "split": "train", "rows": [0, 1, 2]}]
     picks.append({"path": "both.jsonl", "split": "validation", "rows": [3, 4, 5], "column": "body"})
     path = write_config({"checkpoint": GPT2, "window": 32, "picks": picks})
-    refused(path, r"would still find too-long .*both\.jsonl:2")
-    refused(path, "format the rows of both.jsonl in different ways", emit="ids")
+    refused(path, r"would still find too-long .*both\.jsonl:2", ignore="content-left-out")
+    refused(path, "format the rows of both.jsonl in different ways", emit="ids", ignore="content-left-out")
 
 
 @pytest.mark.parametrize("is_spoilt", [False, True])

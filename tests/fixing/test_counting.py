@@ -10,6 +10,7 @@ import pytest
 
 import audit
 from audit.core import storage
+from audit.fixing.repair import repair_all
 from audit.formats.registry import format_named
 from tests.helpers import GPT2, prose, write_jsonl
 
@@ -97,10 +98,13 @@ def test_a_reader_that_gives_the_repair_fewer_rows_than_were_measured(dry_run, m
     read = kind.read
 
     def without_the_last(piece, columns):
-        for batch in read(piece, columns):
-            yield type(batch)(batch.table.slice(0, batch.size - 1)) if columns is None else batch
+        return (type(batch)(batch.table.slice(0, batch.size - 1)) for batch in read(piece, columns))
 
-    monkeypatch.setattr(kind, "read", without_the_last)
+    def repair_with_it(*given):
+        monkeypatch.setattr(kind, "read", without_the_last)
+        return repair_all(*given)
+
+    monkeypatch.setattr("audit.fixing.run.repair_all", repair_with_it)
     with pytest.raises(audit.AuditError, match=r"^a\.parquet had 10 rows .* for 9: 7 kept, 0 changed and 2 set aside"):
         audit.fix("a.parquet", dry_run=dry_run, **FIX)
     assert not Path("fixed").exists()

@@ -117,4 +117,5 @@ def test_one_that_is_asked_gives_its_own_ids(register, config, monkeypatch):
     fixed = audit.fix(config, strategy="truncate", output="fixed").manifest["config"]
     kept, cut = (row["body"] for row in read_jsonl("fixed/rows.jsonl"))
     assert kept == TEXTS[0] and TEXTS[1].startswith(cut) and 0 < len(cut) <= 32
-    assert audit.scan(fixed).report["verdict"]["status"] == "clean"
+    verdict = audit.scan(fixed).report["verdict"]  # Its preparation has no `rehearse`.
+    assert verdict["status"] == "incomplete" and "were not rehearsed" in verdict["text"]
