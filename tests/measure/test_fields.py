@@ -90,6 +90,7 @@ def test_the_extras_of_public_datasets_need_no_flag():
         ({"messages": [turn | {"id": "m1", "weight": 1, "name": "Ann Lee"} for turn in messages], "answer": "42"}, {}),
         ({"prompt": messages[:1], "answer": "42"}, {}),
         (alpaca | {"text": rendered}, {"trainer": "trl"}),
+        (ASKED | {"meta": "x" * 5000}, {}),
         (ASKED | {"marks": "O O B-PER I-PER O O O", "header": {"user-agent": "Mozilla (X11; like Gecko) a b c"}}, {}),
         ({"prompt": messages[:1], "solution": text}, {"shape": "prompt"}),
         ({"prompt": messages[:1], "reward_model": {"ground_truth": "4"}, "extra_info": {"answer": prose(90)}}, {}),
@@ -157,8 +158,10 @@ def test_only_earlier_reasoning_may_be_stripped(thinking):
     user, answer = chat(3, 3)
     rows = [{"messages": own} for own in ([user, answer | thinking, user, answer], [user, answer | thinking])]
     source = "{{ m.content.split('</think>')[-1] }}"
-    earlier, last = (with_template(source, [row]) for row in rows)
+    earlier = with_template("{{ m.reasoning_content if loop.last }}" + source, rows[:1])
     assert earlier.ok and counts(earlier) == {"reasoning-stripped": 1}
+    assert with_template(source, rows[:1]).ok == ("content" in thinking)  # To ignore a key is not to strip it.
+    last = with_template(source, rows[1:])
     assert not last.ok and counts(last) == {"template-drops-content": 1}
 
 

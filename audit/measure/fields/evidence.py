@@ -18,7 +18,7 @@ from audit.core.measurements import Measurements
 from audit.core.records import Flag, Json, Row
 from audit.formats.base import RowBatch
 from audit.measure.base import Measurer
-from audit.measure.fields.meaning import MEDIA_KEY, Meaning, from_json, is_prose, meaning_of
+from audit.measure.fields.meaning import MEDIA_KEY, REASONING_KEYS, Meaning, from_json, is_prose, meaning_of
 from audit.measure.fields.structure import Slot, rewritten, slots_in
 
 _MARKER = re.compile(r"zq(\d+)qz")
@@ -51,6 +51,7 @@ class Prober:
     def __init__(self, measurer: Measurer, columns: list[str]) -> None:
         self._measurer, self._columns = measurer, columns
         self._acts: dict[_Kind, bool] = {}
+        self._unread_reasoning: dict[tuple[str, str | int], bool] = {}  # by column and key
 
     def probe(self, rows: list[Row]) -> list[Probed]:
         slots = [
@@ -77,11 +78,23 @@ class Prober:
             acts = self._acts if seen else {}
             self._change_each(row, unseen, acts, needs_ids=bool(seen))
             unfed = dict.fromkeys(slot for kind, own in unseen.items() if not acts.get(kind) for slot in own)
-            results.append(Probed([slot for slot in slots[at] if slot not in unfed], list(unfed)))
+            lost = [slot._replace(is_last_turn=True) if self._is_never_read(row, slot) else slot for slot in unfed]
+            results.append(Probed([slot for slot in slots[at] if slot not in unfed], lost))
         return results
 
     def _measure(self, rows: list[Row]) -> Measurements:
         return self._measurer.measure(RowBatch(rows))
+
+    def _is_never_read(self, row: Row, slot: Slot) -> bool:
+        """Earlier reasoning is stripped on purpose only if it is fed where its turn is the last."""
+        if slot.is_last_turn or slot.path[-1] not in REASONING_KEYS or not slot.speaker:
+            return False
+        column, turn = str(slot.path[0]), slot.path[1]
+        if isinstance(turn, int) and (column, slot.path[-1]) not in self._unread_reasoning:
+            ended = self._measure([rewritten(row | {column: row[column][: turn + 1]}, {slot: "zq0qz"})])
+            is_measured = not ended.columns["flags"][0] & Flag.UNMEASURED
+            self._unread_reasoning[column, slot.path[-1]] = is_measured and not self._markers_fed(ended, 0)
+        return self._unread_reasoning.get((column, slot.path[-1]), False)
 
     def _is_media(self, slot: Slot) -> bool:
         """An altered path is never opened."""

@@ -96,7 +96,8 @@ def is_content(text: str, meaning: Meaning) -> bool:
     if meaning not in _LEAST_WORDS:
         return meaning is not Meaning.REFERENCE and not _NOTHING.fullmatch(text)
     if len(text) >= _LONG:
-        return not text.startswith(("data:", "http")) or " " in text
+        is_a_blob = meaning in (Meaning.TAG, Meaning.NOTE) or text.startswith(("data:", "http"))
+        return not is_a_blob or words_in(text) >= _LEAST_WORDS[meaning]
     is_a_sentence = meaning in _LEAST_IN_A_SENTENCE and text.rstrip().endswith(tuple(".?!。？！"))
     return words_in(text) >= (_LEAST_IN_A_SENTENCE if is_a_sentence else _LEAST_WORDS)[meaning]
 
