@@ -10,6 +10,7 @@ def tagged_chats(numbers, is_long=lambda number: number % 4 == 2):
     return [
         {
             "id": number,
+            "url": f"https://example.org/{'a' * 4000}",  # Of a tiny output, a fix measures every row again.
             "messages": [
                 {"role": role, "content": f"In Row{number}x {prose(25 if is_long(number) else 4, number + turn)}"}
                 for turn, role in enumerate(["user", "assistant"] * (4 if is_long(number) else 1))
