@@ -58,6 +58,19 @@ def test_a_line_of_more_than_a_megabyte(size, warns):
     assert loads("a.jsonl") != names_this_version
 
 
+@pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet"])
+@pytest.mark.parametrize(("first", "later"), [(1, "b2"), (1, "7"), ("a1", 2), (1.5, 2), (1.5, "high")])
+def test_a_column_whose_type_differs_between_files(ending, first, later):
+    for split, value in (("train", first), ("test", later)):
+        rows = datasets.Dataset.from_list([{"text": f"{split} {row}", "id": value} for row in range(3)])
+        getattr(rows, f"to_{ending.removesuffix('l')}")(f"d/{split}.{ending}")
+    try:
+        fails = not datasets.load_dataset("d")
+    except (datasets.exceptions.DatasetGenerationError, ValueError):
+        fails = True
+    assert audit.scan("d", model=BERT).ok != fails
+
+
 def write_card(body="", **card):
     Path("d/README.md").write_text(f"---\n{json.dumps(card)}\n---\n{body}")
 

@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
-from audit.core.records import FileNote
+from audit.core.records import Column, FileNote
 from audit.formats.base import LATE, DataFile
 from audit.formats.discovery.card import parse_card
 from audit.formats.discovery.inspection import Inspection
@@ -18,6 +18,9 @@ from audit.formats.loader_failure import FAILS
 from audit.formats.registry import format_of
 
 _PASS_FEATURES = "pass it features=..."
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+_NULL_WORDS = ("", "na", "n/a", "nan", "null", "none")
+_COMPOUND = ("texts", "ids", "messages", "message", "list")
 _OPTION = re.compile(r"pass (?:it|load_dataset) (\w+)=")
 
 
@@ -74,6 +77,21 @@ def _notes_on_columns(inspections: list[Inspection]) -> Iterator[FileNote]:
                 yield FileNote(name, reason if _has_header(first.file) else f"{reason}: {_PASS_FEATURES}")
             elif capacity.holds_only_text and found.file.split == first.file.split and (absent := sorted(known - own)):
                 yield FileNote(name, f"{FAILS}, since it lacks {listed(absent)} of {first.file.name}")
+            elif changed := _uncastable(first.columns, found.columns, capacity.holds_only_text):
+                reason = f"{FAILS} on {listed(changed)}, whose type differs from that in {first.file.name}"
+                yield FileNote(name, f"{reason}: {_PASS_FEATURES}")
+
+
+def _uncastable(first: Sequence[Column], later: Sequence[Column], is_untyped: bool) -> list[str]:
+    """The columns whose later values the loader cannot turn into the first file's numbers."""
+
+    def are_numbers(column: Column) -> set[bool]:
+        return {bool(_NUMBER.fullmatch(sample)) for sample in column.samples if sample.lower() not in _NULL_WORDS}
+
+    typed = {column.name for column in first if column.kind in ("integer", "number")}
+    numbers = typed | {column.name for column in first if is_untyped and are_numbers(column) == {True}}
+    wordy = (own for own in later if own.kind in _COMPOUND or (own.kind == "text" and are_numbers(own) == {False}))
+    return [column.name for column in wordy if column.name in numbers]
 
 
 def _has_header(file: DataFile) -> bool:
