@@ -16,7 +16,7 @@ _VERSIONS = """
 import importlib.metadata as m, importlib.util as u, sys
 def version(name):
     try: return m.version(name)
-    except m.PackageNotFoundError: return "unknown"
+    except m.PackageNotFoundError: return next(map(m.version, m.packages_distributions().get(name, ())), "unknown")
 if u.find_spec(sys.argv[1]): print(*map(version, (sys.argv[1], "transformers", "tokenizers")))
 """
 
