@@ -6,10 +6,12 @@ from dataclasses import replace
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json, Layout
-from audit.core.settings import FixSettings
+from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
+from audit.launch.command import Command
 from audit.shapes.parts.template import field_role
 from audit.trainers.asked import ESTIMATES, AskedTrainer
+from audit.trainers.axolotl_launch import arguments_with, as_launched
 from audit.trainers.base import AtLimit, Reading, refused_layout
 from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written, WrittenDataset, loader_of
 
@@ -35,6 +37,8 @@ _AT_LIMIT = {
     "truncate": "axolotl cuts off the end, with its EOS (excess_length_strategy: truncate).",
     "raise": "axolotl raises on the first of them (excess_length_strategy: raise).",
 }
+# How the names of settings start, the launcher's among them.
+_ABOUT_NO_DATA = ("wandb", "mlflow", "comet", "hub_", "resume_from", "deepspeed", "rdzv", "main_process", "lora_model")
 _USUAL_SPEAKERS = {"human": "user", "gpt": "assistant"}
 # The prompt's column, by the function that ends the name of a type such as chatml.intel.
 _PROMPT_COLUMNS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt"}
@@ -44,7 +48,9 @@ class Axolotl(AskedTrainer):
     name = "axolotl"
     title = "axolotl"
     log_mark = r"axolotl(?: train |[/\\.](?:cli|train|utils|core|prompt_strategies))"
+    programs = r"axolotl(\.cli\.main)? train|axolotl\.cli\.train"
     usual_start = "axolotl train"
+    command_parser = "audit.trainers.inside.axolotl_command:read_command"
     preparation = "audit.trainers.inside.ask_axolotl:AxolotlPreparation"
     tested_version = "0.19.0"
     model_key = "base_model"
@@ -54,6 +60,15 @@ class Axolotl(AskedTrainer):
 
     def recognises(self, values: Json) -> bool:
         return self.model_key in values and any(key in values for key in _LISTS)
+
+    def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
+        return as_launched(super().read_command(command, settings))
+
+    def leaves_data_alone(self, setting: str) -> bool:
+        return super().leaves_data_alone(setting) or setting.startswith(_ABOUT_NO_DATA)
+
+    def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
+        return arguments_with(reading.config, values, config) if reading.config else [config]
 
     def read(self, reading: Reading) -> Reading:
         config, settings = reading.config, reading.settings
