@@ -43,6 +43,12 @@ UNBOUNDED = _names("""
     t5_gemma_module t5gemma t5gemma2 t5gemma2_decoder t5gemma2_text tapas ultrabert ultravbert umt5
     vaultgemma xglm xlnet xlstm youtu zaya
 """)
+# Likewise: these compute rotary positions in several dimensions, for text, images and video.
+_ROTARY_WITH_VISION = _names("""
+    ernie4_5_vl_moe glm4v glm4v_moe glm_ocr paddleocr_vl qwen2_5_omni qwen2_5_vl qwen2_vl qwen3_omni_moe qwen3_vl
+    qwen3_vl_moe
+""")
+UNBOUNDED |= _ROTARY_WITH_VISION | {f"{name}_text" for name in _ROTARY_WITH_VISION}
 
 # Not trained to predict the next token, so labels are not shifted.
 ENCODERS = _names("""
