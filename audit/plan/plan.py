@@ -1,7 +1,7 @@
 """Decides once what a run will read: the files, their pieces and layouts, the model and the bounds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -165,7 +165,7 @@ def make_plan(
         model_name=model.name,
         explanation=explanation,
         read_options=options,
-        reading=reading,
+        reading=replace(reading, shapes=tuple(layout.shape for layout in layouts)),
         doubts={**reading.doubts, **session.doubts, **unread, **doubts_about(setup, layouts)},
         notes=reading.notes + session.notes,
         in_memory=in_memory or was_saved or tokenizer is not None,

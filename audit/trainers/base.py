@@ -57,6 +57,7 @@ class Reading:
     exact_files: dict[str, list[str]] = field(default_factory=dict)  # the paths of each, where its loader told them
     dataset_of: dict[str, Dataset] = field(default_factory=dict)  # by the path of each file
     files_of: dict[str, list[str]] = field(default_factory=dict)  # the names of the files of each dataset
+    shapes: tuple[str, ...] = ()  # of its files, once they are laid out
     doubts: dict[str, str] = field(default_factory=dict)  # a few words for each thing unchecked, and a sentence
     notes: tuple[str, ...] = ()  # what else the user should know of how the config was read
 

@@ -13,6 +13,7 @@ from audit.core.records import Bounds, Json, Layout
 from audit.core.settings import Settings
 from audit.formats.base import Batch
 from audit.formats.discovery.inspection import Inspection
+from audit.launch.command import Command
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.shapes.builder import Builder
@@ -24,10 +25,11 @@ from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.rehearsal import EVALUATION, TRAINING, MeasuredFile, Rehearsal
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.trl_columns import as_trl_reads, trl_shape
+from audit.trainers.trl_launch import PROGRAMS, arguments_for, read_launch_of_trl, script_of
 from audit.trainers.trl_loading import LOADER, OPTIONS, datasets_of, is_mixture, used_splits
 from audit.trainers.trl_output import rewritten_for_trl
 from audit.trainers.trl_rehearsal import rehearse_trl
-from audit.trainers.trl_settings import doubts_about_settings, packing_of, refusal_of_settings
+from audit.trainers.trl_settings import doubts_about_settings, packing_of, placed_settings, refusal_of_settings
 
 # The trainers that generate from prompts cut none.
 _DEFAULT_LIMIT = RequestedLength(1024, "TRL's default of", spares_prompts=True)
@@ -41,6 +43,8 @@ class Trl(Trainer):
     name = "trl"
     title = "TRL"
     log_mark = r"trl[/\\.]trainer[/\\.](?:sft|dpo|kto|grpo|reward)_trainer|trl (?:sft|dpo|kto|grpo) --"
+    programs = PROGRAMS
+    usual_start = "trl"
     is_library = True
     model_key = "model_name_or_path"
     limit_key = "max_length"
@@ -51,13 +55,22 @@ class Trl(Trainer):
     def recognises(self, values: Json) -> bool:
         return self.model_key in values and ("dataset_name" in values or "datasets" in values)
 
+    def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
+        return read_launch_of_trl(command, settings.python)
+
+    def leaves_data_alone(self, setting: str) -> bool:
+        return setting.replace("-", "_") in placed_settings().harmless
+
+    def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
+        return arguments_for(reading, values, config)
+
     def read(self, reading: Reading) -> Reading:
         config, settings = reading.config, reading.settings
         if not reading.limit.tokens and self.limit_key not in reading.values:  # There, null turns the limit off.
             reading = replace(reading, limit=_DEFAULT_LIMIT)
         if config is None:
             # Its default packing cuts a long row like any other.
-            return replace(reading, settings=replace(settings, packed=False), at_limit=_at_limit(settings.packed, {}))
+            return replace(reading, settings=replace(settings, packed=False), at_limit=_at_limit(settings.packed, None))
         if config.values.get("use_vllm") and (window := config.length("vllm_max_model_length")):
             reading = replace(reading, limit=_least(reading.limit, window, config))
         template = config.get("chat_template_path", str)
@@ -67,6 +80,7 @@ class Trl(Trainer):
         settings, doubts = _as_the_cards_say(settings, datasets)
         settings = replace(
             settings,
+            python=settings.python or (config.command.python if config.command and config.parser else None),
             revision=config.get("model_revision", str),
             packed=not {None, "bfd"} & set(strategies),
             chat_template=config.located(template) if template and is_file else None,
@@ -80,7 +94,7 @@ class Trl(Trainer):
         return replace(
             reading,
             settings=settings,
-            at_limit=AtLimit() if settings.packed else _at_limit("bfd" in strategies, config.values),
+            at_limit=AtLimit() if settings.packed else _at_limit("bfd" in strategies, config),
             datasets=datasets,
             exact_files=exact_files,
             doubts=doubts | doubts_about_settings(config),
@@ -94,9 +108,12 @@ class Trl(Trainer):
         text_column = (config.get("dataset_text_field", str) if config else None) or "text"
         wanted = (dataset.entry.get("columns") if dataset else None) or ()
         found = found._replace(columns=tuple(own for own in found.columns if own.name in wanted) or found.columns)
+        script = script_of(config)
         # Names that TRL knows win over any others.
-        if not request.shape and (seen := trl_shape(found.columns, text_column)):
+        if not request.shape and (seen := trl_shape(found.columns, text_column, script)):
             request = replace(request, shape=seen[0], columns=seen[1])
+        elif script and (other := trl_shape(found.columns, text_column)):
+            return refused_layout(found, f"TRL raises: `trl {script}` does not train on {other[0]} data")
         try:
             layout = super().layout(reading, found, request)
         except NoShape:
@@ -104,6 +121,9 @@ class Trl(Trainer):
                 raise
             names = [column.name for column in found.columns]
             return refused_layout(found, f"TRL raises: it reads none of the columns {listed(names, 8)}")
+        if script and not request.shape:
+            names = [column.name for column in found.columns]
+            layout = objecting(layout, f"TRL raises: `trl {script}` reads none of the columns {listed(names, 8)}")
         layout = as_trl_reads(layout, found.columns, text_column, values.get("completion_only_loss"))
         meant = tuple(own for own in layout.trainer.objections if own[0] not in reading.settings.metadata)
         layout = replace(layout, trainer=layout.trainer._replace(objections=meant))
@@ -130,7 +150,8 @@ class Trl(Trainer):
         if (config := reading.config) is None:
             return None
         rehearsal = rehearse_trl(reading, config, files)
-        return replace(rehearsal, refusal=refusal_of_settings(config, reading.settings.python) or rehearsal.refusal)
+        refusal = refusal_of_settings(config, script_of(config), reading.settings.python)
+        return replace(rehearsal, refusal=refusal or rehearsal.refusal)
 
     def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
         return rewritten_for_trl(reading.config, written) if reading.config else ({}, {})
@@ -156,10 +177,12 @@ def _as_the_cards_say(settings: Settings, datasets: tuple[Dataset, ...]) -> tupl
     return settings, doubts
 
 
-def _at_limit(packs: bool, values: Json) -> AtLimit:
+def _at_limit(packs: bool, config: TrainerConfig | None) -> AtLimit:
+    if script_of(config) == "reward":
+        return AtLimit("TRL's reward trainer drops these rows.", cuts_ends=False, drops_long=True)
     if packs:
         return AtLimit("TRL's default packing, bfd, throws away all that lies past the limit.")
-    if values.get("truncation_mode") == "keep_end":
+    if config and config.values.get("truncation_mode") == "keep_end":
         return AtLimit("TRL cuts off the start (truncation_mode: keep_end).", cuts_ends=False)
     return AtLimit("TRL cuts off the end, with its EOS, and drops a row that keeps no answer.", drops_unanswered=True)
 

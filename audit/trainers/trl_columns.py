@@ -11,10 +11,18 @@ from audit.trainers.base import objecting
 _TALK = ("prompt", "chosen", "rejected", "completion", "messages")
 _KNOWN_SPEAKERS = ("system", "developer", "user", "assistant", "tool")
 _OWN_NAMES = ("text", "prompt", "completion", "chosen", "rejected")
+_SHAPES_READ_BY = {
+    "sft": ("tokens", "completion", "chat", "text"),
+    **dict.fromkeys(("dpo", "reward"), ("preference",)),
+    "kto": ("preference", "kto"),
+    **dict.fromkeys(("grpo", "rloo"), ("prompt",)),
+}
 
 
-def trl_shape(columns: Sequence[Column], text_column: str) -> tuple[str, dict[str, str]] | None:
-    """The shape that TRL sees in these names, with the column of each role that it needs."""
+def trl_shape(
+    columns: Sequence[Column], text_column: str, script: str | None = None
+) -> tuple[str, dict[str, str]] | None:
+    """The shape that this script of TRL's, or else any, sees in these names, with the column of each role."""
     by_name = {column.name: column for column in columns}
     names = set(by_name)
     is_judged = names >= {"label", "completion"} and may_be_verdict(by_name["label"], by_name["completion"])
@@ -22,15 +30,17 @@ def trl_shape(columns: Sequence[Column], text_column: str) -> tuple[str, dict[st
         ("tokens", ["input_ids"]),
         ("preference", ["prompt", "chosen", "rejected"]),
         ("preference", ["chosen", "rejected"]),
-        ("kto", ["prompt", "completion", "label"] if is_judged else []),
+        ("kto", ["prompt", "completion", "label"] if is_judged or script == "kto" else []),
         ("completion", ["prompt", "completion"]),
         ("chat", ["messages"]),
+        ("chat", ["conversations"]),
+        ("text", [] if "prompt" in names else [text_column]),
+        ("prompt", ["prompt"] if script else []),
     ):
-        if needs and names.issuperset(needs):
-            return shape, {name: name for name in needs}
-    if "conversations" in names:
-        return "chat", {"messages": "conversations"}
-    return ("text", {"text": text_column}) if text_column in names and "prompt" not in names else None
+        if needs and names.issuperset(needs) and (not script or shape in _SHAPES_READ_BY[script]):
+            roles = {"chat": ["messages"], "text": ["text"]}.get(shape, needs)
+            return shape, dict(zip(roles, needs, strict=True))
+    return None
 
 
 def as_trl_reads(layout: Layout, columns: Sequence[Column], text_column: str, masks_prompts: bool | None) -> Layout:

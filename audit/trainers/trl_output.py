@@ -6,6 +6,8 @@ from audit.core import storage
 from audit.core.records import Json
 from audit.formats.discovery.card import card_bytes
 from audit.trainers.config import TrainerConfig, Written, WrittenDataset, loader_of
+from audit.trainers.inside.ask_trl import GENERATING
+from audit.trainers.trl_launch import script_of
 from audit.trainers.trl_loading import LOADER, OPTIONS, is_mixture
 
 
@@ -14,6 +16,8 @@ def rewritten_for_trl(config: TrainerConfig, written: Written) -> tuple[Json, di
     values, cards = dict(config.values), {}
     if written.holds_ids:
         values.pop("assistant_only_loss", None)  # The labels hold it now, and TRL would look for messages.
+    if script_of(config) in GENERATING:
+        values.pop("max_length", None)  # Only our own flag can have set it, and these scripts have no such setting.
     if not is_mixture(config):
         files = {"test" if own.is_eval else "train": own.files for own in written.datasets}
         subset, cards["README.md"] = _card(files, _options(written.datasets[0]))

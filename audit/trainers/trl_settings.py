@@ -57,16 +57,21 @@ def packing_of(config: TrainerConfig, split: str) -> str | None:
     return (config.get("packing_strategy", str) or "bfd") if packs else None
 
 
-def refusal_of_settings(config: TrainerConfig, python: str | None) -> str | None:
+def refusal_of_settings(config: TrainerConfig, script: str | None, python: str | None) -> str | None:
     """That of TRL's own parser, where it is installed; or of its trainers, which would first load the model."""
     values = config.values
     for entry in config.entries("datasets"):
         if odd := [key for key in entry if key not in _ENTRY_KEYS]:
             return f"An item of `datasets` takes {listed(_ENTRY_KEYS, 7)}; not {odd[0]}."
-    if found := find_environment(python, "trl", may_lack=True):
-        own = {key: value for key, value in values.items() if not key.startswith(_NOT_FOR_THE_PARSER)}
-        if refusal := _parsers_refusal(found.python, json.dumps(own | {"use_cpu": True}, default=str)):
-            return refusal
+    own = {key: value for key, value in values.items() if not key.startswith(_NOT_FOR_THE_PARSER)}
+    asked = json.dumps(own | {"use_cpu": True}, default=str), script
+    if config.parser:
+        refusal = _refusal_in(config.parser, *asked)
+    else:
+        found = None if config.command else find_environment(python, "trl", may_lack=True)
+        refusal = _parsers_refusal(found.python, *asked) if found else None
+    if refusal:
+        return refusal
     packs = values.get("packing") or values.get("eval_packing")
     for key in ["packing_strategy"] if packs else ["truncation_mode"]:
         if key in values and values[key] not in _CHOICES[key]:
@@ -80,12 +85,17 @@ def refusal_of_settings(config: TrainerConfig, python: str | None) -> str | None
 
 
 @cache  # It takes seconds, and a fix asks again for its output.
-def _parsers_refusal(python: str, values: str) -> str | None:
+def _parsers_refusal(python: str, values: str, script: str | None) -> str | None:
     child = Child(python)
     try:
-        refusal: str | None = child.load("audit.trainers.inside.ask_trl:Arguments", values)
-    except ChildFault:  # Its scripts have moved, or do not import here. That is no worse than having no TRL.
-        return None
+        return _refusal_in(child, values, script)
     finally:
         child.close()
+
+
+def _refusal_in(child: Child, values: str, script: str | None) -> str | None:
+    try:
+        refusal: str | None = child.load("audit.trainers.inside.ask_trl:Arguments", values, script)
+    except ChildFault:  # Its scripts have moved, or do not import here. That is no worse than having no TRL.
+        return None
     return refusal

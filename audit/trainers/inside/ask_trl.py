@@ -1,27 +1,83 @@
+# mypy: disable-error-code="import-not-found, import-untyped"
 """Runs the argument parsers of TRL's scripts, in TRL's own interpreter."""
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import json
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from audit.environment.serve import described
 
-_SCRIPTS = ("sft", "dpo", "kto", "reward", "grpo", "rloo")
+SCRIPTS, GENERATING = ("sft", "dpo", "kto", "reward", "grpo", "rloo"), ("grpo", "rloo")
+PROCESSES, IGNORED = "audit_processes", "audit_ignored"  # among the values of a launch
+
+
+def script_started_by(program: str, arguments: Sequence[str]) -> str:
+    return arguments[0] if program == "trl" else re.split(r"[./\\]", program.removesuffix(".py"))[-1]
+
+
+def _parser(script: str) -> Any:
+    return importlib.import_module(f"trl.scripts.{script}").make_parser()
+
+
+def read_command(program: str, arguments: list[str]) -> dict[str, Any]:
+    import yaml
+
+    script, words = script_started_by(program, arguments), arguments[1:] if program == "trl" else list(arguments)
+    parser, values = _parser(script), {}
+    if script in GENERATING:
+        values["max_completion_length"] = parser.get_default("max_completion_length")
+    if "--config" in words[:-1]:
+        place = words.index("--config")
+        with open(words[place + 1], encoding="utf-8") as file:
+            if not isinstance(stated := yaml.safe_load(file), dict):
+                raise ValueError(f"{words[place + 1]} is no mapping of settings")
+        values.update(stated)
+        del words[place : place + 2]
+    for action in parser._actions:  # So that only what the words set is returned.
+        action.default, action.required = argparse.SUPPRESS, False
+    given, left = parser.parse_known_args(words)
+    known = {"env", *(action.dest for action in parser._actions)}
+    unknown = {key: value for key, value in values.items() if key not in known}
+    values.update(vars(given))
+    if program != "trl":
+        if left:
+            parser.error(f"unrecognized arguments: {' '.join(left)}")
+        return values | {PROCESSES: None, IGNORED: list(unknown)}
+    left = [word for key, value in unknown.items() for word in (f"--{key}", str(value))] + left
+    return values | {PROCESSES: _processes(left) if left else None, IGNORED: []}
+
+
+def _processes(words: list[str]) -> int | None:
+    """`trl` hands what its script does not know to torchrun, or else to accelerate, which may refuse it."""
+    from accelerate.commands.launch import launch_command_parser
+    from torch.distributed.run import get_args_parser
+
+    torchrun, others = get_args_parser().parse_known_args([*words, "script.py"])
+    if not others:
+        counts = [str(torchrun.nproc_per_node), str(torchrun.nnodes)]
+        is_stated = any(word.startswith("--nproc") for word in words) and all(map(str.isdigit, counts))
+        return int(counts[0]) * int(counts[1]) if is_stated else None
+    words = ["--config_file" if word == "--accelerate_config" else word for word in words]
+    processes: int | None = launch_command_parser().parse_args([*words, "script.py"]).num_processes
+    return processes
 
 
 class Arguments:
-    def __init__(self, values: str) -> None:
-        self._values = json.loads(values)
+    def __init__(self, values: str, script: str | None) -> None:
+        self._values, self._scripts = json.loads(values), [script] if script else SCRIPTS
 
     def description(self) -> str | None:
-        """The refusal. A config does not name its script, so it is one only if each that knows most keys refuses."""
+        """The refusal. Where no script is named, it is one only if each that knows the most keys refuses."""
         parsers = []
-        for script in _SCRIPTS:
+        for script in self._scripts:
             with suppress(ModuleNotFoundError):  # Older versions have fewer.
-                parsers.append(importlib.import_module(f"trl.scripts.{script}").make_parser())
+                parsers.append(_parser(script))
         unknown = [len(parser.set_defaults_with_config(**self._values)) for parser in parsers]
         fewest = min(unknown)
         refusals = [_refusal(parser) for parser, count in zip(parsers, unknown, strict=True) if count == fewest]
