@@ -5,9 +5,10 @@ from audit.trainers.axolotl import Axolotl
 from audit.trainers.base import Trainer
 from audit.trainers.config import YAML_ENDINGS, TrainerConfig
 from audit.trainers.llamafactory import LlamaFactory
+from audit.trainers.swift import Swift
 from audit.trainers.trl import Trl
 
-TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Trl()]
+TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Swift(), Trl()]
 
 
 def trainer_named(name: str | None) -> Trainer:

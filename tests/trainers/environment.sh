@@ -31,7 +31,7 @@ if [[ $name == llamafactory ]]; then
 fi
 
 # This proves the installation, and compiles just the files that are imported, which halves every later start.
-AXOLOTL_DO_NOT_TRACK=1 PYTHONDONTWRITEBYTECODE='' "$folder/bin/python" -c "
+AUDIT_SCRATCH=$(mktemp -d) AXOLOTL_DO_NOT_TRACK=1 PYTHONDONTWRITEBYTECODE='' "$folder/bin/python" -c "
 import sys, types
 sys.modules['audit'] = package = types.ModuleType('audit')
 package.__path__ = ['audit']
