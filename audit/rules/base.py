@@ -53,6 +53,7 @@ class SetupFacts:
     foreign_templates: tuple[ForeignTemplate, ...] = ()
     refusal: str | None = None  # of the trainer, when its preparation was rehearsed
     thrown_away: dict[str, tuple[int, int]] = field(default_factory=dict)  # by dataset: rows lost to mixing, and all
+    unpadded_rows: int = 0  # of text alone among rows with images, where that can make several GPUs hang
     leaked_splits: dict[str, int] = field(default_factory=dict)  # the rows of each that lies wholly in training data
 
 
