@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
+from audit.core.media import MediaUse
 from audit.core.records import Json, Layout, TrainerView
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
@@ -108,6 +109,10 @@ class Trainer:
         # A chat template beside Alpaca's columns says that the script makes messages of them.
         is_alpaca = plain_name(layout.columns.get("prompt", "")) == "instruction"
         return replace(layout, conversational=True) if is_alpaca and reading.settings.chat_template else layout
+
+    def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
+        """Where it looks for this dataset's images and video, and which of its settings size them."""
+        return MediaUse()
 
     def start(self, reading: Reading, model: ModelParts, processes: int) -> Session:
         """Gets ready to measure, in at most so many processes of its own."""
