@@ -8,9 +8,11 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Json, Layout
-from audit.core.settings import FixSettings
+from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
+from audit.launch.command import Command
 from audit.shapes.parts.template import field_role
+from audit.trainers import llamafactory_launch as launch
 from audit.trainers.asked import AskedTrainer
 from audit.trainers.base import AtLimit, Reading, refused_layout
 from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written
@@ -53,15 +55,29 @@ class LlamaFactory(AskedTrainer):
     log_mark = r"(?:llamafactory|llmtuner)(?:-cli|[/\\.](?:train|data|cli|launcher|hparams))"
     preparation = "audit.trainers.inside.ask_llamafactory:LlamaFactoryPreparation"
     tested_version = "0.9.5"
+    command_parser = "audit.trainers.inside.llamafactory_arguments:command_values"
+    programs = launch.PROGRAMS
     usual_start = "llamafactory-cli train"
     model_key = "model_name_or_path"
     limit_key = "cutoff_len"
     default_limit = 2048
     mixing_keys = ("mix_strategy",)
-    variables = {"LLAMAFACTORY_VERBOSITY": "ERROR"}  # noqa: RUF012
+    # From those hubs it would download the weights along with the tokenizer.
+    variables = {"LLAMAFACTORY_VERBOSITY": "ERROR", "USE_MODELSCOPE_HUB": "0", "USE_OPENMIND_HUB": "0"}  # noqa: RUF012
 
     def recognises(self, values: Json) -> bool:
         return self.model_key in values and any(key in values for key in _OWN_KEYS)
+
+    def read_command(self, command: Command, settings: Settings) -> TrainerConfig:
+        launch.check_program(command)
+        return launch.with_stand_ins_as_text(super().read_command(command, settings), command)
+
+    def leaves_data_alone(self, setting: str) -> bool:
+        return super().leaves_data_alone(setting) or bool(launch.ABOUT_NO_DATA.fullmatch(setting))
+
+    def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
+        command = reading.config.command if reading.config else None
+        return launch.arguments_for(command, values, config) if command else [config]
 
     def read(self, reading: Reading) -> Reading:
         if (config := reading.config) is None:
@@ -92,7 +108,8 @@ class LlamaFactory(AskedTrainer):
         else:
             limit = self.less_spare(reading.limit, 1 if packing or neat else 0)
             reading = replace(reading, limit=limit, at_limit=_CUTS_IN_PROPORTION)
-        return replace(reading, settings=settings, datasets=datasets, doubts=doubts)
+        reading = replace(reading, settings=settings, datasets=datasets)
+        return replace(reading, doubts=doubts | launch.doubts_about_launch(reading, config))
 
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
         if not dataset.entry:

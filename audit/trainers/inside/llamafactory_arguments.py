@@ -1,9 +1,12 @@
 # mypy: disable-error-code="import-not-found"
-"""A config's values as LLaMA-Factory's arguments, checked by its own code on a machine that cannot train."""
+"""LLaMA-Factory's arguments, read and checked by its own code on a machine that cannot train."""
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
+import json
+import sys
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -33,6 +36,21 @@ class RunArguments(NamedTuple):
     model: Any
     data: Any
     training: Any
+
+
+def command_values(program: str, arguments: list[str]) -> dict[str, Any]:
+    """As words.py describes it. No class of arguments is made, since the rehearsal checks the values."""
+    sys.argv[1:] = arguments[1:] if arguments[:1] == ["train"] else arguments
+    read = parser.read_args()
+    if isinstance(read, dict):
+        return read
+    flags = parser.HfArgumentParser(parser._TRAIN_MCA_ARGS or parser._TRAIN_ARGS)
+    flags.dataclass_types = []
+    for action in flags._actions:
+        action.default = argparse.SUPPRESS
+    given = parser._parse_args(flags, read, allow_extra_keys=parser.is_env_enabled("ALLOW_EXTRA_ARGS"))
+    values: dict[str, Any] = json.loads(json.dumps(vars(given[0]) if given else {}))  # Some are members of enums.
+    return values
 
 
 def as_read(values: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,11 @@ class Reference:
         return self.splits(config)[split]
 
     def splits(self, config):
-        print(json.dumps([os.getcwd(), str(config)]), file=self.process.stdin, flush=True)
+        print(
+            json.dumps([os.getcwd(), config if isinstance(config, list) else str(config)]),
+            file=self.process.stdin,
+            flush=True,
+        )
         reply = json.loads(self.process.stdout.readline())
         if "error" in reply:
             raise RuntimeError(reply["error"])

@@ -12,7 +12,7 @@ from audit.core.settings import resolve
 from audit.plan.plan import make_plan
 from audit.trainers.llamafactory import LlamaFactory
 from audit.trainers.rehearsal import MeasuredFile
-from tests.helpers import GPT2, SMOL, copy_model, counts, message, prose, read_jsonl, rows_with, write_jsonl
+from tests.helpers import GPT2, SMOL, copy_model, counts, message, prose, read_jsonl, rows_with, run, write_jsonl
 from tests.trainers.installed.tools import (
     alpaca_rows,
     changed_config,
@@ -397,6 +397,67 @@ def test_where_it_raises_on_every_row_the_refusal_has_those_words(theirs):
     rows = [{"conversations": turns("human", "gpt"), "tools": "not JSON"}]
     scan = audit.scan(configure({"chats": (rows, SHAREGPT)}), python=theirs.python)
     assert "Invalid JSON" in message(scan, "trainer-refuses")
+
+
+FLAGS = [
+    *("--model_name_or_path", SMOL, "--template=chatml", "--do_train", "--dataset", "many,few", "--output_dir", "run"),
+    *(
+        "--cutoff-len",
+        "44",
+        "--val_s",
+        "8",
+        "--default_system=- Be brief.",
+        "--report_to",
+        "none",
+        "--flash_attn",
+        "sdpa",
+    ),
+]
+
+
+@pytest.mark.parametrize("words", [FLAGS, ["train.yaml", "cutoff_len=44", "val_size=8", "dataset=many,few"]])
+def test_a_launch_is_stopped_fixed_and_started(theirs, words):
+    configure(three_datasets())
+    whole = ids_of(theirs, [*words, *(["--cutoff_len", "999"] if words is FLAGS else ["cutoff_len=999"])])
+    launch = ["--", "FORCE_TORCHRUN=1", "llamafactory-cli", "train", *words]
+    assert not audit.scan(launch, python=theirs.python).ok
+
+    command = audit.fix(launch, python=theirs.python, strategy="drop", allow_loss=True).manifest["command"]
+    assert command[:2] == ["llamafactory-cli", "train"] and ("--dataset_dir" in command) is (words is FLAGS)
+    kept = [sorted(ids for ids in split if len(ids) <= 44) for split in whole]
+    assert all(kept) and list(map(sorted, ids_of(theirs, command[2:]))) == kept
+    assert audit.scan(["--", *command], python=theirs.python).ok
+
+
+def test_run_starts_its_script_once_the_data_is_ready(theirs):
+    config = configure({"few": numbered("few", 4)})
+    Path("src").mkdir()
+    Path("src/train.py").write_text("import sys  # in place of llamafactory's\nprint(sys.argv[1:])\nsys.exit(7)")
+    done = run("run", "--", theirs.python, "src/train.py", config, "cutoff_len=99", env={"AUDIT_PYTHON": ""})
+    assert (done.returncode, done.stdout) == (7, "['train.yaml', 'cutoff_len=99']\n")
+
+
+def test_what_a_script_works_out(theirs):
+    config = configure({"few": numbered("few", 4)})
+    for packing, status in (("false", "clean"), ("true", "incomplete")):
+        overrides = f"packing={packing} output_dir=$(date +%s) preprocessing_num_workers=$(nproc)"
+        Path("train.sh").write_text(f"lmf train {config} {overrides}")
+        assert audit.scan("train.sh", python=theirs.python).report["verdict"]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["lmf", "train", *FLAGS, "--cutof_len", "9"], r"not used by the HfArgumentParser: \['--cutof_len', '9'\]"),
+        (["lmf", "train", "--stage", "sfft"], "--stage: invalid choice"),
+        (["lmf", "train", "lost.yaml"], "No such file"),
+        (["USE_V1=1", "lmf", "train", "train.yaml"], "experimental trainer"),
+        (["python", "src/train.py", *FLAGS], "audit.scan_trainer"),
+    ],
+)
+def test_a_launch_that_is_refused(theirs, words, cause):
+    with pytest.raises(audit.AuditError, match=cause):
+        audit.scan(["--", *words], python=theirs.python)
 
 
 def test_public_data(theirs, data):

@@ -4,24 +4,28 @@ With a config it prepares that and exits, for the benchmark. Without, each line 
 a config, and is answered with a line that holds the prepared rows.
 """
 
+import copy
 import gc
 import json
 import os
 import sys
 import traceback
+from unittest import mock
 
 import yaml
 
 
 def llamafactory(path):
-    from llamafactory.data import get_dataset, get_template_and_fix_tokenizer
+    from llamafactory.data import TEMPLATES, get_dataset, get_template_and_fix_tokenizer
     from llamafactory.hparams import get_train_args
     from llamafactory.model import load_tokenizer
 
-    with open(path) as stream:
-        model, data, training, tuning, _ = get_train_args(yaml.safe_load(stream))
+    sys.argv[1:] = path if isinstance(path, list) else [path]  # A list is what follows `llamafactory-cli train`.
+    model, data, training, tuning, _ = get_train_args()
     loaded = load_tokenizer(model)
-    template = get_template_and_fix_tokenizer(loaded["tokenizer"], data)
+    # It edits its registered template in place, which would reach the next config.
+    with mock.patch.dict(TEMPLATES, {name: copy.copy(own) for name, own in TEMPLATES.items()}):
+        template = get_template_and_fix_tokenizer(loaded["tokenizer"], data)
     prepared = get_dataset(template, model, data, training, "rm" if tuning.stage == "dpo" else tuning.stage, **loaded)
     evaluation = prepared.get("eval_dataset")
     if isinstance(evaluation, dict):
