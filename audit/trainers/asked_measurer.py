@@ -47,6 +47,7 @@ class AskedMeasurer(Measurer):
             ids = measurements.ids
             measurements.flag(ids.rows_of(np.flatnonzero(ids.values == unknown)), Flag.UNKNOWN_TOKENS)
         self._flag_own_words(measurements, rows)
+        measurements.flag(np.array(["unmeasured_media" in answer for answer in answers], bool), Flag.MEDIA)
         rejected = {row: f"{self._title} {own['rejected']}" for row, own in enumerate(answers) if "rejected" in own}
         measurements.fault(rejected, Flag.REJECTED)
         return measurements
