@@ -96,7 +96,9 @@ class _Fix:
         dataset.fields.refuse_left_out(plan)
         choice = choice_of(plan, dataset)
         refuse_shared_ids(plan, choice)
-        tally, repaired = repair_all(plan, dataset.pieces, choice.is_divided, folder.repairs, executor, progress)
+        # What stops a trainer's loader may lie between the rows, as a blank line does.
+        copies_none = choice.is_divided or bool(dataset.setup.refusal)
+        tally, repaired = repair_all(plan, dataset.pieces, copies_none, folder.repairs, executor, progress)
         portions = portions_of(choice, repaired)
         refuse_losses(plan, tally, repaired, portions)
         # The trainer reads no sibling, and there would be no one file for it to follow.

@@ -47,7 +47,8 @@ def _is_launcher(word: str) -> bool:
 
 def _command(words: Sequence[str], place: int, folder: str, exported: Mapping[str, str]) -> Command:
     wrappers, start = tuple(words[:place]), tuple(words[place : place + 1])
-    if "." in os.path.basename(words[place]) and not words[place].endswith(".py") and wrappers:
+    is_dotted = "." in os.path.basename(words[place]) and not words[place].endswith(".py")
+    if wrappers and (is_dotted or wrappers[-1] in _MODULE_FLAGS):
         flag = max((at for at, word in enumerate(wrappers) if word in _MODULE_FLAGS), default=None)
         if flag is not None:  # A launcher takes it anywhere among its options.
             wrappers, start = wrappers[:flag] + wrappers[flag + 1 :], ("-m", words[place])

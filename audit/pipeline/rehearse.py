@@ -47,6 +47,8 @@ def rehearse(plan: Plan, pieces: list[LocatedPiece], setup: SetupFacts) -> Rehea
         settled = [*(f" {option}=" for option in rehearsal.loader_options), *([FAILS] if rehearsal.was_loaded else [])]
         notes = [own for own in setup.loader_notes if not any(words in own.reason for words in settled)]
         setup = replace(setup, loader_notes=notes)
+    if reading.has_own_loader:
+        setup = replace(setup, loader_notes=[])
     if split_overlap.name not in setup.bounds.dropped_rules:
         setup = replace(setup, leaked_splits=leaked_splits(pieces))
     return Rehearsed(rehearsal, pieces, setup)

@@ -80,6 +80,7 @@ def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[
     # A dataset's folder keeps its name in a fix's output, since a trainer may read all that lies in it.
     paths = [path for dataset in datasets for path in dataset.paths]
     source = Source(root_of([path if is_pattern(path) else storage.parent(path) for path in paths]))
+    source.side_files += [os.path.relpath(path, source.root) for path in reading.companions]
     dataset_of: dict[str, Dataset] = {}
     files_of: dict[str, list[str]] = {}
     for dataset in datasets:

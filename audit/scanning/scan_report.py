@@ -66,7 +66,7 @@ def scan_report(
         "fields": fields,
         "unreadable_files": common.file_reasons(setup.faults),
         "loader_notes": common.file_reasons(setup.loader_notes),
-        "not_checked": _not_checked(plan, total, doubts),
+        "not_checked": [*_not_checked(plan, total, doubts), *(dataset.rehearsal.notes if dataset.rehearsal else ())],
         **common.provenance(plan),
         "strategies": forecast.strategies(total, seen.tried, seen.obstacle or forbids_cuts, plan),
         "statistics": _statistics(tally, plan, bad_tokens, classes),

@@ -216,7 +216,7 @@ class AskedTrainer(Trainer):
                 f"Not understood: {listed(unknown, 12)}. {self.title} may feed other tokens than were measured."
             )
         taken = {split: _taken_rows(numbers, told["runs"], reading) for split, numbers in told["taken"].items()}
-        as_told = {key: told[key] for key in ("refusal", "sequences", "is_packed", "tokens", "sliced")}
+        as_told = {key: told[key] for key in ("refusal", "sequences", "is_packed", "tokens", "sliced", "notes")}
         return Rehearsal(taken=taken, doubts=doubts, **as_told)
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:

@@ -61,6 +61,8 @@ class Reading:
     shapes: tuple[str, ...] = ()  # of its files, once they are laid out
     doubts: dict[str, str] = field(default_factory=dict)  # a few words for each thing unchecked, and a sentence
     notes: tuple[str, ...] = ()  # what else the user should know of how the config was read
+    has_own_loader: bool = False  # so how `load_dataset` would fare with the files is of no concern
+    companions: tuple[str, ...] = ()  # files among the data that this run does not feed, and that a fix copies
 
     @property
     def values(self) -> Json:

@@ -44,3 +44,4 @@ class Rehearsal:
     one_draw: dict[str, TakenRows] = field(default_factory=dict)
     loader_options: tuple[str, ...] = ()  # that `load_dataset` is given, so no note need ask for them
     was_loaded: bool = False  # every file, by `load_dataset` itself and with success
+    notes: tuple[str, ...] = ()  # what else the user should know, which leaves the verdict alone

@@ -104,4 +104,12 @@ def _for_axolotl(lost: FieldFate, role: str, layout: Layout) -> str:
     return f"{_INTO_THE_TEXT}, or give {entry} a type that reads it"
 
 
-_BY_TRAINER = {"trl": _for_trl, "llamafactory": _for_llamafactory, "axolotl": _for_axolotl}
+def _for_mlx(lost: FieldFate, role: str, layout: Layout) -> str:
+    if role == "tools":
+        return "mlx-lm reads tools only from the column tools, beside a chat or a completion"
+    if role in ("system", "history"):
+        return "mlx-lm reads no such column: store each row as messages, with this among them"
+    return f"{_INTO_THE_TEXT}, or name it as prompt_feature, completion_feature or text_feature in the YAML config"
+
+
+_BY_TRAINER = {"mlx": _for_mlx, "trl": _for_trl, "llamafactory": _for_llamafactory, "axolotl": _for_axolotl}

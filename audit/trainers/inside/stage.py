@@ -26,6 +26,7 @@ class Stage:
         self.sliced: list[str] = []
         self.not_understood: list[str] = []  # settings that may bear on the data, and were not applied
         self.doubts: dict[str, str] = {}  # a few words for each other thing unchecked, and a sentence
+        self.notes: list[str] = []  # as in a `Rehearsal`
         self._taken: dict[str, array[int]] = {}
 
     def numbers(self, dataset: str, paths: Iterable[str], loaded: int | None = None) -> range:
@@ -60,6 +61,7 @@ class Stage:
             "sliced": tuple(self.sliced),
             "not_understood": self.not_understood,
             "doubts": self.doubts,
+            "notes": tuple(self.notes),
         }
 
 

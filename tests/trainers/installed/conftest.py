@@ -15,8 +15,9 @@ class Reference:
 
     def __init__(self, name, cache):
         self.python = os.environ.get(f"{name.upper()}_PYTHON") or pytest.skip(f"{name.upper()}_PYTHON is not set")
+        own = Path(__file__).with_name(f"{name}_preparation.py")
         self.process = subprocess.Popen(
-            [self.python, str(Path(__file__).with_name("whole_preparation.py")), name],
+            [self.python, str(own if own.exists() else own.with_name("whole_preparation.py")), name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
