@@ -114,7 +114,7 @@ def _sample(
     return {
         "file": located.planned.piece.file.name,
         "row": located.first_row + rows_before + row,
-        "line": int(columns["line"][row]) + located.first_line if "line" in columns else None,
+        "line": (int(columns["line"][row]) + located.first_line or None) if "line" in columns else None,
         "action": outcome.action,
         "reason": outcome.reason,
         "detail": detail,

@@ -4,6 +4,7 @@ import copy
 import re
 from bisect import bisect
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -12,37 +13,17 @@ import numpy as np
 from audit.core.measurements import Measurements
 from audit.core.plain_turns import PlainTurns
 from audit.core.quoting import any_of, counted
-from audit.core.records import Bounds, Flag, Json, Layout, Message, Row, Span
+from audit.core.records import Flag, Json, Message, Row, Span
 from audit.formats.base import Batch, RowBatch
+from audit.measure.asked_media import AskedMediaMeasurer
+from audit.measure.attachments import Attachment, MediaReader
 from audit.measure.base import Measurer
 from audit.measure.texts import TextMeasurer
 from audit.media.base import Medium
-from audit.media.faults import Broken, MediaFault, NotSetUp, Unchecked
+from audit.media.faults import MediaFault, Unchecked
 from audit.media.placement import ChatMedium, parts_in
-from audit.media.registry import MEDIA
-from audit.shapes.builder import Builder, Example, Renderer
+from audit.shapes.builder import Example, Renderer
 from audit.shapes.cells import unpack_json
-from audit.tokenizing.engine import Engine
-
-
-@dataclass
-class Attachment:
-    """One image, recording or the like, and what is known of it."""
-
-    medium: Medium[Any, Any]
-    item: Any  # as the row holds it
-    name: str = ""
-    extent: Any = None  # None if it could not be read
-    fault: MediaFault | None = None
-    expansion: str | None = None
-
-    def describe(self, tokens: dict[str, int]) -> str:
-        if self.extent is None:
-            return str(self.fault)
-        line = f"{self.name}: {self.medium.describe(self.extent)}"
-        if self.expansion:
-            return f"{line}, {counted(tokens[self.expansion], 'token')}"
-        return f"{line}, tokens not counted" if self.fault else line
 
 
 @dataclass
@@ -126,28 +107,21 @@ def _of(medium: Medium[Any, Any], attachments: list[Attachment]) -> list[Attachm
 
 
 def with_media(measurer: Measurer) -> Measurer:
-    if measurer.layout.media_setup is None or not isinstance(measurer, TextMeasurer):
+    if measurer.layout.media_setup is None or not (measurer.asks_trainer or isinstance(measurer, TextMeasurer)):
         return measurer
     # A trainer may have a measurer of its own, whose ways must stay.
-    both: type[TextMeasurer] = type("MediaMeasurer", (MediaMeasurer, type(measurer)), {})
-    return both(measurer.layout, measurer.bounds, measurer.engine, measurer.builder)
+    reader = AskedMediaMeasurer if measurer.asks_trainer else MediaMeasurer
+    measurer.__class__ = type(reader.__name__, (reader, type(measurer)), {})
+    return measurer
 
 
-class MediaMeasurer(TextMeasurer):
-    reads_media = True
+class MediaMeasurer(MediaReader, TextMeasurer):
+    _built: list[RowMedia | None]  # for the rows of the batch that was built last
 
-    def __init__(self, layout: Layout, bounds: Bounds, engine: Engine, builder: Builder) -> None:
-        super().__init__(layout, bounds, engine, builder)
-        setup = layout.media_setup
-        assert setup
-        self._only_parts = setup.fills_only_parts
-        self._media = [medium(setup) for medium in MEDIA if medium.role in setup.intakes]
-        self._placed = [medium for medium in self._media if isinstance(medium, ChatMedium)]
-        self._columns = {medium: layout.columns[medium.role] for medium in self._media if medium.role in layout.columns}
-        self._may_hold_messages = [name for name in layout.names if self._placed and name not in self._columns.values()]
-        self._built: list[RowMedia | None] = []  # for the rows of the batch that was built last
-        if marks := [medium.mark for medium in self._placed if medium in self._columns]:
-            self.placeholder_pattern = re.compile(any_of(marks))
+    @cached_property
+    def placeholder_pattern(self) -> re.Pattern[str] | None:  # type: ignore[override]
+        marks = [medium.mark for medium in self._placed if medium in self._columns]
+        return re.compile(any_of(marks)) if marks else None
 
     def _measure(self, batch: Batch) -> Measurements:
         measurements = super()._measure(batch)
@@ -166,14 +140,10 @@ class MediaMeasurer(TextMeasurer):
                     each.medium.judge(each.extent, measurements.ids[row])
                 except MediaFault as fault:
                     each.fault = fault
-            faults = [*(each.fault for each in media.attachments), media.fault]
-            # The gravest comes last, so its detail stays.
-            for found in sorted(filter(None, faults), key=lambda found: isinstance(found, Broken)):
-                measurements.fault_of_media(row, found.flag, str(found), isinstance(found, NotSetUp))
+            self._note_faults(measurements, row, [*(each.fault for each in media.attachments), media.fault])
             if media.mismatch:
                 measurements.fault_of_media(row, Flag.MEDIA_MISMATCH, media.mismatch)
-        for medium in self._media:
-            measurements.sightings |= medium.take_sightings()
+        self._note_sightings(measurements)
         return measurements
 
     def _tokens_of(self, attachments: list[Attachment]) -> dict[str, int]:
@@ -190,17 +160,12 @@ class MediaMeasurer(TextMeasurer):
 
     def _media_of(self, row: Row) -> RowMedia | None:
         """None for a row of a dataset that is only text, which is rendered as it is stored."""
-        others = [row.get(name) for name in self._may_hold_messages]
-        parts = [part for value in others for part in parts_in(value) if part.get("type") != "text"]
-        if not self._columns and not parts:
+        parts = (part for name in self._may_hold_messages for part in parts_in(row.get(name)))
+        if not self._columns and all(part.get("type") == "text" for part in parts):
             return None
-        cells = {role: row.get(name) for role, name in self.layout.columns.items()}
-        listed = [(medium, item) for medium in self._columns for item in medium.items(cells[medium.role])]
-        own = [(medium, item) for medium in self._placed for value in others for item in medium.held_in(value)]
-        media = RowMedia([_sized(*each, cells) for each in listed], [_sized(*each, cells) for each in own])
-        for part in parts:
-            if "type" in part and not any(medium.is_part(part) for medium in self._placed):
-                media.fault = Unchecked("it holds video, audio or another kind of part, whose tokens are not counted")
+        media = RowMedia(self._listed_in(row), self._held_in(row))
+        if self._holds_other_parts(row):
+            media.fault = Unchecked("it holds audio or another kind of part, whose tokens are not counted")
         return media
 
     def _note_late_columns(self, medium: ChatMedium[Any, Any], batch: Batch) -> None:
@@ -228,8 +193,9 @@ class MediaMeasurer(TextMeasurer):
         builder = copy.copy(self.builder)
         assert builder.formatting.chat
         listing = {*self._columns, *(each.medium for each in media.listed)}
-        marked = [medium for medium in self._placed if medium in listing and not self._only_parts]
-        chat = ExpandingChat(builder.formatting.chat, media, self._placed, marked, not self._only_parts)
+        reads_marks = not self._setup.fills_only_parts
+        marked = [medium for medium in self._placed if medium in listing and reads_marks]
+        chat = ExpandingChat(builder.formatting.chat, media, self._placed, marked, reads_marks)
         builder.formatting = replace(builder.formatting, chat=chat)
         example = self.example_of(row, builder)
         for medium in marked:
@@ -249,10 +215,3 @@ class MediaMeasurer(TextMeasurer):
         attachments = self._built[0].attachments if self._built[0] else []
         tokens = self._tokens_of(attachments)
         return [each.describe(tokens) for each in attachments]
-
-
-def _sized(medium: Medium[Any, Any], item: Any, cells: Row) -> Attachment:
-    try:
-        return Attachment(medium, item, *medium.size(item, cells))
-    except MediaFault as fault:
-        return Attachment(medium, item, fault=fault)

@@ -22,15 +22,19 @@ class Unchecked(MediaFault):
     flag = Flag.MEDIA
 
 
+class Remote(Unchecked):
+    """It is named by a URL."""
+
+
 class NotSetUp(Unchecked):
     """Something is missing from an environment. The next run may find it, so this one's result is not kept."""
 
 
-def library(module: str, packages: str = "pillow soundfile") -> ModuleType:
+def library(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:
-        raise NotSetUp(f"{module} is needed to read it: run pip install {packages}") from error
+        raise NotSetUp(f"{module} is needed to read it: run pip install {module}") from error
 
 
 def cause_of(error: BaseException) -> str:

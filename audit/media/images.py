@@ -19,7 +19,7 @@ from audit.core.settings import Settings
 from audit.environment.child import Child, ChildFault
 from audit.environment.interpreters import find_environment
 from audit.media.base import processor_settings
-from audit.media.faults import Broken, MediaFault, NotSetUp, Unchecked, cause_of, library
+from audit.media.faults import Broken, MediaFault, NotSetUp, Unchecked, cause_of
 from audit.media.placement import ChatMedium
 from audit.model.files import PROCESSOR_FILES, ModelFiles, contents_of
 
@@ -66,9 +66,10 @@ class Images(ChatMedium[ProcessorSpec | None, Size]):
 
     def read(self, stream: IO[bytes]) -> Size:
         """The size once the image is turned upright, as `datasets` and transformers turn it."""
-        pillow = library("PIL.Image")
+        from PIL import Image, UnidentifiedImageError  # Only a run that meets an image pays for it.
+
         try:
-            with warnings.catch_warnings(action="ignore"), pillow.open(stream, formats=_formats()) as image:
+            with warnings.catch_warnings(action="ignore"), Image.open(stream, formats=_formats()) as image:
                 size = Size(*image.size)
                 if size.width * size.height > _MOST_PIXELS or max(size) > _MOST_ASPECT * min(size):
                     raise Unchecked(f"at {self.describe(size)} it is too large or too narrow to check")
@@ -82,7 +83,7 @@ class Images(ChatMedium[ProcessorSpec | None, Size]):
                     image.load()
         except MediaFault:
             raise
-        except pillow.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             raise Broken("it is not an image") from error
         except Exception as error:  # Each decoder has exceptions of its own.
             raise Broken(f"it does not load ({cause_of(error)})") from error
@@ -153,6 +154,7 @@ def processor_template(files: ModelFiles) -> str | None:
 
 @cache
 def _formats() -> list[str]:
-    pillow = library("PIL.Image")
-    pillow.init()
-    return [name for name in pillow.ID if name != "EPS"]  # EPS is a program, which Pillow would run.
+    from PIL import Image
+
+    Image.init()
+    return [name for name in Image.ID if name != "EPS"]  # EPS is a program, which Pillow would run.

@@ -14,6 +14,7 @@ class ChatMedium(Medium[Intake, Extent]):
     usual_columns: ClassVar[tuple[str, ...]]
     mark: ClassVar[str]  # stands for one inside a string
     part_types: ClassVar[tuple[str, ...]]  # of the content parts that stand for one. Templates are given the first
+    has_frames: ClassVar[bool] = False  # a pixel limit holds for each of them
 
     @staticmethod
     @abstractmethod

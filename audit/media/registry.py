@@ -7,9 +7,11 @@ from audit.media.base import Medium
 from audit.media.images import Images
 from audit.media.placement import ChatMedium
 from audit.media.recordings import Recordings
+from audit.media.videos import Videos
 
 MEDIA: list[type[Medium[Any, Any]]] = [
     Images,
+    Videos,
     Recordings,
 ]
 

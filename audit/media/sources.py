@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from audit.core import storage
 from audit.core.errors import AuditError
-from audit.media.faults import Broken, Unchecked, cause_of
+from audit.media.faults import Broken, Remote, Unchecked, cause_of
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A data URI, or the start of a bare JPEG, PNG, GIF, WebP or WAV file in base64.
 _BASE64 = re.compile(r"data:[^,]{0,100};base64,|(?=(/9j/|iVBORw0KGg|R0lGOD|UklGR)[\w+/]{40})")
-_POINTER_KEYS = ("bytes", "path", "url")
+_POINTER_KEYS = ("bytes", "path", "url", "image", "video", "image_url")
 
 
 class MediaSource(NamedTuple):
@@ -48,7 +48,7 @@ def source_of(value: Any) -> MediaSource:
             raise Broken(f"the stored base64 cannot be decoded ({cause_of(error)})") from error
     path = value.removeprefix("file://")
     if _URL.match(path):  # It may hold a password or a signature, so it is not repeated.
-        raise Unchecked("it is named by a URL, and none is fetched")
+        raise Remote("it is named by a URL, and none is fetched")
     return MediaSource(path[:200], path)
 
 

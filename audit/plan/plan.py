@@ -113,7 +113,7 @@ def make_plan(
     if not laid_out:
         raise AuditError(sentences(source.faults) or f"There are no rows in {listed(paths)}. Check the path.")
     repair = trainer.fix_settings(reading, repair) if repair else FixSettings()
-    laid_out = with_remapped_labels(with_media(laid_out, model, source, trainer), repair)
+    laid_out = with_remapped_labels(with_media(laid_out, model, source, reading), repair)
 
     layouts = list({repr(layout): layout for _, layout in laid_out}.values())
     tokenizes = any(shape_of(layout).tokenizes for layout in layouts)

@@ -51,11 +51,11 @@ not_measured = flag_rule(
     Flag.MEDIA,
     name="not-measured",
     severity="warning",
-    title="images or audio were not counted",
+    title="images, video or audio were not counted",
     happens="The processor expands each into many tokens, so the example may be longer than reported.",
-    why="The model's processor or a media library is not at hand, or the files are not: a URL is never fetched. "
-    "Video is not counted, nor is audio inside a chat.",
-    advice="The row's detail names what is missing: usually `--python`, `--media-dir` or the `media` extra. Otherwise "
+    why="The model's processor is not at hand, or the files are not: a URL is never fetched. Video is counted only "
+    "under a trainer that is asked, and audio inside a chat is not counted.",
+    advice="The row's detail names what is missing: usually `--python`, or the trainer's config or command. Otherwise "
     "pass the most tokens that a row's media can take as `--reserve`.",
     leaves_unchecked="images and audio",
 )

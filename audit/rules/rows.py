@@ -194,7 +194,8 @@ flag_rule(
 )
 def trainer_rejects(rows: Columns, bounds: Bounds) -> Mask:
     loses_its_end = flagged(rows, Flag.SLICED) & above(rows, "length", bounds.longest_kept)
-    return flagged(rows, Flag.REJECTED | Flag.MISREAD) | loses_its_end
+    is_explained = flagged(rows, Flag.BROKEN_MEDIA | Flag.MEDIA_MISMATCH)
+    return (flagged(rows, Flag.REJECTED) & ~is_explained) | flagged(rows, Flag.MISREAD) | loses_its_end
 
 
 def _which_classes(found: DatasetFigures) -> str | None:

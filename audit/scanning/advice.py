@@ -77,7 +77,7 @@ def recommendation(report: ScanFacts, plan: Plan) -> Recommendation | None:
         return {"strategy": "chunk", "reason": reason}
     layout = plan.layouts[0]
     has_media = bool(layout.media_setup and media_columns(layout))
-    if has_media and not layout.conversational:
+    if has_media and not (layout.conversational or layout.trainer.dataset):
         return {"strategy": "drop", "reason": "A transcript is never cut apart from its recording."}
     return _truncate_or_drop(report, long[0], has_media, shape_of(layout).why_not_chunk)
 

@@ -4,7 +4,6 @@ import base64
 import os
 import socket
 import struct
-import sys
 import zlib
 from pathlib import Path
 
@@ -139,17 +138,6 @@ def test_saved_measurements_go_stale_with_the_files():
     assert again() == ([], 0)
     Path("data/a.png").write_bytes(image()[:-30])
     assert audit.fix("data", model=VLM, strategy="drop", output="fixed").dropped == 1
-
-
-def test_a_missing_library_is_named_and_not_remembered(monkeypatch):
-    write_jsonl("data/train.jsonl", showing("a.png"))
-    Path("data/a.png").write_text("no image")
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "PIL.Image", None)
-        result = audit.scan("data", model=VLM, workers=1)
-    assert result.report["verdict"]["status"] == "incomplete"
-    assert "pip install pillow soundfile" in result.examples["detail"][0]
-    assert counts(audit.scan("data", model=VLM, workers=1)) == {"unreadable-media": 1}
 
 
 @pytest.mark.parametrize(("strategy", "side"), [("truncate", "right"), ("truncate", "left"), ("chunk", "right")])
