@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from audit.core import storage
 from audit.core.errors import AuditError
+from audit.core.media import MediaUse, PixelLimit
 from audit.core.quoting import listed
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
+from audit.model.config import whole_number
 from audit.shapes.parts.template import field_role
 from audit.trainers import llamafactory_launch as launch
 from audit.trainers.asked import AskedTrainer
@@ -132,6 +134,20 @@ class LlamaFactory(AskedTrainer):
 
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
         return {"values": config.values, "stage": _stage(config), "datasets": _entries(reading)}
+
+    def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
+        values, named = reading.values, (dataset.entry.get("columns") if dataset else None) or {}
+        return MediaUse(
+            folders=(str(values.get("media_dir") or values.get("dataset_dir") or "data"),),
+            columns={role: named[role] for role in ("images", "videos") if named.get(role)},
+            pixel_limits={
+                "images": PixelLimit("image_max_pixels"),
+                "videos": PixelLimit("video_max_pixels", whole_number(values.get("video_max_pixels", 256 * 256))),
+            },
+            fetches_urls=False,
+            shares_the_limit=True,
+            pads_for=".*",
+        )
 
     def resize_step(self, reading: Reading) -> int:
         return 64
