@@ -41,6 +41,7 @@ def axolotl(path):
 
     with open(path) as stream:
         cfg = validate_config(DictDefault(yaml.safe_load(stream)))
+    sys.path.append(os.getcwd())  # As for `python -m`, so that a dataset's type may name a file there.
     normalize_config(cfg)
     normalize_cfg_datasets(cfg)
     tokenizer = load_tokenizer(cfg)
@@ -51,7 +52,28 @@ def axolotl(path):
     sft.save_preprocessed_dataset = rl.save_preprocessed_dataset = save
     if not cfg.rl:
         return prepare_datasets(cfg, tokenizer)[:2]
-    return _tokenized_by_trl(prepare_preference_datasets(cfg, tokenizer)[0], tokenizer, cfg.rl == "kto"), None
+    dataset = prepare_preference_datasets(cfg, tokenizer)[0]
+    if cfg.rl in ("orpo", "simpo", "grpo"):
+        return _by_a_whole_trainer(dataset, tokenizer, cfg), None
+    return _tokenized_by_trl(dataset, tokenizer, cfg.rl == "kto"), None
+
+
+def _by_a_whole_trainer(dataset, tokenizer, cfg):
+    """These tokenize while they are made, or while they train, so each is made around a tiny model."""
+    from axolotl.core.trainers.trl import AxolotlCPOTrainer, AxolotlORPOTrainer
+    from transformers import LlamaConfig, LlamaForCausalLM
+    from trl import GRPOConfig, GRPOTrainer
+    from trl.experimental import cpo, orpo
+
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+    usual = {"output_dir": "run", "use_cpu": True, "bf16": False, "report_to": "none", "remove_unused_columns": False}
+    data = {"train_dataset": dataset, "processing_class": tokenizer}
+    if cfg.rl == "grpo":
+        trainer = GRPOTrainer(model, lambda **_: [], GRPOConfig(**usual), **data)
+        return [{"input_ids": ids, "labels": None} for ids in trainer._tokenize_prompts(list(dataset["prompt"]))[0]]
+    kind, config = (AxolotlORPOTrainer, orpo.ORPOConfig) if cfg.rl == "orpo" else (AxolotlCPOTrainer, cpo.CPOConfig)
+    return kind(model, config(max_length=cfg.sequence_len, **usual), **data).train_dataset
 
 
 def _tokenized_by_trl(dataset, tokenizer, is_kto):
