@@ -9,15 +9,17 @@ from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
-from audit.shapes.parts.template import field_role
+from audit.shapes.detect import detect
+from audit.shapes.header import NoShape, Request
 from audit.trainers.asked import ESTIMATES, AskedTrainer
 from audit.trainers.axolotl_launch import arguments_with, as_launched
-from audit.trainers.base import AtLimit, Reading, refused_layout
-from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written, WrittenDataset, loader_of
+from audit.trainers.axolotl_types import GENERATING_METHODS, typed
+from audit.trainers.base import AtLimit, Reading, RequestedLength, refused_layout
+from audit.trainers.config import Dataset, TrainerConfig, Written, WrittenDataset, loader_of
 
 _PRETRAINING = "pretraining_dataset"
 _LISTS = ("datasets", "test_datasets", _PRETRAINING)
-_FOLLOWED_METHODS = (None, "dpo", "ipo", "kto", "orpo", "simpo")
+_FOLLOWED_METHODS = (None, "dpo", "ipo", "kto", "orpo", "simpo", *GENERATING_METHODS)
 _PLACE_KEYS = ("path", "data_files", "ds_type", "name", "split", "revision")
 _CHOOSING = ("val_set_size", "dataset_shard_num", "dataset_shard_idx", "dataset_exact_deduplication")
 _CHOOSING_IN_AN_ENTRY = ("shards", "shards_idx", "preprocess_shards", "skip")
@@ -39,9 +41,6 @@ _AT_LIMIT = {
 }
 # How the names of settings start, the launcher's among them.
 _ABOUT_NO_DATA = ("wandb", "mlflow", "comet", "hub_", "resume_from", "deepspeed", "rdzv", "main_process", "lora_model")
-_USUAL_SPEAKERS = {"human": "user", "gpt": "assistant"}
-# The prompt's column, by the function that ends the name of a type such as chatml.intel.
-_PROMPT_COLUMNS = {"intel": "question", "icr": "input", "prompt_pairs": "prompt"}
 
 
 class Axolotl(AskedTrainer):
@@ -83,7 +82,7 @@ class Axolotl(AskedTrainer):
         cuts = bool(streamed) and not config.values.get("sample_packing")
         spare = 1 if config.values.get("pretraining_sample_concatenation") else 2
         tokenizer = config.get("tokenizer_config", str)
-        return replace(
+        reading = replace(
             reading,
             settings=replace(
                 settings,
@@ -96,8 +95,13 @@ class Axolotl(AskedTrainer):
             datasets=datasets,
             doubts=_not_followed(config, settings.trust_remote_code),
         )
+        if config.values.get("reward_model"):
+            return replace(reading, at_limit=AtLimit("axolotl cuts off the end of each side, where it is scored."))
+        return _generating(reading, config) if config.values.get("rl") in GENERATING_METHODS else reading
 
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
+        if reading.values.get("rl") in GENERATING_METHODS:
+            return _prompt_layout(dataset, found, present)
         if not reading.values.get("rl") and not dataset.name.startswith(_PRETRAINING):
             if set(_STORED_IDS) <= set(present):
                 return Layout("tokens", {name: name for name in _STORED_IDS}, parallel=_STORED_IDS[1:])
@@ -167,7 +171,7 @@ def _dataset(config: TrainerConfig, name: str, key: str, index: int) -> Dataset:
     dataset = replace(dataset, choosing=_choosing(config, entry))
     if key == _PRETRAINING and entry.get("type", "pretrain") == "pretrain":
         return replace(dataset, shape="text", needs={"text": entry.get("text_column") or "text"})
-    return _typed(dataset, entry, config)
+    return typed(dataset, entry, config)
 
 
 def _choosing(config: TrainerConfig, entry: Json) -> tuple[str, ...]:
@@ -182,59 +186,28 @@ def _is_sliced(values: Json, dataset: Dataset) -> bool:
     return dataset.entry.get("type") == "completion"
 
 
-def _typed(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset:
-    """With the columns that its type reads, which a repair may cut. Any other type is given all of them."""
-    method, kind = config.values.get("rl"), entry.get("type")
-    if method in ("dpo", "ipo", "simpo", "kto"):
-        known = _preference(dataset, entry, config, method == "kto")
-    elif isinstance(kind, dict):
-        needs = {"prompt": kind.get("field_instruction") or "instruction"}
-        needs["completion"] = kind.get("field_output") or "output"
-        may_have = {role: kind.get(f"field_{role}") or role for role in ("input", "system")}
-        known = replace(dataset, shape="completion", needs=needs, may_have=may_have)
-    else:
-        known = None if method else _supervised(dataset, entry, config)
-    return known or replace(dataset, reads_every_column=True)
+def _generating(reading: Reading, config: TrainerConfig) -> Reading:
+    """sequence_len does not hold for prompts. With what is generated, they must fit the model, and vLLM's window."""
+    settings, (trl, vllm) = reading.settings, (config.get(key, dict) or {} for key in ("trl", "vllm"))
+    window = config.get("max_model_len", int, vllm) if trl.get("use_vllm") else None
+    limit = reading.limit if settings.max_length else RequestedLength(window, f"vllm.max_model_len in {config.name}:")
+    return replace(
+        reading,
+        settings=replace(settings, reserve=settings.reserve or config.get("max_completion_length", int, trl) or 0),
+        limit=limit,
+        at_limit=AtLimit("axolotl neither drops nor cuts a prompt.", cuts_ends=False),
+    )
 
 
-def _supervised(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset | None:
-    kind = str(entry.get("type")).partition(":")[0]
-    if kind == "alpaca":
-        needs = {"prompt": "instruction", "completion": "output"}
-        return replace(dataset, shape="completion", needs=needs, may_have={"input": "input"})
-    if kind == "completion":
-        return replace(dataset, shape="text", needs={"text": entry.get("field") or "text"})
-    if kind == "chat_template":
-        needs = {"messages": entry.get("field_messages") or "messages"}
-        may_have = {"system": "system", "tools": "tools", field_role("images"): "images"}
-        return replace(dataset, shape="chat", needs=needs, may_have=may_have, spelling=_spelling(entry, config))
-    return None
-
-
-def _preference(dataset: Dataset, entry: Json, config: TrainerConfig, is_kto: bool) -> Dataset | None:
-    kind, shape = entry.get("type"), "kto" if is_kto else "preference"
-    answers = ("completion", "label") if is_kto else ("chosen", "rejected")
-    if isinstance(kind, dict):
-        needs = {role: kind.get(f"field_{role}") or role for role in ("prompt", *answers)}
-        return replace(dataset, shape=shape, needs=needs, may_have={"system": kind.get("field_system") or "system"})
-    if kind in ("chat_template", "chat_template.default", "chat_template.argilla_chat"):
-        needs = {role: entry.get(f"field_{role}") or role for role in answers}
-        if not kind.endswith("argilla_chat"):
-            needs["prompt"] = entry.get("field_messages") or "messages"
-        return replace(dataset, shape=shape, needs=needs, spelling=_spelling(entry, config))
-    family, _, function = str(kind).partition(".")
-    if family in ("chatml", "llama3") and function in _PROMPT_COLUMNS:
-        needs = {"prompt": _PROMPT_COLUMNS[function]} | {role: role for role in answers}
-        return replace(dataset, shape=shape, needs=needs, may_have={"system": "system"})
-    return None
-
-
-def _spelling(entry: Json, config: TrainerConfig) -> Spelling:
-    keys = config.get("message_property_mappings", dict, entry) or {}
-    role, content = (entry.get(f"message_field_{key}") or keys.get(key) or key for key in ("role", "content"))
-    roles = config.get("roles", dict, entry) or {}
-    speakers = {str(name): speaker for speaker, names in roles.items() for name in names or ()}
-    return Spelling(role, content, speakers or _USUAL_SPEAKERS, training_key=entry.get("message_field_training"))
+def _prompt_layout(dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
+    """Where a type makes the prompt, this says only what a repair may cut."""
+    if not dataset.entry.get("type") and "prompt" not in present:
+        return refused_layout(found, "axolotl raises KeyError: a dataset with no type needs the column prompt")
+    try:
+        named = {"prompt": "prompt"} if "prompt" in present else {}
+        return detect(found.file.name, found.columns, Request("prompt", named))
+    except NoShape:
+        return Layout("prompt", {"prompt": max(found.columns, key=lambda column: column.characters).name})
 
 
 def _at_limit(excess: str, is_pretraining: bool, packed: bool) -> AtLimit:
@@ -256,10 +229,8 @@ def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
     plugins = config.get("plugins", list) or ()
     if not (trusts_code or all(str(name).startswith("axolotl.integrations.") for name in plugins)):
         doubts["plugins"] = "plugins is not honoured, since it runs Python code. Pass --trust-remote-code."
-    if method in ("orpo", "simpo"):
-        doubts["the ids of each pair"] = f"rl: {method} is not honoured in full: pairs were joined as for dpo."
-    rewards = next((key for key in ("reward_model", "process_reward_model") if values.get(key)), None)
-    if unfollowed := rewards or (method not in _FOLLOWED_METHODS and f"rl: {method}"):
+    if method not in _FOLLOWED_METHODS or values.get("process_reward_model"):
+        unfollowed = f"rl: {method}" if method else "process_reward_model"
         doubts[ESTIMATES] = f"Lengths are estimates: {unfollowed} is not honoured."
     return doubts
 

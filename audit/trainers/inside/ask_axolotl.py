@@ -31,7 +31,7 @@ _PLAIN_CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "cont
 _OF_FORMATTING = (
     *settings.LISTS,
     *("base_model", "revision_of_model", "trust_remote_code", "token", "special_tokens", "added_tokens", "eot_tokens"),
-    *("chat_template", "default_system_message", "train_on_inputs", "min_sample_len", "rl"),
+    *("chat_template", "default_system_message", "train_on_inputs", "min_sample_len", "rl", "reward_model"),
 )
 _ANY_RUN = {
     "learning_rate": 1,
@@ -42,6 +42,7 @@ _ANY_RUN = {
 }
 
 Row = dict[str, Any]
+Labelled = tuple[list[int], list[int]]  # ids and labels
 Encoder = Callable[[Row], "Row | str"]
 
 
@@ -80,12 +81,15 @@ class AxolotlPreparation:
         about = DictDefault(cfg[key][index])
         self.sources += filter(os.path.isfile, filter(None, (cfg.chat_template_jinja, about.chat_template_jinja)))
         if cfg.rl:
-            return partial(self._encode_preference, self._transform(about.type, index))
+            encode = self._encode_prompt if cfg.rl in settings.GENERATING_METHODS else self._encode_preference
+            return partial(encode, self._transform(about.type, index))
+        if cfg.reward_model:
+            return partial(_encode_for_rewards, self._strategy(about))
         return partial(self._encode_supervised, self._strategy(about))
 
     def _foreign_template(self, about: Any) -> ForeignTemplate | None:
         words = re.split("[.:]", about.type) if isinstance(about.type, str) else []
-        if "chat_template" in words:
+        if "chat_template" in words or self._cfg.rl in settings.GENERATING_METHODS:
             name, source = extract_chat_template_args(self._cfg, about)
         elif spelt := {"chatml", "llama3"} & set(words):  # These types write that template's markers themselves.
             name, source = spelt.pop(), None
@@ -168,15 +172,39 @@ class AxolotlPreparation:
         rl._drop_long_sequences(sample, self._cfg.rl, tokenizer, _NO_LIMIT)
         answers = [sample[side] for side in (("completion",) if self._cfg.rl == "kto" else ("chosen", "rejected"))]
         counts = list(map(len, tokenizer([sample["prompt"], *answers], add_special_tokens=False)["input_ids"]))
+        joined = self._joined_for_odds if self._cfg.rl in ("orpo", "simpo") else self._joined
+        return {"sequences": joined(sample, answers), "length": counts[0] + max(counts[1:])}
+
+    def _joined_for_odds(self, sample: Row, _: list[str]) -> list[Labelled]:
+        from trl.experimental import cpo, orpo
+
+        trainer = object.__new__(orpo.ORPOTrainer if self._cfg.rl == "orpo" else cpo.CPOTrainer)  # With no model.
+        vars(trainer).update(processing_class=self.tokenizer, is_encoder_decoder=False, max_length=_NO_LIMIT)
+        fed = trainer.tokenize_row(sample)
+        return [(fed[f"{side}_input_ids"], fed[f"{side}_labels"]) for side in ("chosen", "rejected")]
+
+    def _joined(self, sample: Row, answers: list[str]) -> list[Labelled]:
+        tokenizer = self.tokenizer
         ended = [answer if answer.endswith(tokenizer.eos_token) else answer + tokenizer.eos_token for answer in answers]
         prompt, *wholes = (self._as_fed(sample["prompt"] + answer) for answer in ("", *ended))
         start = len(prompt)
-        return {
-            "sequences": [(ids, [_IGNORED] * min(start, len(ids)) + ids[start:]) for ids in wholes],
-            "length": counts[0] + max(counts[1:]),
-        }
+        return [(ids, [_IGNORED] * min(start, len(ids)) + ids[start:]) for ids in wholes]
 
     def _as_fed(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer(text)["input_ids"]
         is_doubled = self._cfg.rl != "kto" and ids[:2] == [self.tokenizer.bos_token_id] * 2
         return ids[1:] if is_doubled else ids
+
+    def _encode_prompt(self, transform: Callable[[Row], Row], row: Row) -> Row:
+        from trl import GRPOTrainer
+
+        trainer = object.__new__(GRPOTrainer)  # With no model, and with none of the options that axolotl leaves unset.
+        vars(trainer).update(processing_class=self.tokenizer, _is_vlm=False, chat_template_kwargs={})
+        vars(trainer).update(dict.fromkeys(("environment_factories", "tools", "chat_template")))
+        [ids], *_ = trainer._tokenize_prompts([(row | transform(dict(row)))["prompt"]])
+        return {"sequences": [(ids, None)]}
+
+
+def _encode_for_rewards(strategy: Any, row: Row) -> Row:
+    encoded = strategy.tokenize_prompt(dict(row))
+    return {"sequences": [(encoded[f"{side}_ids"], None) for side in ("chosen", "rejected")]}

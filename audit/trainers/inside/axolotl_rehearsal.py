@@ -24,7 +24,7 @@ from axolotl.utils.data import rl, sft, shared, utils, wrappers
 from datasets import Dataset, DatasetDict
 
 from audit.trainers.inside.axolotl_loading import KEY, NAME, NUMBER, NumberingLoader, numbers_of
-from audit.trainers.inside.axolotl_settings import LISTS
+from audit.trainers.inside.axolotl_settings import GENERATING_METHODS, LISTS
 from audit.trainers.inside.stage import NotRehearsed, Stage
 
 Row = dict[str, Any]
@@ -145,6 +145,8 @@ class AxolotlRehearsal:
             "length": np.minimum(lengths[rows] - slices * limit, limit if is_sliced else lengths[rows]),
             "learns": ((answer_starts >= 0) & (answer_starts < limit))[rows],
         }
+        if self._cfg.reward_model:  # Its pairs have no input_ids, so none is dropped.
+            return Dataset.from_dict(sequences), None
         handle, path = tempfile.mkstemp(".arrow")  # On disk, so that memory stays bounded.
         os.close(handle)
         return Dataset.from_dict(sequences).map(_with_ids, batched=True, cache_file_name=path), None
@@ -193,7 +195,7 @@ class AxolotlRehearsal:
         return real(cfg, dataset, texts, remove_columns=list(unused))
 
     def _is_long(self, row: Row) -> bool:
-        return bool(self._stage.lengths[row[NUMBER]] > self._cfg.sequence_len)
+        return self._cfg.rl not in GENERATING_METHODS and self._stage.lengths[row[NUMBER]] > self._cfg.sequence_len
 
     def _fits(self, real: Step, sample: Row, *how: Any, **named: Any) -> bool:
         self._selected.append(sample[NUMBER])

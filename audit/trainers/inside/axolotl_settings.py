@@ -18,6 +18,7 @@ from axolotl.utils.dict import DictDefault
 
 PACKAGE = Path(axolotl.__file__).parent
 LISTS = ("datasets", "test_datasets", "pretraining_dataset")
+GENERATING_METHODS = ("grpo", "gdpo")
 FORMATTING_SOURCES = ("prompt_strategies", "prompters.py", "prompt_tokenizers.py", "utils/chat_templates")
 _PREPARING_SOURCES = (*FORMATTING_SOURCES, "utils/data", "loaders/tokenizer.py")
 # Their checks need the files, packages or devices of the machine that trains.
@@ -25,7 +26,7 @@ _OF_THE_LAUNCH = ("deepspeed", "deepcompile", "context_parallel_size", "sequence
 _OWN_PLUGINS = "axolotl.integrations."
 _DATA_HOOKS = ("load_datasets", "get_collator_cls_and_kwargs", "get_trainer_cls")
 # The collator reads these, but they change no token, or else they have a doubt of their own.
-_ACCOUNTED_FOR = {"batch_flattening", "model_config_type", "plugins", "processor_type"}
+_ACCOUNTED_FOR = {"batch_flattening", "model_config_type", "plugins", "processor_type", "reward_model"}
 # Preference datasets lose these in validation. Where that matters, the loader or each row raises.
 _SHOWN_BY_THE_ROWS = {"ds_type", "roles", "message_property_mappings", "message_field_role", "message_field_content"}
 
@@ -68,7 +69,8 @@ def acting_later(cfg: Any) -> list[str]:
     """What may change the tokens once they are prepared: the collator's settings, and code that replaces a step."""
     collator = (PACKAGE / "core/builders/causal.py").read_text().partition("def build_collator")[2]
     keys = _settings_in(collator) - _prepared_with() - _ACCOUNTED_FOR | {"trainer_cls"}
-    return [*sorted(key for key in keys if cfg[key]), *filter(_may_touch_the_data, cfg.plugins or ())]
+    rollouts = ["trl.rollout_func"] if cfg.trl and cfg.trl.rollout_func else []
+    return [*sorted(key for key in keys if cfg[key]), *rollouts, *filter(_may_touch_the_data, cfg.plugins or ())]
 
 
 def _may_touch_the_data(plugin: str) -> bool:

@@ -24,6 +24,10 @@ USUAL = {
     "shuffle_merged_datasets": False,
     "dataset_num_proc": 1,
 }
+AS_CHAT = """
+def as_chat(cfg, **_):
+    return lambda row: {"prompt": [{"role": "user", "content": row["question"]}]}, {"remove_columns": ["question"]}
+"""
 STRATEGY = """
 from pathlib import Path
 from axolotl.prompt_strategies.completion import load
@@ -43,6 +47,8 @@ def unlimited(theirs, config):
 def sequences_of(row):
     if "input_ids" in row:
         return [(row["input_ids"], row["labels"])]
+    if "chosen_labels" in row:
+        return [(row[f"{side}_input_ids"], row[f"{side}_labels"]) for side in ("chosen", "rejected")]
     answers = [row[f"{side}_ids"] for side in ("completion", "chosen", "rejected") if f"{side}_ids" in row]
     return [(row["prompt_ids"] + answer, [-100] * len(row["prompt_ids"]) + answer) for answer in answers]
 
@@ -115,6 +121,45 @@ def test_kto(theirs):
     rows = [{"prompt": prose(20 + 30 * row), "completion": prose(9), "label": row % 2 == 0} for row in range(7)]
     config = configure(rows, {"type": "chatml.prompt_pairs"}, rl="kto", remove_unused_columns=False)
     assert_exact_before_and_after_a_fix(theirs, config)
+
+
+@pytest.mark.parametrize(("method", "kind"), [("orpo", "chat_template.argilla"), ("simpo", "chatml.ultra")])
+def test_methods_with_no_reference_model(theirs, method, kind):
+    rows = [{"chosen": chat(20 + 40 * row, 9), "rejected": chat(20 + 40 * row, 14)} for row in range(7)]
+    rows = [{"prompt": row["chosen"][0]["content"]} | row for row in rows] if method == "simpo" else rows
+    config = configure(rows, {"type": kind}, rl=method, chat_template="chatml", remove_unused_columns=False)
+    assert_exact_before_and_after_a_fix(theirs, config)
+    assert audit.scan(config, python=theirs.python, max_length=999).report["verdict"]["status"] == "clean"
+
+
+@pytest.mark.parametrize("kind", [None, "mine.as_chat"])
+def test_grpo_prompts_must_leave_room_to_generate(theirs, kind):
+    Path("mine.py").write_text(AS_CHAT)
+    column_name = "question" if kind else "prompt"
+    rows = [{column_name: prose(words), "answer": prose(12, words)} for words in (10, 100, 200, 400)]
+    config = configure(rows, {"type": kind}, rl="grpo", trl={"max_completion_length": 8192 - 350})
+    scan = audit.scan(config, python=theirs.python, trust_remote_code=True)
+    assert column(scan, "length") == [len(row["input_ids"]) for row in theirs(config)]
+    assert counts(scan) == {"too-long": 1} and scan.report["limits"]["max_length"] == 350
+    fixed = audit.fix(strategy="truncate", allow_loss=True, trust_remote_code=True).manifest["config"]
+    assert [len(row["input_ids"]) <= 350 for row in theirs(fixed)] == [True] * 4
+    assert audit.scan(fixed, python=theirs.python, trust_remote_code=True).report["verdict"]["status"] == "clean"
+
+
+def test_reward_modelling_cuts_each_side(theirs):
+    rows = [
+        {"system": "", "input": prose(20 + 30 * row), "chosen": prose(9, 1), "rejected": prose(14, 2)}
+        for row in range(7)
+    ]
+    values = {"reward_model": True, "num_labels": 1, "remove_unused_columns": False, "val_set_size": 0}
+    config = configure(rows, {"type": "bradley_terry.chat_template"}, **values)
+    whole = [[row["chosen_ids"], row["rejected_ids"]] for row in unlimited(theirs, config)]
+    assert [[ids for ids, _ in row] for row in our_sequences(config, theirs.python)] == whole
+    cut = [at for at, row in enumerate(theirs(config)) if row["rejected_ids"] != whole[at][1]]
+    assert cut and rows_with(audit.scan(config, python=theirs.python), "too-long") == cut
+    fixed = audit.fix(strategy="truncate", allow_loss=True).manifest["config"]
+    assert theirs(fixed) == unlimited(theirs, fixed)
+    assert audit.scan(fixed, python=theirs.python).report["verdict"]["status"] == "clean"
 
 
 def test_completion_is_sliced_up_to_64_times_the_limit(theirs):
