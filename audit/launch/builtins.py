@@ -1,8 +1,10 @@
 """The few commands of a script whose effect is known without running them."""
 
 import os
+import re
 from pathlib import Path
 
+from audit.launch.arithmetic import calculate
 from audit.launch.shell_state import ShellState
 from audit.launch.unknown import is_unknown, unknown
 
@@ -55,6 +57,9 @@ def output_of(state: ShellState, name: str, words: list[str]) -> str | None:
     """What a command prints, where that follows from its words alone."""
     if name == "echo" and not any(word.startswith("-") for word in words[:1]):
         return " ".join(words)
+    if name == "expr" and all(re.fullmatch(r"-?\d+|[-+*/%()]", word) for word in words):
+        result = calculate(" ".join(words), state.value)
+        return None if result is None else str(result)
     if name == "pwd":
         return state.folder
     operands = [word for word in words if word not in ("--", "-f")]
