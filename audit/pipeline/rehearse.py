@@ -12,6 +12,7 @@ from audit.core.records import Flag
 from audit.formats.loader_failure import FAILS
 from audit.pipeline.leaks import leaked_splits
 from audit.pipeline.located import LocatedPiece
+from audit.pipeline.unpadded import unpadded_rows
 from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts
 from audit.rules.dataset import split_overlap
@@ -51,7 +52,7 @@ def rehearse(plan: Plan, pieces: list[LocatedPiece], setup: SetupFacts) -> Rehea
         setup = replace(setup, loader_notes=[])
     if split_overlap.name not in setup.bounds.dropped_rules:
         setup = replace(setup, leaked_splits=leaked_splits(pieces))
-    return Rehearsed(rehearsal, pieces, setup)
+    return Rehearsed(rehearsal, pieces, replace(setup, unpadded_rows=unpadded_rows(plan, pieces)))
 
 
 def _leaves_files_out(plan: Plan) -> bool:

@@ -189,6 +189,8 @@ class _JudgedRows:
         """Its values, and which rows have one."""
         if name not in self._columns:
             return np.zeros_like(self._findings), np.zeros_like(self.measured)
+        if name == "line":
+            return self._columns[name], self._columns[name] > 0
         if name.endswith("_id"):
             return self._columns[name], self.measured & (self._columns["length"] > 0)
         return self._columns[name], self.measured | (name in _PLACES)

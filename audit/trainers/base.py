@@ -33,6 +33,7 @@ class RequestedLength(NamedTuple):
     tokens: int | None
     origin: str  # as it reads before the number
     spares_prompts: bool = False  # it does not hold for a run that only generates
+    answer_room: int = 0  # tokens that it may generate after a prompt, which must fit the model too
 
 
 class AtLimit(NamedTuple):
@@ -101,6 +102,10 @@ class Trainer:
         """What follows the program in a launch with these values, which a fix has also written to `config`."""
         return [config]
 
+    def with_own_keys(self, config: TrainerConfig) -> TrainerConfig:
+        """With `model_key` and `limit_key` at the top, where its config has them deeper."""
+        return config
+
     def read(self, reading: Reading) -> Reading:
         """Adds the datasets, and all else that its config decides. The model and the limit are there already."""
         return reading
@@ -143,7 +148,7 @@ def read_run(trainer: Trainer, settings: Settings, config: TrainerConfig | None 
     limit = RequestedLength(settings.max_length, "--max-length")
     if config:
         overrides = {trainer.model_key: settings.model, trainer.limit_key: limit.tokens}
-        config = config.with_values(**{key: value for key, value in overrides.items() if value})
+        config = trainer.with_own_keys(config).with_values(**{key: own for key, own in overrides.items() if own})
         settings = replace(settings, model=config.local_or_named(config.required(trainer.model_key)))
         if not limit.tokens:
             limit = RequestedLength(config.length(trainer.limit_key), f"{trainer.limit_key} in {config.name}:")
