@@ -1,9 +1,11 @@
 """ms-swift: its launches and configs, and what it does at `max_length`."""
 
+import math
 import os
 from dataclasses import replace
 
 from audit.core.errors import AuditError
+from audit.core.media import MediaUse, PixelLimit
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.environment.child import Child, ChildFault
@@ -17,19 +19,23 @@ from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.inside.swift_programs import PROGRAMS, VARIABLES
 from audit.trainers.parsing import child_variables
 from audit.trainers.session import ModelParts, Session
-from audit.trainers.swift_columns import SwiftSession, layout_for
+from audit.trainers.swift_columns import SwiftSession, layout_for, renamed_media
 from audit.trainers.swift_settings import (
+    classes_of,
     dataset_words,
     datasets_of,
     doubts_about,
     is_on,
     kind_of,
+    mapping_in,
     plain_parts,
     start_for,
 )
 
 _OWN_KEYS = ("dataset", "cached_dataset", "tuner_type", "train_type", "rlhf_type")
 _LAZY_BY_DEFAULT_UNLESS = ("streaming", "packing", "group_by_length")
+_TAKEN_FOR_SFT = "Other actions: this config was read as for `swift sft`. For `pt` or `rlhf`, scan the whole command."
+_STAND_IN = "ModelScope's files of the model"  # a doubt
 _SWAPS = "feeds another row in the place of each, without a word."
 _CUTS = {
     "right": AtLimit("ms-swift cuts off the end, with its EOS."),
@@ -63,7 +69,7 @@ class Swift(AskedTrainer):
         datasets, doubts = datasets_of(config, told["parts"])
         doubts |= doubts_about(config, settings.trust_remote_code)
         if model.get("twin"):
-            doubts["the model as ModelScope has it"] = (
+            doubts[_STAND_IN] = (
                 f"ModelScope did not give {config.values['model']}, so {model['twin']} on Hugging Face stood in. "
                 "Download it and name its folder, or train with --use_hf true."
             )
@@ -75,12 +81,13 @@ class Swift(AskedTrainer):
             settings,
             model=model.get("twin") or (is_on_modelscope and model.get("folder")) or settings.model,
             revision=None if is_on_modelscope else config.get("model_revision", str),
+            num_labels=classes_of(config) or settings.num_labels,
             packed=config.values.get("truncation_strategy") == "split",
         )
         at_limit = _at_limit(config.values | {"rlhf_type": kind_of(config)}, model.get("is_multimodal"))
-        return replace(
-            reading, config=config, settings=settings, limit=limit, at_limit=at_limit, datasets=datasets, doubts=doubts
-        )
+        names_action = config.command or not config.values.keys().isdisjoint(("rlhf_type", "use_chat_template"))
+        reading = replace(reading, config=config, settings=settings, notes=() if names_action else (_TAKEN_FOR_SFT,))
+        return replace(reading, limit=limit, at_limit=at_limit, datasets=datasets, doubts=doubts)
 
     def _places(self, reading: Reading, config: TrainerConfig) -> tuple[TrainerConfig, Json]:
         """Also the config with the child that told them. Local files are not worth starting one."""
@@ -106,10 +113,27 @@ class Swift(AskedTrainer):
         assert reading.config is not None
         return layout_for(reading.config, dataset, found, present) or self._detected_layout(reading, found)
 
+    def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
+        if (config := reading.config) is None:
+            return MediaUse()
+        known = _variables(config)
+        # A flag and a variable may both bound an image, and the lower one decides.
+        bounds = [_pixel_limit("--max_pixels", config.values.get("max_pixels"))]
+        bounds += [_pixel_limit("MAX_PIXELS", known["MAX_PIXELS"])] if "MAX_PIXELS" in known else []
+        of_images = min(bounds, key=lambda limit: limit.value or math.inf)
+        of_videos = _pixel_limit("VIDEO_MAX_PIXELS", known.get("VIDEO_MAX_PIXELS"))
+        return MediaUse(
+            folders=(config.located(known["ROOT_IMAGE_DIR"]),) if known.get("ROOT_IMAGE_DIR") else (),
+            columns=renamed_media(config, dataset) if dataset else None,
+            pixel_limits={"images": of_images, "videos": of_videos},
+            adds_placeholders=True,
+            pads_for=".*" if config.values.get("deepspeed") else "qwen.*|glm4v.*",
+        )
+
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
         own = {str(name): str(value) for name, value in (config.get(VARIABLES, dict) or {}).items()}
         values, command = config.values, config.command
-        if "the model as ModelScope has it" in reading.doubts:
+        if _STAND_IN in reading.doubts:
             values = values | {"model": reading.settings.model, "use_hf": True}
         processes = command and (command.processes or int(own.get("NPROC_PER_NODE", 1)) * int(own.get("NNODES", 1)))
         return {
@@ -140,6 +164,17 @@ class Swift(AskedTrainer):
     def rewritten_arguments(self, reading: Reading, values: Json, config: str) -> list[str]:
         assert reading.config is not None
         return swift_output.arguments(reading.config, values, config)
+
+
+def _variables(config: TrainerConfig) -> Json:
+    """As the run will have them."""
+    inherited = os.environ | (config.command.variables if config.command else {})
+    of_the_model = {str(name).upper(): value for name, value in mapping_in(config.values, "model_kwargs").items()}
+    return (config.get(VARIABLES, dict) or {}) | inherited | of_the_model
+
+
+def _pixel_limit(name: str, value: object) -> PixelLimit:
+    return PixelLimit(name, int(str(value)) if str(value).isdecimal() else None)
 
 
 def _at_limit(values: Json, is_multimodal: bool | None) -> AtLimit:

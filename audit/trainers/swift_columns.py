@@ -1,16 +1,14 @@
 """Which of an ms-swift row's texts a repair may cut. What is fed is for the trainer to say."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from audit.core.records import Json, Layout, Row
+from audit.core.records import Json, Layout, Row, TrainerView
 from audit.formats.discovery.inspection import Inspection
 from audit.shapes.builder import Builder, Formatting, Passage
 from audit.trainers.asked import AskedSession
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.spelling import RespeltBuilder
-from audit.trainers.swift_settings import kind_of
+from audit.trainers.swift_settings import classes_of, kind_of, mapping_in
 
 _USUAL_NAMES = {
     "messages": ("messages", "conversation", "conversations"),
@@ -38,12 +36,13 @@ _SHAREGPT = "from and value"  # a layout's variant
 def layout_for(config: TrainerConfig, dataset: Dataset, found: Inspection, present: list[str]) -> Layout | None:
     """None where the names of the columns do not show their roles."""
     kind, columns = kind_of(config), _roles(config, dataset, present)
+    values = config.values
+    if kind != "rm" and (values.get("num_labels") or values.get("task_type", "causal_lm") != "causal_lm"):
+        return _without_an_answer(columns, found, is_classified=classes_of(config) is not None)
     if kind != "kto":
         columns.pop("label", None)
     if kind not in _PAIRED:
         columns.pop("rejected", None)
-    if config.values.get("task_type", "causal_lm") != "causal_lm" and kind != "rm":
-        return None
     as_json = tuple(column.name for column in found.columns if column.as_json and column.name in columns.values())
     generates = kind in ("grpo", "ppo") or (kind == "gkd" and float(config.values.get("lmbda", 0)) >= 1)
     if "messages" in columns:
@@ -69,7 +68,7 @@ def _only(columns: dict[str, str], *roles: str) -> dict[str, str]:
 
 def _roles(config: TrainerConfig, dataset: Dataset, present: list[str]) -> dict[str, str]:
     stored_as = {name.lower(): name for name in present}
-    for renamed in (_renamed_by(config), dataset.entry.get("columns", {})):
+    for renamed in (mapping_in(config.values, "columns"), dataset.entry.get("columns", {})):
         stored_as |= {str(new): stored_as.pop(old.lower()) for old, new in renamed.items() if old.lower() in stored_as}
     usual = {role: [stored_as[name] for name in names if name in stored_as] for role, names in _USUAL_NAMES.items()}
     columns = {role: names[0] for role, names in usual.items() if names}
@@ -78,17 +77,35 @@ def _roles(config: TrainerConfig, dataset: Dataset, present: list[str]) -> dict[
     return columns
 
 
-def _renamed_by(config: TrainerConfig) -> Json:
-    stated = config.values.get("columns")
-    with suppress(ValueError, TypeError):
-        stated = json.loads(stated) if isinstance(stated, str) else stated
-    return stated if isinstance(stated, dict) else {}
+def renamed_media(config: TrainerConfig, dataset: Dataset) -> dict[str, str] | None:
+    """None where they keep their usual names."""
+    renamed = dataset.entry.get("columns", {}) | mapping_in(config.values, "columns")
+    roles = ((str(new).removesuffix("s") + "s", old) for old, new in renamed.items())
+    return {role: old for role, old in roles if role in ("images", "videos")} or None
+
+
+def _first_turns(found: Inspection, name: str) -> list[Json]:
+    outline = next((column.outline for column in found.columns if column.name == name), None)
+    return [turn for turn in outline if isinstance(turn, dict)] if isinstance(outline, list) else []
+
+
+def _without_an_answer(columns: dict[str, str], found: Inspection, is_classified: bool) -> Layout | None:
+    """For a classifier, an embedding or a reranker, whose text is the user's."""
+    if not (text := columns.get("messages") or columns.get("prompt") or columns.get("completion")):
+        return None
+    speakers = [turn.get("role") for turn in _first_turns(found, text)]
+    layout = Layout("text", {"text": text})
+    if "messages" in columns:
+        layout = replace(layout, paths={"text": (speakers.index("user") if "user" in speakers else 0, "content")})
+    if is_classified and "label" in columns:
+        return replace(layout, shape="classification", columns=layout.columns | _only(columns, "label"))
+    why = "Only one class for each row, in the column label, can be checked. The texts were measured."
+    return replace(layout, trainer=TrainerView(doubts=(("the labels of this task", why),)))
 
 
 def _of_messages(columns: dict[str, str], found: Inspection, generates: bool) -> Layout:
     name = columns["messages"]
-    outline = next((column.outline for column in found.columns if column.name == name), None)
-    turns = [turn for turn in outline if isinstance(turn, dict)] if isinstance(outline, list) else []
+    turns = _first_turns(found, name)
     variant = _SHAREGPT if turns and "from" in turns[0] else ""
     extras = _only(columns, "system", "tools")
     if len(turns) == 1 and turns[0].get("role") == "assistant":  # As it stores text for pre-training.

@@ -70,7 +70,8 @@ def arguments(config: TrainerConfig, values: Json, path: str) -> list[str]:
     kept, is_changed = [], False
     for word in words:
         if word.startswith("--"):
-            is_changed = (key := word[2:].partition("=")[0].replace("-", "_")) in changed
+            key = word[2:].partition("=")[0].replace("-", "_")
+            is_changed = key in changed or any(own.startswith(key) for own in _CHOOSING)  # A flag may be shortened.
             if is_changed:
                 kept += _flag(key, values) if f"--{key}" not in kept else []
         if not is_changed:

@@ -1,7 +1,9 @@
 """What an ms-swift config says of its datasets. The trainer itself tells where each lies."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from audit.core.errors import AuditError
@@ -24,6 +26,14 @@ def words_of(values: Json, key: str) -> list[str]:
     return [str(word) for word in (stated if isinstance(stated, list) else [stated])]
 
 
+def mapping_in(values: Json, key: str) -> Json:
+    """A flag gives it as JSON text."""
+    stated = values.get(key)
+    with suppress(ValueError):
+        stated = json.loads(stated) if isinstance(stated, str) else stated
+    return stated if isinstance(stated, dict) else {}
+
+
 def start_for(config: TrainerConfig) -> Start:
     """A config does not name its action. `pt` is `sft` with other defaults, which a config for it can state."""
     if config.command:
@@ -35,6 +45,14 @@ def kind_of(config: TrainerConfig) -> str:
     """sft, pt, or the rlhf_type."""
     action = start_for(config).action
     return str(config.values.get("rlhf_type", "dpo")) if action == "rlhf" else action
+
+
+def classes_of(config: TrainerConfig) -> int | None:
+    """How many a classifier has, where each row has one of them."""
+    values = config.values
+    is_single = values.get("problem_type", "single_label_classification") == "single_label_classification"
+    count = config.get("num_labels", int) or 0
+    return count if count > 1 and is_single and values.get("task_type", "seq_cls") == "seq_cls" else None
 
 
 def dataset_words(config: TrainerConfig) -> list[tuple[bool, str]]:
@@ -128,7 +146,7 @@ def doubts_about(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
     values, doubts = config.values, {}
     plugins = [*words_of(values, "external_plugins"), *words_of(values, "custom_register_path")]
     if plugins and not trusts_code:
-        doubts["what its plugins do"] = (
+        doubts["its plugins"] = (
             f"{listed(plugins)} did not run, and may change datasets or templates. Pass --trust-remote-code."
         )
     if is_on(values, "predict_with_generate"):

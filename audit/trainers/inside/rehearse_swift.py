@@ -46,6 +46,7 @@ class SwiftRehearsal:
         self._setup, self._stage = setup, stage
         self._loaded: list[tuple[str, range]] = []  # each dataset's split and numbers
         self._dropped: set[int] = set()  # by a dataset's own preprocessor
+        self._lost_to_pairing: set[int] = set()
         self._encode = self._template.encode
         self._is_kto = getattr(self._arguments, "rlhf_type", None) == "kto"
 
@@ -56,6 +57,11 @@ class SwiftRehearsal:
             raise NotRehearsed("Its sampling, splitting and packing were not rehearsed, for want of some datasets.")
         if arguments.streaming and getattr(arguments, "max_steps", 1) <= 0:
             raise ValueError("A streamed dataset has no length, so max_steps has to be specified")
+        is_stated = not self._setup["values"].keys().isdisjoint(("task_type", "num_labels"))
+        if arguments.task_type != "causal_lm" and not (is_stated or getattr(arguments, "rlhf_type", None)):
+            stage.doubts["the labels of this task"] = (
+                f"The model's task_type is {arguments.task_type}, and its rows were read as chats. State it as a flag."
+            )
         arguments.strict = False  # A bad row has a finding of its own, and a fix needs to know the others' splits.
         with ExitStack() as stack:
             for patch in self._patches():
@@ -63,7 +69,19 @@ class SwiftRehearsal:
             for split, part in zip(("train", "validation"), self._pipeline._prepare_dataset(), strict=True):
                 if part is not None or split == "train":
                     stage.sequences[split] = len(part) if hasattr(part, "__len__") else sum(1 for _ in part or ())
+        if self._lost_to_pairing:
+            stage.doubts["KTO's mismatched pairs"] = (
+                f"For its KL term ms-swift joins each prompt to another row's answer, and so loses "
+                f"{len(self._lost_to_pairing):,} of the rows that fit, such as {self._named(self._lost_to_pairing)}. "
+                "That pair is too long, or both answers are the same. Raise max_length, or drop repeated answers."
+            )
         stage.is_packed = bool(arguments.packing) and getattr(arguments, "rlhf_type", "") not in ("grpo", "gkd")
+
+    def _named(self, numbers: set[int]) -> str:
+        """The first few, each by its dataset and its place there."""
+        loaded = list(zip(self._setup["datasets"], self._loaded, strict=True))
+        first = sorted(numbers)[:8]
+        return ", ".join(f"{name}:{at - own.start}" for at in first for name, (_, own) in loaded if at in own)
 
     def _patches(self) -> list[Any]:
         own_preprocess = RowPreprocessor.batched_preprocess
@@ -173,10 +191,7 @@ class SwiftRehearsal:
             lengths = self._encode(row, return_length=True)["lengths"]
         except Exception:
             if self._is_kto and 0 <= self._stage.lengths[number] <= (self._arguments.max_length or sys.maxsize):
-                self._stage.doubts["KTO's mismatched pairs"] = (
-                    "For its KL term ms-swift joins each prompt to another row's answer. It deletes some rows that "
-                    "fit, since that pair is too long or both answers are the same. Raise max_length, or drop repeats."
-                )
+                self._lost_to_pairing.add(number)
             raise
         return {"input_ids": bytes(sum(lengths)), "lengths": lengths}
 

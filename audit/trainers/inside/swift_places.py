@@ -17,7 +17,6 @@ from swift.model import get_model_info_meta
 from swift.model.model_meta import get_matched_model_meta
 from swift.utils import import_external_file, safe_snapshot_download, use_hf_hub
 
-from audit.environment.serve import described
 from audit.trainers.inside.swift_arguments import contained, start_in
 from audit.trainers.inside.swift_words import read_values
 
@@ -133,10 +132,10 @@ def _model(values: dict[str, Any]) -> dict[str, Any]:
     name, use_hf = values["model"], bool(values.get("use_hf") or use_hf_hub())
     try:
         folder = safe_snapshot_download(name, values.get("model_revision"), False, use_hf, values.get("hub_token"))
-    except Exception as error:
+    except Exception:
         if use_hf or name.startswith(("/", ".", "~")):
             return {"folder": None, "twin": None}
-        return {"folder": None, "twin": _twin(name), "cause": described(error)}
+        return {"folder": None, "twin": _twin(name)}
     model_type = values.get("model_type") or getattr(get_matched_model_meta(name), "model_type", None)
     info, meta = get_model_info_meta(folder, model_type=model_type)
     return {"folder": folder, "twin": None, "is_multimodal": meta.is_multimodal, "context": info.max_model_len}

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,8 +10,8 @@ import audit
 from audit.core.settings import resolve
 from audit.environment.child import Child
 from audit.plan.plan import make_plan
-from tests.helpers import SMOL, chat, copy_model, counts, prose, rows_with, write_jsonl
-from tests.trainers.installed.tools import alpaca_rows, turns
+from tests.helpers import SMOL, chat, copy_model, counts, digest, message, prose, rows_with, write_jsonl
+from tests.trainers.installed.tools import alpaca_rows, turns, write_config
 
 MODEL = ["--model", "model", "--model_type", "llama", "--template", "chatml"]
 LIMIT = 160
@@ -82,9 +83,23 @@ def shared(tmp_path_factory):
         close()
 
 
+@pytest.fixture(scope="module")
+def small_model(tmp_path_factory):
+    """Loading a whole vocabulary would take most of each test."""
+    folder = copy_model(SMOL, tmp_path_factory.mktemp("small") / "model")
+    spec = json.loads((folder / "tokenizer.json").read_text())
+    vocabulary = {token: index for token, index in spec["model"]["vocab"].items() if index < 6000}
+    merges = (merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"]["merges"])
+    spec["model"] |= {"vocab": vocabulary, "merges": [pair for pair in merges if "".join(pair) in vocabulary]}
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+    for name in ("vocab.json", "merges.txt"):
+        (folder / name).unlink(missing_ok=True)
+    return folder
+
+
 @pytest.fixture
-def swift(shared):
-    copy_model(SMOL, Path("model"))
+def swift(shared, small_model):
+    shutil.copytree(small_model, "model")
     return shared
 
 
@@ -134,7 +149,7 @@ FORMS = {
         [{"ask": row["query"], "say": row["response"]} for row in questions()],
         ["--columns", '{"ask": "query", "say": "response"}'],
     ),
-    "agent": ("sft", agent_rows(), ["--agent_template", "hermes", "--max_length", "400"]),
+    "agent": ("sft", agent_rows(), ["--agent_template", "hermes", "--max_length", "480"]),
     "text": ("pt", [{"text": prose(20 * row + 9, row)} for row in range(12)], []),
     "text as messages": ("pt", [{"messages": [said("assistant", prose(20 * row + 9, row))]} for row in range(12)], []),
     "dpo": ("rlhf", [row | {"rejected_response": rejected(row["id"])} for row in chats()], []),
@@ -164,19 +179,128 @@ def without_labels(examples):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_rows_are_as_it_feeds_them_before_and_after_a_fix(swift, form):
+def test_ids_and_labels_are_its_own(swift, form):
     action, rows, flags = FORMS[form]
     words = launch(action, rows, *flags)
     whole, ours = swift(unlimited(words))[0], swift.ours(words)
     has_labels = form not in ("text", "text as messages", "rm", "grpo", "ppo")
+    assert len(ours) == len(rows)
     assert ours == whole if has_labels else without_labels(ours) == without_labels(whole)
 
-    scan, limit = swift.scan(words), 400 if form == "agent" else LIMIT
-    long = [row for row, example in enumerate(whole) if max(len(ids) for ids, _ in example) > limit]
-    assert long and rows_with(scan, "too-long") == long
-    assert list(counts(scan)) == ["too-long"]
 
-    command = swift.fix(words, cut_answers=True)
+@pytest.mark.parametrize("form", ["agent", "text as messages", "dpo", "grpo"])
+def test_a_fix_gives_a_command_under_which_nothing_is_lost(swift, form):
+    action, rows, flags = FORMS[form]
+    command = swift.fix(launch(action, rows, *flags))
     fixed = swift([*command, *IN_ORDER])[0]
     assert len(fixed) == len(rows) and fixed == swift(unlimited(command))[0]
-    assert audit.scan("fixed/.audit/launch.yaml", python=swift.python).ok
+    assert counts(audit.scan("fixed/.audit/launch.yaml", python=swift.python)) == {}
+
+
+def fed_tokens(examples):
+    return sum(len(ids) for example in examples for ids, _ in example)
+
+
+@pytest.mark.parametrize(
+    ("flags", "fate"),
+    [
+        ([], "deletes them"),
+        (["--truncation_strategy", "left"], "cuts off the start"),
+        (["--truncation_strategy", "right"], "cuts off the end"),
+        (PACKED, "deletes them"),
+        ([*PACKED, "--streaming", "true", "--max_steps", "1"], "deletes them"),
+    ],
+)
+def test_the_tokens_that_each_strategy_feeds(swift, flags, fate):
+    words = launch("sft", chats(), *flags)
+    scan, real = swift.scan(words), swift(words)[0]
+    assert fate in message(scan, "too-long")
+    assert list(counts(scan)) == ["too-long", *(["answer-cut-off", "no-stop-token"] if "right" in flags else [])]
+    assert scan.report["budget"]["tokens_fed"] == fed_tokens(real)
+    if "--packing" in flags:
+        assert scan.report["budget"]["packed_sequences"] == len(real)
+
+
+def test_split_loses_nothing_and_is_only_for_pretraining(swift):
+    words = launch("pt", FORMS["text"][1], "--truncation_strategy", "split")
+    scan = swift.scan(words)
+    assert scan.ok and scan.report["budget"]["tokens_fed"] == fed_tokens(swift(words)[0])
+    scan = swift.scan(launch("sft", chats(), "--truncation_strategy", "split"))
+    assert "only supported for pre-training" in message(scan, "trainer-refuses")
+
+
+def test_rows_that_lazy_mode_swaps_are_named(swift):
+    rows = chats(4)
+    rows[1]["messages"].insert(1, said("system", "Too late."))
+    rows[3]["messages"][0]["content"] = prose(300)
+    words = launch("sft", rows, "--lazy_tokenize", "true", *IN_ORDER)
+    scan, real = swift.scan(words), swift(words)[0]
+    assert real[1] in (real[0], real[2]) and real[3] in (real[0], real[2])
+    assert rows_with(scan, "too-long") == [3] and "feeds another row" in message(scan, "too-long")
+    assert rows_with(scan, "trainer-rejects") == [1]
+    assert "feeds another row in its place" in scan.examples["detail"][1]
+
+
+def test_rows_that_kto_loses_to_another_rows_answer_are_named(swift):
+    rows = [{"messages": chat(*((70, 3), (3, 70))[row % 2], seed=row), "label": row < 3} for row in range(6)]
+    words = launch("rlhf", rows, "--rlhf_type", "kto", "--gradient_accumulation_steps", "6")
+    scan, kept = swift.scan(words), len(swift(words)[0])
+    assert kept < len(rows) and counts(scan).keys() <= {"not-measured"} and not scan.ok
+    assert f"loses {len(rows) - kept} of the rows that fit, such as rows.jsonl:" in json.dumps(scan.report)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--dataset", "rows.jsonl#9", "more.jsonl#7", "--split_dataset_ratio", "0.3"],
+        ["--dataset", "rows.jsonl", "more.jsonl", "--interleave_prob", "0.5", "0.5", "--val_dataset", "rows.jsonl#2"],
+    ],
+)
+def test_each_split_keeps_its_own_rows(swift, flags):
+    broken = {"id": 99, "messages": [said("robot", "Dropped before any row is chosen.")]}
+    write_jsonl("more.jsonl", questions()[:5])
+    words = launch("sft", [*chats()[:3], broken, *chats()[3:]], *flags)
+    before, real = digest(Path()), swift(words)
+    assert swift.scan(words).report["budget"]["tokens_fed"] == fed_tokens(real[0])
+    command = swift.fix(words, "drop")
+    assert list(map(sorted, swift(command))) == list(map(sorted, real))
+    assert before.items() <= digest(Path()).items()
+
+
+def test_a_registered_dataset_in_a_folder_keeps_its_preprocessor(swift):
+    rows = [{"instruction": prose(5 + 30 * row, row), "input": "输入：北", "output": prose(5)} for row in range(8)]
+    write_jsonl("alpaca-gpt4-data-zh/train.jsonl", rows)
+    Path("alpaca-gpt4-data-zh/dataset_infos.json").write_text('{"default": {"features": "of ModelScope"}}')
+    words = ["swift", "sft", *MODEL, "--dataset", "alpaca-gpt4-data-zh", "--max_length", str(LIMIT)]
+    ours, command = swift.ours(words), swift.fix(words, "drop")
+    assert Path("alpaca-gpt4-data-zh/dataset_infos.json").exists() and not Path("output").exists()
+    assert ours == swift(unlimited(words))[0]
+    assert sorted(swift(command)[0]) == sorted(swift(words)[0])
+
+
+def test_a_config_and_every_program_read_alike(swift):
+    words = launch("sft", chats())
+    values = {"model": "model", "model_type": "llama", "template": "chatml", "dataset": "rows.jsonl", "max_length": 99}
+    expected, flags = rows_with(swift.scan(words), "too-long"), words[2:]
+    others = [
+        ["swift", "sft", write_config(values), "--max_length", str(LIMIT)],
+        ["torchrun", "--nproc_per_node", "2", "swift/cli/sft.py", *flags],
+        ["megatron", "sft", *flags, "--tensor_model_parallel_size", "1", "--micro_batch_size", "1"],
+    ]
+    for other in others:
+        scan = swift.scan(other)
+        assert list(counts(scan)) == ["too-long"] and rows_with(scan, "too-long") == expected
+
+
+def test_what_it_refuses_or_what_cannot_be_read(swift):
+    words = launch("sft", chats(3))
+    with pytest.raises(audit.AuditError, match=r"refuses this command.*--max_lenght"):
+        swift.scan([*words, "--max_lenght", "5"])
+    with pytest.raises(audit.AuditError, match=r"refuses this command.*invalid choice: 'raise'"):
+        swift.scan([*words, "--truncation_strategy", "raise"])
+    with pytest.raises(audit.AuditError, match="modelscope download --dataset swift/self-cognition"):
+        swift.scan([*words, "--dataset", "swift/self-cognition#50"])
+    assert "flash attention" in message(swift.scan([*words, "--packing", "true"]), "trainer-refuses")
+    Path("plugin.py").write_text("open('ran', 'w')")
+    assert "plugin.py did not run" in json.dumps(swift.scan([*words, "--external_plugins", "plugin.py"]).report)
+    assert not Path("ran").exists()
