@@ -18,7 +18,7 @@ from audit.formats.base import RowBatch
 from audit.formats.discovery.sides import with_other_sides
 from audit.measure.base import Measurer
 from audit.pipeline.annotations import annotations_of
-from audit.plan.configured import data_root, settings_for
+from audit.plan.configured import paths_of, settings_for
 from audit.plan.plan import Plan, make_plan
 from audit.report.schema.scan import ScanReport
 from audit.report.terminal import Style, place
@@ -95,10 +95,12 @@ def _plan_for(name: str, given: Mapping[str, Any], last: ScanReport | None) -> P
     if last:
         dataset = list(map(restored, last["dataset"]))
         settings, _ = settings_for(dataset, given, last)
-        root = data_root(dataset, settings)
-        known = {storage.join(root, file["file"]) for file in last["statistics"]["files"]}
-        meant = [*with_other_sides(path), *with_other_sides(storage.join(root, name))]
-        if found := next((own for own in meant if own in known), None):
+        known = paths_of((file["file"] for file in last["statistics"]["files"]), dataset, settings)
+        some_name, some_path = next(iter(known.items()))
+        beside = known.get(name) or some_path.removesuffix(some_name) + name
+        if found := next(
+            (own for own in (*with_other_sides(path), *with_other_sides(beside)) if own in known.values()), None
+        ):
             return make_plan(dataset, settings, only=found)
         # Another file shares the model and its limits, but need not share the columns.
         last = {**last, "settings": {key: value for key, value in last["settings"].items() if key in ABOUT_THE_MODEL}}

@@ -16,6 +16,7 @@ from audit.formats.discovery.finding import discover, is_pattern, root_of
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.discovery.loader_notes import notes_from_first_rows
 from audit.formats.discovery.source import Source
+from audit.plan.hub_datasets import fetch_from_hub
 from audit.plan.launched import doubts_about_script, is_launch, read_launch
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
@@ -56,9 +57,12 @@ def is_config(paths: Sequence[str], settings: Settings) -> bool:
     return is_launch(paths) or bool(config and trainer_of(config, settings.trainer))
 
 
-def data_root(paths: Sequence[str], settings: Settings) -> str:
-    """The folder that a report's file names are relative to."""
-    return reading_and_source(paths, settings)[1].root if is_config(paths, settings) else root_of(paths)
+def paths_of(names: Iterable[str], paths: Sequence[str], settings: Settings) -> dict[str, str]:
+    """Of the files that a report names."""
+    if is_config(paths, settings):
+        return {file.name: file.path for file in reading_and_source(paths, settings)[1].files}
+    root = root_of(paths)
+    return {name: storage.join(root, name) for name in names}
 
 
 def settings_for(
@@ -71,22 +75,31 @@ def settings_for(
 
 def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[Reading, Source]:
     reading = read_run(trainer, settings, config)
-    datasets, doubts = _readable(reading.datasets), dict(reading.doubts)
+    hub = fetch_from_hub(config, reading.datasets)
+    reading, doubts = replace(reading, exact_files=reading.exact_files | hub.by_dataset), reading.doubts | hub.doubts
+    others = _readable([own for own in reading.datasets if own.name not in {*hub.by_dataset, *hub.failures}])
+    datasets = [own for own in reading.datasets if own in others or own.name in hub.by_dataset]
+    remedy = "Download each, and name its files instead."
+    if hub.failures:
+        remedy = "".join(f"{name}: {why.rstrip('.')}. " for name, why in list(hub.failures.items())[:3])
+        remedy += "Check the name, HF_TOKEN and the network; offline, `datasets` must have loaded it before."
     if not datasets:
-        raise AuditError(f"{config.name} names no dataset that can be read. Name files, or a dataset on the hub.")
+        remedy = remedy if hub.failures else "Name files, or a dataset on the hub."
+        raise AuditError(f"{config.name} names no dataset that can be read. {remedy}")
     if unread := [dataset.name for dataset in reading.datasets if dataset not in datasets]:
-        doubts["some datasets"] = f"Not read: {listed(unread, 5)}. Download each, and name its files instead."
+        doubts["some datasets"] = f"Not read: {listed(unread, 5)}. {remedy}"
 
     # A dataset's folder keeps its name in a fix's output, since a trainer may read all that lies in it.
-    paths = [path for dataset in datasets for path in dataset.paths]
-    source = Source(root_of([path if is_pattern(path) else storage.parent(path) for path in paths]))
+    paths = [path if is_pattern(path) else storage.parent(path) for dataset in others for path in dataset.paths]
+    source = Source(root_of(paths) if paths else config.folder, fetched=set(hub.names.values()))
     source.side_files += [os.path.relpath(path, source.root) for path in reading.companions]
     dataset_of: dict[str, Dataset] = {}
     files_of: dict[str, list[str]] = {}
     for dataset in datasets:
         if dataset.name in files_of:
             continue  # It is named both for training and for evaluation.
-        for file in _discover_into(source, dataset, reading.exact_files.get(dataset.name), settings):
+        exact = [path for own in reading.exact_files.get(dataset.name, {}).values() for path in own]
+        for file in _discover_into(source, dataset, exact, hub.names, settings):
             files_of.setdefault(dataset.name, []).append(file.name)
             if (earlier := dataset_of.setdefault(file.path, dataset)) is dataset:
                 source.files.append(file)
@@ -119,7 +132,7 @@ def loader_notes(inspections: list[Inspection], reading: Reading, source: Source
 
 
 def _readable(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """One run reads one store, and the local one comes first."""
+    """Beside the hub's datasets, one run reads one store, and the local one comes first."""
 
     def store(dataset: Dataset) -> str:
         return dataset.paths[0].partition("://")[0] if storage.is_remote(dataset.paths[0]) else ""
@@ -140,12 +153,15 @@ def _files_of(dataset: Dataset, found: Source) -> list[DataFile]:
     return files
 
 
-def _discover_into(source: Source, dataset: Dataset, exact: list[str] | None, settings: Settings) -> list[DataFile]:
+def _discover_into(
+    source: Source, dataset: Dataset, exact: list[str], hub_names: dict[str, str], settings: Settings
+) -> list[DataFile]:
     """The dataset's files, named from the root of `source`, which takes note of all else that lies there."""
     found = discover(exact or dataset.paths, settings.exclude)
 
     def renamed(name: str) -> str:
-        return storage.join(found.root, name)[len(source.root) :].lstrip("/")
+        path = storage.join(found.root, name)
+        return hub_names.get(path) or path[len(source.root) :].lstrip("/")
 
     source.faults += [FileNote(renamed(note.file), note.reason) for note in found.faults]
     source.skipped += [FileNote(renamed(note.file), note.reason) for note in found.skipped]

@@ -56,7 +56,8 @@ class Reading:
     limit: RequestedLength
     at_limit: AtLimit = field(default_factory=AtLimit)
     datasets: tuple[Dataset, ...] = ()
-    exact_files: dict[str, list[str]] = field(default_factory=dict)  # the paths of each, where its loader told them
+    # By dataset and split, the paths that it reads, where its loader told them.
+    exact_files: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     dataset_of: dict[str, Dataset] = field(default_factory=dict)  # by the path of each file
     files_of: dict[str, list[str]] = field(default_factory=dict)  # the names of the files of each dataset
     shapes: tuple[str, ...] = ()  # of its files, once they are laid out

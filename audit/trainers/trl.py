@@ -10,7 +10,7 @@ from audit.core.errors import AuditError
 from audit.core.measurements import Measurements, Runs
 from audit.core.quoting import listed
 from audit.core.records import Bounds, Json, Layout
-from audit.core.settings import Settings
+from audit.core.settings import FixSettings, Settings
 from audit.formats.base import Batch
 from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
@@ -152,6 +152,15 @@ class Trl(Trainer):
         rehearsal = rehearse_trl(reading, config, files)
         refusal = refusal_of_settings(config, script_of(config), reading.settings.python)
         return replace(rehearsal, refusal=refusal or rehearsal.refusal)
+
+    def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
+        config = reading.config
+        if config and settings.strategy == "chunk" and _RANDOM_SPLIT in reading.notes and "test" in used_splits(config):
+            raise AuditError(
+                "TRL draws test_split_size's rows anew in each run, so chunks of one row would be both trained and "
+                "evaluated on. Use --strategy truncate; or put the held-out rows in a split of dataset_name."
+            )
+        return settings
 
     def rewritten(self, reading: Reading, written: Written) -> tuple[Json, dict[str, bytes]]:
         return rewritten_for_trl(reading.config, written) if reading.config else ({}, {})

@@ -5,21 +5,17 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.trainers.config import Dataset, TrainerConfig, loader_of
+from audit.trainers.inside.hub_files import builder_options
 
 # Our keys in a dataset's entry: the builder that reads its files, and what its card tells that builder.
 LOADER, OPTIONS = "builder", "builder_options"
 _BUILDERS = ("json", "parquet", "arrow", "csv", "text")
-_SAYS_WHERE_OR_HOW_FAST = (
-    *("name", "version", "description", "data_dir", "data_files", "features"),
-    *("chunksize", "block_size", "batch_size", "use_threads"),
-)
 
 
 class Found(NamedTuple):
@@ -80,21 +76,19 @@ def load_arguments(config: TrainerConfig, entry: Json) -> Json:
     return {"path": path, "name": entry.get("name"), "data_dir": folder, "data_files": entry.get("data_files")} | place
 
 
-def find_files(config: TrainerConfig, entry: Json, scratch: str) -> Found:
+def _find_files(config: TrainerConfig, entry: Json, scratch: str) -> Found:
     """Raises whatever `datasets` does."""
     from datasets import load_dataset_builder
 
     builder = load_dataset_builder(**load_arguments(config, entry), cache_dir=scratch)
     chosen = builder.config
-    usual, folder = type(chosen)(), _folder(config, entry)
+    folder = _folder(config, entry)
     resolved = os.path.realpath(folder) + "/"
     files = {
         str(split): [os.path.normpath(path.replace(resolved, folder + "/", 1)) for path in paths]
         for split, paths in chosen.data_files.items()
     }
-    names = [own.name for own in fields(chosen) if own.name not in _SAYS_WHERE_OR_HOW_FAST]
-    options = {name: getattr(chosen, name) for name in names if getattr(chosen, name) != getattr(usual, name)}
-    return Found(files, builder.name, options)
+    return Found(files, builder.name, builder_options(chosen))
 
 
 def _folder(config: TrainerConfig, entry: Json) -> str:
@@ -103,7 +97,7 @@ def _folder(config: TrainerConfig, entry: Json) -> str:
     )
 
 
-def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, list[str]]]:
+def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, dict[str, list[str]]]]:
     """Also, by name, the files of each that `datasets` could place. Those of any other are looked for as usual."""
     if is_mixture(config):
         entries = {f"datasets[{index}]": entry for index, entry in enumerate(config.entries("datasets"))}
@@ -116,7 +110,8 @@ def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, l
         found = None if storage.is_remote(paths[0]) else _found_or_none(config, entry)
         if found:
             splits, folder = named_splits(entry, list(found.files)), _folder(config, entry)
-            files = exact_files[name] = [path for own in splits for path in found.files[own]]
+            exact_files[name] = {own: found.files[own] for own in splits}
+            files = [path for own in splits for path in found.files[own]]
             is_whole_folder = not entry.get("data_files") and all(storage.contains(folder, path) for path in files)
             paths = (folder,) if is_whole_folder else tuple(files)
             entry = entry | {LOADER: loader_of(files[0]), OPTIONS: found.options}
@@ -126,7 +121,7 @@ def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, l
                 name,
                 paths,
                 is_eval=name == "test",
-                split=None if found or entry.get("data_files") else split,
+                split=None if found or entry.get("data_files") else split_of(entry),
                 subset=entry.get("name"),
                 entry=entry,
                 choosing=tuple(key for key, applies in choosing.items() if applies),
@@ -138,7 +133,7 @@ def datasets_of(config: TrainerConfig) -> tuple[tuple[Dataset, ...], dict[str, l
 def _found_or_none(config: TrainerConfig, entry: Json) -> Found | None:
     try:
         with quiet_scratch() as scratch:
-            found = find_files(config, entry, scratch)
+            found = _find_files(config, entry, scratch)
     except Exception:  # The rehearsal meets it again, and reports it.
         return None
     has_splits = all(map(found.files.get, named_splits(entry, list(found.files))))

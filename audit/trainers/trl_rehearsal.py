@@ -2,7 +2,6 @@
 
 import errno
 from dataclasses import replace
-from fnmatch import fnmatch
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from audit.trainers.rehearsal import EVALUATION, TRAINING, MeasuredFile, Rehears
 from audit.trainers.trl_loading import (
     LOADER,
     OPTIONS,
-    find_files,
     is_mixture,
     load_arguments,
     named_splits,
@@ -74,7 +72,9 @@ class _Run:
         config, datasets = self._config, self._reading.datasets
         if not is_mixture(config) and any(dataset.choosing for dataset in datasets):
             raise LookupError("Its scripts look splits up by name, so a slice raises KeyError. Slice in `datasets`.")
-        if any(storage.is_remote(file.path) for file in self._files):
+        if any(storage.is_remote(dataset.paths[0]) for dataset in datasets):
+            if is_mixture(config) and len(shapes := set(self._reading.shapes)) > 1:
+                self._doubt_the_mixture(f"The datasets are of several shapes: {listed(sorted(shapes))}.")
             return
         streams = self._streams or sum(storage.stat(file.path).size for file in self._files) > _MOST_LOADED_BYTES
         loaded = []
@@ -115,24 +115,23 @@ class _Run:
         if unread := next((own for own in columns if own.isdisjoint(deciding)), None):
             raise LookupError(f"load_dataset gives the columns {listed(sorted(unread), 8)}, none of which TRL reads.")
         if is_mixture(self._config) and (odd := deciding & set.union(*columns) - set.intersection(*columns)):
-            self.doubts["datasets of different kinds"] = (
-                f"Only some of the datasets have {listed(sorted(odd))}. TRL fills in None and treats every row as it "
-                "does the first, so it may raise or leave out EOS. Give them the same columns."
-            )
+            self._doubt_the_mixture(f"Only some of the datasets have {listed(sorted(odd))}.")
+
+    def _doubt_the_mixture(self, difference: str) -> None:
+        self.doubts["datasets of different kinds"] = (
+            f"{difference} TRL fills in None and treats every row as it does the first, so it may raise or leave out "
+            "EOS. Give them the same columns."
+        )
 
     def _numbers_by_split(self, dataset: Dataset) -> dict[str, Ints]:
-        if dataset.name in self._reading.exact_files:
-            found = find_files(self._config, dataset.entry, self._scratch).files
-            paths = {split: found[split] for split in named_splits(dataset.entry, list(found))}
-        else:
-            names = set(self._reading.files_of[dataset.name])
-            own = [file.path for file in self._files if file.name in names]
-            # In the order in which the config lists them.
-            own.sort(key=lambda path: [*(fnmatch(path, f"{stated}*") for stated in dataset.paths), True].index(True))
-            paths = {named_splits(dataset.entry, ["train"])[0]: own}
-            if "+" in split_of(dataset.entry) or split_of(dataset.entry) == "all":
+        paths = self._reading.exact_files.get(dataset.name, {})
+        splits = named_splits(dataset.entry, list(paths) or ["train"])
+        if not paths.keys() >= set(splits):
+            path_of = {file.name: file.path for file in self._files}
+            paths = {splits[0]: [path_of[own] for own in self._reading.files_of[dataset.name] if own in path_of]}
+            if len(splits) > 1 or split_of(dataset.entry) == "all":
                 self._is_miscounted = True
-                self.doubts["some splits"] = f"Of {dataset.name}, only one split was read. Give each its own entry."
+                self.doubts["some splits"] = f"The splits of {dataset.name} were not told apart. Give each an entry."
         return {split: self._numbers_in(own) for split, own in paths.items()}
 
     def _numbers_in(self, paths: list[str]) -> Ints:

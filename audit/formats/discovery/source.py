@@ -23,6 +23,7 @@ class Source:
     side_files: list[str] = field(default_factory=list)  # names of the skipped files that `fix` carries over
     unread_data: list[str] = field(default_factory=list)  # skipped files that may well hold examples
     named: set[str] = field(default_factory=set)  # names of the files that were asked for one by one
+    fetched: set[str] = field(default_factory=set)  # names of the hub's files, which do not lie under the root
     declared: dict[str, list[str]] = field(default_factory=dict)  # the files of each split of each config in a card
     configs: dict[str, dict[str, str]] = field(default_factory=dict)  # for each config in a card, its files' splits
     unselected: set[str] = field(default_factory=set)  # names of the files that --config and --split leave out

@@ -41,7 +41,7 @@ class SiblingFinder:
 
     def __init__(self, source: Source, rows: dict[str, int]) -> None:
         self._source, self._rows = source, rows
-        self._data = {file.name: file for file in source.files if file.name in rows}
+        self._data = {file.name: file for file in source.files if file.name in rows and file.name not in source.fetched}
         self._measured: defaultdict[tuple[int, frozenset[str]], list[str]] = defaultdict(list)
         self._families: defaultdict[frozenset[str], list[str]] = defaultdict(list)
         for name in self._data:
@@ -74,6 +74,8 @@ class SiblingFinder:
         return first if len(first) <= _MOST_SIDES else []
 
     def siblings_of(self, name: str) -> Iterator[Sibling]:
+        if name in self._source.fetched:
+            return
         file, own, rows = self._data[name], self._line_file(name), self._rows[name]
         parts = {names.part(name), frozenset[str]()}
         for other in self._near_data(file, self._measured_alike(name, parts)):
