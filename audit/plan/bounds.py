@@ -107,6 +107,10 @@ def _lengths(model: ChosenModel, tokenizer: TokenizerSpec | None, requested: Req
         return _Lengths(trained, crash, trained, how)
     if model.stand_in and asked > (crash or 0):
         trained = crash = None  # The user's limit says more about their model than a stand-in's does.
+    if (room := requested.answer_room) and trained and asked + room > trained:
+        if room >= trained:
+            raise AuditError(f"Responses of {room:,} tokens leave a prompt none of {trained:,} positions. Lower that.")
+        return _Lengths(trained - room, crash, trained, f"{how}; less {room:,} for the response = {trained - room:,}")
     if crash and asked > crash:
         return _Lengths(crash, crash, trained, how)
     own = f". The model's own: {how}" if trained else ""

@@ -3,9 +3,8 @@
 import re
 from dataclasses import replace
 
-import numpy as np
-
 from audit.core.errors import AuditError
+from audit.core.media import MediaUse, PixelLimit
 from audit.core.quoting import listed
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
@@ -15,8 +14,6 @@ from audit.trainers.asked import ESTIMATES, AskedTrainer
 from audit.trainers.base import AtLimit, Reading, RequestedLength, refused_layout
 from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written
 from audit.trainers.inside.verl_config import LIMIT, MODEL, PROGRAMS
-from audit.trainers.rehearsal import EVALUATION, TRAINING, MeasuredFile, Rehearsal, TakenRows
-from audit.trainers.session import Session
 from audit.trainers.verl_settings import Hydra, changes_for, doubts_about, with_changes, with_overrides
 
 _ENDINGS = (".parquet", ".json", ".jsonl")
@@ -101,13 +98,10 @@ class Verl(AskedTrainer):
         whole = with_changes(config.values, {hydra.limit_key: None})
         return {"values": model | {LIMIT: config.values[LIMIT]}, "config": whole}
 
-    def rehearse(self, reading: Reading, session: Session, files: list[MeasuredFile]) -> Rehearsal | None:
-        rehearsal = super().rehearse(reading, session, files)
-        if not (rehearsal and reading.config and Hydra(reading.config).draws_anew):
-            return rehearsal
-        caps = {TRAINING: Hydra(reading.config).cap("train"), EVALUATION: Hydra(reading.config).cap("val")}
-        drawn = {split: _one_draw(rows, caps[split]) for split, rows in rehearsal.taken.items()}
-        return replace(rehearsal, one_draw=drawn) if any(caps.values()) else rehearsal
+    def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
+        limits = {role: PixelLimit("max_pixels in the entry of each") for role in ("images", "videos")}
+        columns = dict(zip(limits, dataset.media, strict=False)) if dataset and dataset.media else None
+        return MediaUse(columns=columns, pixel_limits=limits, pads_for="qwen.*|glm4v.*")
 
     def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:
         if settings.emit == "ids":
@@ -193,8 +187,3 @@ def _with_columns(hydra: Hydra) -> Dataset:
         may_have = {field_role(name): name for name in (*media, column("enable_thinking", "enable_thinking"))}
         may_have["tools"] = column("tools", "tools")
     return Dataset("", (), shape=shape, needs=needs, may_have=may_have, media=media, spelling=_USUAL_SPELLING)
-
-
-def _one_draw(rows: TakenRows, cap: int) -> TakenRows:
-    chosen = np.sort(np.random.default_rng(0).permutation(len(rows.rows))[: cap or None])
-    return TakenRows(*(own[chosen] for own in rows))

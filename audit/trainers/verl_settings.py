@@ -96,6 +96,8 @@ def doubts_about(hydra: Hydra, trusts_code: bool) -> dict[str, str]:
 def changes_for(hydra: Hydra, written: Written) -> Json:
     """The settings of a run on a fix's output."""
     config = hydra.config
+    if "${" in written.output:
+        raise AuditError("Hydra would take the ${ in the output's path for a reference. Choose another --output.")
     changes = {hydra.model_key: config.values[MODEL], hydra.limit_key: config.values[LIMIT]}
     for prefix, is_eval in (("train", False), ("val", True)):
         datasets = [dataset for dataset in written.datasets if dataset.is_eval == is_eval]
@@ -150,11 +152,11 @@ def _at(values: Any, key: str) -> Any:
 
 
 def _spelled(value: Any) -> str:
-    """In the grammar of overrides, where a backslash is special only before a quote or a reference."""
+    """In the grammar of overrides, where a backslash is special only before a quote."""
     if isinstance(value, list):
         return f"[{','.join(map(_spelled, value))}]"
     if not isinstance(value, str):
         return "null" if value is None else str(value)
     if re.fullmatch(r"[\w.-]*/[\w./-]*", value, re.ASCII):
         return value
-    return "'" + re.sub(r"(\\*)('|\$\{)", r"\1\1\\\2", value) + "'"
+    return "'" + re.sub(r"(\\*)(')", r"\1\1\\\2", value) + "'"

@@ -59,14 +59,13 @@ class VerlPreparation:
             return encoded if isinstance(encoded, str) else encoded | {"unmeasured_media": True}
 
     def _has_unmeasured_media(self, row: dict[str, Any]) -> bool:
-        """A scan fetches no address, and verl sizes images with a package that it does not depend on."""
-        if self._model.processor is None:
+        """verl sizes images with a package that it does not depend on."""
+        if self._can_open_media or self._model.processor is None:
             return False
         turns = row.get(self._turns_column)
         contents = [own.get("content") for own in turns if isinstance(own, dict)] if isinstance(turns, list) else []
         parts = [part for own in contents if isinstance(own, list) for part in own if _is_medium(part)]
-        media = [*parts, *filter(None, map(row.get, self._media_columns))]
-        return bool(media) and (not self._can_open_media or _names_an_address(media))
+        return any([*parts, *map(row.get, self._media_columns)])
 
 
 class _Chats:
@@ -163,12 +162,6 @@ class _FilteredRow:
 
 def _is_medium(part: Any) -> bool:
     return isinstance(part, dict) and any(part.get("type") == kind or part.get(kind) for kind in _MEDIA_PARTS)
-
-
-def _names_an_address(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return any(map(_names_an_address, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and bool(re.match(r"(?!file:)\w+://", value))
 
 
 def _without_media(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
