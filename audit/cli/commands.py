@@ -98,7 +98,6 @@ def _print_json(content: Mapping[str, object]) -> None:
     cls=TakesACommand,
     epilog=_examples(
         "audit scan -- llamafactory-cli train sft.yaml cutoff_len=4096",
-        "audit scan dataset/ --model FacebookAI/roberta-base",
         "audit scan dataset/ --model ./checkpoint --max-length 512 --split train",
     ),
 )
@@ -118,8 +117,8 @@ def scan(
 ) -> None:
     """Measure every example and write a report.
 
-    Name the data; or the trainer's config, the shell script or, after --, the command that starts the training. Each
-    of those gives the model, the datasets and the limit, and is read but never run.
+    Name the data; or a YAML config, a shell script or, after --, the command that you train with in LLaMA-Factory,
+    axolotl, TRL, ms-swift, verl or mlx-lm. Each of those gives the model, the datasets and the limit, and is never run.
 
     Exit status: 0 clean; 1 findings; 2 could not do the job.
     """

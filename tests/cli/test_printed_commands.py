@@ -178,9 +178,14 @@ def test_the_examples_in_the_help(command):
     copy_model(GPT2, "checkpoint")
     Path("train.log").write_text("IndexError: index out of range in self\n")
     Path("train.py").write_text("[][0]\n")
+    Path("train.sh").write_text("llamafactory-cli train sft.yaml\n")
+    Path("sft.yaml").touch()
     if command in (("fix",), ("show",)):
         assert not audit.scan("dataset", model=GPT2).ok
     examples = examples_of(*command)
     assert len(examples) == 2
     for example in examples:
-        in_a_shell(example)
+        if " -- " in example:  # The launch is understood, and its trainer is not in this environment.
+            assert "LLaMA-Factory was not found" in run(*shlex.split(example)[1:]).stderr
+        else:
+            in_a_shell(example)

@@ -23,6 +23,11 @@ from tests.servers import free_port, s3_server, s3_variables
 ROWS = [{"text": prose(5 + number * 11 % 80, number)} for number in range(60)]
 
 
+@pytest.fixture(autouse=True)
+def three_formats_of_the_same_rows(monkeypatch):
+    monkeypatch.setenv("AUDIT_IGNORE", "loader-mismatch,split-overlap")
+
+
 def local_dataset():
     write_jsonl("d/train.jsonl", ROWS * 70)
     pq.write_table(pa.Table.from_pylist(ROWS), "d/test.parquet")
