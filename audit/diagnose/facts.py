@@ -23,7 +23,6 @@ class Program:
 # Those that `audit scan` does not follow.
 _OTHERS = (
     Program("ms-swift", r"\[(?:INFO|WARNING|ERROR):swift\]|swift[/\\.](?:llm|cli|trainers)[/\\.]"),
-    Program("verl", r"verl[/\\.](?:trainer|utils|workers)[/\\.]|actor_rollout_ref"),
     Program("InternEvo", r"internlm[/\\](?:core|train|data)[/\\]", packs=True, stores_ids=True),
     Program("Megatron", r"megatron[/\\]training|pretrain_gpt\.py", packs=True, stores_ids=True),
     Program("OpenChatKit", r"dist_clm_train\.py", packs=True),

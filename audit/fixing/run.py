@@ -146,6 +146,7 @@ class _Fix:
         if config := write_config(self.plan.reading, written, self.folder.stage):
             path = config.path
             manifest["config"], manifest["next_command"] = path, rescan_command(path, self.plan.settings)
+        if config and not config.command:
             manifest["notes"].append(f"Train with {storage.relative_to_here(path)}, which names the repaired data.")
         if config and (config.command or self.plan.reading.trainer.usual_start):
             launch = relaunch(self.plan.reading, config)

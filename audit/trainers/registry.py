@@ -7,8 +7,9 @@ from audit.trainers.config import YAML_ENDINGS, TrainerConfig
 from audit.trainers.llamafactory import LlamaFactory
 from audit.trainers.swift import Swift
 from audit.trainers.trl import Trl
+from audit.trainers.verl import Verl
 
-TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Swift(), Trl()]
+TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Swift(), Trl(), Verl()]
 
 
 def trainer_named(name: str | None) -> Trainer:
