@@ -35,6 +35,7 @@ class MediaUse:
     columns: dict[str, str] | None = None  # None takes those of the layout's columns that have the usual names
     pixel_limits: dict[str, PixelLimit] = field(default_factory=dict)
     adds_placeholders: bool = False  # for media that have none
+    feeds_only_the_first: bool = False  # of those that a column lists
     fetches_urls: bool = True  # so it is never shown one
     shares_the_limit: bool = False  # between a prompt and its answer, so it may cut a prompt that would fit
     pads_for: str = ""  # a pattern for the model types for which it adds a dummy image to a batch of text

@@ -100,7 +100,7 @@ class Batch(ABC):
     def __init__(self, size: int) -> None:
         self.size = size
         self.faults: dict[int, str] = {}
-        self.lines: Ints | None = None  # from 1, within the piece; 0 for a row that shares its line
+        self.lines: Ints | None = None  # from 1, within the piece; 0 where the line tells nothing
         self.lines_read = 0  # in the piece so far
         self.loader_notes: set[str] = set()
 

@@ -66,7 +66,7 @@ class AskedMediaMeasurer(MediaReader):
         for at in withheld:
             row = unpack_json(rows[at], self.layout)
             texts = {name: self._text_alone(row[name]) for name in self._may_hold_messages}
-            rows[at] = row | texts | dict.fromkeys(self._columns.values(), [])  # noqa: RUF024
+            rows[at] = row | texts | dict.fromkeys(self._columns.values())
         shown = RowBatch(rows)
         shown.faults = batch.faults
         return shown
@@ -93,9 +93,8 @@ class AskedMediaMeasurer(MediaReader):
     def _explain_rejection(self, measurements: Measurements, at: int, row: Row, attachments: list[Attachment]) -> None:
         """What could not be checked here is broken after all, since the trainer fails on it."""
         if faults := [each.fault for each in attachments if each.fault]:
-            broken = next((fault for fault in faults if isinstance(fault, Broken)), None)
-            cause = broken or ("it is named by a URL, which the trainer does not fetch" if _is_url(faults) else None)
-            detail = str(cause) if cause else f"{faults[0]}; {measurements.details[at]}"
+            gravest = max(faults, key=lambda fault: isinstance(fault, Broken))
+            detail = str(gravest) if isinstance(gravest, Broken | Remote) else f"{gravest}; {measurements.details[at]}"
             measurements.fault({at: detail}, Flag.BROKEN_MEDIA)
         if mismatch := self._mismatch(row, self._placed):
             measurements.fault({at: mismatch}, Flag.MEDIA_MISMATCH)
@@ -115,6 +114,8 @@ class AskedMediaMeasurer(MediaReader):
     def _mismatch(self, row: Row, media: list[ChatMedium[Any, Any]]) -> str | None:
         for medium in media:
             items = len(medium.items(row.get(self._columns[medium]))) if medium in self._columns else 0
+            if items > 1 and self._setup.use.feeds_only_the_first:
+                return f"the trainer feeds only the first of {counted(items, medium.noun)}: name each in its message"
             # The two sides of a pair may each repeat the prompt.
             counts = [_placeholders(medium, row.get(name)) for name in self._may_hold_messages]
             most, places = max(counts, default=0), sum(counts)
@@ -146,10 +147,6 @@ class AskedMediaMeasurer(MediaReader):
     def describe_media(self, row: Row) -> list[str]:
         row = unpack_json(row, self.layout)
         return [each.describe({}) for each in (*self._listed_in(row), *self._held_in(row))]
-
-
-def _is_url(faults: list[Any]) -> bool:
-    return any(isinstance(fault, Remote) for fault in faults)
 
 
 def _placeholders(medium: ChatMedium[Any, Any], cell: Any) -> int:

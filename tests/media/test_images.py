@@ -1,4 +1,4 @@
-"""Images with no processor at hand: placeholders, files and paths. tests/parity/test_images.py has the counts."""
+"""Images with no processor at hand: placeholders, files and paths. tests/parity/test_media.py has the counts."""
 
 import base64
 import os

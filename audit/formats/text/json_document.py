@@ -166,17 +166,12 @@ class JsonDocument(TextFormat):
         lines: list[int] = []
         raws: list[bytes] = []
 
-        line_before = piece.position if piece.start and piece.position == 1 else 0
-
         def finish() -> Iterator[Batch]:
-            nonlocal line_before
-            # A line that rows share, as when the whole array is on one, tells nothing.
-            around = np.array([line_before, *lines, 0], np.int64)
-            own_lines = around[1:-1] * (around[1:-1] != around[:-2]) * (around[1:-1] != around[2:])
-            line_before = around[-2]
             for first in range(0, max(len(raws), 1), BATCH_ROWS):
                 batch = JsonBatch(raws[first : first + BATCH_ROWS], piece.file.dialect, bare_strings=True)
-                batch.lines = own_lines[first : first + BATCH_ROWS]
+                batch.lines = np.array(lines[first : first + BATCH_ROWS], np.int64)
+                if piece.file.dialect.prefix:  # A whole array is often on the first line, which then tells nothing.
+                    batch.lines[batch.lines == 1] = 0
                 batch.loader_notes |= notes
                 yield batch
 
