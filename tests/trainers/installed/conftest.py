@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from audit.trainers import children as pool
+from audit.environment.child import Child
 
 
 class Reference:
@@ -40,20 +41,42 @@ class Reference:
         return reply["splits"]
 
 
+class Running:
+    """One trainer's reference and child. They serve module after module, until another trainer is wanted."""
+
+    def __init__(self):
+        self.name = self.reference = self.child = None
+        self.ends = ExitStack()
+
+    def turn_to(self, name, tmp_path_factory):
+        if name != self.name:
+            self.ends.close()
+            self.name = self.child = None
+            self.reference = Reference(name, tmp_path_factory.mktemp("cache"))
+            self.ends.enter_context(self.reference.process)
+            self.name = name
+
+    def shared_child(self, *how):
+        if not self.child:
+            self.child = Child(*how)
+            self.ends.callback(self.child.close)
+            self.child.close = lambda: None
+        return self.child
+
+
+@pytest.fixture(scope="session")
+def running():
+    own = Running()
+    with own.ends:
+        yield own
+
+
 @pytest.fixture(scope="module")
-def theirs(request, tmp_path_factory):
+def theirs(request, running, tmp_path_factory):
     """Also makes the module's scans share one child, into which each loads its own config."""
-    reference, children, start = Reference(request.module.TRAINER, tmp_path_factory.mktemp("cache")), [], pool.Child
-
-    def shared_child(*how):
-        if not children:
-            children.append(own := start(*how))
-            request.addfinalizer(own.close)
-            own.close = lambda: None
-        return children[0]
-
-    with reference.process, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pool, "Child", shared_child)
-        patch.setattr("audit.trainers.parsing.Child", shared_child)
+    running.turn_to(request.module.TRAINER, tmp_path_factory)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("audit.trainers.children.Child", running.shared_child)
+        patch.setattr("audit.trainers.parsing.Child", running.shared_child)
         patch.setattr("audit.plan.plan._MOST_TRAINER_PROCESSES", 1)
-        yield reference
+        yield running.reference
