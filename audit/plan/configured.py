@@ -76,6 +76,7 @@ def settings_for(
 def _read(trainer: Trainer, settings: Settings, config: TrainerConfig) -> tuple[Reading, Source]:
     reading = read_run(trainer, settings, config)
     hub = fetch_from_hub(config, reading.datasets)
+    reading = replace(reading, datasets=tuple(own for own in reading.datasets if own.name not in hub.absent))
     reading, doubts = replace(reading, exact_files=reading.exact_files | hub.by_dataset), reading.doubts | hub.doubts
     others = _readable([own for own in reading.datasets if own.name not in {*hub.by_dataset, *hub.failures}])
     datasets = [own for own in reading.datasets if own in others or own.name in hub.by_dataset]

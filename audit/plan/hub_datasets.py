@@ -23,6 +23,7 @@ class HubFiles:
     by_dataset: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # the paths of each split that it takes
     names: dict[str, str] = field(default_factory=dict)  # for the report, by path
     failures: dict[str, str] = field(default_factory=dict)  # why, by dataset
+    absent: set[str] = field(default_factory=set)  # the optional datasets that are not there
     doubts: dict[str, str] = field(default_factory=dict)
 
 
@@ -72,6 +73,9 @@ def _fetch(child: Child, dataset: Dataset, found: HubFiles) -> None:
         return
     told = child.call("find", arguments)
     if told["builder"] not in _TABLES:
+        return
+    if dataset.is_optional and dataset.split not in told["files"]:
+        found.absent.add(dataset.name)
         return
     splits = _of_its_splits(dataset, repository, told["files"])
     addresses = {path: place for own in splits.values() for path in own if (place := _ADDRESS.fullmatch(path))}

@@ -48,6 +48,7 @@ class Dataset:
     media: tuple[str, ...] = ()
     spelling: Spelling | None = None
     reads_every_column: bool = False
+    is_optional: bool = False  # the trainer does without it where the hub dataset has no such split
     choosing: tuple[str, ...] = ()  # the settings in force that slice, sample, repeat, interleave or split its rows
 
 
