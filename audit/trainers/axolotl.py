@@ -120,6 +120,7 @@ class Axolotl(AskedTrainer):
             "values": config.values,
             "datasets": {name: at for name, at in _places(config).items() if name in formatted},
             "most_slices": {own.name: _COMPLETION_SLICES for own in reading.datasets if _is_sliced(config.values, own)},
+            "exact_files": reading.exact_files,
             "remote_splits": {dataset.name: (dataset.split or "train").partition("[")[0] for dataset in remote},
         }
 

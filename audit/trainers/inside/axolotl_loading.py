@@ -22,15 +22,23 @@ NUMBER, KEY = "audit_number", "audit_key"  # columns
 
 
 def numbers_of(dataset: Any) -> Any:
-    if NUMBER not in dataset.column_names:
+    if dataset is None or NUMBER not in dataset.column_names:
         raise NotRehearsed("axolotl takes another split of a dataset than was measured. Set its split.")
     return dataset.with_format("arrow", [NUMBER])[:][NUMBER].to_numpy()
 
 
+def has_text(dataset: Any) -> bool:
+    """False for the stand-in of a dataset on a server."""
+    return not set(dataset.column_names) <= {NUMBER, KEY}
+
+
 class NumberingLoader:
     def __init__(self, stage: Stage, setup: dict[str, Any]) -> None:
-        self._stage, self._remote_splits, self._measured = stage, setup["remote_splits"], setup["paths"]
-        self.has_rows = not self._remote_splits  # One run reads one store.
+        self._stage = stage
+        self._remote = {  # The files of each split.
+            name: setup["exact_files"].get(name) or {split: setup["paths"][name]}
+            for name, split in setup["remote_splits"].items()
+        }
         self.paths: list[str] = []
         self.first_of_evaluation = sys.maxsize  # test_datasets are loaded last
 
@@ -38,10 +46,11 @@ class NumberingLoader:
         name = entry[NAME]
         if name.startswith("test_datasets"):
             self.first_of_evaluation = min(self.first_of_evaluation, len(self._stage.lengths))
-        if split := self._remote_splits.get(name):
-            numbers = self._numbers(name, self._measured[name])
-            dataset = self._numbered(None, _sliced({split: numbers}, entry.split or split))
-            return dataset if entry.split else DatasetDict({split: dataset})
+        if remote := self._remote.get(name):
+            splits = {split: self._numbers(name, files) for split, files in remote.items()}
+            if entry.split:
+                return self._numbered(None, _sliced(splits, entry.split))
+            return DatasetDict({split: self._numbered(None, numbers) for split, numbers in splits.items()})
         with mock.patch.multiple(
             shared,
             load_dataset=partial(self._load_files, name),
@@ -53,10 +62,10 @@ class NumberingLoader:
 
     def stream(self, entry_name: str, path: str, split: str, **how: Any) -> Any:
         """The numbers of a streamed dataset, which is read through once, since any part of it may raise."""
-        if only := self._remote_splits.get(entry_name):
-            if split != only:
+        if remote := self._remote.get(entry_name):
+            if split not in remote:
                 raise ValueError(f"Bad split: {split}. A streamed dataset takes no slice.")
-            files, count = self._measured[entry_name], None
+            files, count = remote[split], None
         else:
             stream = datasets.load_dataset(path, split=split, **how)
             count = sum(len(table) for _, table in stream._ex_iterable.iter_arrow())
@@ -68,8 +77,7 @@ class NumberingLoader:
         if split is None:
             return self._numbered_splits(entry_name, whole, files)
         chosen = datasets.load_dataset(path, split=split, **how)
-        split = "+".join(whole) if split == "all" else split
-        named = {part.partition("[")[0].strip() for part in split.split("+")}
+        named = whole if split == "all" else {part.partition("[")[0].strip() for part in split.split("+")}
         splits = {own: self._numbers(entry_name, files[own], len(whole[own])) for own in whole if own in named}
         return self._numbered(chosen, _sliced(splits, split))
 
@@ -105,6 +113,7 @@ def _files_by_split(path: str, how: dict[str, Any]) -> dict[str, list[str]]:
 
 def _sliced(splits: dict[str, Any], split: str) -> Any:
     """As `datasets` reads a split such as train[:10%]+train[-5:]."""
+    split = "+".join(splits) if split == "all" else split
     parts = ReadInstruction.from_spec(split).to_absolute({name: len(own) for name, own in splits.items()})
     return np.concatenate([splits[part.splitname][part.from_ : part.to] for part in parts])
 

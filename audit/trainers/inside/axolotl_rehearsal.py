@@ -23,7 +23,7 @@ from axolotl.utils import trainer
 from axolotl.utils.data import rl, sft, shared, utils, wrappers
 from datasets import Dataset, DatasetDict
 
-from audit.trainers.inside.axolotl_loading import KEY, NAME, NUMBER, NumberingLoader, numbers_of
+from audit.trainers.inside.axolotl_loading import KEY, NAME, NUMBER, NumberingLoader, has_text, numbers_of
 from audit.trainers.inside.axolotl_settings import GENERATING_METHODS, LISTS
 from audit.trainers.inside.stage import NotRehearsed, Stage
 
@@ -127,7 +127,7 @@ class AxolotlRehearsal:
             for own in (self._stage.lengths, self._stage.keys, self._stage.answer_starts)
         )
         self._selected += numbers.tolist()
-        if self._loader.has_rows and len(sound := np.flatnonzero(lengths > 0)) and not self._cfg.skip_prepare_dataset:
+        if has_text(dataset) and len(sound := np.flatnonzero(lengths > 0)) and not self._cfg.skip_prepare_dataset:
             first = dataset.select(sound[:1]).remove_columns([NUMBER, KEY])
             self._samples.append(real(dataset=first, dataset_config=dataset_config, **how)[0])
 
@@ -186,10 +186,10 @@ class AxolotlRehearsal:
             transform = partial(transform, tokenizer=tokenizer)
 
         def texts(row: Row) -> Row:
-            whole = row | transform(dict(row)) if self._loader.has_rows and self._is_long(row) else {}
+            whole = row | transform(dict(row)) if self._is_long(row) and has_text(dataset) else {}
             return {name: whole[name] if isinstance(whole.get(name), str) else "" for name in _PREFERENCE_TEXTS}
 
-        dataset = dataset["train"] if isinstance(dataset, DatasetDict) else dataset
+        dataset = dataset.get("train") if isinstance(dataset, DatasetDict) else dataset
         numbers_of(dataset)
         unused = {*_PREFERENCE_TEXTS, *how.get("remove_columns", ())} & {*dataset.column_names} - {NUMBER, KEY}
         return real(cfg, dataset, texts, remove_columns=list(unused))
@@ -199,7 +199,11 @@ class AxolotlRehearsal:
 
     def _fits(self, real: Step, sample: Row, *how: Any, **named: Any) -> bool:
         self._selected.append(sample[NUMBER])
-        return not self._is_long(sample) or (self._loader.has_rows and real(sample, *how, **named))
+        if not self._is_long(sample):
+            return True
+        if not sample.get("prompt"):  # Its text is on a server, so it is taken to fit once it is cut.
+            return bool(self._cfg.excess_length_strategy == "truncate")
+        return bool(real(sample, *how, **named))
 
     def _fits_or_raises(self, real: Step, sample: Row, **how: Any) -> bool:
         try:

@@ -13,6 +13,7 @@ import pytest
 import audit
 from audit.trainers.axolotl import Axolotl
 from tests.helpers import SMOL, chat, counts, message, model_folder, prose, rows_with, write_jsonl
+from tests.hub_server import hub_server
 from tests.trainers.installed.test_axolotl import USUAL
 from tests.trainers.installed.tools import changed_config, write_config
 
@@ -215,3 +216,18 @@ def test_another_models_template(theirs):
     assert "foreign-template" not in counts(audit.scan(config, python=theirs.python))
     scan = audit.scan(changed_config(config, "other.yaml", chat_template="llama3"), python=theirs.python)
     assert "<|start_header_id|>" in message(scan, "foreign-template") and not scan.ok
+
+
+def test_a_hub_dataset_beside_a_local_one_is_split_as_a_local_copy_is(theirs, rehearsals, monkeypatch):
+    for split, first in (("train", 200), ("test", 300)):
+        write_jsonl(f"served/main/{split}.jsonl", rows(first, 12))
+    values = {"val_set_size": 4, "base_model": str(model_folder(SMOL))}
+    local = configure(entry(), entry("served/main", split="train[:7]+test"), **values)
+    audit.scan(changed_config(local, "first.yaml", datasets=[entry()]), python=theirs.python)  # Starts the child.
+    expected = [their_rows(theirs(local, split)) for split in (0, 1)]
+    with hub_server("served") as address:
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HUB_CACHE", str(Path("cache").absolute()))
+        audit.scan(configure(entry(), entry("org/logs", split="train[:7]+test"), **values), python=theirs.python)
+    assert [our_rows(rehearsals, split) for split in ("train", "validation")] == expected
