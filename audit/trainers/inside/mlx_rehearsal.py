@@ -1,0 +1,187 @@
+# mypy: disable-error-code="import-not-found"
+"""Runs mlx-lm's `load_dataset` and its batching, and follows each row's number through them."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+from mlx_lm.lora import CONFIG_DEFAULTS
+from mlx_lm.tuner import datasets as loader
+from mlx_lm.tuner.trainer import iterate_batches
+
+from audit.environment.serve import described
+from audit.trainers.inside.stage import NotRehearsed, Stage
+
+_USES = ("train", "valid", "test")
+_FEATURES = ("prompt_feature", "completion_feature", "chat_feature", "text_feature")
+_OF_OLDER_VERSIONS = ("lora_layers", "use_dora", "wandb")  # They never bore on the data.
+_OF_A_SOURCE = ("path", "config", "mask_prompt", *_FEATURES, *(f"{use}_split" for use in _USES))
+_LOADER_ARGUMENTS = ("name", "data_dir", "data_files", "revision", "token", "cache_dir", "num_proc")
+_MOST_NAMED = 8
+Row = dict[str, Any]
+
+
+class MlxRehearsal:
+    def __init__(self, setup: dict[str, Any], stage: Stage) -> None:
+        self._setup, self._stage = setup, stage
+        self._numbers: dict[str, Sequence[int]] = {}  # by dataset, in the order of loading
+        self._path, self._line = "", 0  # that is being read
+        self._outlines: dict[tuple[str, ...], Row] = {}
+
+    def run(self, arguments: SimpleNamespace, tokenizer: Any) -> None:
+        stage, entries = self._stage, self._setup["datasets"]
+        stage.not_understood += _not_understood(self._setup["values"])
+        is_folder = not getattr(arguments, "hf_dataset", None) and os.path.exists(arguments.data)
+        loaded = (self._from_folder if is_folder else self._from_datasets)(arguments, tokenizer)
+        numbers: dict[str, list[int]] = {use: [] for use in _USES}
+        for name, own in self._numbers.items():
+            numbers[entries[name]["use"]] += own
+            stage.take("train" if entries[name]["use"] == "train" else "validation", own)
+        for use, dataset in zip(_USES, loaded, strict=True):
+            fed = _batched(use, dataset, arguments) if numbers[use] else set()
+            if use == "train" and (lost := [row for row in range(len(numbers[use])) if row not in fed]):
+                lengths = (stage.lengths[numbers[use][row]] for row in fed)
+                stage.tokens["train"] = sum(min(max(length, 0), arguments.max_seq_length) for length in lengths)
+                stage.notes.append(_remainder_note(lost, len(numbers[use]), arguments.batch_size, is_folder))
+
+    def _from_folder(self, arguments: SimpleNamespace, tokenizer: Any) -> Any:
+        with mock.patch.object(loader, "open", self._opened, create=True):
+            with mock.patch.object(loader, "json", SimpleNamespace(loads=self._outline)):
+                try:
+                    loaded = loader.load_dataset(arguments, tokenizer)
+                except (ValueError, LookupError, TypeError, OSError) as error:
+                    raise ValueError(self._where_and_why(error)) from None
+        for use, dataset in zip(_USES, loaded, strict=True):
+            if use in self._setup["datasets"]:
+                self._numbers[use] = self._stage.numbers(use, self._setup["paths"][use], len(dataset))
+                self._compare(use, dataset, [0])
+        return loaded
+
+    def _opened(self, path: str, mode: str) -> Any:
+        self._path, self._line = str(path), 0
+        return open(path, mode)  # noqa: SIM115
+
+    def _outline(self, line: str) -> Any:
+        """After the first row only the keys count, so the file need not fit in memory."""
+        self._line += 1
+        row = json.loads(line)
+        if self._line == 1 or not isinstance(row, dict):
+            return row
+        return self._outlines.setdefault(tuple(row), dict.fromkeys(row))
+
+    def _where_and_why(self, error: Exception) -> str:
+        if not isinstance(error, json.JSONDecodeError):
+            return f"{self._path}{'' if self._line else ' gives no row'}: {described(error)}"
+        what = "is not one JSON value" if error.doc.strip() else "is blank"
+        return f"line {self._line:,} of {self._path} {what}, so json.loads raises: {error.msg}"
+
+    def _from_datasets(self, arguments: SimpleNamespace, tokenizer: Any) -> Any:
+        if not importlib.util.find_spec("datasets"):
+            raise ValueError("It loads this data with `datasets`, which its environment lacks: pip install datasets")
+        import datasets
+
+        with ExitStack() as stack:
+            cache = stack.enter_context(tempfile.TemporaryDirectory(dir=os.environ["AUDIT_SCRATCH"]))
+            load = partial(self._load, datasets.load_dataset, cache)
+            stack.enter_context(mock.patch.object(datasets, "load_dataset", load))
+            stack.enter_context(mock.patch.object(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False))
+            create = partial(self._create, loader.create_dataset)
+            stack.enter_context(mock.patch.object(loader, "create_dataset", create))
+            return loader.load_dataset(arguments, tokenizer)
+
+    def _load(self, own: Any, cache: str, path: str, split: str | None = None, **options: Any) -> Any:
+        """Remote rows are not fetched again: blank ones stand for them. Datasets are loaded in the order of ours."""
+        names = [name for name in self._setup["datasets"] if name not in self._numbers]
+        if split is None:
+            return {name: [{}] * len(self._take(name, name)) for name in names}
+        numbers = self._take(names[0], split)
+        if "://" in self._setup["paths"][names[0]][0]:
+            return [{}] * len(numbers)
+        loaded = own(path, split=split, **options | {"cache_dir": cache, "num_proc": None})
+        if len(loaded) != len(numbers):
+            raise NotRehearsed(f"mlx-lm finds {len(loaded):,} rows in {names[0]}, and {len(numbers):,} were measured.")
+        return loaded
+
+    def _take(self, name: str, split: str) -> Sequence[int]:
+        from datasets import ReadInstruction
+
+        if "+" in split or split == "all":
+            raise NotRehearsed(f"Which rows {name} takes of several splits is not known. Give each its own entry.")
+        numbers = self._stage.numbers(name, self._setup["exact_files"].get(name) or self._setup["paths"][name])
+        [part] = ReadInstruction.from_spec(split).to_absolute({split.partition("[")[0]: len(numbers)})
+        self._numbers[name] = numbers[part.from_ : part.to]
+        return self._numbers[name]
+
+    def _create(self, own: Any, data: Any, *arguments: Any) -> Any:
+        if isinstance(data, list) and data:
+            return data
+        name, dataset = list(self._numbers)[-1], own(data, *arguments)
+        self._compare(name, dataset, [0, *(at for at, row in enumerate(data) if any(map(_has_gaps, row.values())))])
+        return dataset
+
+    def _compare(self, name: str, dataset: Any, rows: list[int]) -> None:
+        """Rows were measured as stored. The loader may give them another shape, or each other's keys."""
+        for row in rows:
+            if (measured := self._stage.lengths[self._numbers[name][row]]) < 0:
+                continue
+            if (length := len(dataset.process(dataset[row])[0])) != measured:
+                self._stage.doubts["the rows as mlx-lm loads them"] = (
+                    f"As loaded, row {row:,} of {name} has {length:,} tokens, and {measured:,} were measured. "
+                    "Store the data as train.jsonl and valid.jsonl in a folder, and name that as data."
+                )
+                return
+
+
+class _Watched(loader.CacheDataset):  # type: ignore[misc]
+    """Notes which rows the batches ask for, and tokenizes none."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.asked: set[int] = set()
+
+    def __getitem__(self, row: int) -> tuple[list[int], int]:
+        self.asked.add(row)
+        return [0], 0
+
+
+def _batched(use: str, dataset: Any, arguments: SimpleNamespace) -> set[int]:
+    """The rows that are in any batch."""
+    watched = _Watched(dataset)
+    try:
+        for _ in iterate_batches(watched, arguments.batch_size, arguments.max_seq_length):
+            pass
+    except ValueError as error:
+        raise ValueError(f"Its {use} set is too small. {error} Add rows, or lower --batch-size.") from None
+    return watched.asked
+
+
+def _remainder_note(lost: list[int], rows: int, batch_size: int, is_folder: bool) -> str:
+    named = ", ".join(f"train.jsonl:{row}" if is_folder else f"row {row}" for row in lost[:_MOST_NAMED])
+    return (
+        f"The loss of a remainder: mlx-lm never trains on {len(lost):,} of {rows:,} rows, which fill no batch of "
+        f"{batch_size:,}: {named}{' and more' if lost[_MOST_NAMED:] else ''}."
+    )
+
+
+def _has_gaps(cell: Any) -> bool:
+    """Whether it holds None at any depth, as where the loader gave an object the keys of others."""
+    parts = list(cell.values()) if isinstance(cell, dict) else cell if isinstance(cell, list) else []
+    return any(part is None or _has_gaps(part) for part in parts)
+
+
+def _not_understood(values: dict[str, Any]) -> Iterator[str]:
+    """mlx-lm passes over a misspelt key in silence."""
+    yield from (key for key in values if key not in (*CONFIG_DEFAULTS, *_FEATURES, *_OF_OLDER_VERSIONS, "hf_dataset"))
+    sources = values.get("hf_dataset") or []
+    for source in [sources] if isinstance(sources, dict) else sources:
+        yield from (f"hf_dataset.{key}" for key in source if key not in _OF_A_SOURCE)
+        yield from (f"hf_dataset.config.{key}" for key in source.get("config") or () if key not in _LOADER_ARGUMENTS)
