@@ -21,6 +21,7 @@ from audit.plan.plan import Plan, make_plan
 from audit.tokenizing.tokenizer import live_tokenizer
 from audit.trainers.base import read_run
 from audit.trainers.live.collated import collate
+from audit.trainers.live.prompts import generates, with_room_to_generate
 from audit.trainers.live.tables import inner_model, live_facts
 
 FormattingFunction: TypeAlias = Callable[[Row], str]
@@ -118,6 +119,8 @@ def plan_for_trainer(trainer: Any, given: Mapping[str, Any], stream_rows: int, s
         batch_size=trainer.args.per_device_train_batch_size,
     )
     facts = live_facts(trainer.model)
+    if generates(trainer):
+        settings = with_room_to_generate(settings, trainer, facts)
     live, cut_short = collate(trainer, facts, stream_rows, scratch)
     note = "What the trainer cut or left out while it prepared its datasets: scan their source for that."
     reading = replace(read_run(live, settings), doubts=stream_doubts(cut_short, stream_rows), notes=(note,))

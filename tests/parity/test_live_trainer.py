@@ -139,6 +139,54 @@ def test_trl_preferences():
     assert live.examples["length"].equals(files.examples["length"]) and rows_with(live, "pair-collapses") == [1]
 
 
+def generating(kind, prompts, model, tokenizer, **options):
+    arguments = getattr(trl, f"{kind}Config")(**ARGUMENTS, num_generations=2, beta=0.0, **options)
+    rows = Dataset.from_list([{"prompt": prompt} for prompt in prompts])
+    return getattr(trl, f"{kind}Trainer")(model, reward, arguments, rows, processing_class=tokenizer)
+
+
+def reward(completions, **_):
+    return [float(len(str(own))) for own in completions]
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "options", "long"),
+    [
+        ("GRPO", 10, {}, []),
+        ("GRPO", 11, {}, [1]),
+        ("RLOO", 11, {}, [1]),
+        ("GRPO", 8, {"pad_to_multiple_of": 4}, []),
+        ("GRPO", 9, {"pad_to_multiple_of": 4}, [1]),
+        ("GRPO", 9, {"generation_kwargs": {"max_new_tokens": 8}}, [1]),
+    ],
+)
+def test_a_prompt_must_leave_room_for_its_completion(kind, size, options, long, tokenizer):
+    hf.set_seed(0)
+    model = tiny(hf.AutoModelForCausalLM, "gpt2", n_positions=16)
+    trainer = generating(kind, ["The tide", " fog" * size], model, tokenizer, max_completion_length=6, **options)
+    result = audit.scan_trainer(trainer)
+    assert rows_with(result, "too-long") == long and set(counts(result)) <= {"too-long"}
+    assert result.ok != bool(long) and crashes(trainer) == bool(long)
+
+
+def test_prompts_are_those_that_grpo_generates_from(monkeypatch):
+    tokenizer = hf.AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.chat_template = "{{ motto }}" + tokenizer.chat_template
+    options = {"max_completion_length": 2, "chat_template_kwargs": {"motto": prose(7)}, "shuffle_dataset": False}
+    model, seen = tiny_llama(len(tokenizer)), []
+    trainer = generating("GRPO", [chat(3), chat(4, 5, 9)], model, tokenizer, **options)
+    result, generate = audit.scan_trainer(trainer), model.generate
+    monkeypatch.setattr(model, "generate", lambda **own: seen.append(own["input_ids"].shape[1]) or generate(**own))
+    trainer.train()
+    assert result.ok and not counts(result) and result.examples["length"].to_list() == seen
+
+    trainer.train_dataset = Dataset.from_list([{"prompt": chat(3)}, {"prompt": None}])
+    assert rows_with(audit.scan_trainer(trainer), "trainer-rejects") == [1]
+    trainer.rollout_func = reward
+    with pytest.raises(audit.AuditError, match="rollout_func builds the prompts"):
+        audit.scan_trainer(trainer)
+
+
 def test_what_is_no_trainer_is_refused():
     with pytest.raises(audit.AuditError, match=r"takes a transformers\.Trainer"):
         audit.scan_trainer("train.yaml")

@@ -28,10 +28,12 @@ from audit.measure.base import Measurer
 from audit.measure.stored import StoredMeasurer
 from audit.model.limits import ModelFacts
 from audit.shapes.header import Request
+from audit.shapes.prompt import Prompt
 from audit.shapes.tokens import Tokens
 from audit.tokenizing.engine import Engine
 from audit.trainers.base import Reading, Trainer
 from audit.trainers.live.batches import PER_TOKEN, BatchReader
+from audit.trainers.live.prompts import PromptBuilder, generates
 from audit.trainers.live.tables import zero_rows
 from audit.trainers.session import ModelParts, Session
 
@@ -54,12 +56,12 @@ def collate(trainer: Any, facts: ModelFacts, stream_rows: int, folder: str) -> t
     with _random_state_kept():
         for split, dataset in _splits(trainer).items():
             batches = _batches(dataset, split, trainer.args, stream_rows, cut_short)
-            collator = _Collator(trainer, facts)
+            collator = PromptBuilder(trainer) if generates(trainer) else _Collator(trainer, facts)
             rows = (row for features in batches for row in collator.fed(features))
             filled[f"{split}.parquet"] = _store(rows, f"{folder}/{split}.parquet")
     if not filled:
         raise AuditError("The trainer has no train_dataset and no eval_dataset. Pass it one first.")
-    return LiveTrainer(filled, zero_rows(trainer.model)), cut_short
+    return LiveTrainer(filled, zero_rows(trainer.model), generates(trainer)), cut_short
 
 
 def _splits(trainer: Any) -> dict[str, Any]:
@@ -170,13 +172,15 @@ def _store(rows: Iterator[Row], path: str) -> set[str]:
 class LiveTrainer(Trainer):
     filled: dict[str, set[str]]  # the columns of each file
     untrained_ids: tuple[int, ...]  # of the live embedding
+    has_prompts: bool  # to generate from, of which no token is learnt
 
     def layout(self, reading: Reading, found: Inspection, request: Request) -> Layout:
         wanted = {"input_ids", "others", "rejection", *self.filled[found.file.name]}
         roles = {name: name for name in _SCHEMA.names if name in wanted}
         if request.encoder_decoder and "labels" in roles:
             roles["target_ids"] = roles.pop("labels")
-        return Layout(Tokens.name, roles, parallel=tuple(name for name in PER_TOKEN if name in roles))
+        parallel = tuple(name for name in PER_TOKEN if name in roles)
+        return Layout(Tokens.name, roles, parallel=parallel, variant=Prompt.name if self.has_prompts else "")
 
     def start(self, reading: Reading, model: ModelParts, processes: int) -> Session:
         return _LiveSession(model.load_tokenizer(), {}, untrained_ids=self.untrained_ids)
@@ -184,7 +188,10 @@ class LiveTrainer(Trainer):
 
 class _LiveSession(Session):
     def measurer(self, layout: Layout, bounds: Bounds, engine: Engine | None, add_eos: bool) -> Measurer:
-        return _CollatedMeasurer(layout, bounds, engine)
+        measurer = _CollatedMeasurer(layout, bounds, engine)
+        if layout.variant == Prompt.name:  # So that no stop token is looked for.
+            measurer.shape = Prompt()
+        return measurer
 
 
 class _CollatedMeasurer(StoredMeasurer):
