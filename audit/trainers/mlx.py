@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from audit.core import storage
 from audit.core.errors import AuditError, FileFault
 from audit.core.quoting import listed
 from audit.core.records import Json, Layout
@@ -90,6 +91,7 @@ class Mlx(AskedTrainer):
             "values": config.values,
             "datasets": {dataset.name: dataset.entry for dataset in reading.datasets},
             "exact_files": reading.exact_files,
+            "on_the_hub": [dataset.name for dataset in reading.datasets if storage.is_remote(dataset.paths[0])],
         }
 
     def fix_settings(self, reading: Reading, settings: FixSettings) -> FixSettings:

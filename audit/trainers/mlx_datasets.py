@@ -1,16 +1,13 @@
 """The datasets of an mlx-lm run: a folder's three files, a hub dataset's three splits, or those of `hf_dataset`."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import quote
 
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json
-from audit.formats.discovery.finding import discover
 from audit.trainers.base import Reading
-from audit.trainers.config import Dataset, Spelling, TrainerConfig
+from audit.trainers.config import Dataset, Spelling, TrainerConfig, loader_of
 from audit.trainers.trl_loading import datasets_of
 
 FEATURES = {
@@ -47,7 +44,8 @@ def with_datasets(reading: Reading, config: TrainerConfig) -> Reading:
     placed, files = datasets_of(replace(config, values={"datasets": list(entries.values())}))
     datasets, exact_files = [], {}
     for name, own in zip(entries, placed, strict=True):
-        datasets.append(_described(config, replace(own, name=name, paths=_at_revision(config, own))))
+        _check_place(config, own)
+        datasets.append(_described(config, replace(own, name=name, is_optional=name == "valid")))
         if own.name in files:
             exact_files[name] = files[own.name]
     return replace(reading, datasets=tuple(datasets), exact_files=exact_files)
@@ -60,7 +58,9 @@ def _with_folder(reading: Reading, config: TrainerConfig, folder: str, uses: lis
             f"mlx-lm raises, since there is no {missing[0]}.jsonl in {storage.relative_to_here(folder)}. "
             "Its data is a folder, from which it reads only train.jsonl, valid.jsonl and test.jsonl."
         )
-    datasets = (Dataset(use, (paths[use],), entry=_features(config.values) | {USE: use}) for use in uses if use in paths)
+    datasets = (
+        Dataset(use, (paths[use],), entry=_features(config.values) | {USE: use}) for use in uses if use in paths
+    )
     unfed = [use for use in paths if use not in uses]
     return replace(
         reading,
@@ -94,22 +94,16 @@ def _entry(config: TrainerConfig, source: Json, use: str) -> Json:
 
 
 def _hub_entries(config: TrainerConfig, uses: list[str]) -> dict[str, Json]:
-    """It looks for a split called `valid`, which only a dataset's card can name."""
-    name, declared = config.get("data", str) or _USUAL_DATA, {}
-    if not storage.is_remote(path := config.loaded_paths(name)[0]):
+    """It takes a split called `valid` if there is one, and passes over one called `validation`."""
+    entry = _features(config.values) | {"path": config.get("data", str) or _USUAL_DATA, SOURCE: 0}
+    return {use: entry | {"split": use, USE: use} for use in uses}
+
+
+def _check_place(config: TrainerConfig, dataset: Dataset) -> None:
+    path = dataset.entry["path"]
+    is_placed = storage.is_remote(dataset.paths[0]) or os.path.exists(config.located(path))
+    if not (is_placed or loader_of(f".{path}") or path == "text"):
         raise AuditError(
-            f"There is no folder {name}, which mlx-lm would then look for on the hub. Run from the folder that you "
+            f"There is no folder {path}, which mlx-lm would then look for on the hub. Run from the folder that you "
             "train in, or give the dataset's whole name, as in owner/name."
         )
-    with suppress(AuditError, OSError):  # Finding the files meets it again.
-        declared = discover([path]).declared
-    has_valid = any(part.startswith("the split valid of") for part in declared)
-    entry = _features(config.values) | {"path": name, SOURCE: 0}
-    return {use: entry | {"split": use, USE: use} for use in uses if use != "valid" or has_valid}
-
-
-def _at_revision(config: TrainerConfig, dataset: Dataset) -> tuple[str, ...]:
-    if not (revision := config.get("revision", str, dataset.entry)):
-        return dataset.paths
-    hub = f"hf://datasets/{dataset.entry['path']}"
-    return tuple(path.replace(hub, f"{hub}@{quote(revision, safe='')}", 1) for path in dataset.paths)

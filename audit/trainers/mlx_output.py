@@ -19,7 +19,7 @@ def with_output(config: TrainerConfig, written: Written) -> Json:
         if not dataset.files:
             raise Refusal(f"{dataset.name} was not read, so the output would lack it. Download it, and name its files.")
         features = {key: entry[key] for key in FEATURES if key in entry}
-        usual = {"path": loader_of(dataset.files[0]), "config": {"data_files": {}}} | features
+        usual: Json = {"path": loader_of(dataset.files[0]), "config": {"data_files": {}}} | features
         source = sources.setdefault(entry.get(SOURCE, 0), usual)
         source[f"{entry[USE]}_split"] = entry[USE]
         paths = [config.spelled(storage.join(written.output, name)) for name in dataset.files]
@@ -35,13 +35,13 @@ def with_output(config: TrainerConfig, written: Written) -> Json:
 
 def _loadable_folder(datasets: Sequence[WrittenDataset]) -> str | None:
     """Where the files have the names that it looks for in a folder."""
-    folder = os.path.dirname(datasets[0].files[0])
+    folder = os.path.dirname("".join(datasets[0].files[:1]))
     are_named = all(own.files == [os.path.join(folder, f"{own.source.entry[USE]}.jsonl")] for own in datasets)
     return folder if are_named else None
 
 
 def with_flags(words: Sequence[str], flags: Json) -> list[str]:
-    """Each flag keeps its place and gets its new value; None removes it. Its parser takes any unique start of a flag."""
+    """Each flag keeps its place and gets its new value; None removes it. A flag may be cut short."""
     changed, unseen, rest = [], dict(flags), iter(words)
     for word in rest:
         is_short = word.startswith("-c")

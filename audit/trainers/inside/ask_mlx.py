@@ -23,9 +23,9 @@ _IGNORED = -100
 def parse_command(program: str, arguments: list[str]) -> dict[str, Any]:
     """Its `main` merges flags, config and defaults, and is stopped where the run would begin."""
     words = arguments[1:] if program == "mlx_lm" else arguments
-    with mock.patch.object(lora, "run") as run, mock.patch.object(sys, "argv", [program, *words]):
-        with mock.patch.dict(os.environ):
-            lora.main()
+    argv = mock.patch.object(sys, "argv", [program, *words])
+    with mock.patch.object(lora, "run") as run, argv, mock.patch.dict(os.environ):
+        lora.main()
     usual = {key: value for key, value in lora.CONFIG_DEFAULTS.items() if key not in ("model", "data")}
     return {key: value for key, value in vars(run.call_args.args[0]).items() if key not in usual or value != usual[key]}
 

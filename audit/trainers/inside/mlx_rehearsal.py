@@ -23,7 +23,7 @@ from audit.trainers.inside.stage import NotRehearsed, Stage
 
 _USES = ("train", "valid", "test")
 _FEATURES = ("prompt_feature", "completion_feature", "chat_feature", "text_feature")
-_OF_OLDER_VERSIONS = ("lora_layers", "use_dora", "wandb")  # They never bore on the data.
+_OF_OLDER_VERSIONS = ("lora_layers", "use_dora", "wandb", "adapter_file")  # They never bore on the data.
 _OF_A_SOURCE = ("path", "config", "mask_prompt", *_FEATURES, *(f"{use}_split" for use in _USES))
 _LOADER_ARGUMENTS = ("name", "data_dir", "data_files", "revision", "token", "cache_dir", "num_proc")
 _MOST_NAMED = 8
@@ -34,6 +34,7 @@ class MlxRehearsal:
     def __init__(self, setup: dict[str, Any], stage: Stage) -> None:
         self._setup, self._stage = setup, stage
         self._numbers: dict[str, Sequence[int]] = {}  # by dataset, in the order of loading
+        self._loaded_as: dict[int, str] = {}  # the dataset of each table, by its identity
         self._path, self._line = "", 0  # that is being read
         self._outlines: dict[tuple[str, ...], Row] = {}
 
@@ -54,12 +55,12 @@ class MlxRehearsal:
                 stage.notes.append(_remainder_note(lost, len(numbers[use]), arguments.batch_size, is_folder))
 
     def _from_folder(self, arguments: SimpleNamespace, tokenizer: Any) -> Any:
-        with mock.patch.object(loader, "open", self._opened, create=True):
-            with mock.patch.object(loader, "json", SimpleNamespace(loads=self._outline)):
-                try:
-                    loaded = loader.load_dataset(arguments, tokenizer)
-                except (ValueError, LookupError, TypeError, OSError) as error:
-                    raise ValueError(self._where_and_why(error)) from None
+        parser = SimpleNamespace(loads=self._outline)
+        try:
+            with mock.patch.multiple(loader, create=True, open=self._opened, json=parser):
+                loaded = loader.load_dataset(arguments, tokenizer)
+        except (ValueError, LookupError, TypeError, OSError) as error:
+            raise ValueError(self._where_and_why(error)) from None
         for use, dataset in zip(_USES, loaded, strict=True):
             if use in self._setup["datasets"]:
                 self._numbers[use] = self._stage.numbers(use, self._setup["paths"][use], len(dataset))
@@ -68,7 +69,7 @@ class MlxRehearsal:
 
     def _opened(self, path: str, mode: str) -> Any:
         self._path, self._line = str(path), 0
-        return open(path, mode)  # noqa: SIM115
+        return open(path, mode)
 
     def _outline(self, line: str) -> Any:
         """After the first row only the keys count, so the file need not fit in memory."""
@@ -80,7 +81,8 @@ class MlxRehearsal:
 
     def _where_and_why(self, error: Exception) -> str:
         if not isinstance(error, json.JSONDecodeError):
-            return f"{self._path}{'' if self._line else ' gives no row'}: {described(error)}"
+            cause = error if type(error) is ValueError else described(error)
+            return f"{self._path}{'' if self._line else ' gives no row'}: {cause}"
         what = "is not one JSON value" if error.doc.strip() else "is blank"
         return f"line {self._line:,} of {self._path} {what}, so json.loads raises: {error.msg}"
 
@@ -99,32 +101,42 @@ class MlxRehearsal:
             return loader.load_dataset(arguments, tokenizer)
 
     def _load(self, own: Any, cache: str, path: str, split: str | None = None, **options: Any) -> Any:
-        """Remote rows are not fetched again: blank ones stand for them. Datasets are loaded in the order of ours."""
+        """It loads the datasets in the order of ours. Those on the hub are not fetched again."""
         names = [name for name in self._setup["datasets"] if name not in self._numbers]
         if split is None:
-            return {name: [{}] * len(self._take(name, name)) for name in names}
-        numbers = self._take(names[0], split)
-        if "://" in self._setup["paths"][names[0]][0]:
-            return [{}] * len(numbers)
+            return {name: self._load(own, cache, path, name) for name in names}
+        files = self._files(name := names[0], split)
+        numbers = self._numbers[name] = self._sliced(name, files, split)
+        if name in self._setup["on_the_hub"]:
+            paths = [path for own in files.values() for path in own]
+            if not all(path.endswith((".json", ".jsonl")) and os.path.exists(path) for path in paths):
+                return [{}] * len(numbers)  # Only rows of JSON change as they are loaded.
+            path, options = "json", {"data_files": files}
         loaded = own(path, split=split, **options | {"cache_dir": cache, "num_proc": None})
         if len(loaded) != len(numbers):
-            raise NotRehearsed(f"mlx-lm finds {len(loaded):,} rows in {names[0]}, and {len(numbers):,} were measured.")
+            raise NotRehearsed(f"mlx-lm finds {len(loaded):,} rows in {name}, and {len(numbers):,} were measured.")
+        self._loaded_as[id(loaded)] = name
         return loaded
 
-    def _take(self, name: str, split: str) -> Sequence[int]:
+    def _files(self, name: str, split: str) -> dict[str, list[str]]:
+        """By each split that one such as `train[:8]+test` draws on."""
+        found: dict[str, list[str]] = self._setup["exact_files"].get(name) or {"": self._setup["paths"][name]}
+        wanted = list(dict.fromkeys(part.partition("[")[0].strip() for part in split.split("+")))
+        if split == "all" or len(wanted) != len(found):
+            raise NotRehearsed(f"Which rows {name} takes of several splits is not known. Give each its own entry.")
+        return dict(zip(wanted, found.values(), strict=True))
+
+    def _sliced(self, name: str, files: dict[str, list[str]], split: str) -> list[int]:
         from datasets import ReadInstruction
 
-        if "+" in split or split == "all":
-            raise NotRehearsed(f"Which rows {name} takes of several splits is not known. Give each its own entry.")
-        numbers = self._stage.numbers(name, self._setup["exact_files"].get(name) or self._setup["paths"][name])
-        [part] = ReadInstruction.from_spec(split).to_absolute({split.partition("[")[0]: len(numbers)})
-        self._numbers[name] = numbers[part.from_ : part.to]
-        return self._numbers[name]
+        numbers = {own: self._stage.numbers(name, paths) for own, paths in files.items()}
+        parts = ReadInstruction.from_spec(split).to_absolute({own: len(rows) for own, rows in numbers.items()})
+        return [number for part in parts for number in numbers[part.splitname][part.from_ : part.to]]
 
     def _create(self, own: Any, data: Any, *arguments: Any) -> Any:
         if isinstance(data, list) and data:
             return data
-        name, dataset = list(self._numbers)[-1], own(data, *arguments)
+        dataset, name = own(data, *arguments), self._loaded_as[id(data)]
         self._compare(name, dataset, [0, *(at for at, row in enumerate(data) if any(map(_has_gaps, row.values())))])
         return dataset
 

@@ -9,6 +9,7 @@ import audit
 from audit.core.settings import resolve
 from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, counts, message, model_folder, prose, rows_with, write_jsonl
+from tests.hub_server import hub_server
 from tests.trainers.installed.tools import write_config
 from tests.trainers.own_rows import rows_fed, tagged_chats
 
@@ -135,6 +136,21 @@ def test_a_fix_keeps_the_slices_of_hf_dataset(flags, theirs):
     before, after = ([rows_fed(own["rows"]) for own in splits(theirs, own)] for own in (words, command[1:]))
     assert before[1] == [18, 19, *range(35, 40)]
     assert after == [[number for number in numbers if number % 4 != 2] for numbers in before]
+
+
+@pytest.mark.parametrize(("held_out", "ending", "rows"), [("valid", "-0.jsonl", 4), ("validation", ".jsonl", 0)])
+def test_a_hub_name_as_data(held_out, ending, rows, flags, theirs):
+    write_jsonl(f"served/main/train{ending}", tagged_chats(range(8)))
+    write_jsonl("served/main/held.jsonl", tagged_chats(range(20, 25)))
+    files = [{"split": "train", "path": f"train{ending}"}, {"split": held_out, "path": "held.jsonl"}]
+    card = json.dumps({"configs": [{"config_name": "default", "data_files": files}]})
+    Path("served/main/README.md").write_text(f"---\n{card}\n---\n")
+    with hub_server("served") as address:
+        hub = [f"HF_ENDPOINT={address}", f"HF_HUB_CACHE={Path('hub').absolute()}", "HF_HUB_OFFLINE=0"]
+        words = ["--", *hub, *launch(theirs, *flags[:4], "org/logs", "--max-seq-length", "160")[1:]]
+        command = audit.fix(words, strategy="drop", output="fixed").manifest["command"]
+    train, valid, _ = splits(theirs, command[1:])
+    assert rows_fed(train["rows"]) == [0, 1, 3, 4, 5, 7] and len(valid["rows"]) == rows
 
 
 @pytest.mark.parametrize(
