@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+import sys
+import re
 from pathlib import Path
 
 from audit.launch.arithmetic import calculate
@@ -69,3 +72,18 @@ def output_of(state: ShellState, name: str, words: list[str]) -> str | None:
     if name == "realpath" or (name == "readlink" and "-f" in words):
         return os.path.realpath(os.path.join(state.folder, path))
     return {"dirname": os.path.dirname(path) or ".", "basename": os.path.basename(path)}.get(name)
+
+
+def lacks_module(state: ShellState, words: list[str], python: str | None) -> bool:
+    """Whether this is a `python -c 'import x'` that must fail, as scripts use one to tell the kind of accelerator."""
+    probe = re.fullmatch(r"python[\d.]* -c import (\w+)", " ".join([os.path.basename(words[0]), *words[1:]]))
+    if not probe or probe[1] in sys.stdlib_module_names or is_unknown(state.value("PYTHONPATH") + state.folder):
+        return False
+    found = Path(python or shutil.which(words[0], path=state.value("PATH").replace("\0", "")) or "none")
+    prefix = found if found.is_dir() else found.parent.parent
+    folders = list(prefix.glob("lib/python*/*-packages"))
+    if not any((folder / "torch").is_dir() for folder in folders):
+        return False  # This is not where it trains.
+    folders += Path(state.value("HOME")).glob(".local/lib/python*/site-packages")
+    folders += (Path(state.folder, own) for own in ("", *state.value("PYTHONPATH").split(os.pathsep)))
+    return not any(any(folder.glob(f"*{probe[1]}*")) for folder in folders)

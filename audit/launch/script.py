@@ -20,14 +20,14 @@ _MATTERING_VARIABLES = re.compile(
 
 
 def launch_in(
-    words: Sequence[str], is_trainer: IsTrainer, is_harmless: Callable[[Command, str], bool]
+    words: Sequence[str], is_trainer: IsTrainer, is_harmless: Callable[[Command, str], bool], python: str | None = None
 ) -> Command | None:
     """`words` start a script, as `bash train.sh 8` does. None if that starts no known trainer.
 
     `is_harmless` says of a launch's setting whether it leaves the data alone, so that its value need not be known.
     """
     assigned, words = split_assignments(words)
-    walk = Walk(ShellState(os.getcwd(), "", [], {}))
+    walk = Walk(ShellState(os.getcwd(), "", [], {}), python)
     walk.run(list(words), assigned, "the command")
     launches = {}
     for number, started in enumerate(walk.started):
@@ -45,7 +45,24 @@ def launch_in(
     for number, command in launches.values():
         steps = tuple(map(_step, walk.started[:number]))
         return replace(_with_values(command, walk.started[number], is_harmless), earlier=steps)
+    _refuse_hidden_launch(walk, is_trainer)
     return None
+
+
+def _refuse_hidden_launch(walk: Walk, is_trainer: IsTrainer) -> None:
+    for started in walk.started:
+        words = split_assignments(started.words)[1]
+        if is_unknown(words[0]) and any(is_trainer(word, words[at + 1 :]) for at, word in enumerate(words)):
+            source = shortened(words[0].split("\0")[1], 160)
+            raise AuditError(
+                f"At {started.place}, the program comes from {source}, and no part of a script is ever run. "
+                "Set the variables that decide it; or put `audit run --` in front of the launch in the script."
+            )
+    if walk.ended_at:
+        raise AuditError(
+            f"The script exits at {walk.ended_at}, before any launch that is known. If it needs arguments or "
+            "variables, give them: audit scan -- NAME=value bash SCRIPT ARGUMENTS"
+        )
 
 
 def _with_values(command: Command, started: Started, is_harmless: Callable[[Command, str], bool]) -> Command:

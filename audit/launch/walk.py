@@ -47,8 +47,10 @@ def read_script(path: str) -> bytes:
 
 
 class Walk:
-    def __init__(self, state: ShellState) -> None:
-        self.state = state
+    def __init__(self, state: ShellState, python: str | None = None) -> None:
+        self.state, self._python = state, python
+        self.ended_at: str | None = None  # the place of a failing `exit` that a script is sure to reach
+        self._last_exit: str | None = None
         self.started: list[Started] = []
         self._functions: dict[str, Node] = {}
         self._files: list[str] = []  # being read, the innermost last
@@ -272,6 +274,10 @@ class Walk:
             truth = self._within(self._files[-1], self._functions[name])
             self.state.arguments = outer
             return truth
+        if name == "exit":
+            self._last_exit = None if words[1:] in ([], ["0"]) else place
+        if builtins.lacks_module(state, words, self._python):
+            return False
         if builtins.changes_the_shell(state, name, words[1:]):
             return True
         if name in ("source", ".", "eval"):
@@ -321,6 +327,7 @@ class Walk:
             self.state.folder = os.path.join(outer.folder, os.fsdecode(there[1]))
         self.state.variables.setdefault("SLURM_SUBMIT_DIR", [outer.folder])
         self.script(source, rest[0])
+        self.ended_at = self._last_exit if self.state.leaving == "exit" else self.ended_at
         self.state = outer
         return True
 

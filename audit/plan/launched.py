@@ -60,7 +60,7 @@ def read_launch(paths: Sequence[str], settings: Settings) -> tuple[Trainer, Trai
     if words and not command:
         from audit.launch.script import launch_in  # Most scans need no shell parser.
 
-        command = launch_in(words, is_trainer, _is_harmless)
+        command = launch_in(words, is_trainer, _is_harmless, settings.python)
     if not command or not (trainer := trainer_running(command.program, command.arguments)):
         shown = shortened(shell_command(public_words(words)), 80) or "Nothing follows --, so it"
         raise AuditError(

@@ -114,3 +114,21 @@ def test_what_a_script_may_change_first_is_listed():
 
 def test_a_script_with_no_trainer():
     assert read("python mine.py\necho trl sft\nexit 0\ntrl sft") is None
+
+
+def test_a_probe_for_a_module_is_settled_by_the_environments_files(monkeypatch):
+    script = "D=$(python3 -c 'import torch_npu' 2>/dev/null && echo npu || echo gpu)\nL=(trl)\n"
+    script += '[ $D = gpu ] && L=(env trl)\n"${L[@]}" sft --model $D'
+    Path("env/bin").mkdir(parents=True)
+    Path("env/bin/python3").touch(0o755)
+    Path("env/lib/python3.11/site-packages/torch").mkdir(parents=True)
+    monkeypatch.setenv("PATH", os.path.abspath("env/bin"))
+    assert read(script).arguments == ("sft", "--model", "gpu")
+    Path("env/lib/python3.11/site-packages/torch_npu").mkdir()
+    with pytest.raises(AuditError, match=r"the program comes from \$L"):
+        read(script.replace('" sft', '" trl sft'))
+
+
+def test_a_script_that_exits_for_want_of_arguments_says_so():
+    with pytest.raises(AuditError, match="exits at line 2"):
+        read('if [ "$#" -lt 2 ]; then\nexit 1\nfi\ntrl sft')
