@@ -7,7 +7,7 @@ QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
 # The line of tokenizers has no bearing on these, so they run once.
 SAME_ON_BOTH_LINES = core diagnose fixing formats/discovery formats/ids formats/siblings formats/tables model report \
 	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py
-TRAINER_NAMES = llamafactory axolotl
+TRAINER_NAMES = llamafactory axolotl swift verl mlx
 TRAINERS = $(TRAINER_NAMES:%=.venv-%/.ready)
 INTERPRETERS = $(foreach name,$(TRAINER_NAMES),$(shell echo $(name) | tr a-z A-Z)_PYTHON=$(CURDIR)/.venv-$(name)/bin/python)
 TEST_EXTRAS = .[test,ray,s3,dev]

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import re
 from pathlib import Path
 
 from audit.launch.arithmetic import calculate

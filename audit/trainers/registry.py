@@ -5,11 +5,12 @@ from audit.trainers.axolotl import Axolotl
 from audit.trainers.base import Trainer
 from audit.trainers.config import YAML_ENDINGS, TrainerConfig
 from audit.trainers.llamafactory import LlamaFactory
+from audit.trainers.mlx import Mlx
 from audit.trainers.swift import Swift
 from audit.trainers.trl import Trl
 from audit.trainers.verl import Verl
 
-TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Swift(), Trl(), Verl()]
+TRAINERS: list[Trainer] = [Axolotl(), LlamaFactory(), Swift(), Trl(), Verl(), Mlx()]
 
 
 def trainer_named(name: str | None) -> Trainer:
