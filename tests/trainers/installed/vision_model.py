@@ -16,6 +16,7 @@ TEMPLATE = (
 def qwen_vl():
     """Writes it to `model`, and returns the id that stands for an image."""
     copy_model(SMOL, "model")
+    Path("model/special_tokens_map.json").unlink()  # It pads with EOS.
     tokenizer = json.loads(Path("model/tokenizer.json").read_text())
     like, first = tokenizer["added_tokens"][0], len(tokenizer["model"]["vocab"])
     tokenizer["added_tokens"] += [like | {"id": index, "content": name} for index, name in enumerate(MARKERS, first)]
