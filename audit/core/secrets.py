@@ -19,12 +19,17 @@ _PARAMETER = re.compile(r"(?<=[?&])([\w.%-]+)=([^&]+)")
 _PLAIN_WORD = re.compile(r"[a-z]{1,8}|\d{1,4}")  # as in ?download=true
 _ISSUED_KEY = re.compile(r"\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,}|gh[opsu]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})\b")
 _SECRET_NAME = re.compile(
-    r"(^|_)(token|secret|pass(word|wd|phrase)|credentials?|authorization|webhook_url|sig(nature)?|apikey)$"
+    r"(^|_)(token|secret|pass(word|wd|phrase)|credentials?|auth(orization)?|webhook_url|sig(nature)?|apikey)$"
     r"|(^|(api|access|account|secret|private|license|client|auth|wandb|openai)_)key(_id)?$"
 )
+# In small letters these name a column, as prompt_key does.
+_SECRET_VARIABLE = re.compile(r"[A-Z0-9_]+_(KEY|PAT|PASS|PWD|DSN)")
 # These name a tokenizer's tokens.
 _TOKEN_OF_A_TOKENIZER = re.compile(r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|stop|image|video|audio|special)_token$")
 _ASSIGNMENT = re.compile(r"([\w-]+)[\"']?(?:\s*[:=]\s*|(?<=token) +)[\"']?([\w.+/=-]{4,})(?![\w.+/=(\[-])")
+_INLINE_SETTINGS = re.compile(r"([\w.+-]+=)?\{.*\}")
+_INLINE_PAIR = re.compile(r"([\w-]+)([\"']?\s*:\s*[\"']?)([^\s\"',${}\[][^\s\"',}]*)")
+_LISTED_VARIABLE = re.compile(r"(?<=[,=])([A-Z][A-Z0-9_]*)(=)([^\s\"',$][^\s\"',]*)")  # as in --export=ALL,HF_TOKEN=...
 _NUMBERS_OR_TRUTH = re.compile(r"[\d,.]{0,15}|true|false", re.IGNORECASE)
 _NO_VALUES = ("true", "false", "null", "none")
 _VARIABLES_KEY = "env"
@@ -36,23 +41,34 @@ class Secret(NamedTuple):
 
 
 def is_secret_name(name: str) -> bool:
-    plain = re.sub(r"\W", "_", name.lower())
-    return bool(_SECRET_NAME.search(plain)) and not _TOKEN_OF_A_TOKENIZER.search(plain)
+    plain = re.sub(r"\W|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(_SECRET_NAME.search(plain) or _SECRET_VARIABLE.fullmatch(name)) and not _TOKEN_OF_A_TOKENIZER.search(plain)
 
 
-def hidden(text: str) -> str:
-    """`text` with a variable's name in place of each secret that shows itself as one."""
-    return _ISSUED_KEY.sub(placeholder("key"), _URL.sub(lambda url: _hidden_in_url(url[0]), text))
+def hidden(text: str, spares_links: bool = False) -> str:
+    """`text` with a variable's name in place of each secret that shows itself as one.
+
+    With `spares_links`, for a page that people read, a URL loses only the parameters that are named as secrets.
+    """
+    if _INLINE_SETTINGS.fullmatch(text):  # as in --model_init_kwargs '{"token": "..."}'
+        text = _INLINE_PAIR.sub(_hidden_in_pair, text)
+    text = _LISTED_VARIABLE.sub(_hidden_in_pair, text)
+    return _ISSUED_KEY.sub(placeholder("key"), _URL.sub(lambda url: _hidden_in_url(url[0], spares_links), text))
 
 
 def placeholder(name: str) -> str:
     return "${" + _PREFIX + re.sub(r"\W", "_", name.upper()) + "}"
 
 
-def _hidden_in_url(url: str) -> str:
+def _hidden_in_pair(pair: re.Match[str]) -> str:
+    name, colon, value = pair.groups()
+    return name + colon + placeholder(name) if is_secret_name(name) and value.lower() not in _NO_VALUES else pair[0]
+
+
+def _hidden_in_url(url: str, spares_links: bool) -> str:
     def parameter(found: re.Match[str]) -> str:
         name, value = found.groups()
-        is_plain = _PLAIN_WORD.fullmatch(value) and not is_secret_name(name)
+        is_plain = (spares_links or _PLAIN_WORD.fullmatch(value)) and not is_secret_name(name)
         return found[0] if is_plain else f"{name}={placeholder(name)}"
 
     # Other stores put a container or a revision before the @, and have no password there.

@@ -8,7 +8,7 @@ import pyarrow as pa
 from audit.core import storage
 from audit.core.code_digest import digest_of
 from audit.core.errors import Refusal
-from audit.core.secrets import holds_a_secret
+from audit.core.secrets import hidden, holds_a_secret
 from audit.fixing.output import output_file
 from audit.formats.discovery import side_files
 from audit.formats.discovery.card import card_of_selection, with_class_names
@@ -58,7 +58,9 @@ def _carry_side_files(plan: Plan, outcome: side_files.RepairedData | None, stage
             continue  # Beside another format, a loader would refuse the folder or take these for data.
         if storage.basename(name) in side_files.DESCRIPTIONS and outcome:
             content = storage.read_bytes(source)
-            content = card_of_selection(content, plan.source.unselected) if name == "README.md" else content
+            if name == "README.md":
+                card = card_of_selection(content, plan.source.unselected).decode(errors="surrogateescape")
+                content = hidden(card, spares_links=True).encode(errors="surrogateescape")
             storage.write_bytes(target, side_files.updated(name, content, outcome))
         elif not storage.exists(target):
             storage.copy(source, target)
