@@ -20,6 +20,7 @@ BESIDE_IDS = "the stored ids are fed in its place"
 NOT_CHOSEN = "another column was chosen as the whole text"
 OLD_REASONING = "the template strips the reasoning of earlier turns"
 UNREAD = "nothing reads it"
+UNMEASURED_IDS = "it holds token ids too, and only one such column is measured"
 DROPPED_BY_TEMPLATE = "the chat template leaves it out"
 DROPPED_BY_TRAINER = "the trainer's formatting leaves it out"
 

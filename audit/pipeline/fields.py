@@ -12,7 +12,6 @@ from audit.measure.fields.ledger import bounded_fates
 from audit.pipeline.measure import Receipt
 from audit.plan.plan import Plan
 from audit.rules.fields import content_left_out, template_drops_content
-from audit.shapes.registry import shape_of
 from audit.trainers.remedies import remedy_for
 
 
@@ -44,8 +43,8 @@ class FieldCensus:
         ]
 
     def check_declared(self, plan: Plan) -> None:
-        """Stored ids may be a fix's output, which no longer has the fields that its input had."""
-        if not any(shape_of(layout).tokenizes for layout in plan.layouts):
+        """A misspelt name matters only while a field is left out. A fix's output may no longer have the field."""
+        if not self._layouts or not {content_left_out.name, template_drops_content.name}.isdisjoint(plan.settings.ignore):
             return
         for name in plan.settings.metadata:
             if name not in self._declared_and_found:

@@ -36,6 +36,4 @@ def write_config(reading: Reading, written: Written, stage: str) -> TrainerConfi
 
 def plan_of_output(plan: Plan, config: TrainerConfig) -> Plan:
     """As a scan of the rewritten config would make it, but with the trainer's processes that are running."""
-    own = make_plan([config.path], _for_the_output(plan.settings), config=config, running=plan.context.session)
-    # The fields of --metadata stay declared, but are not looked for: the rows that had them may have been set aside.
-    return replace(own, settings=replace(own.settings, metadata=()))
+    return make_plan([config.path], _for_the_output(plan.settings), config=config, running=plan.context.session)

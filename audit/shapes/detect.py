@@ -7,7 +7,7 @@ from audit.core.errors import AuditError
 from audit.core.quoting import shell_command, shortened
 from audit.core.records import Column, Layout
 from audit.shapes.base import Shape
-from audit.shapes.header import CHAT_EXTRAS, Found, Header, NoShape, Request, Role, as_text, is_bookkeeping
+from audit.shapes.header import CHAT_EXTRAS, Found, Header, NoShape, Request, Role, as_text, is_bookkeeping, plain_name
 from audit.shapes.parts.older_calls import READS_OLDER_CALLS
 from audit.shapes.parts.template import field_role, parse_template
 from audit.shapes.registry import SHAPES, shape_named
@@ -168,7 +168,8 @@ def _advice(header: Header) -> str:
     texts = [column for column in texts if column != label]
     if len(texts) < 2:
         return f"{start} Name one with --column text=NAME, --column messages=NAME or --column input_ids=NAME."
-    longest = sorted(texts, key=lambda column: -column.characters)[:2]
+    # A system prompt may be the longest text, but is neither the question nor the answer.
+    longest = sorted(texts, key=lambda column: (plain_name(column.name).startswith("system"), -column.characters))[:2]
     first, second = (column.name for column in texts if column in longest)
     alone = ["--column", f"text={longest[0].name}"]
     if label:

@@ -28,6 +28,10 @@ def remedy_for(lost: FieldFate, layout: Layout, reading: Reading) -> str:
     if lost.reason == fields.DROPPED_BY_TEMPLATE:
         setting = "name it in the config" if reading.config else "pass that as --chat-template"
         way = f"Train with a template that renders it, and {setting}"
+    elif lost.reason == fields.UNMEASURED_IDS:
+        way = f"Scan each such column in turn, as with {shell_command(['--column', f'input_ids={lost.field}'])}"
+    elif "input_ids" in layout.columns:
+        way = "The stored ids do not hold its text: tokenize the rows again with it"
     elif (in_its_terms := _BY_TRAINER.get(reading.trainer.name)) and (reading.config or _is_left_to_trl(reading)):
         way = in_its_terms(lost, role, layout)
     else:

@@ -13,7 +13,7 @@ import pytest
 
 import audit
 from audit.measure.fields import evidence, ledger
-from tests.helpers import BERT, GPT2, SMOL, chat, counts, message, prose, rows_with, run, scan_rows, write_jsonl
+from tests.helpers import BERT, GPT2, SMOL, chat, counts, encode, message, prose, rows_with, run, scan_rows, write_jsonl
 
 RULE = "content-left-out"
 ASKED = {"prompt": "Why is the tide late?", "completion": " The moon is."}
@@ -39,6 +39,12 @@ def with_template(source, rows, **options):
         ({"passage": {"text": prose(90), "questions": [{"question": "Who left?", "idx": 0}]}}, "passage.questions"),
         ({"passage": {"text": prose(90)}, "qas": [{"query": "It was @placeholder", "idx": 0}]}, "qas[*].query"),
         (ASKED | {"system_prompt": "Brief"}, "system_prompt"),
+        ({"prompt": "Name the capital.", "target": "Paris"}, "target"),
+        ({"prompt": "Count the boats.", "expected_output": 3}, "expected_output"),
+        ({"prompt": "Who left?", "document": prose(40), "ground_truth": "Ann"}, "document"),
+        (ASKED | {"blood_test": prose(20)}, "blood_test"),
+        ({"input_ids": [504, 505, 506], "completion": prose(20)}, "completion"),
+        ({"input_ids": [504, 505, 506], "rejected_input_ids": [504, 507]}, "rejected_input_ids"),
         (ASKED | {"source": SENTENCES}, "source"),
         (ASKED | {"verse": [prose(4, seed) for seed in range(12)]}, "verse"),
         ({"instruction": "Describe the lantern.", "answer": {"name": "lantern"}}, "answer"),
@@ -98,6 +104,26 @@ def test_the_extras_of_public_datasets_need_no_flag():
     ]:
         result = scan_rows([row], model=SMOL, **options)
         assert result.ok and not fates(result), row
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(12), slice(-12, None), slice(20, 40)])
+@pytest.mark.parametrize("model", [GPT2, BERT])
+def test_the_text_that_stored_ids_were_made_from_is_metadata(model, kept):
+    texts = [f"Café {prose(70, seed)}" for seed in range(4)]
+    rows = [{"input_ids": encode(model, text)[kept], "id": "a", "chat": [{"said": text}]} for text in texts]
+    assert fates(scan_rows(rows, model=model), "metadata") == {"id": 4, "chat": 4}
+
+
+def test_a_declared_field_may_leave_with_the_rows_that_a_fix_sets_aside():
+    write_jsonl("data.jsonl", [ASKED, ASKED | {"prompt": "Why?"}, ASKED | {"prompt": prose(200), "remark": prose(12)}])
+    audit.fix("data.jsonl", strategy="drop", model=GPT2, max_length=64, metadata="remark", output="fixed")
+    rescan = json.loads(Path("fixed/.audit/manifest.json").read_text())["next_command"]
+    assert "--metadata remark" in rescan and run(*shlex.split(rescan)[1:]).returncode == 0
+
+
+def test_a_system_prompt_is_not_offered_as_the_question():
+    with pytest.raises(audit.AuditError, match="--column prompt=question --column completion=response"):
+        scan_rows([{"system_prompt": prose(30), "question": "Why is the tide late?", "response": prose(9)}])
 
 
 def test_naming_columns_excuses_no_answer_or_passage():

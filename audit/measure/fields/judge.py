@@ -18,6 +18,7 @@ from audit.measure.fields.meaning import (
     is_prose,
     may_hold_content,
     meaning_along,
+    names_a_target,
     strings_in,
     words_in,
 )
@@ -66,6 +67,8 @@ class FieldJudge:
         texts = values if kinds == {str} else list(strings_in(values if str in kinds else ()))
         lost = self._lost(field, meaning, slot, holds_objects=is_nested or len(texts) < len(values))
         meaning = self._as_judged(meaning, is_inside_an_object=not slot and not set(steps) <= {EVERY_ITEM})
+        if self._has_only_prompts and not slot and names_a_target(str(path[0])):
+            meaning = Meaning.OUTPUT
         if not may_hold_content(texts, meaning):
             return {FieldFate(field, METADATA, fields.NOT_TEXT): rows}
         wordy = _rows_of_many_phrases(rows, values) if meaning is Meaning.UNKNOWN and len(path) > 1 else set()
@@ -85,9 +88,12 @@ class FieldJudge:
                 by_reason[""].append(row)
         return {FieldFate(field, METADATA, reason) if reason else lost: own for reason, own in by_reason.items()}
 
+    def is_declared(self, dotted: str) -> bool:
+        return any(f"{dotted}.".startswith(f"{without_indexes(name)}.") for name in self.intent.metadata)
+
     def _excuse(self, dotted: str, meaning: Meaning, slot: Slot | None) -> str | None:
         """Why the field is metadata, whatever it holds."""
-        if any(f"{dotted}.".startswith(f"{without_indexes(name)}.") for name in self.intent.metadata):
+        if self.is_declared(dotted):
             return fields.DECLARED
         if meaning is Meaning.REFERENCE:
             return fields.FOR_GRADING

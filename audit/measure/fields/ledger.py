@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from operator import eq
 from typing import Any
 
@@ -15,6 +16,7 @@ from audit.core.quoting import listed
 from audit.core.records import Flag, Layout, Row
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
+from audit.measure.fields.beside_ids import OTHER_IDS, is_missing_from_ids
 from audit.measure.fields.evidence import Probed, Prober
 from audit.measure.fields.judge import FieldJudge
 from audit.measure.fields.meaning import from_json, strings_in
@@ -110,18 +112,16 @@ class Ledger:
         self, batch: Batch, cells: _Cells, structures: list[tuple[Probed, list[int]]], measurements: Measurements
     ) -> Iterator[tuple[FieldFate, Sequence[int]]]:
         others = [name for name in batch.column_names() if name not in self._read]
-        if self._measurer.builder is None:
-            yield from ((FieldFate(name, METADATA, fields.BESIDE_IDS), cells.rows) for name in others)
-            return
         fed = _FedTexts(cells, structures, self._whole, self._measurer.speaker_keys)
         judge = FieldJudge(self._measurer, self._intent, others, fed.of_row)
         for name in others:
             column = Leaves((name,), cells.rows, cells.column(name))
-            if fed.is_repeated_by(column.values):
+            if self._measurer.builder is None and (fate := self._beside_ids(name, cells, judge, measurements)):
+                yield fate, column.filled()[0]
+            elif fed.is_repeated_by(column.values):
                 yield FieldFate(name, METADATA, fields.A_COPY), column.filled()[0]
-                continue
-            for unread in self._unread_parts(column):
-                for leaves in leaves_in(unread):
+            else:
+                for leaves in chain.from_iterable(map(leaves_in, self._unread_parts(column))):
                     yield from judge.fates(leaves).items()
         roles = self._measurer.layout.columns
         learnt = None if "label" in roles else roles.get("messages")  # Elsewhere earlier turns are only a prompt.
@@ -131,6 +131,15 @@ class Ledger:
                     if fate.reason == fields.OLD_REASONING and slot.path[0] == learnt:
                         measurements.flag(cells.places[list(rows)], Flag.STRIPPED_REASONING)
                     yield fate, rows
+
+    def _beside_ids(self, name: str, cells: _Cells, judge: FieldJudge, measurements: Measurements) -> FieldFate | None:
+        """None for a text that the ids were not made from, which is judged like any other that is not fed."""
+        if OTHER_IDS.fullmatch(name) and not (self._intent.names_columns or judge.is_declared(name)):
+            return FieldFate(name, LEFT_OUT, fields.UNMEASURED_IDS)
+        engine = self._measurer.engine
+        if engine and is_missing_from_ids(cells.column(name), cells.places.tolist(), measurements, engine):
+            return None
+        return FieldFate(name, METADATA, fields.BESIDE_IDS)
 
     def _unread_parts(self, column: Leaves) -> Iterator[Leaves]:
         """The column itself, unless a dotted name reads one of its keys."""

@@ -31,17 +31,18 @@ class Meaning(Enum):
 
 
 _NAMES = {
-    Meaning.REFERENCE: r"(.*_)?tests?(_(list|cases|code|setup_code|imports))?|reward_model|ground_truth"
-    r"|verification_info|(orig|original|seed)_.*|.*_parse|plausible_answers",
+    Meaning.REFERENCE: r"((unit|public|private|hidden|generated)_)?tests?|(.*_)?test_(list|cases|code|setup_code|imports)"
+    r"|reward_model|ground_truth|verification_info|(orig|original|seed)_.*|.*_parse|plausible_answers",
     Meaning.OUTPUT: r"(output|response|completion)s?|reply|chosen|rejected",
     Meaning.ANSWER: r"(answer|solution)s?|result|(canonical|final|gold|reference|correct)_(answer|solution)",
     Meaning.INPUT: r"system(_prompt|_message)?|history|inputs?|tools|functions|tool_calls?|function_call",
-    Meaning.CONTEXT: r"(context|passage)s?|choices|options|premise|hypothesis|sentence\d|reasoning(_content)?|thinking",
+    Meaning.CONTEXT: r"(context|passage|document|paragraph|hint)s?|article|background|evidence|persona|choices|options"
+    r"|premise|hypothesis|sentence\d|reasoning(_content)?|thinking",
     Meaning.QUESTION: r"(question|instruction|prompt|problem)s?|query",
     Meaning.TAG: r"(.*_)?(u?u?ids?|idx|index|key|hash|ur[li]s?|links?|date|time|timestamp|lang|language|source|split"
     r"|file|filename|path|labels?|categor(y|ies)|type|domain|tags?|version|dataset|model|scores?)|unnamed_.*",
     Meaning.NOTE: r"(.*_)?(titles?|topics?|subject|keywords|authors?|licen[cs]es?|citation|intent|names?|agent"
-    r"|address|location|affiliations?|venue|journal|publisher)",
+    r"|address|location|country|organi[sz]ation|affiliations?|venue|journal|publisher)",
 }
 _PATTERNS = {meaning: re.compile(names) for meaning, names in _NAMES.items()}
 _CONTAINER_OF_NOTES = re.compile(r"(.*_)?(meta|metadata|kwargs|headers?)|(extra_)?info")
@@ -54,6 +55,7 @@ _MARKERS_A_TEXT = 50
 _WORD = re.compile("[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\\W\\d_][^\\s\u0e00-\u0eff\u3040-\u9fff]*")
 _TAG = re.compile("[OX]|[BIES]-[A-Z_]+")
 _NOTHING = re.compile(r"\s*(\[\]|\{\}|null|none|auto|nan|n/a|<no ?input>)?\s*", re.IGNORECASE)
+_TARGET = re.compile(r"(.*_)?(target|output|response|completion)s?(_text)?")
 _RENDERED = re.compile(r"(.*_)?(text|prompt|formatted|chat|conversation)(_.*)?")
 
 
@@ -65,6 +67,11 @@ def _plain(key: str) -> str:
 @lru_cache(maxsize=1 << 12)
 def meaning_of(key: str) -> Meaning:
     return next((meaning for meaning, names in _PATTERNS.items() if names.fullmatch(_plain(key))), Meaning.UNKNOWN)
+
+
+def names_a_target(key: str) -> bool:
+    """Too loose a name to go by, unless the rows have no other answer."""
+    return bool(_TARGET.fullmatch(_plain(key)))
 
 
 def meaning_along(path: Path, first: int) -> tuple[Meaning, int]:
