@@ -48,7 +48,9 @@ def change_table(
     own_details = {index: detail for index, row in enumerate(outcomes) if (detail := details[row])}
     arrays = {
         "row": number_array(rows + first_row),
-        "line": number_array(rows if lines is None else lines[rows], np.full(len(rows), lines is not None)),
+        "line": number_array(
+            rows if lines is None else lines[rows], np.zeros(len(rows), bool) if lines is None else lines[rows] > 0
+        ),
         "action": string_array([outcome.action for outcome in results]),
         "reason": string_array([outcome.reason for outcome in results]),
         "detail": sparse_string_array(own_details, len(rows)),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from audit.core.records import Row
 from audit.core.settings import FixSettings
 from audit.formats.base import Batch
+from audit.measure.attachments import MediaReader
 from audit.measure.base import Measurer
 from audit.measure.labels import class_key
 from audit.repair.base import Outcome, Reason, RowVerdict, Steps, set_aside
@@ -32,6 +33,18 @@ def repair_of(
     row: Row, verdict: RowVerdict, judge: str | None, batch: Batch, measurer: Measurer, settings: FixSettings
 ) -> Steps[Outcome]:
     """For a row that may be cut. `judge` is another column that seems to judge its last answer."""
+    outcome = yield from _cut(row, verdict, judge, batch, measurer, settings)
+    if outcome.outputs or not isinstance(measurer, MediaReader):
+        return outcome
+    if way := measurer.lower_resolution(row, verdict.limit):
+        outcome.reason += f"; {way}"
+        outcome.remedy = f"Raise the limit, or lower the resolution: for one such row, {way}."
+    return outcome
+
+
+def _cut(
+    row: Row, verdict: RowVerdict, judge: str | None, batch: Batch, measurer: Measurer, settings: FixSettings
+) -> Steps[Outcome]:
     chunks = settings.strategy == "chunk" and measurer.shape.can_chunk(measurer.layout)
     if measurer.builder is None or measurer.engine is None:
         return (yield from Windows(row, measurer, settings).repair(verdict, chunks))

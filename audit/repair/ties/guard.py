@@ -7,6 +7,7 @@ from audit.core.quoting import shell_command
 from audit.core.records import Row
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
+from audit.media.registry import media_columns
 from audit.repair.base import Outcome, Reason, set_aside
 from audit.repair.ties.evidence import Evidence, Tie
 from audit.repair.ties.meanings import is_judgement, is_recording, placeholders
@@ -62,8 +63,8 @@ class Guard:
     def checked(self, row: int, outcome: Outcome) -> Outcome:
         """The outcome of a cut if it keeps the row's meaning; otherwise the row is set aside."""
         source, evidence = self.sources[row], self._evidence.get(row)
-        before = placeholders(source) if self._layout.unused.media else None
-        if self._layout.unused.media and any(placeholders(own.row) != before for own in outcome.outputs):
+        has_media = self._layout.unused.media or media_columns(self._layout)
+        if has_media and any(placeholders(own.row) != placeholders(source) for own in outcome.outputs):
             return set_aside(Reason.never_cut("a cut would part its images or audio from their placeholders"))
         if evidence is None:
             return outcome
