@@ -42,7 +42,9 @@ class Secret(NamedTuple):
 
 def is_secret_name(name: str) -> bool:
     plain = re.sub(r"\W|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(_SECRET_NAME.search(plain) or _SECRET_VARIABLE.fullmatch(name)) and not _TOKEN_OF_A_TOKENIZER.search(plain)
+    return bool(_SECRET_NAME.search(plain) or _SECRET_VARIABLE.fullmatch(name)) and not _TOKEN_OF_A_TOKENIZER.search(
+        plain
+    )
 
 
 def hidden(text: str, spares_links: bool = False) -> str:

@@ -44,7 +44,9 @@ class FieldCensus:
 
     def check_declared(self, plan: Plan) -> None:
         """A misspelt name matters only while a field is left out. A fix's output may no longer have the field."""
-        if not self._layouts or not {content_left_out.name, template_drops_content.name}.isdisjoint(plan.settings.ignore):
+        if not self._layouts or not {content_left_out.name, template_drops_content.name}.isdisjoint(
+            plan.settings.ignore
+        ):
             return
         for name in plan.settings.metadata:
             if name not in self._declared_and_found:

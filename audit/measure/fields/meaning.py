@@ -31,8 +31,8 @@ class Meaning(Enum):
 
 
 _NAMES = {
-    Meaning.REFERENCE: r"((unit|public|private|hidden|generated)_)?tests?|(.*_)?test_(list|cases|code|setup_code|imports)"
-    r"|reward_model|ground_truth|verification_info|(orig|original|seed)_.*|.*_parse|plausible_answers",
+    Meaning.REFERENCE: r"((unit|public|private|hidden|generated)_)?tests?|reward_model|ground_truth"
+    r"|(.*_)?test_(list|cases|code|setup_code|imports)|verification_info|(orig|original|seed)_.*|.*_parse|plausible_answers",
     Meaning.OUTPUT: r"(output|response|completion)s?|reply|chosen|rejected",
     Meaning.ANSWER: r"(answer|solution)s?|result|(canonical|final|gold|reference|correct)_(answer|solution)",
     Meaning.INPUT: r"system(_prompt|_message)?|history|inputs?|tools|functions|tool_calls?|function_call",
