@@ -23,10 +23,10 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
     layout, roles, columns = measurer.layout, measurer.layout.columns, measurements.columns
     stretch = [roles["offset"]] if "offset" in roles else []  # Rows may name different parts of one file.
     media = dict.fromkeys([*layout.unused.media, *media_columns(layout), *stretch])
-    parts = [_of_values(batch.values(column)) for column in media]
-    if "target_ids" in roles:
-        parts.append(_of_ids(measurer.id_lists(batch, roles["target_ids"])))
+    parts = [_of_ids(measurer.id_lists(batch, roles["target_ids"]))] if "target_ids" in roles else []
     parts += [_of_ids(sequence.ids) for sequence in measurements.sequences]
+    for column in media:  # Added, so that a row's key is the same in a file that lacks a column which it leaves empty.
+        parts[0] += _of_values(batch.values(column))
     if np.any(columns.get("media_files", 0)):  # Two images of one size have the same ids.
         rows = batch.rows(layout.names)
         parts[0] ^= _of_values([own for cell in row.values() for own in media_held_in(cell)] or None for row in rows)
