@@ -25,6 +25,7 @@ from audit.trainers.swift_settings import (
     dataset_words,
     datasets_of,
     doubts_about,
+    generates,
     is_on,
     kind_of,
     mapping_in,
@@ -36,6 +37,7 @@ _OWN_KEYS = ("dataset", "cached_dataset", "tuner_type", "train_type", "rlhf_type
 _LAZY_BY_DEFAULT_UNLESS = ("streaming", "packing", "group_by_length")
 _TAKEN_FOR_SFT = "Other actions: this config was read as for `swift sft`. For `pt` or `rlhf`, scan the whole command."
 _STAND_IN = "ModelScope's files of the model"  # a doubt
+_USUAL_ANSWER_ROOM = 512
 _SWAPS = "feeds another row in the place of each, without a word."
 _CUTS = {
     "right": AtLimit("ms-swift cuts off the end, with its EOS."),
@@ -76,6 +78,9 @@ class Swift(AskedTrainer):
         if not limit.tokens and model.get("context"):
             tokens = config.values.get("max_model_len") or model["context"]
             limit = RequestedLength(int(tokens), f"{self.title}'s default, the model's context:")
+        if generates(config):
+            stated = (config.get(key, int) for key in ("response_length", "max_new_tokens", "max_completion_length"))
+            limit = limit._replace(answer_room=next(filter(None, stated), _USUAL_ANSWER_ROOM))
         is_on_modelscope = not is_on(config.values, "use_hf") and not os.path.exists(settings.model or "")
         settings = replace(
             settings,

@@ -8,7 +8,7 @@ from audit.shapes.builder import Builder, Formatting, Passage
 from audit.trainers.asked import AskedSession
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.spelling import RespeltBuilder
-from audit.trainers.swift_settings import classes_of, kind_of, mapping_in
+from audit.trainers.swift_settings import classes_of, generates, kind_of, mapping_in
 
 _USUAL_NAMES = {
     "messages": ("messages", "conversation", "conversations"),
@@ -44,11 +44,10 @@ def layout_for(config: TrainerConfig, dataset: Dataset, found: Inspection, prese
     if kind not in _PAIRED:
         columns.pop("rejected", None)
     as_json = tuple(column.name for column in found.columns if column.as_json and column.name in columns.values())
-    generates = kind in ("grpo", "ppo") or (kind == "gkd" and float(config.values.get("lmbda", 0)) >= 1)
     if "messages" in columns:
-        layout = _of_messages(columns, found, generates)
+        layout = _of_messages(columns, found, generates(config))
     elif "prompt" in columns:
-        if generates or "completion" not in columns:
+        if generates(config) or "completion" not in columns:
             shape, columns = "prompt", _only(columns, "prompt", "input", "system", "history", "tools")
         elif "rejected" in columns:
             shape, columns = "preference", columns | {"chosen": columns.pop("completion")}
@@ -103,14 +102,14 @@ def _without_an_answer(columns: dict[str, str], found: Inspection, is_classified
     return replace(layout, trainer=TrainerView(doubts=(("the labels of this task", why),)))
 
 
-def _of_messages(columns: dict[str, str], found: Inspection, generates: bool) -> Layout:
+def _of_messages(columns: dict[str, str], found: Inspection, is_prompt: bool) -> Layout:
     name = columns["messages"]
     turns = _first_turns(found, name)
     variant = _SHAREGPT if turns and "from" in turns[0] else ""
     extras = _only(columns, "system", "tools")
     if len(turns) == 1 and turns[0].get("role") == "assistant":  # As it stores text for pre-training.
         return Layout("text", {"text": name}, paths={"text": (0, "content")})
-    if generates:
+    if is_prompt:
         return Layout("prompt", {"prompt": name} | extras, True, variant=variant)
     columns = _only(columns, "messages", "label", "rejected") | extras
     shape = "preference" if "rejected" in columns else "kto-chat" if "label" in columns else "chat"

@@ -47,6 +47,12 @@ def kind_of(config: TrainerConfig) -> str:
     return str(config.values.get("rlhf_type", "dpo")) if action == "rlhf" else action
 
 
+def generates(config: TrainerConfig) -> bool:
+    """Whether it trains on prompts alone."""
+    kind = kind_of(config)
+    return kind in ("grpo", "ppo") or (kind == "gkd" and float(config.values.get("lmbda", 0)) >= 1)
+
+
 def classes_of(config: TrainerConfig) -> int | None:
     """How many a classifier has, where each row has one of them."""
     values = config.values

@@ -96,6 +96,7 @@ def contained(setup: dict[str, Any]) -> Iterator[None]:
         mock.patch.multiple(training, distributed_state=None, _n_gpu=0, create=True),
         mock.patch("swift.trainers.arguments.get_dist_setting", return_value=(-1, -1, processes, 1)),
         mock.patch("swift.pipelines.train.kto.get_dist_setting", return_value=(-1, -1, processes, 1)),
+        mock.patch("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False),
         mock.patch.object(MSHub, "try_login", return_value=False),
         mock.patch.object(MediaResource, "_safe_download", _no_media_download),
         # A child reads its config several times.

@@ -11,6 +11,7 @@ from audit.core.settings import resolve
 from audit.environment.child import Child
 from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, copy_model, counts, digest, message, prose, rows_with, write_jsonl
+from tests.hub_server import hub_server
 from tests.trainers.installed.tools import alpaca_rows, turns, write_config
 
 MODEL = ["--model", "model", "--model_type", "llama", "--template", "chatml"]
@@ -276,6 +277,17 @@ def test_a_registered_dataset_in_a_folder_keeps_its_preprocessor(swift):
     assert Path("alpaca-gpt4-data-zh/dataset_infos.json").exists() and not Path("output").exists()
     assert ours == swift(unlimited(words))[0]
     assert sorted(swift(command)[0]) == sorted(swift(words)[0])
+
+
+def test_a_dataset_on_hugging_face_is_sampled_as_its_local_copy_is(swift):
+    words = launch("sft", chats())
+    write_jsonl("served/main/train.jsonl", chats())
+    with hub_server("served") as address:
+        words += ["--dataset", "HF::org/logs#7"]
+        hub = [f"HF_ENDPOINT={address}", f"HF_HUB_CACHE={Path('cache').absolute()}"]
+        hub += ["HF_HUB_OFFLINE=0", "HF_UPDATE_DOWNLOAD_COUNTS=0"]
+        command = swift.fix([*hub, *words], "drop")
+    assert sorted(swift(command)[0]) == sorted(swift([*words, "--dataset", "rows.jsonl#7"])[0])
 
 
 def test_a_config_and_every_program_read_alike(swift):
