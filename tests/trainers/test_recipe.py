@@ -93,7 +93,7 @@ def test_its_config_is_scanned_and_fixed(register, config):
 
 
 def test_the_flag_takes_its_name(register, config):
-    with pytest.raises(audit.AuditError, match=r"--trainer takes one of .*trl; not 'tiller'"):
+    with pytest.raises(audit.AuditError, match=r"--trainer takes one of .*trl.*; not 'tiller'"):
         audit.scan("rows.jsonl", model=GPT2, trainer="tiller")
     register(Tiller())
     assert audit.scan("rows.jsonl", model=GPT2, trainer="tiller").report["limits"]["max_length"] == 256
