@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import audit
 from audit.core.settings import resolve
@@ -13,6 +14,7 @@ from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, copy_model, counts, digest, message, prose, rows_with, write_jsonl
 from tests.hub_server import hub_server
 from tests.trainers.installed.tools import alpaca_rows, turns, write_config
+from tests.trainers.installed.vision_model import qwen_vl
 
 MODEL = ["--model", "model", "--model_type", "llama", "--template", "chatml"]
 LIMIT = 160
@@ -41,8 +43,8 @@ class RealSwift:
         audit.fix(["--", *words], python=self.python, strategy=strategy, output="fixed", allow_loss=True, **options)
         return json.loads(Path("fixed/.audit/manifest.json").read_text())["command"]
 
-    def ours(self, words):
-        plan, rows = make_plan(["--", *words], resolve({"python": self.python})[0]), []
+    def ours(self, words, **options):
+        plan, rows = make_plan(["--", *words], resolve({"python": self.python} | options)[0]), []
         for planned in plan.pieces:
             for batch in planned.batches():
                 sequences = plan.context.measurer(planned.layout).measure(batch).sequences
@@ -246,7 +248,7 @@ def test_rows_that_kto_loses_to_another_rows_answer_are_named(swift):
     rows = [{"messages": chat(*((70, 3), (3, 70))[row % 2], seed=row), "label": row < 3} for row in range(6)]
     words = launch("rlhf", rows, "--rlhf_type", "kto", "--gradient_accumulation_steps", "6")
     scan, kept = swift.scan(words), len(swift(words)[0])
-    assert kept < len(rows) and counts(scan).keys() <= {"not-measured"} and not scan.ok
+    assert kept < len(rows) and scan.report["verdict"]["status"] == "incomplete"
     assert f"loses {len(rows) - kept} of the rows that fit, such as rows.jsonl:" in json.dumps(scan.report)
 
 
@@ -316,3 +318,25 @@ def test_what_it_refuses_or_what_cannot_be_read(swift):
     Path("plugin.py").write_text("open('ran', 'w')")
     assert "plugin.py did not run" in json.dumps(swift.scan([*words, "--external_plugins", "plugin.py"]).report)
     assert not Path("ran").exists()
+
+
+def test_images_are_sized_by_its_template_and_kept_whole_by_a_fix(shared):
+    # Its template knows the id of an image by heart, and this tokenizer has another.
+    template = "from swift.template.templates.qwen import Qwen2VLTemplate as Own"
+    Path("small_ids.py").write_text(f"{template}\nOwn.image_token_id = {qwen_vl()}")
+    for name, side in (("small.png", 112), ("large.png", 900)):
+        Image.new("RGB", (side, side)).save(name)
+    asked = [("small.png", 5), ("large.png", 5), ("small.png", 200), ("gone.png", 5)]
+    rows = [
+        {"messages": [said("user", f"<image>{prose(words)}"), said("assistant", "Black.")], "images": [name]}
+        for name, words in asked
+    ]
+    flags = ["--model_type", "qwen2_5_vl", "--template", "qwen2_5_vl", "--max_pixels", "200000"]
+    words = launch("sft", rows, *flags, "--external_plugins", "small_ids.py")
+    assert shared.ours(words, trust_remote_code=True)[:3] == shared(unlimited(words))[0][:3]
+    scan = shared.scan(words, trust_remote_code=True)
+    assert rows_with(scan, "too-long") == [1, 2] and rows_with(scan, "unreadable-media") == [3]
+    assert "feeds another row" in message(scan, "too-long")
+    command = shared.fix(words, trust_remote_code=True)
+    fixed = shared([*command, *IN_ORDER])[0]
+    assert len(fixed) == 2 and fixed == shared(unlimited(command))[0]
