@@ -7,12 +7,15 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import audit
 from audit.measure.fields import evidence, ledger
+from audit.measure.fields.stored_turns import outlines_of_turns
+from audit.measure.fields.structure import outlines, places_of
 from tests.helpers import BERT, GPT2, SMOL, chat, counts, encode, message, prose, rows_with, run, scan_rows, write_jsonl
 
 RULE = "content-left-out"
@@ -155,6 +158,19 @@ def test_a_field_of_the_last_row_alone(ending):
     for _ in range(2):  # The second scan reuses the saved measurements.
         result = audit.scan(f"data.{ending}", model=GPT2)
         assert rows_with(result, RULE) == [5000] and fates(result) == {"remark": 1}
+
+
+@pytest.mark.parametrize("odd", [{"role": "critic"}, {"content": ""}, {"content": None}, {"content": "a</think>b"}, {}])
+def test_arrow_tells_chats_apart_as_python_does(odd):
+    rows = [chat(3, 3), chat(4, 3), chat(3, 3, 3, 3), chat(3, 3, system="Hi"), [], chat(3, 3), chat(5, 1)]
+    rows[5][1] |= odd
+    places = np.array([0, 1, 2, 4, 5])
+    quick = outlines_of_turns(pa.array(rows).slice(1), places, ["role"])
+    if "content" in odd:
+        assert quick is None
+    else:
+        walked = outlines([rows[at + 1] for at in places], "messages", ["role"])
+        assert list(places_of(quick.own).values()) == list(places_of(walked.own).values())
 
 
 def test_a_field_may_be_fed_for_one_speaker_and_dropped_for_another():

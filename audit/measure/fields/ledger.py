@@ -15,11 +15,13 @@ from audit.core.measurements import Measurements
 from audit.core.quoting import listed
 from audit.core.records import Flag, Layout, Row
 from audit.formats.base import Batch
+from audit.formats.tables.arrow_rows import ArrowBatch
 from audit.measure.base import Measurer
 from audit.measure.fields.beside_ids import OTHER_IDS, is_missing_from_ids
 from audit.measure.fields.evidence import Probed, Prober
 from audit.measure.fields.judge import FieldJudge
 from audit.measure.fields.meaning import from_json, strings_in
+from audit.measure.fields.stored_turns import outlines_of_turns
 from audit.measure.fields.structure import Leaves, Outlines, Slot, leaves_in, outlines, places_of, values_at
 from audit.media.registry import media_columns
 from audit.shapes.cells import decoded
@@ -49,6 +51,11 @@ class _Cells:
                 values = [values[row] for row in self.places.tolist()]
             self._columns[name] = list(map(decoded, values)) if name in self._layout.json_columns else values
         return self._columns[name]
+
+    def outlines(self, name: str, speaker_keys: Collection[str]) -> Outlines:
+        batch = self._batch
+        quick = isinstance(batch, ArrowBatch) and outlines_of_turns(batch.array(name), self.places, speaker_keys)
+        return quick or outlines(self.column(name), name, speaker_keys)
 
     @cached_property
     def _read(self) -> dict[str, list[Any]]:
@@ -94,7 +101,7 @@ class Ledger:
     def _structures(self, cells: _Cells) -> Iterator[tuple[Probed, list[int]]]:
         if not (self._probed and cells.rows):
             return
-        columns = [outlines(cells.column(name), name, self._measurer.speaker_keys) for name in self._probed]
+        columns = [cells.outlines(name, self._measurer.speaker_keys) for name in self._probed]
         shared, own = Outlines.joined(self._probed, columns)
         places = {None: list(cells.rows)} if own is None else places_of(own)
         groups = [((shared, outline), rows) for outline, rows in places.items()]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from audit.core.records import EVERY_ITEM, Path, Row
 
 END_OF_THOUGHT = "</think>"
-_BLANK = frozenset({"", "[]", "{}", "null"})
+BLANK = frozenset({"", "[]", "{}", "null"})
 # A template may well abridge a schema, so each of these is fed or left out as a whole.
 _WHOLE = frozenset({"tools", "functions", "arguments"})
 _CONTAINERS = frozenset({dict, list, tuple})
@@ -65,14 +65,19 @@ class Outlines(NamedTuple):
         return cls(shared, list(zip(*varying, strict=True)) if varying[1:] else next(iter(varying), None))
 
 
+def is_a_name(key: str, speaker_keys: Collection[str]) -> bool:
+    """Whether formatting may depend on the very value under this key."""
+    return key in speaker_keys or key == "type"
+
+
 def outlines(values: list[Any], key: str, speaker_keys: Collection[str], depth: int = 0) -> Outlines:
     kinds = set(map(type, values))
     if kinds == {str}:
-        if key in speaker_keys or key == "type":
+        if is_a_name(key, speaker_keys):
             return Outlines("names", values)
         if min(map(len, values)) > len("null") and not any(map(contains, values, repeat(END_OF_THOUGHT))):
             return Outlines("texts")
-        return Outlines("texts", [(value not in _BLANK) + (END_OF_THOUGHT in value) for value in values])
+        return Outlines("texts", [(value not in BLANK) + (END_OF_THOUGHT in value) for value in values])
     if kinds.isdisjoint((str, dict, list)) or (len(kinds) == 1 and (key in _WHOLE or depth == _DEEPEST)):
         return Outlines("values", [None if value is None else bool(value) for value in values])
     if kinds == {list}:
@@ -133,7 +138,7 @@ def slots_in(value: Any, slot: Slot, speaker_keys: Collection[str]) -> Iterator[
             yield from slots_in(item, slot._replace(path=(*path, at), is_last_turn=is_last), speaker_keys)
     elif isinstance(value, str):
         yield from [slot._replace(is_thought=True)] if END_OF_THOUGHT in value else []
-        yield from [] if value in _BLANK else [slot]
+        yield from [] if value in BLANK else [slot]
     elif value is not None and (type(value) not in _CONTAINERS or value):
         yield slot
 
