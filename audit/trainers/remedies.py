@@ -116,4 +116,23 @@ def _for_mlx(lost: FieldFate, role: str, layout: Layout) -> str:
     return f"{_INTO_THE_TEXT}, or name it as prompt_feature, completion_feature or text_feature in the YAML config"
 
 
-_BY_TRAINER = {"mlx": _for_mlx, "trl": _for_trl, "llamafactory": _for_llamafactory, "axolotl": _for_axolotl}
+def _for_swift(lost: FieldFate, role: str, layout: Layout) -> str:
+    if role == "reasoning":
+        return "Write it into the turn's content between <think> and </think>"
+    if lost.speaker:
+        return "Check that --template renders it, and that the action is not `swift pt`, which feeds only answers"
+    if lost.field.startswith("rejected_"):
+        return "Only `swift rlhf` reads it, with a --rlhf_type that compares two answers"
+    return (
+        "ms-swift reads messages, or else query, response, system and history, and passes over two columns that could "
+        "be the same one of those. Rename it with ms-swift's --columns, or put it into a text that is fed"
+    )
+
+
+_BY_TRAINER = {
+    "swift": _for_swift,
+    "mlx": _for_mlx,
+    "trl": _for_trl,
+    "llamafactory": _for_llamafactory,
+    "axolotl": _for_axolotl,
+}

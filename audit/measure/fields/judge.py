@@ -27,6 +27,7 @@ from audit.measure.fields.structure import Leaves, Slot
 _LONG_QUESTION = 1500  # characters
 _MANY_WORDS = 32
 _ANSWER_ROLES = ("completion", "chosen", "target", "messages", "label", "answers", "spans", "choices", "positive")
+_ANSWERERS = ("assistant", "gpt")
 _TURN_TEXTS = ("content", "value", "text")
 # Any other speaker's name may be a user's text, which a report must not need.
 _SPEAKERS = "system developer user human assistant gpt model tool function function_call tool_call observation ipython"
@@ -98,6 +99,8 @@ class FieldJudge:
         if meaning is Meaning.REFERENCE:
             return fields.FOR_GRADING
         if slot and slot.speaker:
+            if self._generates and self.measurer.asks_trainer and slot.is_last_turn and slot.speaker in _ANSWERERS:
+                return fields.FOR_GRADING  # The trainer takes it off, and generates in its place.
             is_in_a_list = len(slot.path) > 2
             is_earlier = (is_in_a_list and not slot.is_last_turn) or slot.path[0] == self._roles.get("prompt")
             return fields.OLD_REASONING if _is_reasoning(slot) and is_earlier else None
