@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from audit.core import storage
 from audit.core.errors import AuditError
+from audit.core.media import MediaUse
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings, Settings
 from audit.formats.discovery.inspection import Inspection
@@ -34,6 +35,8 @@ _NOT_HONOURED = {
     "streaming": "rows were measured as if they were not streamed",
     "shrink_embeddings": "ids were held to the model's own embedding",
 }
+_OF_COLLATING = ("processor_type", "skip_prepare_dataset")
+_FEEDS_WHOLE = AtLimit("axolotl feeds them whole: skip_prepare_dataset turns sequence_len off.", cuts_ends=False)
 _AT_LIMIT = {
     "drop": "axolotl drops these rows, and logs only their number.",
     "truncate": "axolotl cuts off the end, with its EOS (excess_length_strategy: truncate).",
@@ -95,6 +98,8 @@ class Axolotl(AskedTrainer):
             datasets=datasets,
             doubts=_not_followed(config, settings.trust_remote_code),
         )
+        if _collates(config):
+            return replace(reading, at_limit=_FEEDS_WHOLE)
         if config.values.get("reward_model"):
             return replace(reading, at_limit=AtLimit("axolotl cuts off the end of each side, where it is scored."))
         return _generating(reading, config) if config.values.get("rl") in GENERATING_METHODS else reading
@@ -111,6 +116,9 @@ class Axolotl(AskedTrainer):
         layout = super().dataset_layout(reading, dataset, found, present)
         return replace(layout, trainer=layout.trainer._replace(is_sliced=_is_sliced(reading.values, dataset)))
 
+    def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
+        return MediaUse(adds_placeholders=True, feeds_only_the_first=True)
+
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
         # Otherwise a dataset with no type holds stored ids.
         formats_all = config.values.get("rl") or config.values.get(_PRETRAINING)
@@ -118,6 +126,7 @@ class Axolotl(AskedTrainer):
         remote = [dataset for dataset in reading.datasets if storage.is_remote(dataset.paths[0])]
         return {
             "values": config.values,
+            "collates": _collates(config),
             "datasets": {name: at for name, at in _places(config).items() if name in formatted},
             "most_slices": {own.name: _COMPLETION_SLICES for own in reading.datasets if _is_sliced(config.values, own)},
             "exact_files": reading.exact_files,
@@ -218,12 +227,25 @@ def _at_limit(excess: str, is_pretraining: bool, packed: bool) -> AtLimit:
     return AtLimit(_AT_LIMIT[excess], excess == "truncate", most_slices, drops_long=excess != "truncate")
 
 
+def _collates(config: TrainerConfig) -> bool:
+    """Whether chats go unprepared to the model's processor, as in its configs for vision models."""
+    values, entries = config.values, [*config.entries("datasets"), *config.entries("test_datasets")]
+    is_other = any(map(values.get, ("rl", "reward_model", "sample_packing", _PRETRAINING)))
+    return (
+        all(map(values.get, _OF_COLLATING))
+        and not is_other
+        and all(own.get("type") == "chat_template" for own in entries)
+    )
+
+
 def _not_followed(config: TrainerConfig, trusts_code: bool) -> dict[str, str]:
     values, method = config.values, config.get("rl", str)
     doubts = {
         key: f"{key} is not honoured: {how}."
         for key, how in _NOT_HONOURED.items()
-        if values.get(key) and not (key == "streaming" and values.get(_PRETRAINING))
+        if values.get(key)
+        and not (key == "streaming" and values.get(_PRETRAINING))
+        and not (key in _OF_COLLATING and _collates(config))
     }
     if values.get(_PRETRAINING) and (values.get("datasets") or values[_PRETRAINING][1:]):
         doubts["the other datasets"] = f"axolotl trains on {_PRETRAINING}[0] alone. Merge the others into it."

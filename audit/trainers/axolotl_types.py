@@ -39,7 +39,7 @@ def _supervised(dataset: Dataset, entry: Json, config: TrainerConfig) -> Dataset
         return replace(dataset, shape="text", needs={"text": entry.get("field") or "text"})
     if kind == "chat_template":
         needs = {"messages": entry.get("field_messages") or "messages"}
-        may_have = {"system": "system", "tools": "tools", field_role("images"): "images"}
+        may_have = {"system": "system", "tools": "tools", field_role("images"): "images", field_role("image"): "image"}
         return replace(dataset, shape="chat", needs=needs, may_have=may_have, spelling=_spelling(entry, config))
     return None
 

@@ -59,6 +59,7 @@ class AxolotlPreparation:
         self.tokenizer = load_tokenizer(cfg)
         self.resized_to = len(self.tokenizer)
         cfg.sequence_len = _NO_LIMIT
+        self._collates = setup["collates"]
         self._encoders = {name: self._encoder(key, index) for name, (key, index) in setup["datasets"].items()}
         self.foreign_templates = [self._foreign_template(cfg[key][index]) for key, index in setup["datasets"].values()]
 
@@ -80,6 +81,11 @@ class AxolotlPreparation:
             return self._pretraining_encoder()
         about = DictDefault(cfg[key][index])
         self.sources += filter(os.path.isfile, filter(None, (cfg.chat_template_jinja, about.chat_template_jinja)))
+        if self._collates:
+            from audit.trainers.inside.axolotl_vision import collating_encoder  # Only such a run needs its packages.
+
+            self.sources.append(str(settings.PACKAGE / "processing_strategies.py"))
+            return collating_encoder(cfg, self.tokenizer)
         if cfg.rl:
             encode = self._encode_prompt if cfg.rl in settings.GENERATING_METHODS else self._encode_preference
             return partial(encode, self._transform(about.type, index))

@@ -132,9 +132,9 @@ def test_methods_with_no_reference_model(theirs, method, kind):
     assert audit.scan(config, python=theirs.python, max_length=999).report["verdict"]["status"] == "clean"
 
 
-@pytest.mark.parametrize("kind", [None, "mine.as_chat"])
+@pytest.mark.parametrize("kind", [None, "chats.as_chat"])
 def test_grpo_prompts_must_leave_room_to_generate(theirs, kind):
-    Path("mine.py").write_text(AS_CHAT)
+    Path("chats.py").write_text(AS_CHAT)
     column_name = "question" if kind else "prompt"
     rows = [{column_name: prose(words), "answer": prose(12, words)} for words in (10, 100, 200, 400)]
     config = configure(rows, {"type": kind}, rl="grpo", trl={"max_completion_length": 8192 - 350})
