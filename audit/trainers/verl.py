@@ -89,7 +89,8 @@ class Verl(AskedTrainer):
         if not (is_read or hydra.has_own_class):
             kinds = listed(_ENDINGS) if hydra.generates else "Parquet"
             return refused_layout(found, f"verl raises: this trainer reads only {kinds} files")
-        return super().dataset_layout(reading, dataset, found, present)
+        media = tuple(name for name in dataset.media if name in present)  # To verl, a null is not an absent column.
+        return super().dataset_layout(reading, replace(dataset, media=media), found, present)
 
     def setup(self, reading: Reading, config: TrainerConfig) -> Json:
         """The limit is left out of the config, so that saved lengths serve any limit."""

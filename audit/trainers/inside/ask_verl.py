@@ -23,7 +23,7 @@ from audit.trainers.inside.verl_rehearsal import rehearse
 from audit.trainers.inside.verl_rewards import RewardCheck
 
 _IGNORED = -100
-_MEDIA_PARTS = ("image", "image_url", "video")
+_MEDIA = ("image", "video", "audio")
 _PLACEHOLDER = re.compile("<(?:image|video|audio)>")
 _OF_THE_TOKENIZER = ("path", "hf_config_path", "tokenizer_path", "custom_chat_template", "override_config")
 
@@ -39,9 +39,9 @@ class VerlPreparation:
         self._model = HFModelConfig(**chosen)
         self.tokenizer = self._model.tokenizer
         self._examples = (_Prompts if run.generates else _Chats)(run, self._model)
-        self._media_columns = [run.data.get(f"{kind}_key", f"{kind}s") for kind in ("image", "video", "audio")]
+        self._media_columns = {kind: run.data.get(f"{kind}_key", f"{kind}s") for kind in _MEDIA}
         self._turns_column = run.data.get("prompt_key" if run.generates else "messages_key")
-        self._can_open_media = bool(importlib.util.find_spec("qwen_vl_utils"))
+        self._unopened = _media_that_cannot_be_opened() if self._model.processor else ()
         utilities = os.path.dirname(os.path.dirname(inspect.getfile(create_continuous_token_builder)))
         self.sources = [os.path.join(utilities, name) for name in ("dataset", "tokenizer", "reward_score")]
         self.sources += run.own_files
@@ -54,18 +54,18 @@ class VerlPreparation:
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             if not self._has_unmeasured_media(row):
                 return self._examples.encode(row)
-            text = {name: value for name, value in row.items() if name not in self._media_columns}
+            text = {name: value for name, value in row.items() if name not in self._media_columns.values()}
             encoded = self._examples.encode(text | {self._turns_column: _without_media(row[self._turns_column])})
             return encoded if isinstance(encoded, str) else encoded | {"unmeasured_media": True}
 
     def _has_unmeasured_media(self, row: dict[str, Any]) -> bool:
-        """verl sizes images with a package that it does not depend on."""
-        if self._can_open_media or self._model.processor is None:
+        if not self._unopened:
             return False
         turns = row.get(self._turns_column)
         contents = [own.get("content") for own in turns if isinstance(own, dict)] if isinstance(turns, list) else []
-        parts = [part for own in contents if isinstance(own, list) for part in own if _is_medium(part)]
-        return any([*parts, *map(row.get, self._media_columns)])
+        parts = [part for own in contents if isinstance(own, list) for part in own]
+        listed = (row.get(self._media_columns[kind]) for kind in self._unopened)
+        return any(listed) or any(_is_medium(part, self._unopened) for part in parts)
 
 
 class _Chats:
@@ -97,6 +97,8 @@ class _Prompts:
         )
 
     def encode(self, row: dict[str, Any]) -> dict[str, Any] | str:
+        if isinstance(images := row.get(column := self._run.data.get("image_key")), list):
+            row = row | {column: list(map(_as_decoded, images))}
         if self._stock is None:
             dataset = self._run.dataset_of_row(row, self._model)
             if not len(dataset):
@@ -160,8 +162,21 @@ class _FilteredRow:
         raise  # The filter adds 1 to its limit while it handles an error.
 
 
-def _is_medium(part: Any) -> bool:
-    return isinstance(part, dict) and any(part.get("type") == kind or part.get(kind) for kind in _MEDIA_PARTS)
+def _as_decoded(image: Any) -> Any:
+    """`datasets` opens an image that it stored by its path alone. The rehearsal checks that the column is its own."""
+    return image["path"] if isinstance(image, dict) and image.get("path") and image.get("bytes", 0) is None else image
+
+
+def _media_that_cannot_be_opened() -> tuple[str, ...]:
+    """verl opens them with packages that it does not depend on, and their lack is no fault of a row."""
+    if not importlib.util.find_spec("qwen_vl_utils"):
+        return "image", "video"
+    has_decoder = any(map(importlib.util.find_spec, ("torchcodec", "decord")))
+    return () if has_decoder or hasattr(importlib.import_module("torchvision.io"), "read_video") else ("video",)
+
+
+def _is_medium(part: Any, kinds: tuple[str, ...] = _MEDIA) -> bool:
+    return isinstance(part, dict) and str(part.get("type")).removesuffix("_url") in kinds
 
 
 def _without_media(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:

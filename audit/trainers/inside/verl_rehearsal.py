@@ -39,6 +39,7 @@ def rehearse(run: Run, model: Any, paths: dict[str, list[str]], stage: Stage) ->
         stage.sequences[split] = min(kept, most) if most > 0 else kept
         if run.generates:
             _doubt_other_agents(run, dataset.dataframe, stage)
+            _check_images(dataset.dataframe, run.data.get("image_key"))
         elif len(own_paths) > 1:
             _try_each_file(dataset, numbers, stage)
     _check_sizes(run, stage.sequences)
@@ -84,6 +85,14 @@ def _try_each_file(dataset: Any, numbers: list[int], stage: Stage) -> None:
             return
         except Exception as error:
             raise ValueError("Some rows fail once the files are joined. Give all the same columns") from error
+
+
+def _check_images(table: Any, column: str) -> None:
+    item = getattr(table.features.get(column), "feature", None)
+    if isinstance(item, dict) and "bytes" in item:
+        for chunk in table.data.column(column).chunks:
+            if chunk.flatten().field("bytes").null_count:
+                raise ValueError(f"An entry of {column} has null bytes, which it tries to open. Store its path alone")
 
 
 def _doubt_other_agents(run: Run, table: Any, stage: Stage) -> None:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from audit.core.settings import resolve
 from audit.environment.child import Child
 from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, copy_model, counts, message, prose, rows_with, write_jsonl
+from tests.media_files import image
+from tests.trainers.installed.vision_model import qwen_vl
 
 LIMIT = 128
 PPO = ["python", "-m", "verl.trainer.main_ppo", "actor_rollout_ref.model.path=model", "data.train_batch_size=2"]
@@ -122,12 +125,12 @@ def test_prompts_are_those_that_the_rollout_sends(verl):
     train, validation = verl(words)
     assert len(train) == 7 and verl.ours(words) == train + validation
     result = verl.scan(words)
-    assert counts(result) == {} and result.report["verdict"]["status"] == "ready"
+    assert counts(result) == {} and result.report["verdict"]["status"] == "clean"
 
 
 def test_chats_have_its_ids_and_labels(verl):
     assert verl.ours(SFT) == verl(SFT)[0]
-    assert verl.scan(SFT).report["verdict"]["status"] == "ready"
+    assert verl.scan(SFT).report["verdict"]["status"] == "clean"
 
 
 def test_long_and_unreadable_prompts_are_the_ones_that_it_filters(verl):
@@ -202,7 +205,7 @@ def test_the_command_of_a_fix_trains_on_the_same_rows(verl, words):
         assert [ids[:40] for ids, _ in later] == [ids[:40] for ids, _ in earlier]
         assert [ids[-8:] for ids, _ in later] == [ids[-8:] for ids, _ in earlier]
     assert max(len(ids) for ids, _ in before[0]) > LIMIT
-    assert audit.scan(manifest["config"], python=verl.python).report["verdict"]["status"] == "ready"
+    assert audit.scan(manifest["config"], python=verl.python).report["verdict"]["status"] == "clean"
 
 
 def test_a_config_of_ones_own_is_composed_and_rewritten(verl):
@@ -243,7 +246,7 @@ def test_a_dataset_class_of_ones_own_runs_only_when_trusted(verl):
     for name, numbers in (("train", range(3)), ("val", [9])):
         write(f"{name}.parquet", [prompt(number, question=prose(9, number)) for number in numbers])
     words = [*PPO, "data.custom_cls.path=own.py", "data.custom_cls.name=Polite"]
-    assert verl.scan(words).report["verdict"]["status"] != "ready" and not Path("ran").exists()
+    assert verl.scan(words).report["verdict"]["status"] != "clean" and not Path("ran").exists()
     train, validation = verl(words)
     assert verl.ours(words, trust_remote_code=True) == train + validation
 
@@ -253,3 +256,25 @@ def test_settings_are_hydras_to_refuse_or_else_named(verl):
         verl.scan([*PPO, "data.max_prompt_len=9"])
     report = verl.scan([*PPO, "+data.max_prompt_len=9"]).report
     assert report["verdict"]["status"] == "incomplete" and "data.max_prompt_len" in report["verdict"]["text"]
+
+
+def test_images_are_sized_by_its_processor(verl):
+    shutil.rmtree("model")
+    image_id, config = qwen_vl(), Path("model/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"architectures": ["Qwen2_5_VLModel"]}))
+    pictures = [[{"bytes": image(size=(side, side))}] for side in (56, 112, 560)]
+    asking = [[{"role": "user", "content": f"<image>What is number {at}?"}] for at in range(3)]
+    write("train.parquet", [prompt(at, prompt=asking[at], images=pictures[at]) for at in range(3)])
+    ours, (train, validation) = verl.ours([*PPO, FILTER]), verl([*PPO, FILTER])
+    assert [ids.count(image_id) for ids, _ in ours[:3]] == [4, 16, 400] and ours[:2] + ours[3:] == train + validation
+    assert rows_with(verl.scan([*PPO, FILTER]), "too-long") == [2]
+    assert verl(verl.fix([*PPO, FILTER])["command"])[0] == train
+
+    answer = {"role": "assistant", "content": "A square."}
+    write("chats.parquet", [{"messages": [*asking[at], answer], "images": pictures[at]} for at in range(2)])
+    assert verl.ours(SFT) == verl(SFT)[0]
+
+
+def test_content_that_it_never_reads_is_named(verl):
+    write("train.parquet", [prompt(number, system="Answer as a lighthouse keeper would.") for number in range(3)])
+    assert "The field system is never fed" in message(verl.scan(PPO), "content-left-out")
