@@ -129,7 +129,16 @@ def _for_swift(lost: FieldFate, role: str, layout: Layout) -> str:
     )
 
 
+def _for_verl(lost: FieldFate, role: str, layout: Layout) -> str:
+    if lost.reason == fields.DROPPED_BY_TRAINER:
+        return "Train with a template that renders it, and name it as the model's custom_chat_template"
+    if role == "tools" and "messages" in layout.columns:
+        return "Name its column as data.tools_key"
+    return f"verl reads no such column: put it into a message of {layout.names[0]}"
+
+
 _BY_TRAINER = {
+    "verl": _for_verl,
     "swift": _for_swift,
     "mlx": _for_mlx,
     "trl": _for_trl,
