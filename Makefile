@@ -5,8 +5,9 @@ DATASET ?=
 BENCH_ARGS ?=
 QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
 # The line of tokenizers has no bearing on these, so they run once.
-SAME_ON_BOTH_LINES = core diagnose fixing formats/discovery formats/ids formats/siblings formats/tables model report \
-	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py
+SAME_ON_BOTH_LINES = cli core diagnose environment fixing launch plan formats/discovery formats/ids formats/siblings formats/tables model report \
+	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py \
+	formats/test_load_dataset.py promises/test_privacy.py
 TRAINER_NAMES = llamafactory axolotl swift verl mlx
 TRAINERS = $(TRAINER_NAMES:%=.venv-%/.ready)
 INTERPRETERS = $(foreach name,$(TRAINER_NAMES),$(shell echo $(name) | tr a-z A-Z)_PYTHON=$(CURDIR)/.venv-$(name)/bin/python)
@@ -45,9 +46,8 @@ test-parity: .venv-parity/.ready current-tokenizers
 	.venv-parity/bin/python -c "import torch, transformers, trl"
 	.venv-parity/bin/python -m pytest $(PYTEST_ARGS) $(addprefix --ignore=tests/,$(SAME_ON_BOTH_LINES))
 
-# Each file of tests keeps one trainer's interpreter alive, so a file stays with one worker.
 test-trainers: .venv-test/.ready $(TRAINERS)
-	$(INTERPRETERS) .venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadfile tests/trainers/installed
+	$(INTERPRETERS) .venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadgroup tests/trainers/installed
 
 # Without npm, the tests that need these skip.
 current-tokenizers:

@@ -16,8 +16,8 @@ from audit.rules.base import SetupFacts
 
 
 def may_not_load(plan: Plan, setup: SetupFacts) -> bool:
-    """JSON Lines can be too much for the loader even where its source was not."""
-    return plan.repair.format == "jsonl" or any(FAILS in note.reason for note in setup.loader_notes)
+    """Another format can be too much for the loader even where the source was not."""
+    return bool(plan.repair.format) or any(FAILS in note.reason for note in setup.loader_notes)
 
 
 def notes_on_output(plan: Plan, folder: str, executor: PieceExecutor) -> list[FileNote]:

@@ -85,7 +85,7 @@ class Verl(AskedTrainer):
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
         assert reading.config
         hydra = Hydra(reading.config)
-        is_read = found.file.path.endswith(_ENDINGS) if hydra.generates else found.file.format == "parquet"
+        is_read = found.file.path.endswith(_ENDINGS if hydra.generates else (".parquet", ".parq", ".pq"))
         if not (is_read or hydra.has_own_class):
             kinds = listed(_ENDINGS) if hydra.generates else "Parquet"
             return refused_layout(found, f"verl raises: this trainer reads only {kinds} files")

@@ -1,4 +1,4 @@
-"""Tests against LLaMA-Factory and axolotl. `make test-trainers` installs both, and names their interpreters."""
+"""Tests against the trainers themselves. `make test-trainers` installs each, and names their interpreters."""
 
 import json
 import os
@@ -62,6 +62,14 @@ class Running:
             self.ends.callback(self.child.close)
             self.child.close = lambda: None
         return self.child
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A trainer's tests stay with one worker, so that it is imported once."""
+    for item in items:
+        if item.path.parent == Path(__file__).parent:
+            item.add_marker(pytest.mark.xdist_group(getattr(item.module, "TRAINER", item.path.stem)))
 
 
 @pytest.fixture(scope="session")
