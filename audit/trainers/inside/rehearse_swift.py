@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import queue
+import re
 import string
 import sys
 import threading
@@ -160,6 +161,8 @@ class SwiftRehearsal:
         with mock.patch.object(self._template, "max_length", None):
             for row in part.select(range(0, len(part), step or 1)) if is_table else part.take(_ROWS_COMPARED):
                 length, number = -1, row.pop(_NUMBER)
+                if _names_a_url(row):
+                    continue
                 with suppress(Exception):
                     if generates_from(self._arguments):
                         remove_response(row["messages"])
@@ -187,6 +190,8 @@ class SwiftRehearsal:
         return examples if is_sliced else examples[0]
 
     def _encoded_anew(self, row: Row, number: int) -> Row:
+        if _names_a_url(row) and (length := self._stage.lengths[number]) >= 0:
+            return {"input_ids": bytes(length), "lengths": [length]}
         try:
             lengths = self._encode(row, return_length=True)["lengths"]
         except Exception:
@@ -194,6 +199,14 @@ class SwiftRehearsal:
                 self._lost_to_pairing.add(number)
             raise
         return {"input_ids": bytes(sum(lengths)), "lengths": lengths}
+
+
+def _names_a_url(row: Row) -> bool:
+    """Among its media, which encoding would fetch. Such a row was measured without them, and says so."""
+    contents = (message.get("content") for message in row.get("messages") or ())
+    parts = [part for own in contents if isinstance(own, list) for part in own if isinstance(part, dict)]
+    media = [row.get("images"), row.get("videos"), *(part for part in parts if part.get("type") != "text")]
+    return bool(re.search(r"['\"] *https?://", repr(media)))
 
 
 def _numbered(preprocessor: Any, own: Any, rehearsal: SwiftRehearsal, batch: Row, **options: Any) -> Any:
