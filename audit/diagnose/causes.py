@@ -62,6 +62,8 @@ def scan_command(facts: Facts, clues: Clues, numbers: Mapping[str, str], cause: 
     # The failure's own numbers are surer than a setting printed somewhere above it.
     values = facts.values | {name: number for name, number in numbers.items() if int(number) > 0}
     trainer = facts.trainer if facts.trainer and facts.trainer.is_followed else None
+    if trainer and trainer.always_has_config and "config" not in values and {"dataset", "model"} <= values.keys():
+        trainer = None  # Its settings were on its command line, and these are enough for a scan that runs as printed.
     naming = ["--trainer", trainer.name] if trainer else []
     if trainer and (trainer.always_has_config or "config" in values):
         return shell_command(["audit", "scan", values.get("config", "CONFIG.yaml"), *naming])

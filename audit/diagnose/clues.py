@@ -21,6 +21,8 @@ _MARKS = {
     ),
     "fp16": (r"""fp16['"]?(?:=|: )[Tt]rue|compute dtype: torch\.float16""", "the run uses fp16"),
     "packs": (r"""packing['"]?(?:=|: )[Tt]rue|Grouping texts in chunks of""", "the run packs its rows"),
+    "steps-passed": (r"Iter [0-9]+: Train loss|['\"]loss['\"]: |step:[1-9][0-9]* - ", "earlier batches did fit"),
+    "foreign-tokens": (r"New tokens have been added, make sure", "the template's markers are new to the tokenizer"),
     "generating": (r"for open-end generation", _GENERATING),
 }
 _IN_FRAMES = {
@@ -32,6 +34,7 @@ _IN_FRAMES = {
 }
 _FROM_SIGNS = {
     "length warning": ("length-warning", "the tokenizer warned of a long text"),
+    "long rows cut": ("length-warning", "the trainer warned of long rows"),
     "generation past the context": ("length-warning", "generation passed the model's context"),
     "truncation without a limit": ("no-truncation", "truncation was asked for, but had no limit to cut at"),
 }
@@ -50,10 +53,22 @@ _PLACES = {
     "token": re.compile(r"\b(wte|word_embeddings|embed_tokens|embed_in|tok_embeddings|shared)\("),
     "loss": re.compile(r"\b(loss_fct|loss_function|cross_entropy|nll_loss)\("),
 }
-_PREPARING = re.compile(
-    r"\bin (_map_single|apply_function\w*|_generate_tables|_prepare_dataset|apply_chat_template|torch_call)\b"
-    r"|_utils[/\\]fetch\.py|data_collator\.py|prompt_strategies[/\\]|[/\\]template[/\\]base\.py"
-)
+# The frames that show each part of a run, with / between folders.
+_PARTS = {
+    "rows": re.compile(
+        r"\bin (_map_single|apply_function\w*|_generate_tables|_prepare_dataset|apply_chat_template|torch_call)\b"
+        r"|\bin (\w*tokenize\w*_(row|prompt)|iterate_batches|\w*collate\w*)\b|_utils/fetch\.py|collators?\.py"
+        r"|datasets/formatting/|(llamafactory|llmtuner)/(data|dsets)/|axolotl/(prompt_|utils/data|datasets\.py)"
+        r"|swift/(llm/)?(dataset|template)/|swift/llm/utils/(preprocess|template|dataset)|verl/utils/dataset"
+        r"|(tuner|trainer)/datasets\.py|trl/data_utils\.py"
+    ),
+    "files": re.compile(r"\bin _?load_(\w+_)?(datasets?|subset)\b|datasets/(load|builder)\.py|\b(train|valid)_set\b"),
+    "media": re.compile(
+        r"mm_plugin\.py|vision_utils\.py|vl_utils/|PIL/|/(image|video)_processing_|\bin get_rope_index"
+        r"|\b(image|video|audio|vit)_(embeds|features|grid_thw|bounds|mask)\b"
+    ),
+    "rewards": re.compile(r"reward_score/|\bin _select_rm_score_fn"),
+}
 _RANK = re.compile(r"\[rank\d+\]:")
 _BOUNDARY = re.compile(r"Traceback \(most recent call last\)|^(\[rank\d+\]: )?[\w.]+(Error|Exception): ")
 
@@ -67,8 +82,9 @@ class Trace:
     error: str = ""
 
     @property
-    def is_preparing_rows(self) -> bool:
-        return bool(_PREPARING.search(self.frames))
+    def parts(self) -> set[str]:
+        frames = self.frames.replace("\\", "/")
+        return {name for name, pattern in _PARTS.items() if pattern.search(frames)}
 
 
 def trace_before(hit: Hit) -> Trace:

@@ -3,21 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from audit.diagnose import clues, facts, losses
+from audit.diagnose import clues, exceptions, facts, losses
 from audit.diagnose.causes import ANY_SCAN, RankedCause, as_advice, ranked_causes, scan_command
 from audit.diagnose.clues import trace_before
 from audit.diagnose.search import Hit, Hits, search
 from audit.diagnose.tables import LEVELS, SIGNS, Sign
 from audit.plan.doubts import UNSEEN
 from audit.report.terminal import Style
+from audit.trainers.registry import TRAINERS
 
 # A GPU's assert has no trace of its own. Python learns of it at some later call, which fails like this.
 _GPU_EXCEPTION = r"Error: (?:CUDA error|cuda runtime error|cuDNN error|Triton Error|CUDA driver error)"
-# What Python raises on a value that the code did not expect.
-_VALUE_EXCEPTION = r"(?:(?:Key|Type|Value|Attribute|Index|Assertion|Decode)Error|Arrow[A-Za-z]+)(?::|$)"
 _WANTED = (
     {wording.pattern: 3 if sign.is_lookup else 1 for sign in SIGNS.values() for wording in sign.wordings}
-    | {_GPU_EXCEPTION: 8, _VALUE_EXCEPTION: 8, losses.RECORD: 1}
+    | {_GPU_EXCEPTION: 8, exceptions.LINE: exceptions.MOST, losses.RECORD: 1}
     | clues.WANTED
 )
 
@@ -61,15 +60,7 @@ def _hits_of(sign: Sign, hits: Hits) -> list[Hit]:
 
 def _first_signs(hits: Hits) -> dict[str, Hit]:
     signs = {name: min(own, key=lambda hit: hit.line) for name, sign in SIGNS.items() if (own := _hits_of(sign, hits))}
-    if any(SIGNS[name].level == "error" for name in signs):
-        return signs
-    known_lines = {hit.line for hit in signs.values()}
-    for hit in hits[_VALUE_EXCEPTION]:
-        if hit.line in known_lines:
-            break
-        if trace_before(hit).is_preparing_rows:
-            return signs | {"error while preparing rows": hit}
-    return signs
+    return signs | exceptions.exception_sign(hits[exceptions.LINE], signs)
 
 
 def _diagnosis(sign: Sign, hit: Hit, rank: int, hits: Hits, run: facts.Facts, shared: clues.Clues) -> Diagnosis:
@@ -114,7 +105,7 @@ def _first_scan(causes: Iterable[RankedCause]) -> str | None:
 
 def as_text(found: list[Diagnosis], style: Style) -> str:
     if not found:
-        advice = "Nothing in this log is a known sign of a fault in the data. That does not clear the data."
+        advice = "Not recognised: nothing in this log is a known sign of a fault in the data. That does not clear the data."
         return f"{advice}\n{_command_line('Next', ANY_SCAN, style)}"
     by_rank = sorted(found, key=lambda diagnosis: diagnosis.rank)
     causes: dict[str, RankedCause] = {}
@@ -129,8 +120,14 @@ def as_text(found: list[Diagnosis], style: Style) -> str:
         lines += _cause_lines(number, cause, command, style)
     named = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in found[0].named.items())
     caveat = f"A clean scan rules out these causes in the data, and no others. {UNSEEN}"
-    lines += _labelled({"Log names": named, "Caveat": caveat}, style)
+    lines += _labelled({"Log names": named, "Launch": _launch_advice(found[0].named.get("trainer")), "Caveat": caveat}, style)
     return "\n".join([*lines, _command_line("Next", command, style)])
+
+
+def _launch_advice(name: str | None) -> str:
+    if not any(trainer.name == name and trainer.programs for trainer in TRAINERS):
+        return ""
+    return f"To scan with the run's own settings, put `audit scan --` in front of the {name} command that started it."
 
 
 def _sign_lines(diagnosis: Diagnosis, style: Style) -> list[str]:

@@ -36,9 +36,11 @@ class Sign:
     from_data: str
     meaning: str
     causes: Sequence[str]
-    wordings: Sequence[Wording]
+    wordings: Sequence[Wording] = ()
     follows: Sequence[str] = ()
     is_lookup: bool = False
+    says: str = ""
+    says_in: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,4 +64,5 @@ def _sign(name: str, entry: dict[str, Any]) -> Sign:
 
 
 SIGNS = {name: _sign(name, entry) for name, entry in _table("signs.toml").items()}
+SIGNS |= {name: Sign(name, "symptom", **entry) for name, entry in _table("exceptions.toml").items()}
 CAUSES = {name: Cause(name, **entry) for name, entry in _table("causes.toml").items()}

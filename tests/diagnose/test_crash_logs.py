@@ -51,7 +51,7 @@ def trace(call, error):
         (["Assertion `probability tensor contains either `inf`"], [("invalid probabilities", "not directly", None)]),
         (["NCCL Error 1: unhandled cuda error"], [("NCCL error", "not directly", None)]),
         (["Assertion `idx_dim >= 0 && idx_dim < index_size` failed."], [("index assert", "possibly", None)]),
-        (["NCCL INFO Using network Socket", "loss 2.3", "torch.OutOfMemoryError"], []),
+        (["NCCL INFO Using network Socket", "loss 2.3", "OSError: Failed to load tokenizer."], []),
     ],
 )
 def test_signs(log, signs):
