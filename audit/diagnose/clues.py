@@ -67,6 +67,7 @@ _PARTS = {
         r"mm_plugin\.py|vision_utils\.py|vl_utils/|PIL/|/(image|video)_processing_|\bin get_rope_index"
         r"|\b(image|video|audio|vit)_(embeds|features|grid_thw|bounds|mask)\b"
     ),
+    "rollouts": re.compile(r"tensordict/|verl/protocol\.py|agent_loop/"),
     "rewards": re.compile(r"reward_score/|\bin _select_rm_score_fn"),
 }
 _RANK = re.compile(r"\[rank\d+\]:")
@@ -118,6 +119,13 @@ def trace_clues(trace: Trace) -> Clues:
     if key := trace.error.partition("KeyError: ")[2]:
         clues["missing-key"] = f"{key} was looked up and not found"
     return clues
+
+
+def count_clues(evidence: str) -> Clues:
+    counts = re.search(r"tokens: ([0-9]+), features:? ([0-9]+)", evidence)
+    if counts and int(counts[1]) > int(counts[2]):
+        return {"surplus-tokens": "there are more tokens than features, and a cut only removes tokens"}
+    return {}
 
 
 def model_clues(facts: Facts, trace: Trace) -> Clues:

@@ -69,6 +69,7 @@ def _diagnosis(sign: Sign, hit: Hit, rank: int, hits: Hits, run: facts.Facts, sh
     traces = map(trace_before, hits[_GPU_EXCEPTION] if is_gpu_assert and hits[_GPU_EXCEPTION] else [hit])
     trace = min(traces, key=lambda trace: (trace.place is None, not trace.frames))
     seen = shared | clues.trace_clues(trace) | clues.model_clues(run, trace) | clues.step_clues(_hits_of(sign, hits))
+    seen |= clues.count_clues(hit.evidence)
     causes = ranked_causes(sign, hit.groups, seen, run)
     lookup = trace.place if sign.is_lookup and trace.place != "loss" else None
     meaning = sign.meaning.format(**hit.groups) + (_about_lookup(lookup, is_gpu_assert) if sign.is_lookup else "")

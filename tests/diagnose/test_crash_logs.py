@@ -319,7 +319,11 @@ def test_an_endless_line_is_not_held_in_memory():
     assert [(one.line, one.evidence) for one in found] == [(2, ASSERT), (3, NCCL)] and peak < len(data) / 4
 
 
-PUBLIC = tomllib.loads((Path(__file__).with_name("public_logs.toml")).read_text(encoding="utf-8"))
+PUBLIC = {
+    report: entry
+    for file in ("public_logs.toml", "trainer_logs.toml")
+    for report, entry in tomllib.loads(Path(__file__).with_name(file).read_text(encoding="utf-8")).items()
+}
 
 
 @pytest.mark.parametrize("report", [name for name, entry in PUBLIC.items() if not entry.get("unsolved")])

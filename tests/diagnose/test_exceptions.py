@@ -70,4 +70,4 @@ def test_a_launch_is_advised_only_if_a_scan_can_read_it(file, advised):
 
 
 def test_patterns_name_parts_that_a_trace_can_show():
-    assert {part for sign in SIGNS.values() for part in sign.says_in} == {"rows", "files", "media", "rewards"}
+    assert {part for sign in SIGNS.values() for part in sign.says_in} == {"rows", "files", "media", "rewards", "rollouts"}
