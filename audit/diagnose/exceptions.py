@@ -13,7 +13,8 @@ MOST = 32
 # Wrappers, whose true exception is printed too, and faults of the installation or the machine.
 _NOT_ABOUT_DATA = re.compile(
     r"Caught \w+ in |(Import|ModuleNotFound|Connection|Timeout|Permission|Name)Error|unexpected keyword argument"
-    r"|required positional argument|incompatible function arguments|module '[^']+' has no attribute|pickle|No space left"
+    r"|required positional argument|incompatible function arguments"
+    r"|module '[^']+' has no attribute|pickle|No space left"
 )
 
 

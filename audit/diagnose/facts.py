@@ -22,7 +22,6 @@ class Program:
 
 # Those that `audit scan` does not follow.
 _OTHERS = (
-    Program("mlx-lm", r"mlx_lm[/. ](?:lora|tuner)|Iter [0-9]+: (?:Train|Val) loss"),
     Program("InternEvo", r"internlm[/\\](?:core|train|data)[/\\]", packs=True, stores_ids=True),
     Program("Megatron", r"megatron[/\\]training|pretrain_gpt\.py", packs=True, stores_ids=True),
     Program("OpenChatKit", r"dist_clm_train\.py", packs=True),

@@ -106,7 +106,9 @@ def _first_scan(causes: Iterable[RankedCause]) -> str | None:
 
 def as_text(found: list[Diagnosis], style: Style) -> str:
     if not found:
-        advice = "Not recognised: nothing in this log is a known sign of a fault in the data. That does not clear the data."
+        advice = (
+            "Not recognised: nothing in this log is a known sign of a fault in the data. That does not clear the data."
+        )
         return f"{advice}\n{_command_line('Next', ANY_SCAN, style)}"
     by_rank = sorted(found, key=lambda diagnosis: diagnosis.rank)
     causes: dict[str, RankedCause] = {}
@@ -121,7 +123,9 @@ def as_text(found: list[Diagnosis], style: Style) -> str:
         lines += _cause_lines(number, cause, command, style)
     named = "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in found[0].named.items())
     caveat = f"A clean scan rules out these causes in the data, and no others. {UNSEEN}"
-    lines += _labelled({"Log names": named, "Launch": _launch_advice(found[0].named.get("trainer")), "Caveat": caveat}, style)
+    lines += _labelled(
+        {"Log names": named, "Launch": _launch_advice(found[0].named.get("trainer")), "Caveat": caveat}, style
+    )
     return "\n".join([*lines, _command_line("Next", command, style)])
 
 

@@ -64,10 +64,17 @@ def test_memory_is_blamed_on_rows_only_after_other_batches_fitted():
     assert first_cause([error]) == "large-run" and first_cause(["{'loss': 1.2}", error]) == "long-batch"
 
 
-@pytest.mark.parametrize(("file", "advised"), [(CONVERTER, True), ("/env/mlx_lm/tuner/datasets.py", False)])
+@pytest.mark.parametrize(("file", "advised"), [(CONVERTER, True), ("/env/datasets/formatting/formatting.py", False)])
 def test_a_launch_is_advised_only_if_a_scan_can_read_it(file, advised):
-    assert ("`audit scan --`" in as_text(diagnose(raised(file, "KeyError: 'a'")), Style(width=999))) == advised
+    text = as_text(diagnose(raised(file, "KeyError: 1")), Style(width=999))
+    assert "column not found" in text and ("`audit scan --`" in text) == advised
 
 
 def test_patterns_name_parts_that_a_trace_can_show():
-    assert {part for sign in SIGNS.values() for part in sign.says_in} == {"rows", "files", "media", "rewards", "rollouts"}
+    assert {part for sign in SIGNS.values() for part in sign.says_in} == {
+        "rows",
+        "files",
+        "media",
+        "rewards",
+        "rollouts",
+    }
