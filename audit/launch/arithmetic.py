@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 _LARGEST_POWER = 64
+# Python's signs that bind as these do. `c ? a : b` becomes `c if (a) else b`, so the condition is the node's body.
+_IN_PYTHON = {"?": " if (", ":": ") else ", "&&": " and ", "||": " or ", "!": "~"}
+_NOT_FOLLOWED = re.compile(r"~|--\s*\(")  # Python would take a decrement for two negations.
 
 
 def _divide(left: int, right: int) -> int:
@@ -24,6 +27,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LShift: lambda left, right: left << right if 0 <= right < _LARGEST_POWER else None,
     ast.RShift: operator.rshift,
     ast.USub: operator.neg,
+    ast.Invert: operator.not_,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -36,6 +40,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 def calculate(expression: str, value_of: Callable[[str], str]) -> int | None:
     """None where a value is unknown, or the expression has more than these operators."""
     numbers = re.sub(r"[A-Za-z_]\w*", lambda name: f"({value_of(name[0]) or 0})", expression)
+    if _NOT_FOLLOWED.search(numbers):
+        return None
+    numbers = re.sub(r"[?:]|&&|\|\||!(?!=)", lambda sign: _IN_PYTHON[sign[0]], numbers)
     try:
         return _value(ast.parse(" ".join(numbers.split()), mode="eval").body)
     except (SyntaxError, ValueError, KeyError, TypeError, ZeroDivisionError, RecursionError):
@@ -46,6 +53,10 @@ def _value(node: ast.expr) -> int:
     match node:
         case ast.Constant(value=int(number)):
             return number
+        case ast.IfExp(body=condition, test=then, orelse=otherwise):
+            return _value(then if _value(condition) else otherwise)
+        case ast.BoolOp(operation, operands):
+            return int((all if isinstance(operation, ast.And) else any)(map(_value, operands)))
         case ast.UnaryOp(operation, operand):
             result = _OPERATORS[type(operation)](_value(operand))
         case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):

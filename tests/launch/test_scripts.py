@@ -35,6 +35,8 @@ SCRIPTS = [
     ': "${A:=5}"; B=; trl sft $A ${B:-d} ${B-e} "${C:-"$A/x y"}" ${A:+--on 1} ${C:+off} "${D:-a b}" ${D:-${E:-$A}}',
     "n=$((1024 * 2 + 7 / 2)); m=$(( $n - n % 5 ))\n"
     "trl sft $n --m=$m $((-7 / 2)) $((2 ** 10)) $[1+2] $((${m} * (1 + 1)))",
+    "n=3; trl sft $((n > 2 ? 8 : 4)) $((n < 2 ? 1 : n == 3 ? 5 : 6)) $((n ? 0 ? 1 : 2 : 3)) $((2 * (z ? 9 / z : 7)))"
+    " $((n && 5)) $((z || n != 3)) $((!z + 1)) $((z || n > 1 && n < 9 ? n + 1 : -1))",
     "A=(a=1 \"b=c d\"  # why\n  x=\"['$1','y']\")\nA+=(z); E=()\n"
     'trl sft "${A[@]}" ${A[1]} ${#A[@]} "${E[@]}" "${A[*]}"',
     'trl sft "$@" $# "$1" ${3:-none} "${@:2}" $@',
@@ -78,6 +80,8 @@ def test_random_words_are_those_that_bash_gives():
     [
         ("trl sft --max_length $(cat limit.txt; touch ran)", "max_length comes from $(cat"),
         ("L=`touch ran`\nM=$((L * 2))\ntrl sft max_length=$M", "line 3 of train.sh, max_length"),
+        ("n=3; trl sft --max_length $((--n))", "max_length"),
+        ("trl sft --max_length $(($(touch ran) ? 1 : 2))", "max_length"),
         ("trl sft --dataset a $(touch ran)", "dataset"),
         ("trl sft --output_dir a $(touch ran)", "an argument"),
         ("if touch ran; then L=1; else L=2; fi; trl sft --max_length $L", "depends on `if touch ran"),
