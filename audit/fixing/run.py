@@ -148,7 +148,7 @@ class _Fix:
             manifest["config"], manifest["next_command"] = path, rescan_command(path, self.plan.settings)
         if config and not config.command:
             manifest["notes"].append(f"Train with {storage.relative_to_here(path)}, which names the repaired data.")
-        if config and (config.command or self.plan.reading.trainer.usual_start):
+        if config and (config.command or self.plan.reading.usual_start):
             launch = relaunch(self.plan.reading, config)
             manifest["command"], manifest["whole_command"] = launch.words, launch.whole
             manifest["notes"] += launch.notes

@@ -65,6 +65,11 @@ class Reading:
     notes: tuple[str, ...] = ()  # what else the user should know of how the config was read
     has_own_loader: bool = False  # so how `load_dataset` would fare with the files is of no concern
     companions: tuple[str, ...] = ()  # files among the data that this run does not feed, and that a fix copies
+    own_start: str | None = None  # where it has several programs, the one for this config; empty if that is unknown
+
+    @property
+    def usual_start(self) -> str:
+        return self.trainer.usual_start if self.own_start is None else self.own_start
 
     @property
     def values(self) -> Json:

@@ -35,7 +35,7 @@ from audit.trainers.swift_settings import (
 
 _OWN_KEYS = ("dataset", "cached_dataset", "tuner_type", "train_type", "rlhf_type")
 _LAZY_BY_DEFAULT_UNLESS = ("streaming", "packing", "group_by_length")
-_TAKEN_FOR_SFT = "Other actions: this config was read as for `swift sft`. For `pt` or `rlhf`, scan the whole command."
+_TAKEN_FOR_SFT = "Other actions: this config was read as for `sft`. For `pt` or `rlhf`, scan the whole command."
 _STAND_IN = "ModelScope's files of the model"  # a doubt
 _USUAL_ANSWER_ROOM = 512
 _SWAPS = "feeds another row in the place of each, without a word."
@@ -92,16 +92,13 @@ class Swift(AskedTrainer):
         at_limit = _at_limit(config.values | {"rlhf_type": kind_of(config)}, model.get("is_multimodal"))
         names_action = config.command or not config.values.keys().isdisjoint(("rlhf_type", "use_chat_template"))
         reading = replace(reading, config=config, settings=settings, notes=() if names_action else (_TAKEN_FOR_SFT,))
+        reading = replace(reading, own_start=told.get("program", ""))  # Only its parsers can tell which.
         return replace(reading, limit=limit, at_limit=at_limit, datasets=datasets, doubts=doubts)
 
     def _places(self, reading: Reading, config: TrainerConfig) -> tuple[TrainerConfig, Json]:
-        """Also the config with the child that told them. Local files are not worth starting one."""
+        """Also the config with the child that told them."""
         words = [word for _, word in dataset_words(config)]
         parts = {word: plain_parts(config, word) for word in words}
-        is_plain = all(parts.values()) and not config.values.get("custom_dataset_info")
-        is_placed = os.path.exists(reading.settings.model or "") or is_on(config.values, "use_hf")
-        if is_plain and is_placed and reading.limit.tokens and not config.parser:
-            return config, {"parts": parts, "model": {}}
         if not (found := self._environment(reading.settings.python, config.command)):
             return config, {"parts": parts, "model": {}}
         variables = child_variables(config.command) | self.variables

@@ -72,10 +72,17 @@ def prepared_arguments(setup: dict[str, Any], is_checked: bool) -> Any:
 def start_in(setup: dict[str, Any]) -> Start:
     """A config that no command came with is Megatron's if only that parser knows all its keys."""
     start = Start(*setup["start"])
-    if setup["processes"] is None and read_values(start, setup["values"]).unknown:
+    if setup["processes"] is None and not _is_read_whole(start, setup["values"]):
         other = start._replace(is_megatron=True)
-        return start if read_values(other, setup["values"]).unknown else other
+        return other if _is_read_whole(other, setup["values"]) else start
     return start
+
+
+def _is_read_whole(start: Start, values: dict[str, Any]) -> bool:
+    try:
+        return not read_values(start, values).unknown
+    except ValueError:  # To the usual parser, Megatron's `lr` is an ambiguous short form.
+        return False
 
 
 def not_understood(setup: dict[str, Any]) -> list[str]:

@@ -88,13 +88,14 @@ class SwiftPlaces:
     def description(self) -> dict[str, Any]:
         setup = self._setup
         with contained(setup):
-            values = read_values(start_in(setup), setup["values"]).values
+            start = start_in(setup)
+            values = read_values(start, setup["values"]).values
             for plugin in plugins_in(values) if setup["trusts_code"] else ():
                 import_external_file(plugin)
             for info in values.get("custom_dataset_info", ()):
                 register.register_dataset_info(info)
             found = {word: [_told(part) for part in parts_of(word, values)] for word in setup["words"]}
-            return {"parts": found, "model": _model(values)}
+            return {"parts": found, "model": _model(values), "program": "megatron" if start.is_megatron else "swift"}
 
 
 def plugins_in(values: dict[str, Any]) -> list[str]:
