@@ -24,7 +24,6 @@ _MAY_MATTER = re.compile(
     r"|.*\.((prompt|response)_length|max_model_len|max_position_embeddings|\w*tool_\w*path|\w*agent_loop\w*)$"
     r"|engine\.\w*_parallel_size|reward\.(reward_model\.enable|reward_manager)"
 )
-_UNCHECKED = "verl's checks of its settings for GPUs, micro-batches and the rollout engine, which leave the data alone."
 _CUTS_PROMPTS = AtLimit(
     "verl cuts off the start of such a prompt, whatever data.truncation says, and raises on one that has images. "
     "Where only the model's positions are too few, it cuts the response short.",
@@ -80,7 +79,7 @@ class Verl(AskedTrainer):
                 "To check the rows as it builds them, pass --trust-remote-code."
             )
         datasets = (*_datasets(hydra, "train"), *_datasets(hydra, "val"))
-        return replace(reading, limit=limit, at_limit=at_limit, datasets=datasets, doubts=doubts, notes=(_UNCHECKED,))
+        return replace(reading, limit=limit, at_limit=at_limit, datasets=datasets, doubts=doubts)
 
     def dataset_layout(self, reading: Reading, dataset: Dataset, found: Inspection, present: list[str]) -> Layout:
         assert reading.config
@@ -97,7 +96,8 @@ class Verl(AskedTrainer):
         hydra = Hydra(config)
         model = {"path": config.values[MODEL], "trust_remote_code": bool(config.values["trust_remote_code"])}
         whole = with_changes(config.values, {hydra.limit_key: None})
-        return {"values": model | {LIMIT: config.values[LIMIT]}, "config": whole}
+        stand_ins = list(config.command.stand_ins) if config.command else []
+        return {"values": model | {LIMIT: config.values[LIMIT]}, "config": whole, "stand_ins": stand_ins}
 
     def media_use(self, reading: Reading, dataset: Dataset | None) -> MediaUse:
         limits = {role: PixelLimit("max_pixels in the entry of each") for role in ("images", "videos")}

@@ -21,6 +21,7 @@ from audit.trainers.inside.stage import Stage
 from audit.trainers.inside.verl_datasets import Run
 from audit.trainers.inside.verl_rehearsal import rehearse
 from audit.trainers.inside.verl_rewards import RewardCheck
+from audit.trainers.inside.verl_validation import validate
 
 _IGNORED = -100
 _MEDIA = ("image", "video", "audio")
@@ -47,7 +48,9 @@ class VerlPreparation:
         self.sources += run.own_files
 
     def rehearse(self, setup: dict[str, Any], stage: Stage) -> None:
-        rehearse(Run(setup), self._model, setup["paths"], stage)
+        run = Run(setup)
+        validate(run, setup["stand_ins"], stage)
+        rehearse(run, self._model, setup["paths"], stage)
 
     def encode(self, dataset: str, row: dict[str, Any]) -> dict[str, Any] | str:
         # It prints for each dataset that it makes.

@@ -20,7 +20,12 @@ from tests.trainers.installed.vision_model import qwen_vl
 LIMIT = 128
 PPO = ["python", "-m", "verl.trainer.main_ppo", "actor_rollout_ref.model.path=model", "data.train_batch_size=2"]
 PPO += ["data.train_files=train.parquet", "data.val_files=val.parquet", f"data.max_prompt_length={LIMIT}"]
-PPO += ["data.filter_overlong_prompts_workers=null"]
+ACTOR = "actor_rollout_ref.actor"
+GRPO = ["algorithm.adv_estimator=grpo", f"{ACTOR}.use_dynamic_bsz=True"]
+PPO += ["data.filter_overlong_prompts_workers=null", *GRPO]
+FIXED_BATCHES = [f"{ACTOR}.use_dynamic_bsz=False", f"{ACTOR}.ppo_mini_batch_size=2", "trainer.n_gpus_per_node=2"]
+FIXED_BATCHES += [f"{ACTOR}.ppo_micro_batch_size_per_gpu=1"]
+FIXED_BATCHES += ["actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu=1"]
 SFT = ["torchrun", "--nproc_per_node=1", "-m", "verl.trainer.sft_trainer", "model.path=model"]
 SFT += ["data.train_files=chats.parquet", "data.train_batch_size=2", f"data.max_length={LIMIT}"]
 FILTER = "data.filter_overlong_prompts=True"
@@ -189,6 +194,31 @@ def test_a_run_that_cannot_start_is_not_ready(verl, words, cause):
 
 
 @pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["trainer.nnodes=3"], "must be divisible by minimal possible batch size"),
+        ([f"{ACTOR}.ppo_micro_batch_size=2"], "You have set both"),
+        (["critic.enable=True", "critic.model.path=model"], "Please set at least one of 'critic"),
+    ],
+)
+def test_its_own_checks_of_the_settings_refuse(verl, settings, cause):
+    words = [*PPO, *FIXED_BATCHES, *settings]
+    with pytest.raises(RuntimeError):
+        verl(words)
+    assert cause in message(verl.scan(words), "trainer-refuses")
+
+
+def test_its_checks_are_given_no_made_up_value_and_run_no_untrusted_code(verl):
+    words = [*PPO, *FIXED_BATCHES]
+    assert verl(words) and verl.scan(words).report["verdict"]["status"] == "clean"
+    Path("train.sh").write_text(" ".join([*words, "trainer.nnodes=$(wc -l < hosts)"]))
+    report = verl.scan(["bash", "train.sh"]).report
+    assert report["verdict"]["status"] == "clean" and "since trainer.nnodes is known only" in json.dumps(report)
+    report = verl.scan([*words, f"{ACTOR}.optim._target_=mine.Optimizer"]).report
+    assert report["verdict"]["status"] == "incomplete" and "_target_ that is your own" in json.dumps(report)
+
+
+@pytest.mark.parametrize(
     "words",
     [
         PPO,
@@ -215,7 +245,7 @@ def test_a_config_of_ones_own_is_composed_and_rewritten(verl):
         "data: {train_files: train.parquet, val_files: val.parquet, max_prompt_length: 40, train_batch_size: 2}\n"
     )
     write("train.parquet", [prompt(number, 300) for number in range(2)])
-    words = [*PPO[:4], "--config-path", os.path.abspath("conf"), "--config-name=mine"]
+    words = [*PPO[:4], *GRPO, "--config-path", os.path.abspath("conf"), "--config-name=mine"]
     assert counts(verl.scan(words)) == {"too-long": 4}
     manifest = verl.fix(words, max_length=150)
     fed = verl(manifest["command"])

@@ -64,7 +64,6 @@ def chats(config):
 
 def prepare(module, *arguments):
     configs, entry = [], importlib.import_module(module)
-    entry.validate_config = lambda **_: None  # It is about GPUs.
     entry.run_sft = entry.run_ppo = lambda config, **_: configs.append(config)
     sys.argv[1:] = arguments
     entry.main()
