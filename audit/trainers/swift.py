@@ -21,6 +21,7 @@ from audit.trainers.parsing import child_variables
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.swift_columns import SwiftSession, layout_for, renamed_media
 from audit.trainers.swift_settings import (
+    MEGATRON_CHECKPOINTS,
     classes_of,
     dataset_words,
     datasets_of,
@@ -31,6 +32,7 @@ from audit.trainers.swift_settings import (
     mapping_in,
     plain_parts,
     start_for,
+    with_checkpoints_model,
 )
 
 _OWN_KEYS = ("dataset", "cached_dataset", "tuner_type", "train_type", "rlhf_type")
@@ -61,7 +63,11 @@ class Swift(AskedTrainer):
     variables = {"LOG_LEVEL": "ERROR", "MODELSCOPE_LOG_LEVEL": "40"}  # noqa: RUF012
 
     def recognises(self, values: Json) -> bool:
-        return isinstance(values.get("model"), str) and any(key in values for key in _OWN_KEYS)
+        names_model = any(isinstance(values.get(key), str) for key in ("model", *MEGATRON_CHECKPOINTS))
+        return names_model and any(key in values for key in _OWN_KEYS)
+
+    def with_own_keys(self, config: TrainerConfig) -> TrainerConfig:
+        return with_checkpoints_model(config)
 
     def read(self, reading: Reading) -> Reading:
         if reading.config is None:

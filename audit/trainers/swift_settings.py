@@ -14,6 +14,7 @@ from audit.trainers.inside.swift_programs import Start, start_of
 
 # A JSON file may first show one of these far into it.
 _OPTIONAL_COLUMNS = ("system", "history", "tools", "images", "videos", "audios", "objects", "chat_template_kwargs")
+MEGATRON_CHECKPOINTS = ("mcore_adapter", "mcore_model")  # in the order in which it looks
 _UNREAD_KEYS = ("cached_dataset", "cached_val_dataset", "chord_sft_dataset")
 
 
@@ -39,6 +40,24 @@ def start_for(config: TrainerConfig) -> Start:
     if config.command:
         return start_of(config.command.program, list(config.command.arguments))[0]
     return Start("rlhf" if "rlhf_type" in config.values else "sft")
+
+
+def with_checkpoints_model(config: TrainerConfig) -> TrainerConfig:
+    """With no `model`, Megatron takes the one that its checkpoint was made from."""
+    values = config.values
+    folders = [folder for key in MEGATRON_CHECKPOINTS for folder in words_of(values, key)]
+    # Under load_args, naming the model would change which folder the other settings come from.
+    if values.get("model") or not folders or is_on(values, "load_args"):
+        return config
+    paths = [config.located(os.path.join(folder, "args.json")) for folder in [*words_of(values, "adapters"), *folders]]
+    path = next(filter(os.path.exists, paths), paths[-1])
+    with suppress(OSError, ValueError), open(path, encoding="utf-8") as stream:
+        if isinstance(stored := json.load(stream), dict) and stored.get("model"):
+            return replace(config, values=values | {"model": stored["model"]})
+    raise AuditError(
+        f"Megatron takes the model's name from {path}, and none can be read there. "
+        "Run from the folder that you train in, or add --model to the launch."
+    )
 
 
 def kind_of(config: TrainerConfig) -> str:
