@@ -25,7 +25,8 @@ define environment
 	touch $(1)/.ready
 endef
 
-.PHONY: demo test test-quick test-parity test-trainers test-install lint bench bench-trainers fuzz clean current-tokenizers
+.PHONY: demo test test-quick test-parity test-trainers test-install lint bench bench-trainers fuzz clean current-tokenizers \
+	environments
 
 demo: .venv/.ready
 	rm -rf build/demo
@@ -48,6 +49,8 @@ test-parity: .venv-parity/.ready current-tokenizers
 
 test-trainers: .venv-test/.ready $(TRAINERS)
 	$(INTERPRETERS) .venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadgroup tests/trainers/installed
+
+environments: .venv-parity/.ready $(TRAINERS)
 
 # Without npm, the tests that need these skip.
 current-tokenizers:
