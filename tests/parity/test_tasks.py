@@ -212,7 +212,7 @@ def assert_equals_kto(rows):
 
 def test_judged_chats():
     rows = [{"messages": chat(9, 9, 40, 3, system="Be brief.", seed=seed), "label": seed > 0} for seed in range(2)]
-    assert assert_equals_kto(fixed(rows, "truncate", SMOL)).train().training_loss > 0
+    assert assert_equals_kto(fixed(rows, "truncate", SMOL, side="right")).train().training_loss > 0
 
 
 def test_public_judged_chats(data):
