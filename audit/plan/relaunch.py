@@ -25,7 +25,7 @@ class Relaunch(NamedTuple):
 def relaunch(reading: Reading, config: TrainerConfig) -> Relaunch:
     """`config` is the rewritten one."""
     trainer = reading.trainer
-    command = config.command or Command((), tuple(shlex.split(trainer.usual_start)), (), config.folder)
+    command = config.command or Command((), tuple(shlex.split(reading.usual_start)), (), config.folder)
     values, secrets = without_secrets(config.values)
     arguments = trainer.rewritten_arguments(reading, values, config.spelled(config.path))
     variables = [f"{name}={value}" for name, value in command.variables.items() if name not in _OF_THIS_MACHINE]

@@ -66,7 +66,9 @@ class Conversation:
         elif (shortened := (yield from self._shortened(last, cut_answers=False))).outputs:
             outcome = self._outcome("truncated", shortened.outputs, [shortened])
         else:
-            return set_aside(Reason(f"the last answer, which {judge} seems to judge, does not fit whole"))
+            return set_aside(
+                Reason(f"the last answer, which {judge} seems to judge, does not fit whole with its question")
+            )
         if self._dialogue.judge:  # The earlier answers were only its context.
             outcome.answers_lost = 0
         outcome.reason += f"; kept the last answer, which {judge} seems to judge"
