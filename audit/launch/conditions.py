@@ -48,6 +48,8 @@ def truth_of(node: Node, expander: Expander, folder: str) -> Truth:
     if sign in ("=", "==", "!=") and len(operands) == 2:
         is_equal = matches(values[0], expander.pattern(operands[1]))
         return negated(is_equal) if sign == "!=" else is_equal
+    if sign == "-v":
+        return expander.is_set(values[0])
     if sign in ("-z", "-n"):
         return matches(values[0], "" if sign == "-z" else "?*")
     if sign in _OF_NUMBERS and len(values) == 2 and all(value.removeprefix("-").isdecimal() for value in values):

@@ -70,6 +70,10 @@ class Expander:
         inside = node.children[0].end_byte, node.children[-1].start_byte
         return calculate(_joined(self._inside(node, *inside, is_quoted=True, parts=False)), self._state.value)
 
+    def is_set(self, name: str) -> bool | None:
+        values = self._state.values(name) if name.isidentifier() else [unknown(name)]
+        return None if any(map(is_unknown, values or ())) else bool(values)
+
     def _matches(self, word: list[Stretch]) -> list[str]:
         text, bare = _joined(word), "".join("_" if own.is_quoted else own.text for own in word)
         if _BRACES.search(bare):
@@ -93,7 +97,8 @@ class Expander:
             return inside or ([] if "@" in source else [Stretch("", True)])
         if node.type in ("simple_expansion", "expansion"):
             return self._parameter(node, is_quoted, parts)
-        if node.type == "arithmetic_expansion":
+        # In a default, the parser takes arithmetic for a command in a subshell.
+        if node.type == "arithmetic_expansion" or (node.type == "command_substitution" and source.startswith("$((")):
             number = self.number(node)
             return [Stretch(unknown(source) if number is None else str(number), True)]
         if node.type in ("command_substitution", "process_substitution"):
@@ -128,6 +133,8 @@ class Expander:
 
     def _parameter(self, node: Node, is_quoted: bool, parts: bool) -> list[Stretch]:
         source = text_of(node).lstrip()
+        if (pointer := re.fullmatch(r"\$\{!(\w+)\}", source)) and self._state.value(pointer[1]).isidentifier():
+            return _of_values([self._state.value(self._state.value(pointer[1]))], is_quoted, parts)
         if not (found := _PARAMETER.match(source)) or found["prefix"] == "!":
             return [Stretch(unknown(source), True)]
         name, index, operator = found["name"], found["index"], found["operator"]

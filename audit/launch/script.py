@@ -60,8 +60,8 @@ def _refuse_hidden_launch(walk: Walk, is_trainer: IsTrainer) -> None:
             )
     if walk.ended_at:
         raise AuditError(
-            f"The script exits at {walk.ended_at}, before any launch that is known. If it needs arguments or "
-            "variables, give them: audit scan -- NAME=value bash SCRIPT ARGUMENTS"
+            f"The script exits at {walk.ended_at}, before any launch that is known. Make any file that it looks for. "
+            "If it needs arguments or variables, give them: audit scan -- NAME=value bash SCRIPT ARGUMENTS"
         )
 
 

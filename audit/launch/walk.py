@@ -62,7 +62,8 @@ class Walk:
         return Expander(self.state, self._output_of)
 
     def script(self, source: bytes, name: str) -> None:
-        self._within(name, _parser().parse(source + b"\n").root_node)
+        # The second line end is for a script whose last character is a backslash.
+        self._within(name, _parser().parse(source + b"\n\n").root_node)
 
     def _within(self, name: str, body: Node) -> Truth:
         if len(self._files) > _DEEPEST:
