@@ -27,6 +27,8 @@ def parse_command(
     command: Command, title: str, environment: Environment, parser: str, variables: dict[str, str]
 ) -> TrainerConfig:
     """`parser` is `module:function`, as inside/words.py describes it. The child stays, since importing is slow."""
+    if not os.path.isdir(command.folder):
+        raise AuditError(f"The launch starts in {command.folder}, which is no folder. Make it, or correct the `cd`.")
     child = Child(environment.python, child_variables(command) | variables)
     reader, arguments = "audit.trainers.inside.words:CommandReader", list(command.arguments)
     try:
