@@ -306,6 +306,29 @@ def test_a_config_and_every_program_read_alike(swift):
         assert list(counts(scan)) == ["too-long"] and rows_with(scan, "too-long") == expected
 
 
+@pytest.mark.parametrize(("program", "own"), [("swift", {"learning_rate": 0.1}), ("megatron", {"lr": 0.1})])
+def test_a_fix_of_a_config_names_the_program_that_reads_it(swift, program, own):
+    launch("sft", chats())
+    values = {"model": "model", "model_type": "llama", "template": "chatml", "dataset": "rows.jsonl"}
+    config = write_config(values | own | {"max_length": LIMIT})
+    audit.fix([config], python=swift.python, strategy="drop", output="fixed", allow_loss=True)
+    command = json.loads(Path("fixed/.audit/manifest.json").read_text())["command"]
+    assert command[:2] == [program, "sft"] and not counts(swift.scan(command))
+
+
+def test_megatron_takes_the_model_from_its_checkpoint(swift):
+    words = launch("sft", chats())
+    converted = ["megatron", "sft", *("--mcore_model" if word == "--model" else word for word in words[2:])]
+    converted[converted.index("model")] = "converted"
+    Path("converted").mkdir()
+    with pytest.raises(audit.AuditError, match=r"name from .*converted/args\.json"):
+        swift.scan(converted)
+    Path("converted/args.json").write_text(json.dumps({"model": "model"}))
+    scan = swift.scan(converted)
+    assert list(counts(scan)) == ["too-long"] and counts(scan) == counts(swift.scan(words))
+    assert not counts(swift.scan(swift.fix(converted, "drop")))
+
+
 def test_what_it_refuses_or_what_cannot_be_read(swift):
     words = launch("sft", chats(3))
     with pytest.raises(audit.AuditError, match=r"refuses this command.*--max_lenght"):
