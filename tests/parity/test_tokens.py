@@ -178,6 +178,7 @@ def test_supervised_tokens_equal_the_assistant_mask(model, template):
             "model": SMOL,
             "vocab_size": 300_000,
             "chat_template": TEMPLATES / f"{name}.jinja",
+            "ignore": "no-stop-token",  # Another model's template ends a turn with its own marker.
         }
         audit.fix("a.jsonl", strategy="drop", emit="ids", overwrite=True, **options)
         for row, ours in zip(rows, read_jsonl("a-fixed/a.jsonl"), strict=True):
