@@ -153,6 +153,8 @@ class _Fix:
             manifest["command"], manifest["whole_command"] = launch.words, launch.whole
             manifest["notes"] += launch.notes
             storage.write_bytes(storage.join(self.folder.stage, SCRIPT), os.fsencode(launch.script))
+            if config.command and not storage.is_remote(self.output):  # Its program and variables count too.
+                manifest["next_command"] = rescan_command(storage.join(self.output, SCRIPT), self.plan.settings)
 
     def _staged_files(self, made: dict[str, list[str]]) -> list[str]:
         staged = sorted(name for name in self.folder.staged() if not name.startswith(".audit/"))

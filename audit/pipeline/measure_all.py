@@ -15,7 +15,7 @@ from audit.core.progress import Progress
 from audit.core.quoting import listed
 from audit.core.records import FileNote, sentences
 from audit.formats.compression import read_listener
-from audit.formats.discovery.loader_notes import notes_on_types, unsettled
+from audit.formats.discovery.loader_notes import notes_on_file, unsettled
 from audit.pipeline.census import Census
 from audit.pipeline.coverage import coverage_fault
 from audit.pipeline.executors import PieceExecutor
@@ -159,6 +159,4 @@ def _add_file(result: MeasuredDataset, pieces: list[_Measured]) -> None:
     else:
         if fault := coverage_fault(file, rows, [own.reading.stretch for own in pieces]):
             result.setup.faults.append(FileNote(file.name, fault))
-    result.setup.loader_notes.extend(
-        FileNote(file.name, note) for note in sorted([*notes, *notes_on_types(column_types)])
-    )
+    result.setup.loader_notes.extend(notes_on_file(file, notes, column_types))

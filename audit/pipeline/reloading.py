@@ -6,7 +6,7 @@ from audit.core.records import FileNote
 from audit.formats.base import Piece
 from audit.formats.discovery.finding import discover
 from audit.formats.discovery.inspection import inspect
-from audit.formats.discovery.loader_notes import notes_on_types, unsettled
+from audit.formats.discovery.loader_notes import notes_on_file, unsettled
 from audit.formats.loader_failure import FAILS
 from audit.formats.registry import format_of
 from audit.pipeline.executors import PieceExecutor
@@ -31,8 +31,7 @@ def notes_on_output(plan: Plan, folder: str, executor: PieceExecutor) -> list[Fi
     for found in inspections:
         read = list(islice(results, len(found.pieces)))
         own = {note for seen, _ in read for note in seen}
-        own.update(notes_on_types({kind for _, types in read for kind in types}))
-        notes += [FileNote(found.file.name, note) for note in sorted(own)]
+        notes += notes_on_file(found.file, own, {kind for _, types in read for kind in types})
     return unsettled(notes, folder)
 
 

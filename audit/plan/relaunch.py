@@ -12,7 +12,6 @@ from audit.trainers.base import Reading
 from audit.trainers.config import TrainerConfig
 
 SCRIPT = ".audit/train.sh"
-_OF_THIS_MACHINE = ("PATH",)
 
 
 class Relaunch(NamedTuple):
@@ -28,16 +27,18 @@ def relaunch(reading: Reading, config: TrainerConfig) -> Relaunch:
     command = config.command or Command((), tuple(shlex.split(reading.usual_start)), (), config.folder)
     values, secrets = without_secrets(config.values)
     arguments = trainer.rewritten_arguments(reading, values, config.spelled(config.path))
-    variables = [f"{name}={value}" for name, value in command.variables.items() if name not in _OF_THIS_MACHINE]
+    variables = [f"{name}={value}" for name, value in command.variables.items() if name != "PATH"]
     launchers = _launchers(command)
     start = command.start if launchers else command.own_start
     words, of_words = split_secret_words([*variables, *launchers, *start, *arguments])
-    whole = _as_typed(words)
+    # The launch may have activated its environment. The rest of its PATH is that of one machine.
+    programs = os.path.dirname(command.python) if command.python and "PATH" in command.variables else None
+    whole = typed = (f'PATH={shell_word(programs)}:"$PATH" ' if programs else "") + _as_typed(words)
     notes = _notes(command, [*secrets, *of_words])
     folder = os.path.relpath(command.folder)
     whole = whole if folder == "." else f"(cd {shell_word(folder)} && {whole})"
     script = ["#!/usr/bin/env bash", *(f"# {note}" for note in notes if note.isprintable()), "set -e"]
-    script += [f"cd {shell_word(command.folder)}", f'{_as_typed(words)} "$@"', ""]
+    script += [f"cd {shell_word(command.folder)}", f'{typed} "$@"', ""]
     return Relaunch([*command.own_start, *split_secret_words(arguments)[0]], whole, "\n".join(script), notes)
 
 

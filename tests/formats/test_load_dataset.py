@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import datasets
@@ -69,6 +70,16 @@ def test_a_column_whose_type_differs_between_files(ending, first, later):
     except (datasets.exceptions.DatasetGenerationError, ValueError):
         fails = True
     assert audit.scan("d", model=BERT).ok != fails
+
+
+@pytest.mark.parametrize(("rows", "fails"), [('"a b\t1\nc\t2\n', True), ('"a\t1\nb"\t2\nc\t3\n', False)])
+def test_a_quote_mark_that_never_closes(rows, fails):
+    Path("d").mkdir()
+    Path("d/train.tsv").write_text(f"text\tn\nz\t0\n{rows}")
+    with pytest.raises(datasets.exceptions.DatasetGenerationError) if fails else nullcontext():
+        datasets.load_dataset("d")
+    result = audit.scan("d", model=BERT)
+    assert result.ok != fails and "quoting=3" in message(result, "loader-mismatch")
 
 
 def write_card(body="", **card):

@@ -52,6 +52,7 @@ def test_errors_start_nothing_and_the_fix_gives_a_launch_that_starts(launch):
     fixed = run("fix", "train.sh", "--strategy", "chunk")
     assert fixed.returncode == 0 and "set the variable HF_TOKEN" in fixed.stdout
     assert "hush-hush" not in Path("train-fixed/.audit/train.sh").read_text()
+    assert "audit scan train-fixed/.audit/train.sh" in fixed.stdout
     assert run("run", "--", "bash", "train-fixed/.audit/train.sh").returncode == 7
     command = json.loads(Path("train-fixed/.audit/manifest.json").read_text())["command"]
     assert json.loads(Path("started").read_text())[0] == command[1:]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -14,7 +14,7 @@ from audit.core.records import Column, FileNote
 from audit.formats.base import LATE, DataFile
 from audit.formats.discovery.card import parse_card
 from audit.formats.discovery.inspection import Inspection
-from audit.formats.loader_failure import FAILS
+from audit.formats.loader_failure import BARE_QUOTES, FAILS
 from audit.formats.registry import format_of
 
 _PASS_FEATURES = "pass it features=..."
@@ -117,7 +117,28 @@ def _early_columns(found: Inspection) -> set[str]:
     return names
 
 
-def notes_on_types(column_types: set[tuple[str, str]]) -> Iterator[str]:
+def notes_on_file(file: DataFile, noted: set[str], column_types: set[tuple[str, str]]) -> list[FileNote]:
+    """From what the batches of all its pieces showed."""
+    notes = {*noted, *_notes_on_types(column_types)}
+    if BARE_QUOTES in notes and _stops_the_parser(file):
+        notes = notes - {BARE_QUOTES} | {BARE_QUOTES.replace("load_dataset joins rows", FAILS)}
+    return [FileNote(file.name, note) for note in sorted(notes)]
+
+
+def _stops_the_parser(file: DataFile) -> bool:
+    """That depends on every quote mark in the file, so the loader's own parser is tried."""
+    import pandas as pd
+
+    try:
+        options = {"sep": file.dialect.delimiter, "dtype": str, "encoding_errors": "replace"}
+        with pd.read_csv(file.path, chunksize=10_000, **options) as tables:
+            deque(tables, maxlen=0)
+    except pd.errors.ParserError:
+        return True
+    return False
+
+
+def _notes_on_types(column_types: set[tuple[str, str]]) -> Iterator[str]:
     """From each column with each type of value in it, in all the pieces of one file."""
     early: defaultdict[str, set[str]] = defaultdict(set)
     types: defaultdict[str, set[str]] = defaultdict(set)

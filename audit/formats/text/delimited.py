@@ -27,7 +27,7 @@ from audit.formats.base import (
     ReadOptions,
 )
 from audit.formats.encoding import is_utf8
-from audit.formats.loader_failure import FAILS
+from audit.formats.loader_failure import BARE_QUOTES, FAILS
 from audit.formats.tables.cells import in_batches
 from audit.formats.text.base import TextFormat
 from audit.formats.text.delimited_records import BARE, Record, record_pieces, records_in
@@ -104,7 +104,7 @@ class _DelimitedBatch(RawBatch):
         self._columns = dict(zip(dialect.header, zip(*cells, strict=True), strict=False))
         del self.parsed  # A scan reads columns. Rows are made only when they are asked for.
         if b'"' in b"".join(compress(raws, are_bare)):
-            self.loader_notes.add("it has bare quote marks, at which load_dataset joins rows: pass it quoting=3")
+            self.loader_notes.add(BARE_QUOTES)
         for name, column in self._columns.items():
             texts = list(filter(None, column))
             # Hashing long cells is slow. A batch that is full of rows has few.
