@@ -19,6 +19,7 @@ BATCH_ROWS = 4096
 MAX_ROW_BYTES = 256 << 20
 TINY_BYTES = 32 << 10
 TO_THE_END = 2**62
+WHOLE = "whole "  # after LATE, before the name of a type whose values could all be integers
 LATE = "late "  # before the name of a type that was seen only after a loader has settled on its own
 ROW_TOO_LARGE = (
     f"holds a row of more than {MAX_ROW_BYTES >> 20} MiB, the most that is read. "

@@ -48,6 +48,15 @@ def test_a_column_with_no_value_in_the_first_ten_megabytes(name, nothing, rows_b
     assert not fails or "column tags" in message(result, "loader-mismatch")
 
 
+@pytest.mark.parametrize(("late", "fails"), [("7", False), (3.0, False), ("b7", True), (3.5, True)])
+def test_integers_that_change_type_after_ten_megabytes(late, fails):
+    row = {"input_ids": [1, 2], "source": "x" * 100_000}
+    write_jsonl("a.jsonl", [row | {"id": 1}] * 105 + [row | {"id": late}] * 3)
+    assert loads("a.jsonl") != fails
+    result = audit.scan("a.jsonl", model=GPT2, column="input_ids=input_ids")
+    assert result.ok != fails and "changes type" in message(result, "loader-mismatch")
+
+
 @pytest.mark.parametrize(("size", "warns"), [(1_000_000, False), (1_000_001, True)])
 def test_a_line_of_more_than_a_megabyte(size, warns):
     """The warning says that pyarrow 27 fails on such a line. It must stay true of the version that is installed."""

@@ -11,7 +11,7 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.quoting import listed
 from audit.core.records import Column, FileNote
-from audit.formats.base import LATE, DataFile
+from audit.formats.base import LATE, WHOLE, DataFile
 from audit.formats.discovery.card import parse_card
 from audit.formats.discovery.inspection import Inspection
 from audit.formats.loader_failure import BARE_QUOTES, FAILS
@@ -142,8 +142,11 @@ def _notes_on_types(column_types: set[tuple[str, str]]) -> Iterator[str]:
     """From each column with each type of value in it, in all the pieces of one file."""
     early: defaultdict[str, set[str]] = defaultdict(set)
     types: defaultdict[str, set[str]] = defaultdict(set)
+    uncastable: defaultdict[str, set[str]] = defaultdict(set)
     for column, kind in column_types:
-        types[column].add(kind.removeprefix(LATE))
+        types[column].add(kind.removeprefix(LATE).removeprefix(WHOLE))
+        if WHOLE not in kind:
+            uncastable[column].add(kind.removeprefix(LATE))
         if not kind.startswith(LATE):
             early[column].add(kind)
     for column, kinds in types.items():
@@ -151,10 +154,11 @@ def _notes_on_types(column_types: set[tuple[str, str]]) -> Iterator[str]:
         first = early[column] - {"int"} if "float" in early[column] else early[column]
         later = kinds - first - ({"int"} if "float" in first else set())
         named = ", ".join(sorted(kinds))
+        is_cast = first <= {"int", "float"} and later.isdisjoint(uncastable[column])
         if not first:
             where = "first appears late in the file, with no value in the first 10 MB"
             yield f"column {column} {where}, so {FAILS} on it: {_PASS_FEATURES}"
-        elif later and len(first) == 1 and first != {"str"}:
+        elif later and len(first) == 1 and first != {"str"} and not is_cast:
             yield f"column {column} changes type ({named}) after the first 10 MB, so {FAILS}: {_PASS_FEATURES}"
         elif later or len(first) > 1:
             yield f"column {column} changes type ({named}), which load_dataset alters, or in older versions refuses"

@@ -9,7 +9,7 @@ import orjson
 import regex
 
 from audit.core.records import Row, Span
-from audit.formats.base import LATE, Batch, Dialect, RawBatch, RowBatch, pick
+from audit.formats.base import LATE, WHOLE, Batch, Dialect, RawBatch, RowBatch, pick
 from audit.formats.loader_failure import FAILS
 from audit.formats.streams import decode
 
@@ -19,6 +19,7 @@ _TO_BRACKET = regex.compile(rb'(?:[^"\[\]{}]++|' + _STRING.pattern + rb")*+", re
 _SCALAR = re.compile(rb'[^\s,\]}"]*')
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?Z?)?")
 _SPACE = b" \t\r\n"
+_DIGITS = re.compile(r"-?[0-9]{1,18}")
 
 
 def skip_space(data: bytes, position: int) -> int:
@@ -94,6 +95,14 @@ def _types(rows: list[Row]) -> Iterator[tuple[str, str]]:
             yield from ((name, kind.__name__) for kind in kinds)
 
 
+def _are_whole(rows: list[Row], name: str, kind: str) -> bool:
+    """Whether the column's values of this type are all like "7" or 3.0, which a loader can cast to integers."""
+    values = (row[name] for row in rows if type(row.get(name)).__name__ == kind)
+    if kind == "str":
+        return all(_DIGITS.fullmatch(value) for value in values)
+    return kind == "float" and all(value.is_integer() for value in values)
+
+
 class JsonBatch(RawBatch):
     def __init__(self, raws: list[bytes], dialect: Dialect, bare_strings: bool = False) -> None:
         super().__init__(raws, dialect)
@@ -156,7 +165,8 @@ class JsonBatch(RawBatch):
 
     def column_types(self) -> set[tuple[str, str]]:
         early, late = self.parsed[: self.early_rows], self.parsed[self.early_rows :]
-        return set(_types(early)) | {(name, LATE + kind) for name, kind in _types(late)}
+        kinds = ((name, WHOLE * _are_whole(late, name, kind) + kind) for name, kind in _types(late))
+        return set(_types(early)) | {(name, LATE + kind) for name, kind in kinds}
 
     def edited(self, row: int, patches: list[Row]) -> list[bytes]:
         raw = self.raws[row]
