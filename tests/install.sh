@@ -12,7 +12,12 @@ pip=(environment/bin/python -m pip --quiet)
 
 # On Alpine every dependency must come as a wheel for musl, since there is no compiler.
 for machine in x86_64 aarch64; do
-  "${pip[@]}" install --dry-run --only-binary=:all: --target alpine --constraint "$project/constraints/fast.txt" \
+  cp "$project/constraints/fast.txt" pins.txt
+  if [[ $machine == aarch64 ]]; then
+    # pip reads markers for this machine, and not for --platform.
+    sed -i -E 's/^(tree-sitter(-bash)?)==.*/\1<0.24/' pins.txt
+  fi
+  "${pip[@]}" install --dry-run --only-binary=:all: --target alpine --constraint pins.txt \
     --platform "musllinux_1_2_$machine" --platform "musllinux_1_1_$machine" wheels/*.whl
   echo "Installs on Alpine for $machine"
 done
