@@ -243,6 +243,6 @@ def test_the_guard_spells_a_text_once_however_many_lists_lie_beside_it(monkeypat
     monkeypatch.setattr(evidence, "spelling", lambda text: sizes.append(len(text)) or spelling(text))
     text = prose(500)
     others = {f"list{number}": list("abcde") for number in range(50)} | {"pieces": text.split()}
-    ties = parallel.parallel_ties([evidence.Evidence(others, [text], [], 700, [])])
+    ties = parallel.parallel_ties([evidence.Evidence(others, [text], [], 700, {}, [])])
     assert {tie.column for tie in ties if "spells" in tie.why} == {"pieces"}
     assert sizes == [len(text)]
