@@ -5,9 +5,7 @@ DATASET ?=
 BENCH_ARGS ?=
 QUICK_TESTS = tests/promises tests/shapes tests/rules tests/repair
 # The line of tokenizers has no bearing on these, so they run once.
-SAME_ON_BOTH_LINES = cli core diagnose environment fixing launch plan formats/discovery formats/ids formats/siblings formats/tables model report \
-	formats/test_fuzz.py formats/test_round_trips.py formats/text/test_every_record.py formats/text/test_pieces.py \
-	formats/test_load_dataset.py promises/test_privacy.py
+SAME_ON_BOTH_LINES = cli core diagnose environment fixing formats launch model plan report promises/test_privacy.py
 TRAINER_NAMES = llamafactory axolotl swift verl mlx
 TRAINERS = $(TRAINER_NAMES:%=.venv-%/.ready)
 INTERPRETERS = $(foreach name,$(TRAINER_NAMES),$(shell echo $(name) | tr a-z A-Z)_PYTHON=$(CURDIR)/.venv-$(name)/bin/python)
