@@ -1,6 +1,5 @@
 """Tests against the trainers themselves. `make test-trainers` installs each, and names their interpreters."""
 
-import json
 import os
 import subprocess
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from audit.environment.child import Child
+from tests.trainers.installed.tools import prepared_splits
 
 
 class Reference:
@@ -30,15 +30,7 @@ class Reference:
         return self.splits(config)[split]
 
     def splits(self, config):
-        print(
-            json.dumps([os.getcwd(), config if isinstance(config, list) else str(config)]),
-            file=self.process.stdin,
-            flush=True,
-        )
-        reply = json.loads(self.process.stdout.readline())
-        if "error" in reply:
-            raise RuntimeError(reply["error"])
-        return reply["splits"]
+        return prepared_splits(self.process, config if isinstance(config, list) else str(config))
 
 
 class Running:

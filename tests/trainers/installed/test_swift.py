@@ -13,7 +13,7 @@ from audit.environment.child import Child
 from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, copy_model, counts, digest, message, prose, rows_with, write_jsonl
 from tests.hub_server import hub_server
-from tests.trainers.installed.tools import alpaca_rows, turns, write_config
+from tests.trainers.installed.tools import alpaca_rows, prepared_splits, turns, write_config
 from tests.trainers.installed.vision_model import qwen_vl
 
 MODEL = ["--model", "model", "--model_type", "llama", "--template", "chatml"]
@@ -30,11 +30,7 @@ class RealSwift:
 
     def __call__(self, words):
         """For each split, the sequences of each example."""
-        print(json.dumps([os.getcwd(), words[1:]]), file=self._process.stdin, flush=True)
-        reply = json.loads(self._process.stdout.readline())
-        if "error" in reply:
-            raise RuntimeError(reply["error"])
-        return reply["splits"]
+        return prepared_splits(self._process, words[1:])
 
     def scan(self, words, **options):
         return audit.scan(["--", *words], python=self.python, **options)

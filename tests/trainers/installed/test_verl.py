@@ -15,6 +15,7 @@ from audit.environment.child import Child
 from audit.plan.plan import make_plan
 from tests.helpers import SMOL, chat, copy_model, counts, message, prose, rows_with, write_jsonl
 from tests.media_files import image
+from tests.trainers.installed.tools import prepared_splits
 from tests.trainers.installed.vision_model import qwen_vl
 
 LIMIT = 128
@@ -56,11 +57,7 @@ class RealVerl:
 
     def __call__(self, words):
         """For each split, the ids and labels of each example."""
-        print(json.dumps([os.getcwd(), words]), file=self._process.stdin, flush=True)
-        reply = json.loads(self._process.stdout.readline())
-        if "error" in reply:
-            raise RuntimeError(reply["error"])
-        return reply["splits"]
+        return prepared_splits(self._process, words)
 
     def scan(self, words, **options):
         return audit.scan(["--", *words], python=self.python, **options)

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import yaml
@@ -50,3 +51,12 @@ def turns(*speakers, words=20, keys=("from", "value")):
     call = json.dumps({"name": "tide", "arguments": {"port": "north"}})
     texts = (call if speaker == "function_call" else prose(words + at, at) for at, speaker in enumerate(speakers))
     return [dict(zip(keys, turn, strict=True)) for turn in zip(speakers, texts, strict=True)]
+
+
+def prepared_splits(process, launch):
+    """Asks a process that runs a trainer's whole preparation. `launch` is a config's path, or a command's words."""
+    print(json.dumps([os.getcwd(), launch]), file=process.stdin, flush=True)
+    reply = json.loads(process.stdout.readline())
+    if "error" in reply:
+        raise RuntimeError(reply["error"])
+    return reply["splits"]
