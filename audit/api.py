@@ -33,6 +33,7 @@ from audit.plan.python_data import (
     stream_doubts,
     streams_of,
 )
+from audit.report.html import prepare_scan_page
 from audit.report.results import FixResult, ScanResult
 from audit.scanning.run import run_scan
 
@@ -220,7 +221,14 @@ def scan_with(
         # No command can name an object in memory, or a report that will be gone.
         is_fleeting = bool(streams or formatting) or out is None
         plan = make_plan(
-            paths, settings, tokenizer=tokenizer, model=model, unread=unread, was_saved=not named, in_memory=is_fleeting
+            paths,
+            settings,
+            tokenizer=tokenizer,
+            model=model,
+            unread=unread,
+            was_saved=not named,
+            in_memory=is_fleeting,
+            meanwhile=prepare_scan_page,
         )
         return _scan(plan, out, progress)
 

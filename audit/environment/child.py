@@ -3,12 +3,16 @@
 import os
 import pickle
 import shutil
+import signal
+import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -39,24 +43,11 @@ class ChildFault(Exception):
         return self.cause
 
 
-class Child:
+class Served(ABC):
     """Arguments and results are pickled for another Python, so they hold only built-in types."""
 
-    def __init__(self, python: str, variables: Mapping[str, str] | None = None) -> None:
-        self._patience = _patience()
-        scratch = tempfile.mkdtemp(prefix="audit-")
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        own = {"AUDIT_SCRATCH": scratch, "HF_DATASETS_CACHE": scratch}
-        self._process = subprocess.Popen(
-            [python, serve.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            cwd=scratch,  # So that no file of the user's shadows an import.
-            env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **own},
-            start_new_session=True,  # Ctrl-C is for the parent to handle.
-        )
-        self.close = weakref.finalize(self, _end, self._process, self._log, scratch, os.getpid())
+    def __init__(self, requests: IO[bytes], replies: IO[bytes], log: IO[bytes], patience: float) -> None:
+        self._requests, self._replies, self._log, self._patience = requests, replies, log, patience
 
     def load(self, target: str, *arguments: object) -> Any:
         """Makes the object by calling `target`, which is named as `module:name`, and returns its `description()`."""
@@ -66,34 +57,95 @@ class Child:
         """It may take `effort` times as long as a usual request before the child counts as hung."""
         return self._ask(("call", method, arguments), effort)
 
+    @abstractmethod
+    def _kill(self) -> None: ...
+
+    @abstractmethod
+    def _how_it_ended(self) -> str: ...
+
     def _ask(self, request: tuple[str, str, tuple[object, ...]], effort: float = 1) -> Any:
-        process, patience, start = self._process, self._patience * effort, time.monotonic()
-        assert process.stdin and process.stdout
-        watchdog = threading.Timer(patience, process.kill)
+        patience, start = self._patience * effort, time.monotonic()
+        watchdog = threading.Timer(patience, self._kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            process.stdin.write(pickle.dumps(request, serve.PROTOCOL))
-            process.stdin.flush()
-            result, raised = pickle.load(process.stdout)
+            self._requests.write(pickle.dumps(request, serve.PROTOCOL))
+            self._requests.flush()
+            result, raised = pickle.load(self._replies)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             if time.monotonic() - start >= patience:
                 raise ChildFault(f"gave no answer for {patience:g} s ({_PATIENCE} sets that time)") from None
-            raise ChildFault(self._how_it_ended()) from None
+            raise ChildFault(self._how_it_ended() + self._last_words()) from None
         finally:
             watchdog.cancel()
         if raised:
             raise ChildFault(*raised)
         return result
 
-    def _how_it_ended(self) -> str:
+    def _last_words(self) -> str:
         lines = []
-        with suppress(subprocess.TimeoutExpired, ValueError):  # The log is closed if we ended it ourselves.
-            self._process.wait(5)
+        with suppress(ValueError):  # The log is closed if we ended the child ourselves.
             self._log.seek(0)
             lines = self._log.read().decode(errors="replace").strip().splitlines()
-        last_words = f", after printing: {lines[-1][:300]}" if lines else ""
-        return f"stopped with status {self._process.returncode}{last_words}"
+        return f", after printing: {lines[-1][:300]}" if lines else ""
+
+
+class Child(Served):
+    def __init__(self, python: str, variables: Mapping[str, str] | None = None) -> None:
+        patience, scratch = _patience(), tempfile.mkdtemp(prefix="audit-")
+        log = tempfile.TemporaryFile()  # noqa: SIM115
+        own = {"AUDIT_SCRATCH": scratch, "HF_DATASETS_CACHE": scratch}
+        self._copy_requests, their_end = socket.socketpair()
+        with their_end:
+            passed = [their_end.fileno()] if sys.platform == "linux" else []
+            self._process = process = subprocess.Popen(
+                [python, serve.__file__, *map(str, passed)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=passed,
+                cwd=scratch,  # So that no file of the user's shadows an import.
+                env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **own},
+                start_new_session=True,  # Ctrl-C is for the parent to handle.
+            )
+        assert process.stdin and process.stdout
+        super().__init__(process.stdin, process.stdout, log, patience)
+        streams = process.stdin, process.stdout, log, self._copy_requests
+        self.close = weakref.finalize(self, _end, process, streams, scratch, os.getpid())
+
+    def copy(self) -> "ChildCopy":
+        """Has the child fork itself, on Linux. It is all that a forked worker may ask of its parent's child."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            with suppress(OSError):  # If the child is gone, the copy says so when it is asked.
+                socket.send_fds(self._copy_requests, [b"?"], [theirs.fileno()])
+            return ChildCopy(ours.makefile("wb"), ours.makefile("rb"), self._log, self._patience)
+
+    def _kill(self) -> None:
+        self._process.kill()
+
+    def _how_it_ended(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        return f"stopped with status {self._process.returncode}"
+
+
+class ChildCopy(Served):
+    """It ends with the process that asked for it, or with the child."""
+
+    _process_id: int | None = None
+
+    def has_loaded(self, target: str, *arguments: object) -> bool:
+        """Whether this is what the child had loaded last. Ask it first."""
+        self._process_id, loaded = self._ask(("identify", "", ()))
+        return bool(loaded == (target, arguments))
+
+    def _kill(self) -> None:
+        if self._process_id:
+            os.kill(self._process_id, signal.SIGKILL)
+
+    def _how_it_ended(self) -> str:
+        return "stopped without an answer"
 
 
 def _patience() -> float:
@@ -103,12 +155,15 @@ def _patience() -> float:
         raise AuditError(f"{_PATIENCE} takes a number of seconds.") from None
 
 
-def _end(process: subprocess.Popen[bytes], log: IO[bytes], scratch: str, owner: int) -> None:
+def _end(process: subprocess.Popen[bytes], streams: Iterable[Any], scratch: str, owner: int) -> None:
     if os.getpid() != owner:
         return  # A forked worker has only a copy.
+    if sys.platform == "linux" and process.returncode is None:  # Until it is waited for, no other has its number.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # With its copies.
     process.kill()
     process.wait()
-    for stream in filter(None, (process.stdin, process.stdout, log)):
+    for stream in streams:
         with suppress(OSError):
             stream.close()
     shutil.rmtree(scratch, ignore_errors=True)

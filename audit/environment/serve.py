@@ -1,21 +1,26 @@
 """The main program of a `Child`. Requests and replies are pickled, on standard input and output.
 
+On Linux it also forks a copy of itself for each connection that it is sent, which spares importing all again.
 Our dependencies may be missing here. So the modules that it loads import none, and of ours only each other.
 """
 
 from __future__ import annotations
 
+import copy
 import gc
 import os
 import pickle
 import pkgutil
+import select
 import shutil
+import signal
+import socket
 import sys
 import threading
 import time
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 PROTOCOL = 4
 
@@ -37,26 +42,77 @@ def _loaded(target: str, arguments: tuple[object, ...]) -> object:
         gc.enable()
 
 
-def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    served = None
-    while True:
-        action, name, arguments = pickle.load(requests)
+class _Server:
+    def __init__(self) -> None:
+        self._served: object = None
+        self._loaded: object = None  # the target and the arguments that it was made from
+
+    def answer(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        request = pickle.load(requests)
         result = raised = None
         try:
-            if action == "load":
-                served = _loaded(name, arguments)
-                name, arguments = "description", ()
-            result = getattr(served, name)(*arguments)
+            result = self._result(*request)
         except Exception as error:
             kinds = tuple(kind.__name__ for kind in type(error).__mro__)
             raised = described(error), kinds, "trust_remote_code" in f"{error} {error.__cause__}"
         pickle.dump((result, raised), replies, PROTOCOL)
         replies.flush()
 
+    def _result(self, action: str, name: str, arguments: tuple[object, ...]) -> object:
+        if action == "identify":
+            return os.getpid(), self._loaded
+        if action == "load":
+            self._loaded, as_given = None, copy.deepcopy((name, arguments))
+            self._served = _loaded(name, arguments)
+            self._loaded, name, arguments = as_given, "description", ()
+        return getattr(self._served, name)(*arguments)
+
+
+def _serve(requests: BinaryIO, replies: BinaryIO, copy_requests: socket.socket | None) -> None:
+    server = _Server()
+    while True:
+        if copy_requests is None or requests.fileno() in _readable(requests.fileno(), copy_requests.fileno()):
+            server.answer(requests, replies)
+            continue
+        if not (received := socket.recv_fds(copy_requests, 1, 1)[1]):
+            raise EOFError
+        with socket.socket(fileno=received[0]) as connection:
+            if not (process := os.fork()):
+                for inherited in (requests, replies, copy_requests):
+                    inherited.close()
+                _serve_as_copy(server, connection)
+        threading.Thread(target=os.waitpid, args=(process, 0), daemon=True).start()
+
+
+def _readable(*descriptors: int) -> list[int]:
+    """Waits for one. `select` would refuse a high number, as in a program with many open files."""
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in waiting.poll()]
+
+
+def _serve_as_copy(server: _Server, connection: socket.socket) -> NoReturn:
+    """It leaves without Python's clearing up, which would remove files that the original still needs."""
+    try:
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # Its pool of threads was not copied, and it would wait for them.
+        requests, replies = connection.makefile("rb"), connection.makefile("wb")
+        while True:
+            server.answer(requests, replies)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException as error:
+        print(described(error), file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)
+
 
 def _leave() -> None:
     """A parent that was killed cannot clear up."""
     shutil.rmtree(os.environ["AUDIT_SCRATCH"], ignore_errors=True)
+    if sys.platform == "linux":
+        os.killpg(0, signal.SIGKILL)  # Its group holds only itself, its copies and what they started.
     os._exit(1)
 
 
@@ -76,8 +132,9 @@ def _main() -> None:
     sys.modules["audit"] = package = ModuleType("audit")
     package.__path__ = [str(Path(__file__).parents[1])]
     pkgutil.resolve_name("audit.core.reads:start_noting")()
+    copy_requests = socket.socket(fileno=int(sys.argv.pop())) if sys.argv[1:] else None
     try:
-        _serve(requests, replies)
+        _serve(requests, replies, copy_requests)
     except (EOFError, BrokenPipeError):
         _leave()
 

@@ -54,6 +54,8 @@ def _repays_spawning(plan: Plan, workers: int) -> bool:
     # A new interpreter would lack a remote file system that the caller has set up in this one.
     if spec is None or any(storage.is_remote(file.path) for file, _ in plan.files):
         return False
+    if plan.context.session.has_processes:  # It would start them again.
+        return False
     chats = sum(planned.piece.weight for planned in plan.pieces if planned.layout.conversational)
     saved = chats * (_OF_THAT_IN_PYTHON - _A_BYTE_OF_CHAT / workers)
     return saved > _A_NEW_INTERPRETER + len(spec.backend) * _A_BYTE_OF_TOKENIZER
@@ -69,8 +71,8 @@ def executor_for(plan: Plan) -> Iterator[PieceExecutor]:
         cpus = settings.workers or available_cpus()
         is_worth_a_pool = plan.size >= _SMALLEST_FOR_A_POOL or settings.workers
         workers = min(cpus, len(plan.pieces)) if is_worth_a_pool else 1
-        workers, may_fork = max(workers, 1), plan.context.session.survives_fork
-        chosen = local_executor(plan.context, workers, cpus, may_fork, may_fork and _repays_spawning(plan, workers))
+        workers = max(workers, 1)
+        chosen = local_executor(plan.context, workers, cpus, _repays_spawning(plan, workers))
     with chosen as executor:
         runs_again = False
         try:

@@ -47,7 +47,7 @@ class PieceReading:
     column_types: list[tuple[str, str]] = field(default_factory=list)
 
 
-@dataclass(slots=True)
+@dataclass
 class Receipt:
     """Stands for the saved measurements at `path`, which hold the rows of each of `readings` in turn."""
 
@@ -84,7 +84,8 @@ def measure_pieces(context: WorkerContext, task: MeasureTask) -> Receipt:
     if has_media:
         receipt.media_digest = save_sightings(base, sightings)
     if not receipt.is_provisional and not any(reading.fault for reading in receipt.readings):
-        write_receipt(base, [".arrow", SIGHTINGS] if has_media else [".arrow"], asdict(receipt))
+        content = vars(receipt) | {"readings": list(map(asdict, receipt.readings))}  # asdict would copy each count.
+        write_receipt(base, [".arrow", SIGHTINGS] if has_media else [".arrow"], content)
     return receipt
 
 

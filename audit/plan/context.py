@@ -47,6 +47,7 @@ class WorkerContext:
     intent: FieldIntent
     compiling: Compiling | None = field(default=None, compare=False, repr=False)
     text_bytes: int = field(default=0, compare=False)  # about how much there is to tokenize
+    early_engine: Engine | None = field(default=None, compare=False, repr=False)
     _measurers: dict[str, Measurer] = field(default_factory=dict, init=False, compare=False, repr=False)
     _ledgers: dict[str, Ledger] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -69,7 +70,8 @@ class WorkerContext:
     def engine(self) -> Engine | None:
         if self.tokenizer is None:
             return None
-        return Engine(self.tokenizer, self.compiling, self.text_bytes)
+        early = self.early_engine and self.early_engine.serving(self.tokenizer)
+        return early or Engine(self.tokenizer, self.compiling, self.text_bytes)
 
     def token_name(self, index: int) -> str | None:
         return self.engine.token(index) if self.engine else None

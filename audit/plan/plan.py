@@ -1,6 +1,6 @@
 """Decides once what a run will read: the files, their pieces and layouts, the model and the bounds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -20,12 +20,13 @@ from audit.plan.chosen_model import ChosenModel
 from audit.plan.configured import loader_notes, reading_and_source
 from audit.plan.context import PlannedPiece, WorkerContext, keyed_pieces
 from audit.plan.doubts import doubts_about
+from audit.plan.early_work import EarlyWork
 from audit.plan.inspecting import inspect_all
 from audit.plan.layouts import LaidOut, lay_out, request_of, with_remapped_labels
 from audit.plan.media import with_media
 from audit.plan.unended import unended_files
 from audit.rules.base import SetupFacts
-from audit.runtime.local import available_cpus
+from audit.runtime.local import available_cpus, can_fork
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
 from audit.trainers.asked import ESTIMATES
@@ -96,6 +97,7 @@ def make_plan(
     unread: Mapping[str, str] = {},  # doubts about rows that never reached the files
     was_saved: bool = False,  # the files were just written from a dataset in memory
     in_memory: bool = False,
+    meanwhile: Callable[[], object] = object,  # what to do if there is time while a trainer loads
 ) -> Plan:
     reading, source = (reading, discover(paths)) if reading else reading_and_source(paths, settings, config)
     reading = learning_last_answers(reading) if repair and repair.split_turns else reading
@@ -120,7 +122,8 @@ def make_plan(
     layouts = list({repr(layout): layout for _, layout in laid_out}.values())
     tokenizes = any(shape_of(layout).tokenizes for layout in layouts)
     has_chats = any(layout.conversational for layout in layouts)
-    parts = ModelParts(partial(_usual_tokenizer, model, tokenizes), model.chat_templates, has_chats)
+    early = EarlyWork(model, laid_out, meanwhile)
+    parts = ModelParts(partial(_usual_tokenizer, model, tokenizes), model.chat_templates, has_chats, early.do)
     if running:
         session = trainer.restart(reading, parts, running)
     else:
@@ -134,7 +137,7 @@ def make_plan(
     intent = FieldIntent(
         settings.metadata, names_columns, names_shape, settings.excerpts, is_estimated=ESTIMATES in session.doubts
     )
-    context = WorkerContext(bounds, adds_eos, session, intent, model.compiling, text_bytes)
+    context = WorkerContext(bounds, adds_eos, session, intent, model.compiling, text_bytes, early.engine)
 
     setup = SetupFacts(
         bounds=bounds,
@@ -175,10 +178,10 @@ def make_plan(
 
 
 def _trainer_processes(laid_out: list[LaidOut], settings: Settings) -> int:
-    """Each takes seconds and most of a gigabyte to start, so small data gets one."""
+    """Each takes seconds and most of a gigabyte to start, so small data gets one. Forked workers copy that one."""
     pieces = sum(len(found.pieces) for found, _ in laid_out)
     wanted = settings.workers or min(available_cpus(), _MOST_TRAINER_PROCESSES, pieces // 2)
-    return 1 if settings.ray else max(min(wanted, pieces), 1)
+    return 1 if settings.ray or can_fork() else max(min(wanted, pieces), 1)
 
 
 def _usual_tokenizer(model: ChosenModel, tokenizes: bool) -> TokenizerSpec | None:

@@ -68,14 +68,12 @@ def _can_spawn() -> bool:
 
 
 @contextmanager
-def local_executor(
-    context: Context, workers: int, cpus: int, may_fork: bool = True, may_spawn: bool = False
-) -> Iterator[Executor[Context]]:
+def local_executor(context: Context, workers: int, cpus: int, may_spawn: bool = False) -> Iterator[Executor[Context]]:
     """With fewer workers than `cpus`, the rest help them to encode."""
     with encoding_threads(cpus):
         if workers == 1:
             yield Executor(lambda function, task: partial(function, context, task), lambda: 1, 1)
-        elif may_fork and can_fork():
+        elif can_fork():
             with _forked(context, workers, math.ceil(cpus / workers)) as executor:
                 yield executor
         elif may_spawn and _can_spawn():

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 _MOST_STEPS_A_TEXT = 32
@@ -58,6 +58,10 @@ class Form(NamedTuple):
 
     def filled(self, values: Sequence[str]) -> str:
         return self.pattern % tuple(map(values.__getitem__, self.places))
+
+    def each_filled(self, columns: Sequence[Sequence[str]]) -> Iterator[str]:
+        """For many rows at once. A column holds one of the values of each, and the form has at least one place."""
+        return map(self.pattern.__mod__, zip(*map(columns.__getitem__, self.places), strict=True))
 
 
 class StepTrace:

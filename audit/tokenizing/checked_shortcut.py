@@ -42,10 +42,15 @@ class CheckedShortcut:
         self.was_wrong = False  # on real text, so that what it gave before, in any worker, cannot be trusted
         self._worth = spec.shortcut.worth(IS_FAST) if spec.shortcut else None
         if self._worth and size > self._worth.repaid_by * len(spec.backend):
-            try:
-                self._load()
-            except BaseException as error:
-                self._give_up(error)
+            self.load_now()
+
+    def load_now(self) -> bool:
+        """Whether it could be loaded."""
+        try:
+            self._load()
+        except BaseException as error:
+            self._give_up(error)
+        return not self.given_up
 
     def _give_up(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):  # A Rust panic is not an Exception either.

@@ -99,7 +99,7 @@ class Compiling:
     """Parsing and compiling each release the GIL, so the caller can do other work meanwhile."""
 
     def __init__(self, spec: TokenizerSpec) -> None:
-        self._parsed = threading.Event()
+        self.digest, self._parsed = spec.digest, threading.Event()
         pool = ThreadPoolExecutor(1)
         future = pool.submit(Compiled, spec.backend, spec.split_special_tokens, self._parsed.set)
         self.without_normalizer = pool.submit(without_normalizer, spec) if spec.ascii_normalizer else None

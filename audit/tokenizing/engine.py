@@ -1,5 +1,6 @@
 """Texts to arrays of ids, and where in a text each token lies."""
 
+import copy
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,8 @@ class Engine:
 
     def __init__(self, spec: TokenizerSpec, compiling: Compiling | None = None, text_bytes: int = 0) -> None:
         self.spec = spec
+        if compiling and compiling.digest != spec.digest:  # A trainer has changed the model's tokenizer.
+            compiling = None
         if compiling:
             compiling.wait_until_parsed()
         # It loads while the tokenizer compiles, and forked workers share it.
@@ -45,6 +48,14 @@ class Engine:
         self._widths = np.full(spec.size, -1, np.int32)
         self._foreseen: dict[str, Ints] = {}
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
+
+    def serving(self, spec: TokenizerSpec) -> "Engine | None":
+        """This engine under another description of its tokenizer. None if that is of another tokenizer."""
+        if (spec.digest, spec.shortcut) != (self.spec.digest, self.spec.shortcut):
+            return None
+        same = copy.copy(self)
+        same.spec = spec
+        return same
 
     @cached_property
     def _without_normalizer(self) -> Compiled:

@@ -4,7 +4,7 @@ from collections import ChainMap
 from dataclasses import dataclass, field
 
 import orjson
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128
 
 from audit.core.records import Json
 from audit.tokenizing.shortcuts import AsciiNormalizer, SecondEngine, WordByWord
@@ -27,7 +27,7 @@ class Traits:
 @dataclass(frozen=True, kw_only=True)
 class TokenizerSpec(Traits):
     backend: bytes = field(repr=False)  # tokenizer.json, without truncation or padding
-    digest: str
+    digest: str  # equal for two that encode and decode alike
     source: str  # how it was loaded, in words for the report
     size: int
     special_ids: dict[str, int]  # by role: "eos" and so on
@@ -65,11 +65,11 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
         # Masks and sentinels are written into text on purpose.
         if token["content"] != special.get("mask_token") and not token["content"].startswith("<extra_id_")
     }
-    serialised = orjson.dumps(backend)
+    serialised, digest = _serialised(backend, traits)
     return TokenizerSpec(
         **vars(traits),
         backend=serialised,
-        digest=xxh3_128_hexdigest(serialised, seed=traits.split_special_tokens),
+        digest=digest,
         source=source,
         size=largest_id(backend) + 1,
         special_ids={role.removesuffix("_token"): ids[name] for role, name in special.items() if name in ids},
@@ -80,3 +80,17 @@ def make_spec(backend: Json, traits: Traits, source: str) -> TokenizerSpec:
         added_tokens=tuple(added),
         shortcut=None if traits.split_special_tokens else SecondEngine.of(backend) or WordByWord.of(backend),
     )
+
+
+def _serialised(backend: Json, traits: Traits) -> tuple[bytes, str]:
+    """With a digest that is blind to the ways in which libraries differ when they write the same tokenizer."""
+    model, decoder = backend["model"], backend.get("decoder") or {}
+    large = {key: orjson.dumps(model[key]) for key in ("vocab", "merges") if key in model}
+    switches = {key: value for key, value in model.items() if key not in large and value not in (None, "")}
+    # A byte-level decoder reads none of its options.
+    small = backend | {"model": switches, "decoder": "ByteLevel" if decoder.get("type") == "ByteLevel" else decoder}
+    digest = xxh3_128(orjson.dumps(small, option=orjson.OPT_SORT_KEYS), seed=traits.split_special_tokens)
+    for part in large.values():
+        digest.update(part)
+    whole = backend | {"model": model | {key: orjson.Fragment(part) for key, part in large.items()}}
+    return orjson.dumps(whole), digest.hexdigest()

@@ -75,8 +75,8 @@ class AskedSession(Session):
         return AskedMeasurer(layout, bounds, engine, builder, self.children, self.has_frames)
 
     @property
-    def survives_fork(self) -> bool:
-        return self.children is None
+    def has_processes(self) -> bool:
+        return self.children is not None
 
     def stop(self) -> None:
         if self.children:
@@ -125,9 +125,9 @@ class AskedTrainer(Trainer):
                 "For exact ones, scan that config in place of the dataset."
             )
         elif ESTIMATES not in reading.doubts and (found := self._environment(python, config.command)):
-            return self._asking(
-                reading, model, Children(self._launch(reading, config, found), processes, config.parser)
-            )
+            children = Children(self._launch(reading, config, found), processes, config.parser)
+            model.while_waiting(children.is_loading)
+            return self._asking(reading, model, children)
         else:
             why = (
                 f"Lengths are estimates, since {self.title} was not found. "

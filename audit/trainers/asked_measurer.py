@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from audit.core.arrays import Ints, Ragged, offsets_of
+from audit.core.arrays import ID_TYPE, Ints, Ragged, offsets_of
 from audit.core.errors import RowFault
 from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.records import IGNORED_LABEL, Bounds, Flag, Json, Layout, Row
@@ -132,7 +132,7 @@ def _part(answers: list[Json], sequence: int, part: int) -> Ragged:
     every = (answer.get("sequences", ()) for answer in answers)
     pairs = (own[sequence] if sequence < len(own) else (b"", None) for own in every)
     rows = [pair[part] or pair[0] for pair in pairs]
-    values = np.frombuffer(bytearray().join(rows), np.int64)
+    values = np.frombuffer(bytearray().join(rows), ID_TYPE)
     return Ragged(values, offsets_of(list(map(len, rows))) // values.itemsize)
 
 

@@ -1,14 +1,17 @@
 """Long-lived processes in a trainer's interpreter. inside/rows.py is the other end."""
 
+import os
 import queue
 import threading
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from audit.core.errors import AuditError
 from audit.core.records import Json, Path, Row
-from audit.environment.child import Child, ChildFault
+from audit.environment.child import Child, ChildFault, Served
 from audit.environment.interpreters import Environment
 
+_SERVER = "audit.trainers.inside.rows:RowServer"
 _SIGNS_OF_A_MOVE = {"ImportError", "AttributeError", "TypeError"}
 _ROWS_A_REQUEST = 128  # Few enough that a long silence means a hang.
 _ROWS_IN_THE_USUAL_TIME = 200_000  # A rehearsal is one request, however large the data.
@@ -38,35 +41,56 @@ class Launch(NamedTuple):
 
 
 class _Loaded(NamedTuple):
-    child: Child
+    child: Served
     launch: Launch
-    description: Json
+    description: Json  # empty for a copy
+
+
+@dataclass
+class _Pool:
+    """What all the configs of a run share."""
+
+    count: int
+    started: list[Child]
+    owner: int = field(default_factory=os.getpid)
+    children: list[Child] = field(default_factory=list)
+    # The child that was used last most likely has the right config loaded.
+    idle: queue.LifoQueue[_Loaded | AuditError] = field(default_factory=queue.LifoQueue)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_stopped: bool = False
 
 
 class Children:
-    """Children that threads take turns with. They start together, since importing a trainer takes many seconds."""
+    """Threads take turns with the children, which start together. A forked worker gets its own copy of the first."""
 
     def __init__(self, launch: Launch, count: int = 1, started: Child | None = None) -> None:
-        self._started = [started] if started else []
-        self.launch, self._count = launch, count
-        self._lock = threading.Lock()
-        self._stopped = threading.Event()
-        self._all: list[Child] = []
-        # The child that was used last most likely has the right config loaded.
-        self._idle: queue.LifoQueue[_Loaded | AuditError] = queue.LifoQueue()
+        self.launch, self._pool = launch, _Pool(count, [started] if started else [])
 
     def __reduce__(self) -> tuple[object, ...]:
         return Children, (self.launch,)
 
     def relaunched(self, launch: Launch) -> "Children":
         """The same processes, for another config. Each loads it when it is next asked about rows."""
-        other = Children.__new__(Children)
-        vars(other).update(vars(self), launch=launch)
+        other = Children(launch)
+        other._pool = self._pool
         return other
+
+    def is_loading(self) -> bool:
+        """Starts them, if that was not done."""
+        self._start()
+        return self._pool.idle.empty()
+
+    def _start(self) -> None:
+        pool, launch = self._pool, self.launch
+        with pool.lock:
+            while len(pool.children) < pool.count and not pool.is_stopped:
+                child = pool.started.pop() if pool.started else Child(launch.environment.python, launch.variables)
+                pool.children.append(child)
+                threading.Thread(target=lambda own: pool.idle.put(self._load(own)), args=(child,), daemon=True).start()
 
     def description(self) -> Json:
         """What loading the config showed."""
-        self._idle.put(loaded := self._take())
+        self._pool.idle.put(loaded := self._take())
         return loaded.description
 
     def encode(self, dataset: str, rows: list[Row]) -> list[Json]:
@@ -89,46 +113,52 @@ class Children:
         return outcome
 
     def close(self) -> None:
-        with self._lock:
-            for child in self._all:
+        pool = self._pool
+        with pool.lock:
+            for child in pool.children:
                 child.close()
-            self._stopped.set()
-            self._idle.put(AuditError("The run was stopped."))
+            pool.is_stopped = True
+            pool.idle.put(AuditError("The run was stopped."))
 
     def _call(self, method: str, *arguments: object, effort: int = 1) -> Any:
         loaded = self._take()
         try:
             answer = loaded.child.call(method, *arguments, effort=effort)
         except ChildFault as fault:
-            self._idle.put(error := self.launch.explained(fault, was_loading=False))
+            self._pool.idle.put(error := self.launch.explained(fault, was_loading=False))
             raise error from None
         except BaseException:
-            self._idle.put(AuditError("The run was stopped."))
+            self._pool.idle.put(AuditError("The run was stopped."))
             raise
-        self._idle.put(loaded)
+        self._pool.idle.put(loaded)
         return answer
 
     def _take(self) -> _Loaded:
-        with self._lock:
-            while len(self._all) < self._count and not self._stopped.is_set():
-                python, variables = self.launch.environment.python, self.launch.variables
-                self._all.append(self._started.pop() if self._started else Child(python, variables))
-                threading.Thread(target=self._start, args=(self._all[-1],), daemon=True).start()
-        taken = self._idle.get()
+        pool = self._pool
+        if pool.owner != os.getpid():
+            pool.owner, pool.lock, pool.idle = os.getpid(), threading.Lock(), queue.LifoQueue()
+            pool.idle.put(self._copy_of(pool.children[0]))
+        self._start()
+        taken = pool.idle.get()
         if isinstance(taken, _Loaded) and taken.launch is not self.launch:
             taken = self._load(taken.child)
         if isinstance(taken, AuditError):
-            self._idle.put(taken)  # For the other threads that wait.
+            pool.idle.put(taken)  # For the other threads that wait.
             raise taken
         return taken
 
-    def _start(self, child: Child) -> None:
-        self._idle.put(self._load(child))
+    def _copy_of(self, child: Child) -> _Loaded | AuditError:
+        launch, copy = self.launch, child.copy()
+        try:
+            is_ready = copy.has_loaded(_SERVER, launch.preparation, launch.setup)
+        except ChildFault as fault:
+            return launch.explained(fault, was_loading=False)
+        return _Loaded(copy, launch, {}) if is_ready else self._load(copy)
 
-    def _load(self, child: Child) -> _Loaded | AuditError:
+    def _load(self, child: Served) -> _Loaded | AuditError:
         launch = self.launch
         try:
-            description = child.load("audit.trainers.inside.rows:RowServer", launch.preparation, launch.setup)
+            description = child.load(_SERVER, launch.preparation, launch.setup)
         except ChildFault as fault:
             return launch.explained(fault, was_loading=True)
         return _Loaded(child, launch, description)

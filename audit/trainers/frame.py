@@ -10,13 +10,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise, repeat
-from typing import NamedTuple
+from functools import cache, cached_property
+from itertools import chain, compress, filterfalse, groupby, pairwise, repeat
+from operator import contains, itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from audit.core.arrays import Mask, Ragged
+from audit.core.arrays import ID_BYTES, ID_TYPE, Ints, Mask, Ragged
 from audit.core.quoting import any_of
 from audit.core.records import IGNORED_LABEL, Json
 from audit.tokenizing.blanks import Form, Step, followed
@@ -24,9 +25,7 @@ from audit.tokenizing.engine import Engine
 from audit.tokenizing.shortcuts import is_settled
 from audit.trainers.inside.watching import MARK, TAG
 
-_ASCII = re.compile("[\0-\x7f]+")
-_IGNORED = np.int64(IGNORED_LABEL).tobytes()
-_ID_BYTES = len(_IGNORED)  # in a trainer's answer
+_IGNORED = ID_TYPE(IGNORED_LABEL).tobytes()
 
 
 @cache
@@ -34,6 +33,13 @@ def _is_settled(character: str) -> bool:
     """BERT's splitter also asks what is punctuation, and each version of it knows other marks."""
     was, is_now = (own.category(character).startswith("P") for own in (unicodedata.ucd_3_2_0, unicodedata))
     return was == is_now and is_settled(character)
+
+
+def _unsettled_in(texts: Iterable[str]) -> list[str]:
+    """The characters on which two versions of a tokenizer could differ."""
+    foreign = "".join(filterfalse(str.isascii, texts))
+    codes = np.frombuffer(foreign.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return list(filterfalse(_is_settled, map(chr, set(codes[codes > 127].tolist()))))
 
 
 class NoFrame(Exception):
@@ -63,7 +69,7 @@ class _Sequence(NamedTuple):
 class Frame:
     engine: Engine
     steps: list[Step]  # It is for rows that follow these,
-    tags: frozenset[str]  # and that hold none of these
+    tags: dict[str, re.Pattern[str]]  # and that hold none of these, which are listed by their first character
     sequences: list[_Sequence]
     figures: Json  # the rest of the trainer's answer
 
@@ -75,59 +81,75 @@ class Frame:
             raise NoFrame
         windows = list(dict.fromkeys(window for text in seen["tokenized"] for window in _windows_in(text, engine)))
         sequences = [_sequence(ids, labels, windows, engine) for ids, labels in figures.pop("sequences")]
-        tags = frozenset([*seen["tags"], *TAG.findall(" ".join([*seen["words"], *engine.spec.added_tokens]))])
-        return cls(engine, [Step(*step) for step in seen["steps"]], tags, sequences, figures)
+        spec = engine.spec
+        tags = {*seen["tags"], *TAG.findall(" ".join([*seen["words"], *spec.added_tokens])), *spec.control_tokens}
+        patterns = {first: re.compile(any_of(own)) for first, own in groupby(sorted(filter(None, tags)), itemgetter(0))}
+        return cls(engine, [Step(*step) for step in seen["steps"]], patterns, sequences, figures)
 
-    def is_plain(self, text: str) -> bool:
-        """Whether it has no known tag, and no character on which two versions of a tokenizer could differ."""
-        if not (text.isascii() or all(map(_is_settled, set(_ASCII.sub("", text))))):
-            return False
-        return not ("<" in text or "[" in text or "{" in text) or self.tags.isdisjoint(TAG.findall(text))
+    def are_plain(self, texts: list[str]) -> list[bool]:
+        """Whether each has no known tag, and no character on which two versions of a tokenizer could differ."""
+        plain, places = [True] * len(texts), range(len(texts))
+        for first, pattern in self.tags.items():
+            for place in compress(places, map(contains, texts, repeat(first))):
+                plain[place] &= not pattern.search(texts[place])
+        if unsettled := _unsettled_in(texts):
+            for place in compress(places, map(re.compile(f"[{''.join(unsettled)}]").search, texts)):
+                plain[place] = False
+        return plain
 
     def answers(self, rows: Sequence[Sequence[str]]) -> list[Json | None]:
         """What the trainer would say of rows with these texts. None where only the trainer can tell."""
-        derived = [followed(self.steps, texts) if self.is_plain("\n".join(texts)) else None for texts in rows]
-        places = [place for place, values in enumerate(derived) if values is not None]
-        values = list(filter(None, derived))
+        plain = self.are_plain(list(map("\n".join, rows)))
+        derived = [
+            followed(self.steps, texts) if is_plain else None for texts, is_plain in zip(rows, plain, strict=True)
+        ]
+        places = list(compress(range(len(rows)), derived))
         answers: list[Json | None] = [None] * len(rows)
-        if not values:
+        if not places:
             return answers
-        fits = np.ones(len(values), bool)
-        sequences = [self._filled(sequence, values, fits) for sequence in self.sequences]
-        for place, does_fit, *own in zip(places, fits.tolist(), *sequences, strict=True):
-            if does_fit:
-                answers[place] = {"sequences": own, **self.figures}
+        columns, fits = list(zip(*filter(None, derived), strict=True)), np.ones(len(places), bool)
+        sequences = [self._filled(sequence, columns, fits) for sequence in self.sequences]
+        for place, own in compress(zip(places, zip(*sequences, strict=True), strict=True), fits.tolist()):
+            answers[place] = {"sequences": list(own), **self.figures}
         return answers
 
-    def _filled(self, sequence: _Sequence, values: list[list[str]], fits: Mask) -> Iterator[list[bytes | None]]:
+    def _filled(self, sequence: _Sequence, columns: list[Any], fits: Mask) -> Iterator[list[bytes | None]]:
         """Each row's ids and labels. It clears `fits` for a row whose texts reach into the fixed ids."""
+        count, windows = len(fits), [part for part in sequence.parts if isinstance(part, _Window)]
+        encoded = self.engine.encode(list(chain.from_iterable(own.form.each_filled(columns) for own in windows)), False)
+        controls = np.diff(np.flatnonzero(self._is_control.take(encoded.values)).searchsorted(encoded.offsets))
+        joined, first = encoded.values.astype(ID_TYPE, copy=False).tobytes(), 0
         ids: list[Iterable[bytes]] = []
         labels: list[Iterable[bytes]] = []
         for part in sequence.parts:
             if isinstance(part, _Fixed):
-                ids.append(repeat(part.ids, len(values)))
-                labels.append(repeat(part.labels, len(values)))
+                ids.append(repeat(part.ids, count))
+                labels.append(repeat(part.labels, count))
                 continue
-            encoded = self.engine.encode(list(map(part.form.filled, values)), False)
-            fits &= self._fits(part, encoded)
-            starts, stops = encoded.offsets[:-1] + len(part.head), encoded.offsets[1:] - len(part.tail)
-            joined = encoded.values.astype(np.int64).tobytes()
-            spans = map(slice, (starts * _ID_BYTES).tolist(), (stops * _ID_BYTES).tolist())
+            offsets = encoded.offsets[first : first + count + 1]
+            fits &= self._fits(part, Ragged(encoded.values, offsets), controls[first : first + count])
+            starts, stops = offsets[:-1] + len(part.head), offsets[1:] - len(part.tail)
+            spans = map(slice, (starts * ID_BYTES).tolist(), (stops * ID_BYTES).tolist())
             ids.append(bodies := list(map(joined.__getitem__, spans)))
             labels.append(bodies if part.is_learnt else map(_IGNORED.__mul__, (stops - starts).tolist()))
+            first += count
         all_labels = map(b"".join, zip(*labels, strict=True)) if sequence.has_labels else repeat(None)
         return map(list, zip(map(b"".join, zip(*ids, strict=True)), all_labels, strict=False))
 
-    def _fits(self, window: _Window, encoded: Ragged) -> Mask:
+    @cached_property
+    def _is_control(self) -> Mask:
+        is_control = np.zeros(self.engine.spec.size, bool)
+        is_control[list(self.engine.spec.control_tokens.values())] = True
+        return is_control
+
+    def _fits(self, window: _Window, encoded: Ragged, controls: Ints) -> Mask:
+        """`controls` counts the control tokens of each row."""
         fits: Mask = encoded.lengths > len(window.head) + len(window.tail)
         for position, token in enumerate(window.head):
             fits &= encoded.at(position) == token
         for position, token in enumerate(window.tail, -len(window.tail)):
             fits &= encoded.at(encoded.lengths + position) == token
-        control = list(self.engine.spec.control_tokens.values())
-        found = encoded.rows_of(np.flatnonzero(np.isin(encoded.values, control)))
-        own = sum(token in control for token in (*window.head, *window.tail))
-        fits &= np.bincount(found, minlength=len(encoded)) == own
+        fits &= controls == self._is_control[[*window.head, *window.tail]].sum()
         return fits
 
 
@@ -148,7 +170,7 @@ def _windows_in(tokenized: str, engine: Engine) -> Iterator[_Marked]:
 
 def _sequence(packed_ids: bytes, packed_labels: bytes | None, marked: list[_Marked], engine: Engine) -> _Sequence:
     """A trainer tokenizes more than it feeds, such as the prompt alone. Of windows that overlap, the widest is fed."""
-    ids, labels = (np.frombuffer(own, np.int64).tolist() for own in (packed_ids, packed_labels or packed_ids))
+    ids, labels = (np.frombuffer(own, ID_TYPE).tolist() for own in (packed_ids, packed_labels or packed_ids))
     if len(ids) != len(labels):
         raise NoFrame
     bodies: dict[range, _Window] = {}
@@ -162,7 +184,7 @@ def _sequence(packed_ids: bytes, packed_labels: bytes | None, marked: list[_Mark
 
     parts: list[_Fixed | _Window] = []
     for before, body in pairwise([range(0), *sorted(bodies, key=lambda own: own.start), range(len(ids), len(ids))]):
-        between = slice(before.stop * _ID_BYTES, body.start * _ID_BYTES)
+        between = slice(before.stop * ID_BYTES, body.start * ID_BYTES)
         parts.append(_Fixed(packed_ids[between], (packed_labels or packed_ids)[between]))
         parts += [bodies[body]] if body else []
     return _Sequence(parts, packed_labels is not None)

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from audit.core.quoting import any_of
 from audit.core.records import Json
 from audit.tokenizing.blanks import Step
 from audit.trainers.frame import Frame, NoFrame
-from audit.trainers.inside.watching import mark_of
+from audit.trainers.inside.watching import LONGEST_WORD, mark_of
 
 _AWKWARD = (
     *(
@@ -40,7 +41,7 @@ def _is_found(text: str, pattern: re.Pattern[str]) -> bool:
 
 
 def _is_among(text: str, words: frozenset[str]) -> bool:
-    return text.strip().lower() in words
+    return len(bare := text.strip()) <= LONGEST_WORD and bare.lower() in words
 
 
 def _groups_of(words: list[str]) -> list[list[str]]:
@@ -66,7 +67,7 @@ class FrameTrials:
         if not all(self._holds(f"{ending}{padding}") for padding in _PADDING for ending in "a."):
             self._leave_out(str.endswith, _WHITE_SPACE)
 
-        words = list(filter(self._frame.is_plain, seen["words"]))
+        words = list(compress(seen["words"], self._frame.are_plain(seen["words"])))
         framed = self._frame.answers([[_sentence([word])] * len(self._usual) for word in words])
         harmless = [word for word, answer in zip(words, framed, strict=True) if answer]
         sought = {*words}.difference(harmless)

@@ -21,6 +21,7 @@ class ModelParts(NamedTuple):
     load_tokenizer: Callable[[], TokenizerSpec | None]
     choose_templates: Callable[[TokenizerSpec], dict[str, str]]
     has_chats: bool
+    while_waiting: Callable[[Callable[[], bool]], object]  # It is given a test of whether the trainer is still loading.
 
     def templates_for(self, tokenizer: TokenizerSpec | None) -> dict[str, str]:
         return self.choose_templates(tokenizer) if tokenizer and self.has_chats else {}
@@ -66,8 +67,8 @@ class Session:
         return TextMeasurer(layout, bounds, engine, builder)
 
     @property
-    def survives_fork(self) -> bool:
-        return True
+    def has_processes(self) -> bool:
+        return False
 
     def stop(self) -> None:
         """Ends its processes."""

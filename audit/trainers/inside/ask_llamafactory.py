@@ -9,12 +9,14 @@ import inspect
 import os
 from collections import defaultdict
 from typing import Any
+from unittest import mock
 
 from llamafactory.data import loader, template
 from llamafactory.data.converter import get_dataset_converter
 from llamafactory.data.parser import DatasetAttr
 from llamafactory.hparams import DataArguments, ModelArguments
 from llamafactory.model import load_tokenizer
+from transformers.models.auto import processing_auto
 
 from audit.trainers.inside.llamafactory_arguments import OF_THE_REHEARSAL, as_read
 from audit.trainers.inside.markers import foreign_template
@@ -37,7 +39,9 @@ class LlamaFactoryPreparation:
         values = {key: value for key, value in as_read(setup["values"]).items() if key not in OF_THE_REHEARSAL}
         values["cutoff_len"] = _NO_LIMIT
         model, self._data = _arguments(ModelArguments, values), _arguments(DataArguments, values)
-        loaded = load_tokenizer(model)
+        # A model with no processor would have its tokenizer loaded a second time, only to be thrown away.
+        with mock.patch.object(processing_auto, "AutoTokenizer", create=True):
+            loaded = load_tokenizer(model)
         self.tokenizer = loaded["tokenizer"]
         own_template, own_size = self.tokenizer.chat_template, len(self.tokenizer)
         # The trainer edits its registered template in place.

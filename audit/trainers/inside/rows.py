@@ -106,7 +106,7 @@ class RowServer:
             if isinstance(encoded, str):
                 return {"rejected": f"skips it: {encoded}"}
             packed = [
-                [None if part is None else array("q", part).tobytes() for part in sequence]
+                [None if part is None else array("i", part).tobytes() for part in sequence]
                 for sequence in encoded["sequences"]
             ]
         except Exception as error:

@@ -17,7 +17,7 @@ from audit.tokenizing.blanks import Blank, LookedInside, StepTrace, refuse
 MARK = re.compile("zq([0-9]+)qz")
 # What looks like a tag, a slot or a placeholder. A trainer may look for those that it knows where that cannot be seen.
 TAG = re.compile(r"</?[|\uff5cA-Za-z_][^<>\s]{0,40}>|\{\{|\[\[|\[/?[A-Z_]{3,}\]")
-_LONGEST_WORD = 120
+LONGEST_WORD = 120
 _NOT_WATCHED = ("logging", "copy", Blank.__module__)  # modules that hold a text, and decide nothing by it
 
 
@@ -95,7 +95,7 @@ class _Watcher:
             attributes = getattr(frame.f_locals.get("self"), "__dict__", {})
             named = [holder.get(name) for name in code.co_names for holder in (names, attributes)]
             at_hand = _strings_in([code.co_consts, frame.f_locals, named], 4)
-            self.words |= {word for word in at_hand if not MARK.search(word) and 0 < len(word) <= _LONGEST_WORD}
+            self.words |= {word for word in at_hand if not MARK.search(word) and 0 < len(word) <= LONGEST_WORD}
 
 
 def watched(
