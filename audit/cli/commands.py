@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -125,15 +124,15 @@ def scan(
     Exit status: 0 clean; 1 findings; 2 could not do the job.
     """
     with _running() as progress:
-        from audit.plan.chosen_model import head_start
+        from audit.cli.head_start import head_start
         from audit.runtime.unchanged import LaunchMemory
 
-        target = head_start(dataset, options, lambda: import_module("audit.api"))
-        from audit import api
-        from audit.report import terminal
-
         out, words = out or default_out(), command_words(dataset)
-        with LaunchMemory(words, options, out, context.obj).noting() if words else nullcontext():
+        noting = LaunchMemory(words, options, out, context.obj).noting() if words else nullcontext()
+        with noting, head_start(dataset, options) as target:
+            from audit import api
+            from audit.report import terminal
+
             result = api.scan_with(dataset, out, options, progress, target)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     if as_json:
@@ -176,15 +175,14 @@ def fix(
     The exit status is 0 only if the copy would scan without errors.
     """
     with _running() as progress:
-        from audit.plan.chosen_model import head_start
+        from audit.cli.head_start import head_start
 
-        target = head_start(dataset, options, lambda: import_module("audit.api")) if dataset else None
-        from audit import api
-        from audit.report import terminal
+        with head_start(dataset or (), options) as target:
+            from audit import api
+            from audit.report import terminal
 
-        result = api.fix_with(
-            dataset or None, output, out or default_out(), options, overwrite, dry_run, progress, target
-        )
+            out = out or default_out()
+            result = api.fix_with(dataset or None, output, out, options, overwrite, dry_run, progress, target)
     if as_json:
         _print_json(result.manifest)
     else:
@@ -229,11 +227,13 @@ def run(
                 printable(f"Nothing has changed since the scan in {out}. {saved['verdict']['text']}"), file=sys.stderr
             )
             handover.become(words, context.obj)
-        from audit import api
-        from audit.report import terminal
+        from audit.cli.head_start import head_start
 
-        with memory.noting():
-            result = api.scan_with([COMMAND_MARK, *words], out, options, progress)
+        with memory.noting(), head_start(launch := [COMMAND_MARK, *words], options):
+            from audit import api
+            from audit.report import terminal
+
+            result = api.scan_with(launch, out, options, progress)
     page = storage.relative_to_here(storage.join(result.out, "report.html"))
     # Standard output is the command's.
     print(terminal.scan_summary(result.report, page, terminal.Style.of(sys.stderr)), file=sys.stderr)

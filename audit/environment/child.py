@@ -91,10 +91,11 @@ class Served(ABC):
 
 
 class Child(Served):
-    def __init__(self, python: str, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(self, python: str, variables: Mapping[str, str] | None = None, first_import: str = "") -> None:
+        self.later_variables: dict[str, str] = {}  # They are set before it loads anything.
         patience, scratch = _patience(), tempfile.mkdtemp(prefix="audit-")
         log = tempfile.TemporaryFile()  # noqa: SIM115
-        own = {"AUDIT_SCRATCH": scratch, "HF_DATASETS_CACHE": scratch}
+        self._own = {"AUDIT_SCRATCH": scratch, "HF_DATASETS_CACHE": scratch, serve.FIRST_IMPORT: first_import}
         self._copy_requests, their_end = socket.socketpair()
         with their_end:
             passed = [their_end.fileno()] if sys.platform == "linux" else []
@@ -105,13 +106,19 @@ class Child(Served):
                 stderr=log,
                 pass_fds=passed,
                 cwd=scratch,  # So that no file of the user's shadows an import.
-                env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **own},
+                env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **self._own},
                 start_new_session=True,  # Ctrl-C is for the parent to handle.
             )
         assert process.stdin and process.stdout
         super().__init__(process.stdin, process.stdout, log, patience)
         streams = process.stdin, process.stdout, log, self._copy_requests
         self.close = weakref.finalize(self, _end, process, streams, scratch, os.getpid())
+
+    def load(self, target: str, *arguments: object) -> Any:
+        if variables := {name: value for name, value in self.later_variables.items() if name not in self._own}:
+            self._ask(("set", "", (variables,)))
+            self.later_variables = {}
+        return super().load(target, *arguments)
 
     def copy(self) -> "ChildCopy":
         """Has the child fork itself, on Linux. It is all that a forked worker may ask of its parent's child."""

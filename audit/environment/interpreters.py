@@ -41,10 +41,19 @@ def find_environment(python: str | None, package: str = "transformers", may_lack
                 "Name the training environment's python, or pass --python none."
             )
         return found
+    return next(filter(None, (_inspect(_interpreter_at(place), package) for place in _usual_places(package))), None)
+
+
+def likely_interpreter(python: str | None) -> str | None:
+    """Where `find_environment` will most likely find a trainer. It starts no process."""
+    places = [] if python == "none" else [python] if python else _usual_places("transformers")
+    return next(map(os.path.abspath, filter(None, map(_interpreter_at, places))), None)
+
+
+def _usual_places(package: str) -> list[str]:
     active = [os.environ.get(variable) for variable in ("VIRTUAL_ENV", "CONDA_PREFIX")]
     places = [sys.executable] if importlib.util.find_spec(package) else []
-    places += [prefix for prefix in active if prefix and prefix != sys.prefix]
-    return next(filter(None, (_inspect(_interpreter_at(place), package) for place in places)), None)
+    return places + [prefix for prefix in active if prefix and prefix != sys.prefix]
 
 
 def _interpreter_at(place: str) -> str | None:

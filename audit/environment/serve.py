@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import importlib
 import os
 import pickle
 import pkgutil
@@ -18,11 +19,14 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO, NoReturn
 
 PROTOCOL = 4
+FIRST_IMPORT = "AUDIT_FIRST_IMPORT"  # a variable that names a module to import at once, if it is there
 
 
 def described(error: BaseException) -> str:
@@ -30,16 +34,20 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{cause}"
 
 
-def _loaded(target: str, arguments: tuple[object, ...]) -> object:
+@contextmanager
+def _without_collecting() -> Iterator[None]:
     """Looking for garbage among all that torch and a tokenizer bring would take a sixth of the time."""
-    if target.partition(":")[0] in sys.modules:
-        return pkgutil.resolve_name(target)(*arguments)
     gc.disable()
     try:
-        return pkgutil.resolve_name(target)(*arguments)
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _loaded(target: str, arguments: tuple[object, ...]) -> object:
+    with nullcontext() if target.partition(":")[0] in sys.modules else _without_collecting():
+        return pkgutil.resolve_name(target)(*arguments)
 
 
 class _Server:
@@ -61,6 +69,8 @@ class _Server:
     def _result(self, action: str, name: str, arguments: tuple[object, ...]) -> object:
         if action == "identify":
             return os.getpid(), self._loaded
+        if action == "set":
+            return os.environ.update(*arguments)
         if action == "load":
             self._loaded, as_given = None, copy.deepcopy((name, arguments))
             self._served = _loaded(name, arguments)
@@ -132,6 +142,10 @@ def _main() -> None:
     sys.modules["audit"] = package = ModuleType("audit")
     package.__path__ = [str(Path(__file__).parents[1])]
     pkgutil.resolve_name("audit.core.reads:start_noting")()
+    pkgutil.resolve_name("audit.environment.deferred:defer")("bitsandbytes")
+    if name := os.environ[FIRST_IMPORT]:
+        with _without_collecting(), suppress(Exception):
+            importlib.import_module(name)
     copy_requests = socket.socket(fileno=int(sys.argv.pop())) if sys.argv[1:] else None
     try:
         _serve(requests, replies, copy_requests)

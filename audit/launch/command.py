@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 COMMAND_MARK = "--"  # In a list of paths, the words that follow it are a command.
 SCRIPT_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm")
+YAML_ENDINGS = (".yaml", ".yml")
 
 
 class EarlierStep(NamedTuple):

@@ -118,7 +118,7 @@ class ChosenModel:
             raise AuditError(f"--chat-template takes a file or a template's text, and there is no file {given[:200]}.")
         if given:
             return {"default": Path(given).read_text(encoding="utf-8-sig", errors="replace")}
-        # This imports NumPy and Arrow, which `head_start` must precede.
+        # This imports NumPy and Arrow, which `compiling_model` must precede.
         from audit.media.images import processor_template
 
         if self.files and not self.settings.tokenizer and self.live is None and (own := processor_template(self.files)):
@@ -138,7 +138,7 @@ class ChosenModel:
         return self
 
 
-def head_start(
+def compiling_model(
     dataset: Sequence[str], given: Mapping[str, Any], meanwhile: Callable[[], object] = object
 ) -> ChosenModel | None:
     """Sets a named model's tokenizer compiling, which takes about as long as importing the rest of the program."""

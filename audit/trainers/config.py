@@ -14,11 +14,10 @@ from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.records import Json
 from audit.environment.child import Child
-from audit.launch.command import Command
+from audit.launch.command import YAML_ENDINGS, Command
 
 Value = TypeVar("Value")
 
-YAML_ENDINGS = (".yaml", ".yml")
 _LARGEST_CONFIG = 1 << 18
 _KINDS = {int: "a whole number", str: "text", list: "a list", dict: "a mapping", bool: "true or false"}
 _LOADERS = {"json": "json", "jsonl": "json", "parquet": "parquet", "arrow": "arrow", "csv": "csv", "txt": "text"}

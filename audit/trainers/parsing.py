@@ -7,8 +7,9 @@ from audit.core.errors import AuditError
 from audit.core.secrets import split_secret_words
 from audit.environment.child import Child, ChildFault
 from audit.environment.interpreters import Environment
-from audit.launch.command import Command
-from audit.trainers.config import YAML_ENDINGS, TrainerConfig
+from audit.environment.spare import take_spare
+from audit.launch.command import YAML_ENDINGS, Command
+from audit.trainers.config import TrainerConfig
 
 # These would have the child wait for other processes, use a GPU or report to a service.
 _OF_THE_REAL_RUN = re.compile(
@@ -29,7 +30,8 @@ def parse_command(
     """`parser` is `module:function`, as inside/words.py describes it. The child stays, since importing is slow."""
     if not os.path.isdir(command.folder):
         raise AuditError(f"The launch starts in {command.folder}, which is no folder. Make it, or correct the `cd`.")
-    child = Child(environment.python, child_variables(command) | variables)
+    how = environment.python, child_variables(command) | variables
+    child = take_spare(*how) or Child(*how)
     reader, arguments = "audit.trainers.inside.words:CommandReader", list(command.arguments)
     try:
         told = child.load(reader, parser, command.folder, command.program, arguments)

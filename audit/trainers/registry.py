@@ -1,9 +1,10 @@
 """Every trainer. To add one, write its file and name it here."""
 
 from audit.core.errors import AuditError
+from audit.launch.command import YAML_ENDINGS
 from audit.trainers.axolotl import Axolotl
 from audit.trainers.base import Trainer
-from audit.trainers.config import YAML_ENDINGS, TrainerConfig
+from audit.trainers.config import TrainerConfig
 from audit.trainers.llamafactory import LlamaFactory
 from audit.trainers.mlx import Mlx
 from audit.trainers.swift import Swift

@@ -9,6 +9,7 @@ from audit.core.media import MediaUse, PixelLimit
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.environment.child import Child, ChildFault
+from audit.environment.spare import take_spare
 from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
 from audit.trainers import swift_output
@@ -112,7 +113,7 @@ class Swift(AskedTrainer):
         if not (found := self._environment(reading.settings.python, config.command)):
             return config, {"parts": parts, "model": {}}
         variables = child_variables(config.command) | self.variables
-        child = config.parser or Child(found.python, variables)
+        child = config.parser or take_spare(found.python, variables) or Child(found.python, variables)
         setup = self._whole_setup(reading, config) | {"words": words}
         try:
             told = child.load("audit.trainers.inside.swift_places:SwiftPlaces", setup)

@@ -4,6 +4,7 @@ from typing import Any
 
 from audit.environment.child import Child, ChildFault
 from audit.environment.interpreters import Environment, find_environment
+from audit.environment.spare import take_spare
 from audit.trainers.config import TrainerConfig
 
 # By interpreter. Importing TRL takes seconds, and a fix asks again for its output. An idle child soon ends itself.
@@ -24,7 +25,7 @@ class TrlInterpreter:
                 if fault.kinds:  # Otherwise it has ended.
                     raise
         self._parser = None
-        return self._answer(Child(python), target, arguments)
+        return self._answer(take_spare(python, {}) or Child(python), target, arguments)
 
     def _answer(self, child: Child, target: str, arguments: tuple[object, ...]) -> Any:
         answer = child.load(target, *arguments)
