@@ -27,7 +27,6 @@ from audit.plan.plan import Plan, make_plan
 from audit.plan.python_data import (
     STREAM_ROWS,
     FormattingFunction,
-    plan_for_trainer,
     store_formatted,
     store_streams,
     stream_doubts,
@@ -109,6 +108,8 @@ def scan_trainer(
 
     Its prepared datasets go through its own collator, on the CPU. Of a stream, the first `stream_rows` are taken.
     """
+    from audit.plan.live_trainer import plan_for_trainer  # Other scans need not wait for this.
+
     with explained_failures(), ExitStack() as stack:
         plan = plan_for_trainer(trainer, {"ignore": ignore, "excerpts": excerpts}, stream_rows, _scratch_folder(stack))
         return _scan(plan, out, Progress())

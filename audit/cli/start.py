@@ -40,7 +40,8 @@ def _guarded(stream: TextIO | None, descriptor: int) -> tuple[TextIO, _Outlet]:
 def main() -> None:
     variables = dict(os.environ)  # The command of `audit run` gets them as they came.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose idle threads spin.
-    gc.set_threshold(100_000)  # Imports and vocabularies make many objects, and no garbage to search them for.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # For typer, it would search every installed package.
+    gc.set_threshold(1_000_000)  # Imports and vocabularies make many objects, and no garbage to search them for.
     sys.stdout, results = _guarded(sys.stdout, 1)
     sys.stderr, _ = _guarded(sys.stderr, 2)
     status = _run(variables)

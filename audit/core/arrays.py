@@ -6,9 +6,10 @@ than a small scan.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +39,17 @@ def run_starts(values: Ints) -> Ints:
 def outside(ids: Ints, table_rows: int | None) -> Mask:
     """The ids that have no row in a table. One of unknown size still has none below 0."""
     return (ids < 0) | (ids >= (table_rows or np.inf))
+
+
+def places_of_ids(ids: Ints, wanted: Iterable[int]) -> Ints:
+    """Where any of a few special ids stand. Those lie at the ends of a vocabulary, so two comparisons find them."""
+    edges = sorted(set(wanted))
+    if not (edges and len(ids)):
+        return np.zeros(0, np.int64)
+    low, high = max(pairwise([-1, *edges, max(int(ids.max()), edges[-1]) + 1]), key=lambda gap: gap[1] - gap[0])
+    likely = np.flatnonzero((ids <= low) | (ids >= high))
+    found: Ints = likely[np.isin(ids[likely], edges)]
+    return found
 
 
 @dataclass

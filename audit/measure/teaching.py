@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from audit.core.arrays import Mask, Ragged, offsets_of
+from audit.core.arrays import Mask, Ragged, offsets_of, places_of_ids
 from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, NEVER, Bounds, Flag
 from audit.tokenizing.engine import Engine
@@ -15,7 +15,7 @@ def add_first_stop(measurements: Measurements, bounds: Bounds, is_stored: bool) 
     ids, runs, columns = measurements.ids, measurements.sequences[0].runs, measurements.columns
     if runs is None or "supervised_tokens" not in columns or not bounds.stop_ids:
         return
-    stops, origins = np.flatnonzero(np.isin(ids.values, bounds.stop_ids)), ids.offsets[runs.rows]
+    stops, origins = places_of_ids(ids.values, bounds.stop_ids), ids.offsets[runs.rows]
     runs_started = np.searchsorted(origins + runs.starts, stops, "right")
     runs_ended = np.searchsorted(origins + runs.stops, stops, "right")
     supervised = stops[runs_started > runs_ended]
@@ -72,7 +72,7 @@ def add_untrained_tokens(measurements: Measurements, bounds: Bounds, engine: Eng
         return
     found = np.full(len(measurements.ids), -1, np.int64)
     for sequence in measurements.sequences:
-        positions = np.flatnonzero(np.isin(sequence.ids.values, bounds.untrained_ids))
+        positions = places_of_ids(sequence.ids.values, bounds.untrained_ids)
         found[sequence.ids.rows_of(positions)] = sequence.ids.values[positions]
     measurements.columns["untrained_id"] = found
     for row in np.flatnonzero(found >= 0).tolist():

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from audit.core.arrays import Ints, Ragged, offsets_of
+from audit.core.arrays import Ints, Ragged, offsets_of, places_of_ids
 from audit.core.errors import EmptyRow, RowFault, TemplateFault
 from audit.core.measurements import Measurements, Runs, SequenceIds
 from audit.core.records import Bounds, Flag, Layout, Row, Span
@@ -16,7 +16,6 @@ from audit.shapes.cells import unpack_json
 from audit.shapes.parts.messages import holds_media
 from audit.tokenizing.engine import Engine
 
-_CONTROL, _UNKNOWN = 1, 2
 _FAULT_FLAGS = {EmptyRow: Flag.EMPTY, TemplateFault: Flag.TEMPLATE_ERROR, RowFault: Flag.UNREADABLE}
 _CONTEXT_CHARACTERS = 48
 
@@ -121,26 +120,18 @@ class TextMeasurer(Measurer):
     def _pair_separators(self) -> int:
         return len(self.engine.encode([("", "")])[0]) - sum(self._frame) if self.builder.is_pair else 0
 
-    @cached_property
-    def _token_kinds(self) -> Ints:
-        spec = self.engine.spec
-        kinds = np.zeros(spec.size, np.uint8)
-        kinds[list(spec.control_tokens.values())] = _CONTROL
-        if spec.unknown_id is not None:
-            kinds[spec.unknown_id] = _UNKNOWN
-        return kinds
-
     def _flag_odd_tokens(self, measurements: Measurements, ids: Ragged, control_too: bool = True) -> None:
-        positions = np.flatnonzero(self._token_kinds.take(ids.values).view(bool))
-        rows, kinds = ids.rows_of(positions), self._token_kinds.take(ids.values[positions])
-        measurements.flag(rows[kinds == _UNKNOWN], Flag.UNKNOWN_TOKENS)
+        spec = self.engine.spec
+        if spec.unknown_id is not None:
+            measurements.flag(ids.rows_of(places_of_ids(ids.values, [spec.unknown_id])), Flag.UNKNOWN_TOKENS)
         if not control_too:
             return
         # A text may well begin with its own BOS and end with its own EOS.
-        special, values = self.engine.spec.special_ids, ids.values[positions]
+        positions = places_of_ids(ids.values, spec.control_tokens.values())
+        special, rows, values = spec.special_ids, ids.rows_of(positions), ids.values[positions]
         from_start = positions - ids.offsets[rows] - self._frame[0]
         from_end = ids.offsets[rows + 1] - 1 - positions - self._frame[1]
-        inside = (kinds == _CONTROL) & (from_start >= (values == special.get("bos", -1)))
+        inside = from_start >= (values == special.get("bos", -1))
         inside &= from_end >= (values == special.get("eos", -1))
         measurements.flag(np.bincount(rows[inside], minlength=len(ids)) > self._pair_separators, Flag.SPECIAL_IN_TEXT)
 

@@ -17,7 +17,6 @@ from audit.plan.plan import Plan
 from audit.rules.base import SetupFacts
 from audit.rules.dataset import split_overlap
 from audit.trainers.base import Reading
-from audit.trainers.live.collated import LiveTrainer
 from audit.trainers.processes import as_far_as_sure
 from audit.trainers.rehearsal import TRAINING, MeasuredFile, Rehearsal, TakenRows
 
@@ -36,7 +35,7 @@ def rehearse(plan: Plan, pieces: list[LocatedPiece], setup: SetupFacts) -> Rehea
     if reading.config and (setup.faults or _leaves_files_out(plan)):
         doubt = f"{reading.trainer.title}'s preparation was not rehearsed, since some of its data was not read."
         rehearsal = Rehearsal(doubts={"the trainer's slicing and mixing": doubt})
-    elif reading.config or isinstance(reading.trainer, LiveTrainer):
+    elif reading.config or reading.trainer.is_live:
         files = _measured_files(plan, pieces)
         rehearsal = reading.trainer.rehearse(reading, plan.context.session, files)
         if rehearsal and reading.config:

@@ -25,7 +25,7 @@ from audit.plan.context import WorkerContext
 from audit.plan.plan import Plan
 from audit.shapes.builder import Loss, Renderer
 from audit.tokenizing.engine import Engine
-from audit.trainers.asked import ESTIMATES
+from audit.trainers.base import ESTIMATES
 
 _MOST_FORMS = 64
 _SWITCHES = [(name, value) for name in ("enable_thinking", "thinking") for value in (False, True)]

@@ -20,7 +20,6 @@ from audit.plan.hub_datasets import fetch_from_hub
 from audit.plan.launched import doubts_about_script, is_launch, read_launch
 from audit.trainers.base import Reading, Trainer, read_run
 from audit.trainers.config import Dataset, TrainerConfig, read_config
-from audit.trainers.registry import trainer_named, trainer_of
 
 # A flag for one of these overrides the config.
 _OVERRIDES = ("model", "max_length", "trainer")
@@ -35,9 +34,9 @@ def reading_and_source(
         trainer, config = read_launch(paths, settings)
     else:
         config = config or (read_config(paths[0]) if len(paths) == 1 else None)
-        trainer = trainer_of(config, settings.trainer) if config else None
+        trainer = _trainer_of(config, settings)
     if not (config and trainer):
-        return read_run(trainer_named(settings.trainer), settings), discover(paths, settings.exclude)
+        return read_run(_trainer_of(None, settings) or Trainer(), settings), discover(paths, settings.exclude)
     if given := [name for name in THE_CONFIGS_ALONE if getattr(settings, name)]:
         raise AuditError(f"{config.name} decides how rows become examples. Leave out {flag_of(given[0])}.")
     try:
@@ -54,7 +53,15 @@ def reading_and_source(
 
 def is_config(paths: Sequence[str], settings: Settings) -> bool:
     config = read_config(paths[0]) if len(paths) == 1 else None
-    return is_launch(paths) or bool(config and trainer_of(config, settings.trainer))
+    return is_launch(paths) or bool(config and _trainer_of(config, settings))
+
+
+def _trainer_of(config: TrainerConfig | None, settings: Settings) -> Trainer | None:
+    if not (config or settings.trainer):
+        return None
+    from audit.trainers.registry import trainer_named, trainer_of  # A scan of data alone need not import them.
+
+    return trainer_of(config, settings.trainer) if config else trainer_named(settings.trainer)
 
 
 def paths_of(names: Iterable[str], paths: Sequence[str], settings: Settings) -> dict[str, str]:

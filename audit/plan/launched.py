@@ -14,12 +14,17 @@ from audit.launch.command import SCRIPT_ENDINGS, Command, command_words
 from audit.launch.wrappers import unwrap
 from audit.trainers.base import Trainer
 from audit.trainers.config import TrainerConfig
-from audit.trainers.registry import TRAINERS
+
+
+def _trainers() -> list[Trainer]:
+    from audit.trainers.registry import TRAINERS  # A scan of data alone need not import them.
+
+    return TRAINERS
 
 
 def trainer_running(program: str, arguments: Sequence[str]) -> Trainer | None:
     words = " ".join([program, *arguments[:1]])
-    return next((own for own in TRAINERS if own.programs and re.match(rf"(?:{own.programs})( |$)", words)), None)
+    return next((own for own in _trainers() if own.programs and re.match(rf"(?:{own.programs})( |$)", words)), None)
 
 
 def is_trainer(program: str, arguments: Sequence[str]) -> bool:
@@ -64,7 +69,7 @@ def read_launch(paths: Sequence[str], settings: Settings) -> tuple[Trainer, Trai
     if not command or not (trainer := trainer_running(command.program, command.arguments)):
         shown = shortened(shell_command(public_words(words)), 80) or "Nothing follows --, so it"
         raise AuditError(
-            f"{shown} starts no training by {listed([own.title for own in TRAINERS], 9)}. For a script of your own, "
+            f"{shown} starts no training by {listed([own.title for own in _trainers()], 9)}. For a script of your own, "
             "call audit.scan_trainer(trainer) in it before trainer.train(), or scan its data with --model."
         )
     if settings.trainer not in (None, trainer.name):

@@ -29,8 +29,7 @@ from audit.rules.base import SetupFacts
 from audit.runtime.local import available_cpus, can_fork
 from audit.shapes.registry import shape_of
 from audit.tokenizing.spec import TokenizerSpec
-from audit.trainers.asked import ESTIMATES
-from audit.trainers.base import Reading, Trainer
+from audit.trainers.base import ESTIMATES, Reading, Trainer
 from audit.trainers.config import TrainerConfig
 from audit.trainers.last_answers import learning_last_answers
 from audit.trainers.session import ModelParts, Session

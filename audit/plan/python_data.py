@@ -1,28 +1,19 @@
-"""What only Python can pass: streams, formatting functions and live trainers. Their rows are scanned from files."""
+"""What only Python can pass: streams and formatting functions. Their rows are scanned from files."""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeAlias
 
 from audit.core import storage
 from audit.core.errors import AuditError, FileFault
 from audit.core.records import Row, sentences
-from audit.core.settings import Settings, resolve
+from audit.core.settings import Settings
 from audit.formats.base import DataFile, ReadOptions
 from audit.formats.discovery.finding import discover
 from audit.formats.discovery.inspection import inspect
 from audit.formats.registry import format_of
-from audit.plan.chosen_model import ChosenModel
-from audit.plan.plan import Plan, make_plan
-from audit.tokenizing.tokenizer import live_tokenizer
-from audit.trainers.base import read_run
-from audit.trainers.live.collated import collate
-from audit.trainers.live.prompts import generates, with_room_to_generate
-from audit.trainers.live.tables import inner_model, live_facts
 
 FormattingFunction: TypeAlias = Callable[[Row], str]
 
@@ -104,36 +95,3 @@ def _write(rows: Iterable[Row], path: str) -> None:
 
     with storage.open_write(path) as stream:
         stream.writelines(json.dumps(row, default=plain).encode() + b"\n" for row in rows)
-
-
-def plan_for_trainer(trainer: Any, given: Mapping[str, Any], stream_rows: int, scratch: str) -> Plan:
-    """For the batches that it would feed its model. They are stored in `scratch`, which must outlive the run."""
-    if not hasattr(trainer, "_get_collator_with_removed_columns") or not hasattr(inner_model(trainer.model), "config"):
-        raise AuditError(f"scan_trainer takes a transformers.Trainer with its model, not {type(trainer).__name__}.")
-    # The trainer itself says all that settings could say of the model and the rows.
-    asked = resolve(given)[0]
-    settings = Settings(
-        ignore=asked.ignore,
-        excerpts=asked.excerpts,
-        workers=asked.workers,
-        batch_size=trainer.args.per_device_train_batch_size,
-    )
-    facts = live_facts(trainer.model)
-    if generates(trainer):
-        settings = with_room_to_generate(settings, trainer, facts)
-    live, cut_short = collate(trainer, facts, stream_rows, scratch)
-    note = "What the trainer cut or left out while it prepared its datasets: scan their source for that."
-    reading = replace(read_run(live, settings), doubts=stream_doubts(cut_short, stream_rows), notes=(note,))
-    model = inner_model(trainer.model)
-    chosen = ChosenModel(settings, _tokenizer(trainer), model.name_or_path or type(model).__name__, None, facts)
-    return make_plan([scratch], settings, model=chosen, reading=reading, in_memory=True)
-
-
-def _tokenizer(trainer: Any) -> Any:
-    """It names tokens and knows EOS. Stored ids can be measured without one."""
-    holders = (getattr(trainer, "processing_class", None), trainer.data_collator)
-    for candidate in (getattr(holder, "tokenizer", holder) for holder in holders):
-        with suppress(AuditError):
-            live_tokenizer(candidate)
-            return candidate
-    return None

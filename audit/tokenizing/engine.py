@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -131,15 +131,17 @@ class Engine:
         """The characters that each token stands for. Spaces count only in a byte-level vocabulary."""
         widths: Ints = self._widths.take(ids)
         if len(widths) and widths.min() < 0:
-            for index in set(ids[widths < 0].tolist()):
-                self._widths[index] = self._width(index)
+            is_new = np.zeros(len(self._widths), bool)
+            is_new[ids[widths < 0]] = True
+            new = np.flatnonzero(is_new).tolist()
+            tokens = [token or "" for token in map(self._compiled.tokenizer.id_to_token, new)]
+            self._widths[new] = (
+                _byte_level_widths(tokens) if self.spec.byte_level else list(map(self._width, new, tokens))
+            )
             widths = self._widths.take(ids)
         return widths
 
-    def _width(self, index: int) -> int:
-        token = self.token(index) or ""
-        if self.spec.byte_level:
-            return len(token) - len(_CONTINUATION.findall(token))
+    def _width(self, index: int, token: str) -> int:
         if index == self.spec.unknown_id:
             return 1
         if byte := _BYTE_TOKEN.fullmatch(token):
@@ -198,7 +200,13 @@ class Engine:
         return placed
 
 
+def _byte_level_widths(tokens: list[str]) -> list[int]:
+    return list(map(len, map(partial(_CONTINUATION.sub, ""), tokens)))
+
+
 def _refuse_long_words(texts: Sequence[Text]) -> None:
+    if set(map(type, texts)) == {str} and max(map(len, texts)) <= LONGEST_WORD:
+        return
     for text in texts:
         if not isinstance(text, str):
             _refuse_long_words(text)

@@ -26,7 +26,7 @@ from audit.tokenizing.engine import Engine
 from audit.tokenizing.spec import TokenizerSpec
 from audit.tokenizing.tokenizer import described_tokenizer
 from audit.trainers.asked_measurer import UNKNOWN_FORM, AskedMeasurer
-from audit.trainers.base import Reading, RequestedLength, Trainer, refused_layout
+from audit.trainers.base import ESTIMATES, Reading, RequestedLength, Trainer, refused_layout
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.inside.markers import ForeignTemplate
@@ -37,7 +37,6 @@ from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.spelling import RespeltBuilder
 
-ESTIMATES = "the exact lengths"  # A trainer whose reading has this doubt is not asked.
 # For estimates where the tokenizer has no template, and for finding what a repair may cut.
 _PLAIN_TEMPLATE = (
     "{{ tools or '' }}{% for message in messages %}{{ message.role }}: {{ message.reasoning_content or '' }}"

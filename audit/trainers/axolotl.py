@@ -12,10 +12,10 @@ from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
 from audit.shapes.detect import detect
 from audit.shapes.header import NoShape, Request
-from audit.trainers.asked import ESTIMATES, AskedTrainer
+from audit.trainers.asked import AskedTrainer
 from audit.trainers.axolotl_launch import arguments_with, as_launched, processes_of
 from audit.trainers.axolotl_types import GENERATING_METHODS, typed
-from audit.trainers.base import AtLimit, Reading, RequestedLength, refused_layout
+from audit.trainers.base import ESTIMATES, AtLimit, Reading, RequestedLength, refused_layout
 from audit.trainers.config import Dataset, TrainerConfig, Written, WrittenDataset, loader_of
 
 _PRETRAINING = "pretraining_dataset"

@@ -20,6 +20,8 @@ from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal
 from audit.trainers.session import ModelParts, Session
 
+ESTIMATES = "the exact lengths"  # A trainer whose reading has this doubt is not asked.
+
 _ABOUT_NO_DATA = re.compile(
     r"(output|logging|log|save|ckpt|checkpoint|default_local|default_hdfs|rollout_data|validation_data)_(dir|path)$"
     r"|(run|project|experiment|exp|job|wandb|swanlab)_\w*(name|id|project)$|(^|[._])(port|addr|rank|lr|learning_rate)$"
@@ -86,6 +88,7 @@ class Trainer:
     programs: ClassVar[str] = ""  # a pattern for what starts it: a program's name, and perhaps its first argument
     usual_start: ClassVar[str] = ""  # its program, for a config that no command came with
     is_library: ClassVar[bool] = False  # scripts and other trainers build on it, so a run may have no config
+    is_live: ClassVar[bool] = False  # It is an object in this process, and needs no config.
     model_key: ClassVar[str]
     limit_key: ClassVar[str]
     default_limit: ClassVar[int | None] = None

@@ -10,14 +10,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain, compress, filterfalse, groupby, pairwise, repeat
 from operator import contains, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from audit.core.arrays import ID_BYTES, ID_TYPE, Ints, Mask, Ragged
+from audit.core.arrays import ID_BYTES, ID_TYPE, Ints, Mask, Ragged, places_of_ids
 from audit.core.quoting import any_of
 from audit.core.records import IGNORED_LABEL, Json
 from audit.tokenizing.blanks import Form, Step, followed
@@ -117,7 +117,9 @@ class Frame:
         """Each row's ids and labels. It clears `fits` for a row whose texts reach into the fixed ids."""
         count, windows = len(fits), [part for part in sequence.parts if isinstance(part, _Window)]
         encoded = self.engine.encode(list(chain.from_iterable(own.form.each_filled(columns) for own in windows)), False)
-        controls = np.diff(np.flatnonzero(self._is_control.take(encoded.values)).searchsorted(encoded.offsets))
+        controls = np.diff(
+            places_of_ids(encoded.values, self.engine.spec.control_tokens.values()).searchsorted(encoded.offsets)
+        )
         joined, first = encoded.values.astype(ID_TYPE, copy=False).tobytes(), 0
         ids: list[Iterable[bytes]] = []
         labels: list[Iterable[bytes]] = []
@@ -136,12 +138,6 @@ class Frame:
         all_labels = map(b"".join, zip(*labels, strict=True)) if sequence.has_labels else repeat(None)
         return map(list, zip(map(b"".join, zip(*ids, strict=True)), all_labels, strict=False))
 
-    @cached_property
-    def _is_control(self) -> Mask:
-        is_control = np.zeros(self.engine.spec.size, bool)
-        is_control[list(self.engine.spec.control_tokens.values())] = True
-        return is_control
-
     def _fits(self, window: _Window, encoded: Ragged, controls: Ints) -> Mask:
         """`controls` counts the control tokens of each row."""
         fits: Mask = encoded.lengths > len(window.head) + len(window.tail)
@@ -149,7 +145,9 @@ class Frame:
             fits &= encoded.at(position) == token
         for position, token in enumerate(window.tail, -len(window.tail)):
             fits &= encoded.at(encoded.lengths + position) == token
-        fits &= controls == self._is_control[[*window.head, *window.tail]].sum()
+        fits &= controls == sum(
+            token in self.engine.spec.control_tokens.values() for token in (*window.head, *window.tail)
+        )
         return fits
 
 

@@ -10,8 +10,8 @@ from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.formats.discovery.inspection import Inspection
 from audit.shapes.parts.template import field_role
-from audit.trainers.asked import ESTIMATES, AskedTrainer
-from audit.trainers.base import AtLimit, Reading, RequestedLength, refused_layout
+from audit.trainers.asked import AskedTrainer
+from audit.trainers.base import ESTIMATES, AtLimit, Reading, RequestedLength, refused_layout
 from audit.trainers.config import Dataset, Spelling, TrainerConfig, Written
 from audit.trainers.inside.verl_config import LIMIT, MODEL, PROGRAMS
 from audit.trainers.verl_settings import Hydra, changes_for, doubts_about, with_changes, with_overrides

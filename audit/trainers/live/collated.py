@@ -184,6 +184,7 @@ def _store(rows: Iterator[Row], path: str) -> set[str]:
 
 @dataclass(frozen=True)
 class LiveTrainer(Trainer):
+    is_live = True
     filled: dict[str, set[str]]  # the columns of each file
     untrained_ids: tuple[int, ...]  # of the live embedding
     has_prompts: bool  # to generate from, of which no token is learnt
