@@ -176,8 +176,10 @@ class AsciiNormalizer(NamedTuple):
     encoded without it gives the same ids.
     """
 
-    table: tuple[int | None, ...]
+    table: bytes
+    removed: bytes
     added_tokens: re.Pattern[str]
+    openers: frozenset[str]  # of those tokens
 
     @classmethod
     def of(cls, backend: Json) -> AsciiNormalizer | None:
@@ -186,17 +188,18 @@ class AsciiNormalizer(NamedTuple):
         if not is_usual or len(added) > 200 or any(token.get("normalized", True) for token in added):
             return None
 
-        def mapped(character: str) -> int | None:
-            if character in "\t\n\r":
-                return ord(" ")
-            return ord(character.lower() if normalizer["lowercase"] else character) if character.isprintable() else None
-
-        pattern = any_of(token["content"] for token in added)
-        return cls(tuple(mapped(chr(code)) for code in range(128)), re.compile(pattern))
+        spaced = bytes(range(256)).translate(bytes.maketrans(b"\t\n\r", b"   "))
+        removed = bytes(code for code in range(128) if not chr(spaced[code]).isprintable())
+        tokens = [token["content"] for token in added]
+        table = spaced.lower() if normalizer["lowercase"] else spaced
+        return cls(table, removed, re.compile(any_of(tokens)), frozenset(token[:1] for token in tokens))
 
     def apply(self, text: object) -> str | None:
         """None where only the real normalizer will do: added tokens are matched before it runs."""
-        if not isinstance(text, str) or not text.isascii() or self.added_tokens.search(text):
+        if not isinstance(text, str) or not text.isascii() or self._has_added_token(text):
             return None
-        normalised = text.translate(self.table)
-        return None if self.added_tokens.search(normalised) else normalised
+        normalised = text.encode().translate(self.table, self.removed).decode()
+        return None if self._has_added_token(normalised) else normalised
+
+    def _has_added_token(self, text: str) -> bool:
+        return any(map(text.__contains__, self.openers)) and bool(self.added_tokens.search(text))
