@@ -32,9 +32,8 @@ from audit.plan.python_data import (
     stream_doubts,
     streams_of,
 )
-from audit.report.html import prepare_scan_page
 from audit.report.results import FixResult, ScanResult
-from audit.scanning.run import run_scan
+from audit.scanning.run import prepare_for_later, run_scan
 
 
 class Options(TypedDict, total=False):
@@ -229,7 +228,7 @@ def scan_with(
             unread=unread,
             was_saved=not named,
             in_memory=is_fleeting,
-            meanwhile=prepare_scan_page,
+            meanwhile=prepare_for_later,
         )
         return _scan(plan, out, progress)
 

@@ -97,8 +97,9 @@ def measure_all(plan: Plan, executor: PieceExecutor, folders: tuple[str, ...], p
     result.pieces = result.census.tell(result.pieces, plan.context.bounds)
     if not plan.settings.excerpts:
         result.pieces = [piece._replace(is_private=True) for piece in result.pieces]
-    result.setup = replace(result.setup, mismatches=find_mismatches(plan, result.stand_ins, executor))
+    mismatches = find_mismatches(plan, result.stand_ins, executor)
     result.rehearsal, result.pieces, result.setup = rehearse(plan, result.pieces, result.setup)
+    result.setup = replace(result.setup, mismatches=tuple(mismatches))
     return result
 
 

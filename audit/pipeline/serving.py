@@ -7,7 +7,7 @@ the one that the trainer has set up and will save, so its chat template is what 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -40,8 +40,8 @@ class _ServingTask(NamedTuple):
     variables: Json  # that the config gives the template, and that a server is taken to be given too
 
 
-def find_mismatches(plan: Plan, found: Mapping[str, Collection[str]], executor: PieceExecutor) -> tuple[Mismatch, ...]:
-    """`found` has the stand-ins that measuring made, by the `repr` of their layout."""
+def find_mismatches(plan: Plan, found: Mapping[str, Collection[str]], executor: PieceExecutor) -> Iterator[Mismatch]:
+    """`found` has the stand-ins that measuring made, by the `repr` of their layout. The workers start at once."""
     trainer, values = plan.reading.trainer, plan.reading.values
     data = values.get("data")
     variables = data.get("apply_chat_template_kwargs") if isinstance(data, dict) else values.get("chat_template_kwargs")
@@ -52,8 +52,8 @@ def find_mismatches(plan: Plan, found: Mapping[str, Collection[str]], executor: 
         if (own := found.get(repr(layout))) and (layout.conversational or trainer.makes_chats)
     ]
     if not (tasks and plan.context.bounds.stop_ids) or ESTIMATES in plan.context.session.doubts:
-        return ()
-    return tuple(chain.from_iterable(executor.map(_mismatches_in, tasks)))
+        return iter(())
+    return chain.from_iterable(executor.map(_mismatches_in, tasks))
 
 
 def _mismatches_in(context: WorkerContext, task: _ServingTask) -> list[Mismatch]:

@@ -1,5 +1,7 @@
 """A scan: measure, judge, quote, and publish the report."""
 
+from importlib import import_module
+
 from audit.core import storage
 from audit.core.errors import AuditError
 from audit.core.own_folders import STEP_TABLE
@@ -19,13 +21,19 @@ from audit.scanning.second_look import Seen, look_again
 from audit.scanning.tally import Tally
 
 
+def prepare_for_later() -> None:
+    """For a caller that would otherwise be waiting. Forked workers then need not each import Arrow's functions."""
+    html.prepare_scan_page()
+    import_module("pyarrow.compute")
+
+
 def run_scan(plan: Plan, out: str, progress: Progress, scratch: object = None) -> ScanResult:
     folder = ReportFolder(out)
     if any(storage.contains(path, out) and storage.contains(out, path) for path in plan.named_paths):
         raise AuditError(f"--out {out} is the dataset itself, where a loader would take the report for data.")
     folder.check()
     if plan.context.compiling and not plan.context.compiling.done():
-        html.prepare_scan_page()
+        prepare_for_later()
     plan.compile()  # A fault of the tokenizer or the template should leave no folder behind.
     note_inputs(plan)
     watch = InputWatch(plan, side_files=False)

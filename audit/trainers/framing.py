@@ -6,7 +6,8 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple
 
 from audit.core.errors import WrongShortcut
 from audit.core.records import Json, Path, Row
@@ -15,6 +16,7 @@ from audit.trainers.children import Children
 from audit.trainers.frame import Frame, NoFrame
 from audit.trainers.frame_trials import FrameTrials
 from audit.trainers.inside.watching import mark_of, with_texts
+from audit.trainers.row_structure import split_row
 
 _FEWEST_ROWS = 200  # of a structure, to repay learning its frame
 _CHECKED_AT_FIRST = 16  # rows of each structure
@@ -25,12 +27,6 @@ _MOST_FRAMES, _MOST_COUNTED = 256, 10_000
 class Answered(NamedTuple):
     answers: list[Json]
     framed: list[int]  # the rows that a frame answered
-
-
-class _Split(NamedTuple):
-    structure: Hashable  # all of a row but its texts
-    texts: list[str]
-    paths: list[Path]
 
 
 @dataclass
@@ -66,19 +62,19 @@ class Framing:
         self._random = random.Random(0)
 
     def answer(self, rows: list[Row]) -> Answered:
-        split = list(map(self._split, rows))
-        alike: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for place, own in enumerate(split):
-            if 0 < len(own.texts) == len(set(own.texts)):  # Code that compares two texts may take another path.
-                alike[own.structure].append(place)
+        alike: defaultdict[Hashable, dict[int, list[str]]] = defaultdict(dict)  # each row's texts, by its place
+        for place, row in enumerate(rows):
+            structure, texts = split_row(row, self._text_keys)
+            if 0 < len(texts) == len(set(texts)):  # Code that compares two texts may take another path.
+                alike[structure][place] = texts
 
         framed: dict[int, Json] = {}
         groups: list[_FramedRows] = []
-        for places in alike.values():
-            if learnt := self._frame_of(rows[places[0]], split[places[0]], len(places)):
-                answers = learnt.frame.answers([split[place].texts for place in places])
-                found = {place: answer for place, answer in zip(places, answers, strict=True) if answer}
-                groups.append(_FramedRows(learnt, list(found), [split[place].texts for place in found]))
+        for structure, own in alike.items():
+            if learnt := self._frame_of(structure, rows[next(iter(own))], len(own)):
+                answers = learnt.frame.answers(list(own.values()))
+                found = {place: answer for place, answer in zip(own, answers, strict=True) if answer}
+                groups.append(_FramedRows(learnt, list(found), list(compress(own.values(), answers))))
                 framed |= found
 
         checked = self._to_check(groups)
@@ -104,45 +100,18 @@ class Framing:
                         chosen.append(rows[lengths.index(longest)])
         return chosen
 
-    def _split(self, row: Row) -> _Split:
-        """A text is a cell, or what a message says. One that is blank is part of the structure."""
-        structure: list[Any] = []
-        texts: list[str] = []
-        paths: list[Path] = []
-        for column, cell in row.items():
-            if type(cell) is str and cell and not cell.isspace():
-                structure.append(column)
-                texts.append(cell)
-                paths.append((column,))
-                continue
-            is_list = type(cell) is list
-            structure.append((column, is_list))
-            for number, message in enumerate(cell if is_list else [cell]):
-                if type(message) is not dict:
-                    structure.append(repr(message))
-                    continue
-                structure.append(number)
-                for key, value in message.items():
-                    if type(value) is not str:
-                        structure.append((key, repr(value), None))
-                    elif key in self._text_keys and value and not value.isspace():
-                        structure.append((key,))
-                        texts.append(value)
-                        paths.append((column, number, key) if is_list else (column, key))
-                    else:
-                        structure.append((key, value))
-        return _Split(tuple(structure), texts, paths)
-
-    def _frame_of(self, row: Row, split: _Split, count: int) -> _Learnt | None:
+    def _frame_of(self, structure: Hashable, row: Row, count: int) -> _Learnt | None:
         with self._lock:
-            if split.structure not in self._learnt and len(self._learnt) < _MOST_FRAMES:
+            if structure not in self._learnt and len(self._learnt) < _MOST_FRAMES:
                 if len(self._counts) > _MOST_COUNTED:
                     self._counts.clear()
-                self._counts[key := hash(split.structure)] += count
+                self._counts[key := hash(structure)] += count
                 if self._counts[key] >= _FEWEST_ROWS:
-                    frame = self._learn(row, split.paths)
-                    self._learnt[split.structure] = _Learnt(frame, [0] * len(split.texts)) if frame else None
-            return self._learnt.get(split.structure)
+                    paths: list[Path] = []
+                    split_row(row, self._text_keys, paths)
+                    frame = self._learn(row, paths)
+                    self._learnt[structure] = _Learnt(frame, [0] * len(paths)) if frame else None
+            return self._learnt.get(structure)
 
     def _learn(self, row: Row, paths: list[Path]) -> Frame | None:
         def ask(texts: list[str]) -> Json:

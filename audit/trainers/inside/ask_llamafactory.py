@@ -43,7 +43,7 @@ class LlamaFactoryPreparation:
         with mock.patch.object(processing_auto, "AutoTokenizer", create=True):
             loaded = load_tokenizer(model)
         self.tokenizer = loaded["tokenizer"]
-        own_template, own_size = self.tokenizer.chat_template, len(self.tokenizer)
+        own_template, own_ids = self.tokenizer.chat_template, set(self.tokenizer.added_tokens_decoder)
         # The trainer edits its registered template in place.
         registered = dict(template.TEMPLATES)
         template.TEMPLATES.update({name: copy.copy(own) for name, own in registered.items()})
@@ -60,7 +60,8 @@ class LlamaFactoryPreparation:
         self.resized_to = len(self.tokenizer) if model.resize_vocab else None
         self.sources = [os.path.dirname(inspect.getfile(loader))]
         if self._converters:  # Stored ids need no template.
-            added = [] if model.resize_vocab else list(range(own_size, len(self.tokenizer)))
+            new_ids = set(self.tokenizer.added_tokens_decoder) - own_ids
+            added = [] if model.resize_vocab else sorted(own for own in new_ids if own >= self.tokenizer.vocab_size)
             name, unseen = self._data.template or "of the tokenizer", self.tokenizer.convert_ids_to_tokens(added)
             self.foreign_templates = [foreign_template(name, self._sample(stage), self.tokenizer, own_template, unseen)]
 
