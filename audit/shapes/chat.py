@@ -1,5 +1,7 @@
 """A list of messages, of which the assistant's are learnt. Its last answer may have a verdict: a label or a reward."""
 
+from functools import lru_cache
+
 from audit.core.errors import EmptyRow, TemplateFault
 from audit.core.plain_turns import plain_turns
 from audit.core.records import Flag, Json, Layout, Message, Row, Span
@@ -66,7 +68,7 @@ class ChatBuilder(MessagesBuilder):
             text, spans = self.chat.render_with_answers(messages, variables, plain)
         except TemplateFault as fault:
             return self.refused(messages, fault)
-        if plain and spans and self._is_sound(*plain):
+        if plain and spans and _take_turns(plain[0]) and plain[1][-1].strip():  # A review would find nothing.
             return Example((text,), "\n".join(plain[1]), None, spans, is_plain_chat=True)
         answers = [message for message in messages if message["role"] == "assistant"]
         trained = list(filter(is_trained, answers))
@@ -80,11 +82,6 @@ class ChatBuilder(MessagesBuilder):
 
     def conversation(self, row: Row) -> list[Message]:
         return self.with_system(row, self.messages(row, "messages"))
-
-    def _is_sound(self, roles: tuple[str, ...], texts: list[str]) -> bool:
-        """A quick way to know that reviewing a plain conversation would find nothing."""
-        turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
-        return bool(turns and texts[-1].strip()) and turns == ("user", "assistant") * (len(turns) // 2)
 
     def passages(self, row: Row) -> list[Passage]:
         return self.cell_passages(row, {"system": "context"}) + [
@@ -110,6 +107,12 @@ class ChatBuilder(MessagesBuilder):
 
     def annotations(self, row: Row) -> list[Shown]:
         return [("heading", f"{self.judge} of the last answer"), ("plain", str(row[self.judge]))] if self.judge else []
+
+
+@lru_cache
+def _take_turns(roles: tuple[str, ...]) -> bool:
+    turns = roles[1:] if roles[0] in SYSTEM_ROLES else roles
+    return bool(turns) and turns == ("user", "assistant") * (len(turns) // 2)
 
 
 def _only_context(turns: list[Turn]) -> list[Turn]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, NoReturn
 
 _MOST_STEPS_A_TEXT = 32
@@ -48,20 +49,24 @@ def followed(steps: Iterable[Step], texts: Sequence[str]) -> list[Any] | None:
 class Form(NamedTuple):
     """A string with marks in it, ready to be filled."""
 
-    pattern: str  # for the % operator
+    pieces: list[str]  # what stands between the marks, at every other place
     places: tuple[int, ...]
 
     @classmethod
     def of(cls, marked: str, mark: re.Pattern[str]) -> Form:
-        pieces = mark.split(marked.replace("%", "%%"))
-        return cls("%s".join(pieces[::2]), tuple(map(int, pieces[1::2])))
+        pieces = mark.split(marked)
+        return cls(pieces, tuple(map(int, pieces[1::2])))
 
     def filled(self, values: Sequence[str]) -> str:
-        return self.pattern % tuple(map(values.__getitem__, self.places))
+        pieces = self.pieces.copy()
+        pieces[1::2] = [values[place] for place in self.places]
+        return "".join(pieces)
 
     def each_filled(self, columns: Sequence[Sequence[str]]) -> Iterator[str]:
         """For many rows at once. A column holds one of the values of each, and the form has at least one place."""
-        return map(self.pattern.__mod__, zip(*map(columns.__getitem__, self.places), strict=True))
+        pieces: list[Iterable[str]] = [repeat(piece) for piece in self.pieces]
+        pieces[1::2] = [columns[place] for place in self.places]
+        return map("".join, zip(*pieces, strict=False))
 
 
 class StepTrace:

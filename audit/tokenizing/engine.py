@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
@@ -130,18 +130,16 @@ class Engine:
     def widths(self, ids: Ints) -> Ints:
         """The characters that each token stands for. Spaces count only in a byte-level vocabulary."""
         widths: Ints = self._widths.take(ids)
-        if len(widths) and widths.min() < 0:
-            is_new = np.zeros(len(self._widths), bool)
-            is_new[ids[widths < 0]] = True
-            new = np.flatnonzero(is_new).tolist()
-            tokens = [token or "" for token in map(self._compiled.tokenizer.id_to_token, new)]
-            self._widths[new] = (
-                _byte_level_widths(tokens) if self.spec.byte_level else list(map(self._width, new, tokens))
-            )
-            widths = self._widths.take(ids)
+        if len(missing := np.flatnonzero(widths < 0)):
+            new = list(set(ids[missing].tolist()))
+            self._widths[new] = list(map(self._width, new))
+            widths[missing] = self._widths.take(ids[missing])
         return widths
 
-    def _width(self, index: int, token: str) -> int:
+    def _width(self, index: int) -> int:
+        token = self._compiled.tokenizer.id_to_token(index) or ""
+        if self.spec.byte_level:
+            return len(_CONTINUATION.sub("", token))
         if index == self.spec.unknown_id:
             return 1
         if byte := _BYTE_TOKEN.fullmatch(token):
@@ -198,10 +196,6 @@ class Engine:
             following = np.append(visible, len(text) + 1)[np.searchsorted(visible, placed, "right")]
             placed = placed + (following - 1 - placed) * rank // np.maximum(count - 1, 1)
         return placed
-
-
-def _byte_level_widths(tokens: list[str]) -> list[int]:
-    return list(map(len, map(partial(_CONTINUATION.sub, ""), tokens)))
 
 
 def _refuse_long_words(texts: Sequence[Text]) -> None:

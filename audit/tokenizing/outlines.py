@@ -138,4 +138,4 @@ def _form_of(template: Template, variables: Json, roles: tuple[str, ...], trace:
         raise
     except (LookedInside, Exception):  # Rendering the real messages will say what is wrong, if anything is.
         return None
-    return None if len(form.places) > _MOST_COPIES * len(roles) or _MARK in form.pattern else form
+    return None if len(form.places) > _MOST_COPIES * len(roles) or _MARK in "".join(form.pieces) else form
