@@ -45,7 +45,7 @@ test-parity: .venv-parity/.ready current-tokenizers
 	.venv-parity/bin/python -c "import torch, transformers, trl"
 	.venv-parity/bin/python -m pytest $(PYTEST_ARGS) $(addprefix --ignore=tests/,$(SAME_ON_BOTH_LINES))
 
-test-trainers: .venv-test/.ready $(TRAINERS)
+test-trainers: .venv-test/.ready current-tokenizers $(TRAINERS)
 	$(INTERPRETERS) .venv-test/bin/python -m pytest $(PYTEST_ARGS) --dist loadgroup tests/trainers/installed
 
 environments: .venv-parity/.ready $(TRAINERS)

@@ -62,7 +62,7 @@ class RepairTally:
         answers, size = answers_in(columns), len(columns["flags"])
         for row, outcome in outcomes.items():
             self.counts[outcome.action] += 1
-            if outcome.reason != UNTAKEN.words:
+            if outcome.reason != UNTAKEN.words and not outcome.is_a_copy:
                 self.counts["answers_lost"] += outcome.answers_lost if outcome.outputs else int(answers[row])
             if not outcome.outputs:
                 self.reasons[Reason(outcome.reason, outcome.remedy)] += 1

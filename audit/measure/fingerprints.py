@@ -12,7 +12,9 @@ from audit.core.measurements import Measurements
 from audit.core.records import IGNORED_LABEL, Flag
 from audit.formats.base import Batch
 from audit.measure.base import Measurer
+from audit.measure.labels import remapped
 from audit.media.registry import media_columns, media_held_in
+from audit.shapes.cells import decoded
 
 _LABEL_ROLES = ("label", "score", "reward", "spans")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
@@ -34,7 +36,10 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
     label_roles = (*_LABEL_ROLES, "labels") if measurer.bounds.labels_are_classes else _LABEL_ROLES
     if label := next((roles[role] for role in label_roles if role in roles), None):
         # Test sets mark a hidden label by -1.
-        labels = (None if own in (-1, "-1", IGNORED_LABEL) else own for own in batch.values(label))
+        values, names = batch.values(label), dict(layout.labelling.renamed)
+        if names:  # Two that --remap-labels makes one are no longer in conflict.
+            values = [remapped(decoded(own) if label in layout.json_columns else own, names) for own in values]
+        labels = (None if own in (-1, "-1", IGNORED_LABEL) else own for own in values)
         columns["label_key"] = _of_values(labels).view(np.int64)
 
 

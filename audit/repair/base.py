@@ -103,10 +103,11 @@ class Outcome:
     outputs: list[Output] = field(default_factory=list)
     answers_lost: int = 0
     remedy: str = ""  # of the reason, for a row that is set aside
+    is_a_copy: bool = False  # It is set aside for that, so another row still has its answers.
 
 
-def set_aside(reason: Reason) -> Outcome:
-    return Outcome("dropped", reason.words, remedy=reason.remedy)
+def set_aside(reason: Reason, is_a_copy: bool = False) -> Outcome:
+    return Outcome("dropped", reason.words, remedy=reason.remedy, is_a_copy=is_a_copy)
 
 
 def ask(row: Row) -> Steps[RowVerdict]:

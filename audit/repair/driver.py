@@ -22,6 +22,7 @@ from audit.repair.policy import may_be_cut, repair_of
 from audit.repair.ties.evidence import Tie
 from audit.repair.ties.guard import Guard
 from audit.rules.base import error_bits, judge, rules_in
+from audit.rules.dataset import duplicate_example
 from audit.shapes.cells import pack_json, unpack_json
 
 
@@ -72,6 +73,11 @@ def drive(repairs: dict[int, Steps[Outcome]], measurer: Measurer) -> dict[int, O
                     measured[row][id(candidate)] = candidate, dict(candidate), verdict
 
 
+def _set_aside_for(verdict: RowVerdict) -> Outcome:
+    is_a_copy = any(rule.name == duplicate_example.name for rule in verdict.errors)
+    return set_aside(Reason.of_rules(verdict.errors, not verdict.is_short_enough), is_a_copy)
+
+
 class Repairer:
     def __init__(self, measurer: Measurer, settings: FixSettings, ties: Sequence[Tie] | None = None) -> None:
         self._measurer, self._settings, self._ties = measurer, settings, ties
@@ -87,9 +93,7 @@ class Repairer:
 
     def _cut(self, batch: Batch, verdicts: dict[int, RowVerdict], lengths: Sequence[int]) -> dict[int, Outcome]:
         wanted = [row for row, verdict in verdicts.items() if may_be_cut(verdict, self._settings)]
-        outcomes = {
-            row: set_aside(Reason.of_rules(own.errors, not own.is_short_enough)) for row, own in verdicts.items()
-        }
+        outcomes = {row: _set_aside_for(verdict) for row, verdict in verdicts.items()}
         if not wanted:
             return outcomes
         guard = Guard(batch, self._measurer, wanted, lengths, self._settings.copy_column, self._ties)

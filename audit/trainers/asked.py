@@ -30,7 +30,7 @@ from audit.trainers.base import ESTIMATES, Reading, RequestedLength, Trainer, re
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.inside.markers import ForeignTemplate
-from audit.trainers.noted_schedule import staged_schedule
+from audit.trainers.noted_schedule import numbered_rows, staged_schedule
 from audit.trainers.parsing import child_variables, parse_command
 from audit.trainers.processes import launched_processes
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
@@ -265,10 +265,8 @@ class AskedTrainer(Trainer):
 def _taken_rows(packed: bytes, runs: list[tuple[int, int, str]], reading: Reading) -> TakenRows:
     """From the numbers that a `Stage` gave out."""
     names = [dataset.name for dataset in reading.datasets]
-    table = np.array([(first, file, names.index(name)) for first, file, name in runs], np.int64).reshape(-1, 3)
-    numbers = np.frombuffer(packed, np.int64)
-    firsts, files, datasets = table[np.searchsorted(table[:, 0], numbers, side="right") - 1].T
-    return TakenRows(files, numbers - firsts, datasets)
+    places, files, rows = numbered_rows(np.frombuffer(packed, np.int64), runs)
+    return TakenRows(files, rows, np.array([names.index(name) for *_, name in runs], np.int64)[places])
 
 
 def _plain_template(tokenizer: TokenizerSpec) -> dict[str, str]:

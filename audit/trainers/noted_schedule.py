@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from audit.core.arrays import Ints
 from audit.core.records import Json
 from audit.trainers.schedule import Order, Padding, Schedule, Sequences
 
@@ -13,14 +14,20 @@ class NotedSteps(NamedTuple):
     feed: list[bytes] | None  # as a `Feed` packs it
 
 
+def numbered_rows(numbers: Ints, runs: list[tuple[int, int, str]]) -> tuple[Ints, Ints, Ints]:
+    """For each number that a `Stage` gave out: its place in `runs`, its file, and its row there."""
+    firsts, files = np.array([run[:2] for run in runs], np.int64).reshape(-1, 2).T
+    places = np.searchsorted(firsts, numbers, side="right") - 1
+    return places, files[places], numbers - firsts[places]
+
+
 def staged_schedule(told: Json) -> Schedule | None:
     """From a `Stage`'s outcome."""
     if told["schedule"] is None:
         return None
     sizes, numbers, tokens = (np.frombuffer(packed, np.int64) for packed in told["training_set"])
-    runs = np.array([(first, file) for first, file, _ in told["runs"]], np.int64).reshape(-1, 2)
-    firsts, files = runs[np.searchsorted(runs[:, 0], numbers, side="right") - 1].T
-    return noted_schedule(NotedSteps(told["schedule"], told["feed"]), Sequences(sizes, files, numbers - firsts, tokens))
+    _, files, rows = numbered_rows(numbers, told["runs"])
+    return noted_schedule(NotedSteps(told["schedule"], told["feed"]), Sequences(sizes, files, rows, tokens))
 
 
 def noted_schedule(noted: NotedSteps, sequences: Sequences) -> Schedule:

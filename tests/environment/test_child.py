@@ -13,6 +13,7 @@ import pytest
 from audit import AuditError
 from audit.environment.child import Child, ChildFault
 from audit.environment.interpreters import find_environment
+from audit.environment.spare import spare_child, take_spare
 
 SERVED = """
 import os, sys
@@ -31,6 +32,13 @@ class Counter:
         raise ValueError("far " * 200 + "trust_remote_code=True")
     def leave(self):
         sys.exit("last words")
+    def process(self):
+        return os.getpid()
+    def variable(self, name):
+        return os.environ.get(name), "wave" in sys.modules
+    def sleep(self):
+        import time
+        time.sleep(600)
 """
 KILLED_PARENT = """
 import os, sys
@@ -105,3 +113,80 @@ def test_a_child_clears_up_after_a_parent_that_was_killed():
     while os.path.exists(scratch) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert "audit-" in scratch and not os.path.exists(scratch)
+
+
+def has_ended(process):
+    deadline, status = time.monotonic() + 60, Path(f"/proc/{process}/status")
+    while time.monotonic() < deadline:
+        try:
+            if "zombie" in status.read_text():
+                return True
+        except OSError:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only there does a child fork")
+
+
+@on_linux
+def test_a_copy_starts_as_the_child_is_and_then_goes_its_own_way(child):
+    child.load("served:Counter", 5)
+    child.call("add", 1)
+    first, second = child.copy(), child.copy()
+    assert first.has_loaded("served:Counter", 5) and not second.has_loaded("served:Counter", 6)
+    assert [first.call("add", 10), second.call("add", 100), child.call("add", 0)] == [16, 106, 6]
+    assert len({own.call("process") for own in (child, first, second)}) == 3
+
+
+@on_linux
+def test_a_copy_that_ends_or_hangs_is_told_and_spares_the_child(bare, monkeypatch):
+    with closing(Child(str(bare / "bin/python"), {"PYTHONPATH": ""})) as child:
+        scratch = child.load("served:Counter", 0)
+        with pytest.raises(ChildFault, match=r"stopped without an answer, after printing: .*last words"):
+            child.copy().call("leave")
+        copy = child.copy()
+        assert copy.has_loaded("served:Counter", 0)
+        process = copy.call("process")
+        with pytest.raises(ChildFault, match="gave no answer"):
+            copy.call("sleep", effort=0.001)
+        assert has_ended(process) and child.call("add", 1) == 1 and os.path.isdir(scratch)
+
+
+@on_linux
+def test_copies_end_with_the_child_and_none_is_made_afterwards(child):
+    child.load("served:Counter", 0)
+    copy = child.copy()
+    process = copy.call("process")
+    child.close()
+    assert has_ended(process)
+    with pytest.raises(ChildFault, match="stopped"):
+        child.copy().has_loaded("served:Counter", 0)
+
+
+def test_a_child_imports_one_module_at_once_if_it_has_that(bare):
+    for name, has_it in (("wave", True), ("absent", False)):
+        with closing(Child(str(bare / "bin/python"), {"PYTHONPATH": ""}, first_import=name)) as child:
+            child.load("served:Counter", 0)
+            assert child.call("variable", "PYTHONPATH") == ("", has_it)
+
+
+def test_a_spare_gets_its_variables_before_it_loads_and_goes_only_to_its_own_interpreter(bare):
+    python = str(bare / "bin/python")
+    with spare_child(str(bare)):
+        child = take_spare(python, {"TIDE": "high", "AUDIT_SCRATCH": "elsewhere"})
+        assert take_spare(python, {}) is None
+    with closing(child):
+        scratch = child.load("served:Counter", 0)
+        assert [child.call("variable", name)[0] for name in ("TIDE", "AUDIT_SCRATCH")] == ["high", scratch]
+    with spare_child(str(bare)):
+        assert take_spare(sys.executable, {}) is None and take_spare(python, {}) is None
+
+
+def test_a_spare_that_is_not_taken_leaves_nothing(bare, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    with spare_child(str(bare)):
+        assert list(scratch.iterdir())
+    assert not list(scratch.iterdir())

@@ -57,3 +57,29 @@ def test_turns_that_lose_what_told_them_apart(trainer):
     shared = {"model": SMOL, "max_length": 96, "out": None, "trainer": trainer}
     result = audit.fix("data", output="fixed", split_turns=True, drop_rule=RULES, **shared)
     assert result.manifest["output_rows"] == 4 and "duplicate-example" not in counts(audit.scan("fixed", **shared))
+
+
+def labelled(*rows):
+    write_jsonl("data/train.jsonl", [{"text": text, "label": label} for text, label in rows])
+
+
+def test_rows_whose_labels_conflict_only_after_a_cut_are_set_aside():
+    labelled((f"{OPENING} Good.", 1), (prose(9), 0), (f"{OPENING} Bad.", 0), (prose(200, 2), 1))
+    assert fixed(strategy="truncate", output="all", drop_rule=["split-overlap"])[1]["conflicting-labels"] == 2
+    result, _ = fixed(strategy="truncate", drop_rule=["conflicting-labels"])
+    assert result.changes.filter(action="dropped")["row"].to_list() == [0, 2]
+
+
+@pytest.mark.parametrize("text", [prose(9), OPENING], ids=["whole", "cut"])
+@pytest.mark.parametrize(("pairs", "kept"), [(["2=1"], [1, 1, 0]), (["1=0", "2=1"], [0])])
+def test_labels_conflict_as_they_are_once_renamed(text, pairs, kept):
+    labelled((text + " Good." * (text == OPENING), 1), (text, 2), (prose(9, 5), 0))
+    fixed(strategy="truncate", drop_rule=["conflicting-labels"], remap_labels=pairs)
+    assert [row["label"] for row in read_jsonl("fixed/train.jsonl")] == kept
+
+
+def test_the_answers_of_a_removed_copy_are_not_lost():
+    short, long = chat(5, 5, seed=1), chat(5, 200, seed=2)
+    write_jsonl("data/train.jsonl", [{"messages": own} for own in (short, short, long, short)])
+    result, _ = fixed(SMOL, strategy="drop")
+    assert (result.dropped, result.manifest["answers_lost"]) == (3, 1)

@@ -52,15 +52,17 @@ BITS = [
 ]
 
 
+def current_tokenizer(name):
+    folder = os.environ.get("CURRENT_TOKENIZERS")
+    if not folder or not Path(folder, name, "tokenizer.json").exists():
+        give_up = pytest.fail if os.environ.get("TESTS_REQUIRE_TOOLS") else pytest.skip
+        give_up(f"CURRENT_TOKENIZERS names no folder with {name}: fill one with tests/tokenizing/fetch_current.sh")
+    return str(Path(folder, name))
+
+
 @cache
 def spec_of(name):
-    if name in CURRENT:
-        folder = os.environ.get("CURRENT_TOKENIZERS")
-        if not folder or not Path(folder, name, "tokenizer.json").exists():
-            give_up = pytest.fail if os.environ.get("TESTS_REQUIRE_TOOLS") else pytest.skip
-            give_up(f"CURRENT_TOKENIZERS names no folder with {name}: fill one with tests/tokenizing/fetch_current.sh")
-        name = str(Path(folder, name))
-    return load_tokenizer(locate(name, True), "none", False)
+    return load_tokenizer(locate(current_tokenizer(name) if name in CURRENT else name, True), "none", False)
 
 
 @cache

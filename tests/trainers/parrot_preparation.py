@@ -1,6 +1,9 @@
 """The part of the trainer in parrot.py that runs in its own process."""
 
+import os
 import re
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import tokenizers
@@ -15,6 +18,11 @@ class ParrotPreparation:
     def __init__(self, setup):
         self._quirk = setup["values"].get("quirk")
         stored = tokenizers.Tokenizer.from_file(setup["values"]["checkpoint"] + "/tokenizer.json")
+        if setup["values"].get("adds_a_token"):
+            stored.add_special_tokens([QUASAR])
+        if log := setup["values"].get("log"):
+            Path(log, str(os.getpid())).touch()
+        time.sleep(setup["values"].get("seconds_to_load", 0))
         backend = SimpleNamespace(to_str=stored.to_str().__str__)
         self._encoder = stored.compile() if hasattr(stored, "compile") else stored
         self._rare_id = self._ids(QUASAR)[-1]
@@ -33,6 +41,10 @@ class ParrotPreparation:
     def encode(self, dataset, row):
         quirk = self._quirk
         prompt, answer = f"Q: {row['prompt']}\n", row["completion"]
+        if quirk == "crashes" and "<|endoftext|>" in answer:
+            os._exit(9)
+        if quirk == "forgets":
+            prompt = "Q: ?\n"
         if quirk == "trims":
             answer = answer.strip()
         if quirk == "trims a copy":

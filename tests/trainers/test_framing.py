@@ -85,3 +85,11 @@ def test_a_saved_row_is_checked_once_a_limit_comes_near_it():
     assert column(scan(config), "length") == by_the_frame  # No sample holds the row, and nothing hangs on it.
     again = scan(config, max_length=by_the_frame[700])
     assert column(again, "length") == lengths(pairs, doubled) and rows_with(again, "too-long") == [600, 700]
+
+
+def test_a_control_token_is_found_in_a_text_that_the_trainer_leaves_out():
+    pairs = ordinary_pairs(600)
+    pairs[500] = (f"A {QUASAR} shines.", pairs[500][1])
+    config = parrot_config(pairs, quirk="forgets", adds_a_token=True)
+    assert framed_share([config], sys.executable) == 599 / 600
+    assert rows_with(scan(config), "special-token-in-text") == [500]

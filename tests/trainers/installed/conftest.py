@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from audit.environment.child import Child
+from audit.runtime.local import local_executor
 from tests.trainers.installed.tools import prepared_splits
 
 
@@ -80,3 +81,11 @@ def theirs(request, running, tmp_path_factory):
         patch.setattr("audit.trainers.parsing.Child", running.shared_child)
         patch.setattr("audit.plan.plan._MOST_TRAINER_PROCESSES", 1)
         yield running.reference
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """As for a large dataset, where each worker asks its own copy of the trainer's process."""
+    monkeypatch.setattr(
+        "audit.pipeline.executors.local_executor", lambda context, *_: local_executor(context, workers=2, cpus=2)
+    )

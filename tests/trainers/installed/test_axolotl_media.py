@@ -1,10 +1,14 @@
 from pathlib import Path
 
+import pytest
+
 import audit
 from tests.helpers import counts, prose, read_jsonl, rows_with, write_jsonl
 from tests.media_files import asking, image
 from tests.trainers.installed.tools import our_sequences, write_config
 from tests.trainers.installed.vision_model import qwen_vl
+
+pytestmark = pytest.mark.usefixtures("forked_workers")
 
 TRAINER = "axolotl"
 VISION = {

@@ -5,6 +5,8 @@ from tests.helpers import SMOL, chat, counts
 from tests.reasoning_chats import as_sharegpt, each_once, learnt, reasoning_chat
 from tests.trainers.installed.test_axolotl import configure
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 TRAINER = "axolotl"
 CHATS = [reasoning_chat(number, 1 + number, words=40) for number in range(3)]
 SHAREGPT = {"message_property_mappings": {"role": "from", "content": "value"}, "message_field_training": "learn"}

@@ -11,6 +11,8 @@ from tests.media_files import image
 from tests.trainers.installed.tools import changed_config, column, our_sequences, write_config
 from tests.trainers.installed.vision_model import TEMPLATE, qwen_vl
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 TRAINER = "llamafactory"
 QUESTION = "What is in the picture?"
 FILM = """

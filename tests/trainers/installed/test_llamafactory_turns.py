@@ -5,6 +5,8 @@ from tests.helpers import SMOL, counts
 from tests.reasoning_chats import as_history, as_sharegpt, each_once, learnt, reasoning_chat
 from tests.trainers.installed.test_llamafactory import ALPACA, SHAREGPT, configure
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 TRAINER = "llamafactory"
 CHATS = [reasoning_chat(number, 1 + number % 3, words=30) for number in range(8)]
 

@@ -1,7 +1,11 @@
+import pytest
+
 import audit
 from tests.helpers import SMOL, chat, counts, write_jsonl
 from tests.reasoning_chats import KEEPS_THE_LAST_REASONING, each_once, learnt, reasoning_chat, reasoning_model
 from tests.trainers.installed.test_mlx import launch, splits
+
+pytestmark = pytest.mark.usefixtures("forked_workers")
 
 TRAINER = "mlx"
 FLAGS = ["--model", "model", "--train", "--data", "data", "--batch-size", "1"]

@@ -7,6 +7,8 @@ from tests.trainers.installed.real_steps import chats, figures, our_steps, rows_
 from tests.trainers.installed.test_swift import MODEL, PACKED, shared, small_model, swift
 from tests.trainers.installed.tools import prepared_splits
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 __all__ = ["schedules", "shared", "small_model", "swift"]
 USUAL = [*MODEL, "--dataset", "rows.jsonl", "--max_length=160", "--num_train_epochs=2", "--tuner_type=full"]
 USUAL += ["--per_device_train_batch_size=2", "--gradient_accumulation_steps=2", "--dataloader_num_workers=0"]

@@ -9,6 +9,8 @@ from tests.trainers.installed.real_steps import chats, figures, our_steps, rows_
 from tests.trainers.installed.test_swift import small_model
 from tests.trainers.installed.test_verl import FILTER, PPO, SFT, prompt, shared, write
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 __all__ = ["schedules", "shared", "small_model"]
 PROMPTS = [*PPO, "data.train_batch_size=4", "trainer.total_epochs=3", "data.dataloader_num_workers=0"]
 CHATS = [*SFT, "data.train_batch_size=4", "trainer.total_epochs=2", "data.num_workers=0", "data.truncation=right"]
