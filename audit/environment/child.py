@@ -3,16 +3,14 @@
 import os
 import pickle
 import shutil
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -58,14 +56,15 @@ class Served(ABC):
         return self._ask(("call", method, arguments), effort)
 
     @abstractmethod
-    def _kill(self) -> None: ...
+    def _give_up(self) -> None:
+        """Ends the wait for an answer."""
 
     @abstractmethod
     def _how_it_ended(self) -> str: ...
 
     def _ask(self, request: tuple[str, str, tuple[object, ...]], effort: float = 1) -> Any:
         patience, start = self._patience * effort, time.monotonic()
-        watchdog = threading.Timer(patience, self._kill)
+        watchdog = threading.Timer(patience, self._give_up)
         watchdog.daemon = True
         watchdog.start()
         try:
@@ -95,40 +94,47 @@ class Child(Served):
         self.later_variables: dict[str, str] = {}  # They are set before it loads anything.
         patience, scratch = _patience(), tempfile.mkdtemp(prefix="audit-")
         log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._own = {"AUDIT_SCRATCH": scratch, "HF_DATASETS_CACHE": scratch, serve.FIRST_IMPORT: first_import}
-        self._copy_requests, their_end = socket.socketpair()
-        with their_end:
-            passed = [their_end.fileno()] if sys.platform == "linux" else []
-            self._process = process = subprocess.Popen(
-                [python, serve.__file__, *map(str, passed)],
+        own = dict.fromkeys(("AUDIT_SCRATCH", "HF_DATASETS_CACHE", "TMPDIR"), scratch)
+        try:
+            process = subprocess.Popen(
+                [python, serve.__file__, first_import],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                pass_fds=passed,
                 cwd=scratch,  # So that no file of the user's shadows an import.
-                env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **self._own},
+                env={**os.environ, **_QUIET_AND_ON_THE_CPU, **(variables or {}), **own},
                 start_new_session=True,  # Ctrl-C is for the parent to handle.
             )
+        except OSError:
+            log.close()
+            os.rmdir(scratch)
+            raise
         assert process.stdin and process.stdout
         super().__init__(process.stdin, process.stdout, log, patience)
-        streams = process.stdin, process.stdout, log, self._copy_requests
-        self.close = weakref.finalize(self, _end, process, streams, scratch, os.getpid())
+        self._process, self._scratch = process, scratch
+        self.close = weakref.finalize(self, _end, process, log, scratch, os.getpid())
 
     def load(self, target: str, *arguments: object) -> Any:
-        if variables := {name: value for name, value in self.later_variables.items() if name not in self._own}:
-            self._ask(("set", "", (variables,)))
+        if self.later_variables:
+            self._ask(("set", "", (self.later_variables,)))
             self.later_variables = {}
         return super().load(target, *arguments)
 
-    def copy(self) -> "ChildCopy":
-        """Has the child fork itself, on Linux. It is all that a forked worker may ask of its parent's child."""
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            with suppress(OSError):  # If the child is gone, the copy says so when it is asked.
-                socket.send_fds(self._copy_requests, [b"?"], [theirs.fileno()])
-            return ChildCopy(ours.makefile("wb"), ours.makefile("rb"), self._log, self._patience)
+    def copy(self) -> "ChildCopy | None":
+        """Has the child fork itself, on Linux. It is all that a forked worker may ask of its parent's child.
 
-    def _kill(self) -> None:
+        None where it cannot be reached in this way, as when it runs in a container.
+        """
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(None)
+        with suppress(OSError), serve.copies_address(self._scratch) as address:
+            connection.connect(address)
+            if connection.recv(1):  # A child that is busy forks later. Whoever keeps it busy sees to a hang.
+                return ChildCopy(connection, self._log, self._patience)
+        connection.close()
+        return None
+
+    def _give_up(self) -> None:
         self._process.kill()
 
     def _how_it_ended(self) -> str:
@@ -140,16 +146,17 @@ class Child(Served):
 class ChildCopy(Served):
     """It ends with the process that asked for it, or with the child."""
 
-    _process_id: int | None = None
+    def __init__(self, connection: socket.socket, log: IO[bytes], patience: float) -> None:
+        super().__init__(connection.makefile("wb"), connection.makefile("rb"), log, patience)
+        self._connection = connection
+        weakref.finalize(self, connection.close)
 
     def has_loaded(self, target: str, *arguments: object) -> bool:
-        """Whether this is what the child had loaded last. Ask it first."""
-        self._process_id, loaded = self._ask(("identify", "", ()))
-        return bool(loaded == (target, arguments))
+        """Whether this is what the child had loaded last."""
+        return bool(self._ask(("origin", "", ())) == (target, arguments))
 
-    def _kill(self) -> None:
-        if self._process_id:
-            os.kill(self._process_id, signal.SIGKILL)
+    def _give_up(self) -> None:
+        self._connection.shutdown(socket.SHUT_RDWR)
 
     def _how_it_ended(self) -> str:
         return "stopped without an answer"
@@ -162,15 +169,12 @@ def _patience() -> float:
         raise AuditError(f"{_PATIENCE} takes a number of seconds.") from None
 
 
-def _end(process: subprocess.Popen[bytes], streams: Iterable[Any], scratch: str, owner: int) -> None:
+def _end(process: subprocess.Popen[bytes], log: IO[bytes], scratch: str, owner: int) -> None:
     if os.getpid() != owner:
         return  # A forked worker has only a copy.
-    if sys.platform == "linux" and process.returncode is None:  # Until it is waited for, no other has its number.
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)  # With its copies.
     process.kill()
     process.wait()
-    for stream in streams:
+    for stream in filter(None, (process.stdin, process.stdout, log)):
         with suppress(OSError):
             stream.close()
     shutil.rmtree(scratch, ignore_errors=True)

@@ -1,12 +1,13 @@
 """The main program of a `Child`. Requests and replies are pickled, on standard input and output.
 
-On Linux it also forks a copy of itself for each connection that it is sent, which spares importing all again.
+On Linux it also forks a copy of itself for each connection to its socket, which spares importing all again.
 Our dependencies may be missing here. So the modules that it loads import none, and of ours only each other.
 """
 
 from __future__ import annotations
 
 import copy
+import ctypes
 import gc
 import importlib
 import os
@@ -19,14 +20,14 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 PROTOCOL = 4
-FIRST_IMPORT = "AUDIT_FIRST_IMPORT"  # a variable that names a module to import at once, if it is there
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def described(error: BaseException) -> str:
@@ -45,7 +46,7 @@ def _without_collecting() -> Iterator[None]:
         gc.enable()
 
 
-def _loaded(target: str, arguments: tuple[object, ...]) -> object:
+def _made(target: str, arguments: tuple[object, ...]) -> object:
     with nullcontext() if target.partition(":")[0] in sys.modules else _without_collecting():
         return pkgutil.resolve_name(target)(*arguments)
 
@@ -53,7 +54,7 @@ def _loaded(target: str, arguments: tuple[object, ...]) -> object:
 class _Server:
     def __init__(self) -> None:
         self._served: object = None
-        self._loaded: object = None  # the target and the arguments that it was made from
+        self._origin: object = None  # the target and the arguments that it was made from
 
     def answer(self, requests: BinaryIO, replies: BinaryIO) -> None:
         request = pickle.load(requests)
@@ -67,31 +68,46 @@ class _Server:
         replies.flush()
 
     def _result(self, action: str, name: str, arguments: tuple[object, ...]) -> object:
-        if action == "identify":
-            return os.getpid(), self._loaded
+        if action == "origin":
+            return self._origin
         if action == "set":
             return os.environ.update(*arguments)
         if action == "load":
-            self._loaded, as_given = None, copy.deepcopy((name, arguments))
-            self._served = _loaded(name, arguments)
-            self._loaded, name, arguments = as_given, "description", ()
+            self._origin, as_given = None, copy.deepcopy((name, arguments))
+            self._served = _made(name, arguments)
+            self._origin, name, arguments = as_given, "description", ()
         return getattr(self._served, name)(*arguments)
 
 
-def _serve(requests: BinaryIO, replies: BinaryIO, copy_requests: socket.socket | None) -> None:
+@contextmanager
+def copies_address(scratch: str) -> Iterator[str]:
+    """Of a socket in the scratch folder, which only its owner may enter. The whole path could be too long for one."""
+    folder = os.open(scratch, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{folder}/copies.socket"
+    finally:
+        os.close(folder)
+
+
+def _listener() -> socket.socket | None:
+    if sys.platform == "linux":
+        with suppress(OSError), copies_address(os.environ["AUDIT_SCRATCH"]) as address:
+            return socket.create_server(address, family=socket.AF_UNIX)
+    return None
+
+
+def _serve(requests: BinaryIO, replies: BinaryIO, listener: socket.socket | None) -> None:
     server = _Server()
     while True:
-        if copy_requests is None or requests.fileno() in _readable(requests.fileno(), copy_requests.fileno()):
+        if listener is None or requests.fileno() in _readable(requests.fileno(), listener.fileno()):
             server.answer(requests, replies)
             continue
-        if not (received := socket.recv_fds(copy_requests, 1, 1)[1]):
-            raise EOFError
-        with socket.socket(fileno=received[0]) as connection:
+        # If the fork fails, the worker sees its connection close, and starts a child of its own.
+        with suppress(OSError), listener.accept()[0] as connection:
             if not (process := os.fork()):
-                for inherited in (requests, replies, copy_requests):
-                    inherited.close()
-                _serve_as_copy(server, connection)
-        threading.Thread(target=os.waitpid, args=(process, 0), daemon=True).start()
+                _serve_as_copy(server, connection, inherited=(requests, replies, listener))
+            threading.Thread(target=os.waitpid, args=(process, 0), daemon=True).start()
+            connection.send(b"!")
 
 
 def _readable(*descriptors: int) -> list[int]:
@@ -102,11 +118,15 @@ def _readable(*descriptors: int) -> list[int]:
     return [descriptor for descriptor, _ in waiting.poll()]
 
 
-def _serve_as_copy(server: _Server, connection: socket.socket) -> NoReturn:
+def _serve_as_copy(server: _Server, connection: socket.socket, inherited: Iterable[Any]) -> NoReturn:
     """It leaves without Python's clearing up, which would remove files that the original still needs."""
     try:
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        for stream in inherited:
+            stream.close()
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)  # Its pool of threads was not copied, and it would wait for them.
+        connection.settimeout(None)  # A library may have set one for all sockets.
         requests, replies = connection.makefile("rb"), connection.makefile("wb")
         while True:
             server.answer(requests, replies)
@@ -121,8 +141,6 @@ def _serve_as_copy(server: _Server, connection: socket.socket) -> NoReturn:
 def _leave() -> None:
     """A parent that was killed cannot clear up."""
     shutil.rmtree(os.environ["AUDIT_SCRATCH"], ignore_errors=True)
-    if sys.platform == "linux":
-        os.killpg(0, signal.SIGKILL)  # Its group holds only itself, its copies and what they started.
     os._exit(1)
 
 
@@ -143,12 +161,11 @@ def _main() -> None:
     package.__path__ = [str(Path(__file__).parents[1])]
     pkgutil.resolve_name("audit.core.reads:start_noting")()
     pkgutil.resolve_name("audit.environment.deferred:defer")("bitsandbytes")
-    if name := os.environ[FIRST_IMPORT]:
+    if first_import := sys.argv.pop():
         with _without_collecting(), suppress(Exception):
-            importlib.import_module(name)
-    copy_requests = socket.socket(fileno=int(sys.argv.pop())) if sys.argv[1:] else None
+            importlib.import_module(first_import)
     try:
-        _serve(requests, replies, copy_requests)
+        _serve(requests, replies, _listener())
     except (EOFError, BrokenPipeError):
         _leave()
 

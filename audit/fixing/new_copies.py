@@ -95,6 +95,6 @@ def without_unwanted(outcome: Outcome | None, rules: Mapping[int, str]) -> Outco
     reason = f"{min(rules.values())} after the cut"
     left = [own for number, own in enumerate(outcome.outputs if outcome else ()) if number not in rules]
     if not (outcome and left):
-        is_a_copy = set(rules.values()) == {duplicate_example.name}
+        is_a_copy = set(rules.values()) == {duplicate_example.name} and not (outcome and outcome.answers_lost)
         return set_aside(Reason(reason, "Raise the limit, or leave out --drop-rule."), is_a_copy)
     return replace(outcome, outputs=left, reason=f"{outcome.reason}; left out {len(rules):,}: {reason}")

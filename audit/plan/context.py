@@ -70,7 +70,7 @@ class WorkerContext:
     def engine(self) -> Engine | None:
         if self.tokenizer is None:
             return None
-        early = self.early_engine and self.early_engine.serving(self.tokenizer)
+        early = self.early_engine and self.early_engine.with_spec(self.tokenizer)
         return early or Engine(self.tokenizer, self.compiling, self.text_bytes)
 
     def token_name(self, index: int) -> str | None:

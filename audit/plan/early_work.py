@@ -17,6 +17,7 @@ from audit.measure.fields.meaning import strings_in
 from audit.plan.chosen_model import ChosenModel
 from audit.plan.layouts import LaidOut
 from audit.shapes.registry import shape_of
+from audit.tokenizing.compiled import encoding_threads
 from audit.tokenizing.engine import Engine
 from audit.tokenizing.shortcuts import SecondEngine
 from audit.tokenizing.spec import TokenizerSpec, Traits, make_spec
@@ -38,7 +39,8 @@ class EarlyWork:
             # It is only a guess. The trainer says what is wrong with its tokenizer, and measuring with the rows.
             with suppress(Exception):
                 self.engine = Engine(_with_merges_as_pairs(load_tokenizer(self.model.files, "none", remote_code=False)))
-                _learn_words(self.engine, tokenized, is_waiting)
+                with encoding_threads(1):
+                    _learn_words(self.engine, tokenized, is_waiting)
             forget_cursor()
         if is_waiting():
             self.afterwards()
@@ -63,7 +65,7 @@ def _learn_words(engine: Engine, laid_out: list[LaidOut], is_waiting: Callable[[
     for texts in _texts(local):
         if characters > _MOST_CHARACTERS or not is_waiting():
             break
-        engine.shortcut.encode(texts, False)
+        engine.encode(texts, False)
         characters += sum(map(len, texts))
 
 

@@ -136,7 +136,7 @@ def make_plan(
     intent = FieldIntent(
         settings.metadata, names_columns, names_shape, settings.excerpts, is_estimated=ESTIMATES in session.doubts
     )
-    engine = early.engine.serving(session.tokenizer) if early.engine and session.tokenizer else None
+    engine = early.engine.with_spec(session.tokenizer) if early.engine and session.tokenizer else None
     context = WorkerContext(bounds, adds_eos, session, intent, model.compiling, text_bytes, engine)
 
     setup = SetupFacts(

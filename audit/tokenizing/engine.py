@@ -49,7 +49,7 @@ class Engine:
         self._foreseen: dict[str, Ints] = {}
         self._characters = np.full(sys.maxunicode + 1, -1, np.int8)
 
-    def serving(self, spec: TokenizerSpec) -> "Engine | None":
+    def with_spec(self, spec: TokenizerSpec) -> "Engine | None":
         """This engine under another description of its tokenizer. None if that is of another tokenizer."""
         if (spec.digest, spec.shortcut) != (self.spec.digest, self.spec.shortcut):
             return None

@@ -31,7 +31,7 @@ from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, Spelling, TrainerConfig
 from audit.trainers.inside.markers import ForeignTemplate
 from audit.trainers.noted_schedule import numbered_rows, staged_schedule
-from audit.trainers.parsing import child_variables, parse_command
+from audit.trainers.parsing import child_variables, parse_command, spare_for
 from audit.trainers.processes import launched_processes
 from audit.trainers.rehearsal import MeasuredFile, Rehearsal, TakenRows
 from audit.trainers.session import ModelParts, Session
@@ -124,7 +124,8 @@ class AskedTrainer(Trainer):
                 "For exact ones, scan that config in place of the dataset."
             )
         elif ESTIMATES not in reading.doubts and (found := self._environment(python, config.command)):
-            children = Children(self._launch(reading, config, found), processes, config.parser)
+            started = config.parser or spare_for(found.python, config.command, self.variables)
+            children = Children(self._launch(reading, config, found), processes, started)
             model.while_waiting(children.is_loading)
             return self._asking(reading, model, children)
         else:

@@ -10,7 +10,6 @@ from audit.core.errors import AuditError
 from audit.core.records import Json, Path, Row
 from audit.environment.child import Child, ChildFault, Served
 from audit.environment.interpreters import Environment
-from audit.environment.spare import take_spare
 
 _SERVER = "audit.trainers.inside.rows:RowServer"
 _SIGNS_OF_A_MOVE = {"ImportError", "AttributeError", "TypeError"}
@@ -85,8 +84,7 @@ class Children:
         pool, launch = self._pool, self.launch
         with pool.lock:
             while len(pool.children) < pool.count and not pool.is_stopped:
-                how = launch.environment.python, launch.variables
-                child = pool.started.pop() if pool.started else take_spare(*how) or Child(*how)
+                child = pool.started.pop() if pool.started else Child(launch.environment.python, launch.variables)
                 pool.children.append(child)
                 threading.Thread(target=lambda own: pool.idle.put(self._load(own)), args=(child,), daemon=True).start()
 
@@ -151,6 +149,8 @@ class Children:
 
     def _copy_of(self, child: Child) -> _Loaded | AuditError:
         launch, copy = self.launch, child.copy()
+        if copy is None:
+            return self._load(Child(launch.environment.python, launch.variables))
         try:
             is_ready = copy.has_loaded(_SERVER, launch.preparation, launch.setup)
         except ChildFault as fault:

@@ -24,14 +24,23 @@ def child_variables(command: Command | None) -> dict[str, str]:
     return {name: value for name, value in own.items() if not _OF_THE_REAL_RUN.fullmatch(name)}
 
 
+def spare_for(python: str, command: Command | None, variables: dict[str, str]) -> Child | None:
+    """`variables` are the trainer's. It started without the launch's, of which Python reads some only at its start."""
+    spare = take_spare(python, variables)
+    if spare and child_variables(command):
+        spare.close()
+        return None
+    return spare
+
+
 def parse_command(
     command: Command, title: str, environment: Environment, parser: str, variables: dict[str, str]
 ) -> TrainerConfig:
     """`parser` is `module:function`, as inside/words.py describes it. The child stays, since importing is slow."""
     if not os.path.isdir(command.folder):
         raise AuditError(f"The launch starts in {command.folder}, which is no folder. Make it, or correct the `cd`.")
-    how = environment.python, child_variables(command) | variables
-    child = take_spare(*how) or Child(*how)
+    python = environment.python
+    child = spare_for(python, command, variables) or Child(python, child_variables(command) | variables)
     reader, arguments = "audit.trainers.inside.words:CommandReader", list(command.arguments)
     try:
         told = child.load(reader, parser, command.folder, command.program, arguments)

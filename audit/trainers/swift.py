@@ -9,7 +9,6 @@ from audit.core.media import MediaUse, PixelLimit
 from audit.core.records import Json, Layout
 from audit.core.settings import FixSettings
 from audit.environment.child import Child, ChildFault
-from audit.environment.spare import take_spare
 from audit.formats.discovery.inspection import Inspection
 from audit.launch.command import Command
 from audit.trainers import swift_output
@@ -18,7 +17,7 @@ from audit.trainers.base import AtLimit, Reading, RequestedLength
 from audit.trainers.children import Children, Launch
 from audit.trainers.config import Dataset, TrainerConfig, Written
 from audit.trainers.inside.swift_programs import PROGRAMS, VARIABLES
-from audit.trainers.parsing import child_variables
+from audit.trainers.parsing import child_variables, spare_for
 from audit.trainers.session import ModelParts, Session
 from audit.trainers.swift_columns import SwiftSession, layout_for, renamed_media
 from audit.trainers.swift_settings import (
@@ -113,7 +112,9 @@ class Swift(AskedTrainer):
         if not (found := self._environment(reading.settings.python, config.command)):
             return config, {"parts": parts, "model": {}}
         variables = child_variables(config.command) | self.variables
-        child = config.parser or take_spare(found.python, variables) or Child(found.python, variables)
+        child = (
+            config.parser or spare_for(found.python, config.command, self.variables) or Child(found.python, variables)
+        )
         setup = self._whole_setup(reading, config) | {"words": words}
         try:
             told = child.load("audit.trainers.inside.swift_places:SwiftPlaces", setup)

@@ -151,7 +151,8 @@ def test_a_copy_that_ends_or_hangs_is_told_and_spares_the_child(bare, monkeypatc
         process = copy.call("process")
         with pytest.raises(ChildFault, match="gave no answer"):
             copy.call("sleep", effort=0.001)
-        assert has_ended(process) and child.call("add", 1) == 1 and os.path.isdir(scratch)
+        assert child.call("add", 1) == 1 and os.path.isdir(scratch)
+    assert has_ended(process)
 
 
 @on_linux
@@ -160,9 +161,20 @@ def test_copies_end_with_the_child_and_none_is_made_afterwards(child):
     copy = child.copy()
     process = copy.call("process")
     child.close()
-    assert has_ended(process)
-    with pytest.raises(ChildFault, match="stopped"):
-        child.copy().has_loaded("served:Counter", 0)
+    assert has_ended(process) and child.copy() is None
+
+
+@on_linux
+def test_a_child_is_copied_behind_a_wrapper_and_in_a_deep_folder(bare, tmp_path, monkeypatch):
+    wrapper, deep = tmp_path / "python", tmp_path / ("deep" * 40)
+    calls = f"subprocess.call([{str(bare / 'bin/python')!r}, *sys.argv[1:]])"
+    wrapper.write_text(f"#!{sys.executable}\nimport subprocess, sys\nsys.exit({calls})")
+    wrapper.chmod(0o755)
+    deep.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(deep))
+    with closing(Child(str(wrapper), {"PYTHONPATH": ""})) as child:
+        child.load("served:Counter", 1)
+        assert child.copy().call("add", 1) == 2
 
 
 def test_a_child_imports_one_module_at_once_if_it_has_that(bare):
@@ -175,18 +187,21 @@ def test_a_child_imports_one_module_at_once_if_it_has_that(bare):
 def test_a_spare_gets_its_variables_before_it_loads_and_goes_only_to_its_own_interpreter(bare):
     python = str(bare / "bin/python")
     with spare_child(str(bare)):
-        child = take_spare(python, {"TIDE": "high", "AUDIT_SCRATCH": "elsewhere"})
+        child = take_spare(python, {"TIDE": "high"})
         assert take_spare(python, {}) is None
     with closing(child):
         scratch = child.load("served:Counter", 0)
-        assert [child.call("variable", name)[0] for name in ("TIDE", "AUDIT_SCRATCH")] == ["high", scratch]
+        assert [child.call("variable", name)[0] for name in ("TIDE", "TMPDIR")] == ["high", scratch]
     with spare_child(str(bare)):
         assert take_spare(sys.executable, {}) is None and take_spare(python, {}) is None
 
 
-def test_a_spare_that_is_not_taken_leaves_nothing(bare, tmp_path, monkeypatch):
+def test_a_spare_that_is_not_taken_or_cannot_start_leaves_nothing(bare, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()
     with spare_child(str(bare)):
         assert list(scratch.iterdir())
-    assert not list(scratch.iterdir())
+    (broken := tmp_path / "python").write_text("no program")
+    broken.chmod(0o755)
+    with spare_child(str(broken)):
+        assert not list(scratch.iterdir())

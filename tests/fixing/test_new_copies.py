@@ -83,3 +83,11 @@ def test_the_answers_of_a_removed_copy_are_not_lost():
     write_jsonl("data/train.jsonl", [{"messages": own} for own in (short, short, long, short)])
     result, _ = fixed(SMOL, strategy="drop")
     assert (result.dropped, result.manifest["answers_lost"]) == (3, 1)
+
+
+def test_an_answer_that_only_its_cut_makes_a_copy_is_lost():
+    asked = {"role": "user", "content": "Why?"}
+    chats = [[asked, {"role": "assistant", "content": f"{OPENING} {end}"}] for end in ("Fog.", "Rain.")]
+    write_jsonl("data/train.jsonl", [{"messages": own} for own in chats])
+    result, _ = fixed(SMOL, strategy="truncate", cut_answers=True)
+    assert (result.dropped, result.manifest["answers_lost"]) == (1, 2)

@@ -7,7 +7,11 @@ import pytest
 
 import audit
 from audit.core.settings import resolve
+from audit.environment.child import Child
+from audit.environment.spare import spare_child
+from audit.launch.command import Command
 from audit.plan.plan import make_plan
+from audit.trainers.parsing import spare_for
 from tests.helpers import prose
 from tests.trainers.awkward_chats import framed_share
 from tests.trainers.installed.tools import column
@@ -32,6 +36,22 @@ def test_forked_workers_load_the_trainer_once_and_threads_once_each(can_fork, mo
     result = scan(parrot_config(MANY, log=str(log)))
     assert result.report["run"]["workers"] == 3 and column(result, "length") == lengths(MANY)
     assert len(list(log.iterdir())) == (1 if can_fork else 3)
+
+
+def test_a_worker_that_can_get_no_copy_starts_the_trainer_itself(monkeypatch):
+    monkeypatch.setattr(Child, "copy", lambda _: None)
+    (log := Path("loads").absolute()).mkdir()
+    assert column(scan(parrot_config(MANY, log=str(log))), "length") == lengths(MANY)
+    assert len(list(log.iterdir())) > 1
+
+
+def test_an_interpreter_that_was_started_early_serves_no_launch_with_variables_of_its_own():
+    for variables, is_taken in (({"CUDA_VISIBLE_DEVICES": "0"}, True), ({"TZ": "Pacific/Kiritimati"}, False)):
+        with spare_child(sys.executable):
+            spare = spare_for(sys.executable, Command((), ("parrot",), (), ".", variables), {})
+        assert bool(spare) == is_taken
+        if spare:
+            spare.close()
 
 
 def test_a_difference_in_one_worker_has_every_row_measured_by_the_trainer():
