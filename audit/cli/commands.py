@@ -128,8 +128,8 @@ def scan(
         from audit.runtime.unchanged import LaunchMemory
 
         out, words = out or default_out(), command_words(dataset)
-        noting = LaunchMemory(words, options, out, context.obj).noting() if words else nullcontext()
-        with noting, head_start(dataset, options) as target:
+        noting = LaunchMemory(words, options, out, context.obj.variables).noting() if words else nullcontext()
+        with noting, head_start(dataset, options, context.obj.guessed) as target:
             from audit import api
             from audit.report import terminal
 
@@ -157,6 +157,7 @@ def scan(
 )
 @with_options(FixSettings, Settings, without=("fail_on",))
 def fix(
+    context: typer.Context,
     dataset: Annotated[
         list[str] | None, typer.Argument(metavar="DATASET", help="As for scan. Default: the last scan's.")
     ] = None,
@@ -177,7 +178,7 @@ def fix(
     with _running() as progress:
         from audit.cli.head_start import head_start
 
-        with head_start(dataset or (), options) as target:
+        with head_start(dataset or (), options, context.obj.guessed) as target:
             from audit import api
             from audit.report import terminal
 
@@ -220,16 +221,16 @@ def run(
         from audit.runtime.unchanged import LaunchMemory
 
         out = out or default_out()
-        memory = LaunchMemory(words, options, out, context.obj)
+        memory = LaunchMemory(words, options, out, context.obj.variables)
         # What stopped a launch may have been a passing fault, so that is always looked at again.
         if (saved := memory.unchanged_report()) and handover.may_start(saved, allow_unchecked):
             print(
                 printable(f"Nothing has changed since the scan in {out}. {saved['verdict']['text']}"), file=sys.stderr
             )
-            handover.become(words, context.obj)
+            handover.become(words, context.obj.variables)
         from audit.cli.head_start import head_start
 
-        with memory.noting(), head_start(launch := [COMMAND_MARK, *words], options):
+        with memory.noting(), head_start(launch := [COMMAND_MARK, *words], options, None):
             from audit import api
             from audit.report import terminal
 
@@ -242,7 +243,7 @@ def run(
         raise typer.Exit(status)
     with _running():
         handover.refuse_unchecked(result.report, allow_unchecked)
-        handover.become(words, context.obj)
+        handover.become(words, context.obj.variables)
 
 
 @app.command(epilog=_examples("audit model FacebookAI/roberta-base", "audit model ./checkpoint --json"))

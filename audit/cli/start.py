@@ -5,9 +5,19 @@ import io
 import os
 import sys
 import time
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from audit.cli.status import FAILED, INTERRUPTED
+
+if TYPE_CHECKING:
+    from audit.tokenizing.compiled import Compiling
+
+
+class Beginning(NamedTuple):
+    """What a command finds in its context's `obj`."""
+
+    variables: dict[str, str]  # as they came. The command of `audit run` gets these.
+    guessed: "Compiling | None" = None
 
 
 class _Outlet(io.BufferedWriter):
@@ -38,7 +48,7 @@ def _guarded(stream: TextIO | None, descriptor: int) -> tuple[TextIO, _Outlet]:
 
 
 def main() -> None:
-    variables = dict(os.environ)  # The command of `audit run` gets them as they came.
+    variables = dict(os.environ)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose idle threads spin.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # For typer, it would search every installed package.
     gc.set_threshold(1_000_000)  # Imports and vocabularies make many objects, and no garbage to search them for.
@@ -62,9 +72,14 @@ def main() -> None:
 
 def _run(variables: dict[str, str]) -> int | str | None:
     try:
+        beginning = Beginning(variables)
+        if sys.argv[1:2] in (["scan"], ["fix"]) and "--model" in sys.argv:
+            from audit.cli.head_start import guess_tokenizer
+
+            beginning = Beginning(variables, guess_tokenizer(sys.argv[2:]))
         from audit.cli.commands import app
 
-        app(prog_name="audit", obj=variables)
+        app(prog_name="audit", obj=beginning)
     except SystemExit as request:
         return request.code
     except KeyboardInterrupt:  # Once typer has loaded, it gives this status itself.

@@ -139,7 +139,7 @@ class ChosenModel:
 
 
 def compiling_model(
-    dataset: Sequence[str], given: Mapping[str, Any], meanwhile: Callable[[], object] = object
+    dataset: Sequence[str], given: Mapping[str, Any], guessed: Compiling | None, meanwhile: Callable[[], object]
 ) -> ChosenModel | None:
     """Sets a named model's tokenizer compiling, which takes about as long as importing the rest of the program."""
     settings, _ = resolve(given)
@@ -147,7 +147,8 @@ def compiling_model(
         return None  # The dataset decides which tokenizer is needed, or is the first thing to complain of.
     model = replace(ChosenModel.choose(settings, None, None), meanwhile=meanwhile)
     with suppress(AuditError):  # Stored ids can do without one.
-        model.compiling = Compiling(model.tokenizer)
+        is_right = guessed and guessed.digest == model.tokenizer.digest
+        model.compiling = guessed if is_right else Compiling(model.tokenizer)
     return model
 
 

@@ -63,7 +63,8 @@ class Engine:
 
     def _encodings(self, texts: Sequence[Text], special: bool) -> list[Any]:
         normalizer = self.spec.ascii_normalizer
-        if normalizer is None or sum(map(len, texts)) < _WORTH_A_SECOND_TOKENIZER:
+        is_compiled = "_without_normalizer" in vars(self)
+        if normalizer is None or not (is_compiled or sum(map(len, texts)) >= _WORTH_A_SECOND_TOKENIZER):
             return self._compiled.encodings(texts, special)
         normalised = list(map(normalizer.apply, texts))
         others = [text for text, done in zip(texts, normalised, strict=True) if done is None]

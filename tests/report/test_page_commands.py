@@ -14,6 +14,7 @@ import typer.main
 
 import audit
 from audit.cli.commands import app
+from audit.cli.start import Beginning
 from audit.shapes.registry import SHAPES
 from tests.browser import opened
 from tests.helpers import BERT, GPT2, SMOL, T5, chat, copy_model, counts, digest, prose, read_jsonl, write_jsonl
@@ -71,7 +72,7 @@ def in_a_shell(command):
     script = f'audit() {{ printf "%s\\0" "$@"; }}; {command}'
     words = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.split("\0")[:-1]
     with redirect_stdout(io.StringIO()) as output:
-        exit_code = PROGRAM.main(words, standalone_mode=False, obj=dict(os.environ)) or 0
+        exit_code = PROGRAM.main(words, standalone_mode=False, obj=Beginning(dict(os.environ))) or 0
     assert exit_code in (0, 1), command
     return Done(words, exit_code, output.getvalue())
 
