@@ -51,7 +51,7 @@ def main() -> None:
     variables = dict(os.environ)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses BLAS, whose idle threads spin.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # For typer, it would search every installed package.
-    gc.set_threshold(1_000_000)  # Imports and vocabularies make many objects, and no garbage to search them for.
+    gc.set_threshold(400_000)  # Imports and vocabularies make many objects, and no garbage to search them for.
     sys.stdout, results = _guarded(sys.stdout, 1)
     sys.stderr, _ = _guarded(sys.stderr, 2)
     status = _run(variables)

@@ -67,6 +67,7 @@ def _learn_words(engine: Engine, laid_out: list[LaidOut], is_waiting: Callable[[
             break
         engine.encode(texts, False)
         characters += sum(map(len, texts))
+    engine.shortcut.begin_again()
 
 
 def _texts(laid_out: list[LaidOut]) -> Iterator[list[str]]:

@@ -52,6 +52,10 @@ class CheckedShortcut:
             self._give_up(error)
         return not self.given_up
 
+    def begin_again(self) -> None:
+        """It keeps the words that it has met, and is checked and watched as if it had encoded nothing."""
+        self._to_check, self._memory_at_first = float(_CHECKED_AT_FIRST), 0
+
     def _give_up(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt | SystemExit):  # A Rust panic is not an Exception either.
             raise error
