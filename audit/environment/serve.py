@@ -118,10 +118,15 @@ def _readable(*descriptors: int) -> list[int]:
     return [descriptor for descriptor, _ in waiting.poll()]
 
 
+def die_with_parent() -> None:
+    """For a process that was just forked, on Linux."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
 def _serve_as_copy(server: _Server, connection: socket.socket, inherited: Iterable[Any]) -> NoReturn:
     """It leaves without Python's clearing up, which would remove files that the original still needs."""
     try:
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        die_with_parent()
         for stream in inherited:
             stream.close()
         if torch := sys.modules.get("torch"):

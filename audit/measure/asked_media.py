@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from audit.core.arrays import Ints
+from audit.core.arrays import Ints, places_of_ids
 from audit.core.measurements import Measurements, SequenceIds
 from audit.core.quoting import any_of, counted
 from audit.core.records import Flag, Row
@@ -82,7 +82,7 @@ class AskedMediaMeasurer(MediaReader):
         tokens, ends, needs = np.zeros((3, len(measurements.ids)), np.int64)
         for sequence in measurements.sequences:
             ids = sequence.ids
-            places = np.flatnonzero(np.isin(ids.values, self._token_ids))
+            places = places_of_ids(ids.values, self._token_ids)
             rows, own_ends = ids.rows_of(places), np.zeros_like(ends)
             np.maximum.at(own_ends, rows, places + 1 - ids.offsets[rows])
             tokens, ends = np.maximum(tokens, np.bincount(rows, minlength=len(ids))), np.maximum(ends, own_ends)

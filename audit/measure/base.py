@@ -43,7 +43,7 @@ class Measurer(ABC):
         if "rejected" in self.layout.columns:
             teaching.compare_sides(measurements)
         if "label" in self.layout.columns:
-            labels = self._cells(batch, self.layout.columns["label"])
+            labels = self.cells(batch, self.layout.columns["label"])
             measure_labels(labels, measurements, self.layout.labelling, self.shape.label_is_class)
         for column in (*self.layout.unused.media, *(() if self.reads_media else media_columns(self.layout))):
             measurements.flag(batch.filled(column), Flag.MEDIA)
@@ -91,9 +91,9 @@ class Measurer(ABC):
     def id_lists(self, batch: Batch, column: str) -> Ragged:
         if column not in self.layout.json_columns:
             return batch.id_lists(column)
-        return ragged_from_lists(column, self._cells(batch, column))
+        return ragged_from_lists(column, self.cells(batch, column))
 
-    def _cells(self, batch: Batch, column: str) -> list[Any]:
+    def cells(self, batch: Batch, column: str) -> list[Any]:
         values = batch.values(column)
         return list(map(decoded, values)) if column in self.layout.json_columns else values
 

@@ -14,7 +14,6 @@ from audit.formats.base import Batch
 from audit.measure.base import Measurer
 from audit.measure.labels import remapped
 from audit.media.registry import media_columns, media_held_in
-from audit.shapes.cells import decoded
 
 _LABEL_ROLES = ("label", "score", "reward", "spans")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses nothing
@@ -38,7 +37,7 @@ def add_fingerprints(batch: Batch, measurements: Measurements, measurer: Measure
         # Test sets mark a hidden label by -1.
         values, names = batch.values(label), dict(layout.labelling.renamed)
         if names:  # Two that --remap-labels makes one are no longer in conflict.
-            values = [remapped(decoded(own) if label in layout.json_columns else own, names) for own in values]
+            values = [remapped(own, names) for own in measurer.cells(batch, label)]
         labels = (None if own in (-1, "-1", IGNORED_LABEL) else own for own in values)
         columns["label_key"] = _of_values(labels).view(np.int64)
 

@@ -49,10 +49,10 @@ class StoredMeasurer(Measurer):
             if role in ("labels", "target_ids", "token_type_ids"):
                 measurements.fault(lists.faults)
             elif lists.faults:
-                beside[role] = _as_mask(self._cells(batch, roles[role]))
+                beside[role] = _as_mask(self.cells(batch, roles[role]))
         known = {roles[role]: lists.lengths for role, lists in beside.items()}
         for column in self.layout.parallel:
-            lengths = known[column] if column in known else _lengths(self._cells(batch, column))
+            lengths = known[column] if column in known else _lengths(self.cells(batch, column))
             for row in np.flatnonzero(lengths != ids.lengths).tolist():
                 detail = f"{column} has {lengths[row]:,} values for {ids.lengths[row]:,} ids"
                 measurements.fault({row: detail}, Flag.RAGGED)

@@ -28,11 +28,11 @@ from typing import Any
 
 from audit.core import storage
 from audit.core.errors import AuditError
+from audit.environment.serve import die_with_parent
 from audit.runtime.executor import LONGEST_RUN, Context, Executor
 from audit.runtime.spawning import SpawnWithoutMain, ctrl_c_held_back
 from audit.tokenizing.compiled import encoding_threads
 
-_SET_PARENT_DEATH_SIGNAL = 1
 _MALLOC_TRIM_FROM, _MALLOC_MAP_FROM = -1, -3
 _TASKS_AHEAD = 8
 _MOST_SPAWNED = 8  # Each has its own tokenizer and libraries in memory.
@@ -141,8 +141,7 @@ def _processes(pool: ProcessPoolExecutor, workers: int) -> Iterator[Executor[Any
 
 
 def _start_forked(context: Context, parent: int, threads: int) -> None:
-    # An orphan would hold the run's lock for ever.
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    die_with_parent()  # An orphan would hold the run's lock for ever.
     if os.getppid() != parent:
         os._exit(1)
     gc.freeze()  # Collecting would touch, and so copy, every page shared with the parent.
